@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A worker's counters. Only the holder of the guard touches them. */
+#ifndef WEFT_CORE_COUNTERS_H
+#define WEFT_CORE_COUNTERS_H
+
+#include <stdint.h>
+
+#define WEFT_PATH_COUNTERS(X, PATH, path)                                     \
+	X(PATH##_SENT, #path "_bytes_sent", "payload copied out over " #path) \
+	X(PATH##_RECEIVED, #path "_bytes_received",                           \
+	  "payload copied in over " #path)                                    \
+	X(PATH##_READ, #path "_bytes_read",                                   \
+	  "payload read from the sender's buffer over " #path)
+
+#define WEFT_COUNTERS(X)                                                       \
+	WEFT_PATH_COUNTERS(X, SELF, self)                                      \
+	WEFT_PATH_COUNTERS(X, SHM, shm)                                        \
+	WEFT_PATH_COUNTERS(X, VERBS, verbs)                                    \
+	WEFT_PATH_COUNTERS(X, OFI, ofi)                                        \
+	X(UNEXPECTED, "unexpected", "messages that came before their receive") \
+	X(HOLDS, "holds", "times that a flooding sender was held back")        \
+	X(CACHE_HITS, "cache_hits", "registrations found in the cache")        \
+	X(CACHE_MISSES, "cache_misses", "registrations made afresh")           \
+	X(CACHE_STALE, "cache_stale", "registrations whose pages went away")   \
+	X(COPY_FALLBACKS, "copy_fallbacks",                                    \
+	  "transfers copied because registration failed")                      \
+	X(STAGED, "staged", "device buffers staged through host memory")       \
+	X(CONNECTS, "connects", "connections made")                            \
+	X(DISCONNECTS, "disconnects", "connections ended")                     \
+	X(RETRIES, "connect_retries", "connection packets sent again")         \
+	X(BAD_PACKETS, "bad_packets", "malformed or unauthorised packets")     \
+	X(NESTED, "nested_calls", "calls refused because they were nested")
+
+#define WEFT_COUNTER_ENUM(id, name, help) WEFT_COUNTER_##id,
+enum weft_counter {
+	WEFT_COUNTERS(WEFT_COUNTER_ENUM) WEFT_NCOUNTERS
+};
+#undef WEFT_COUNTER_ENUM
+
+/* Offsets within one path's counters. */
+enum {
+	WEFT_BYTES_SENT,
+	WEFT_BYTES_RECEIVED,
+	WEFT_BYTES_READ,
+	WEFT_PER_PATH
+};
+
+#endif

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The real clock, randomness and allocator. */
+#include "core/env.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "core/util.h"
+
+uint64_t weft_system_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * WEFT_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static void system_random(void *to, size_t len)
+{
+	/* Up to 256 bytes come whole; only a signal during boot interrupts. */
+	while (getrandom(to, len, 0) != (ssize_t)len)
+		;
+}
+
+const struct weft_env weft_system_env = {
+	.now = weft_system_now,
+	.random = system_random,
+	.alloc = malloc,
+	.free = free,
+};

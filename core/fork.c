@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The process's fork handlers. */
+#include "core/fork.h"
+
+#include <pthread.h>
+#include <stdint.h>
+#include <unistd.h>
+
+#include "core/util.h"
+
+/* The kernel's default ceiling. Untouched pages of the bitmap cost nothing. */
+enum {
+	MAX_FDS = 1 << 20
+};
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_list hooks = { &hooks, &hooks };
+static uint64_t private_fds[MAX_FDS / 64];
+static int highest_fd = -1;
+
+static uint64_t bit(int fd)
+{
+	return UINT64_C(1) << (fd % 64);
+}
+
+static void take_lock(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void drop_lock(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void)
+{
+	for (int fd = 0; fd <= highest_fd; fd++) {
+		if (private_fds[fd / 64] & bit(fd))
+			close(fd);
+		private_fds[fd / 64] &= ~bit(fd);
+	}
+	weft_list_for_each_safe(node, &hooks) {
+		struct weft_fork_hook *hook =
+			weft_container(node, struct weft_fork_hook, node);
+
+		weft_list_remove(node);
+		hook->in_child(hook);
+	}
+	drop_lock();
+}
+
+/* The C library drops these handlers again if weft is unloaded. */
+static void install(void)
+{
+	pthread_atfork(take_lock, drop_lock, in_child);
+}
+
+void weft_fork_hook_add(struct weft_fork_hook *hook)
+{
+	pthread_once(&once, install);
+	take_lock();
+	weft_list_append(&hooks, &hook->node);
+	drop_lock();
+}
+
+void weft_fork_hook_remove(void *arg)
+{
+	struct weft_fork_hook *hook = arg;
+
+	take_lock();
+	weft_list_remove(&hook->node);
+	drop_lock();
+}
+
+int weft_fd_private(int fd)
+{
+	if (fd < 0 || fd >= MAX_FDS)
+		return fd;
+	pthread_once(&once, install);
+	take_lock();
+	private_fds[fd / 64] |= bit(fd);
+	if (fd > highest_fd)
+		highest_fd = fd;
+	drop_lock();
+	return fd;
+}
+
+void weft_fd_forget(int fd)
+{
+	if (fd >= MAX_FDS)
+		return;
+	take_lock();
+	private_fds[fd / 64] &= ~bit(fd);
+	drop_lock();
+}
+
+void weft_fd_close(void *arg)
+{
+	int *fd = arg;
+
+	if (*fd < 0)
+		return;
+	weft_fd_forget(*fd);
+	close(*fd);
+	*fd = -1;
+}

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What a forked child must let go of, so that it cannot harm its parent. */
+#ifndef WEFT_CORE_FORK_H
+#define WEFT_CORE_FORK_H
+
+#include "core/list.h"
+
+struct weft_fork_hook {
+	struct weft_list node;
+	void (*in_child)(struct weft_fork_hook *hook);
+};
+
+/* @hook runs in the child of each fork, once, until it is removed. */
+void weft_fork_hook_add(struct weft_fork_hook *hook);
+void weft_fork_hook_remove(void *hook);
+
+/*
+ * Have forked children close @fd; a copy there would hide our death from
+ * peers. Return: @fd, which may be negative.
+ */
+int weft_fd_private(int fd);
+
+/* Forget that @fd is private, before somebody else closes it. */
+void weft_fd_forget(int fd);
+
+/* Close the descriptor at @fd, private or not, if any, and store -1. */
+void weft_fd_close(void *fd);
+
+#endif

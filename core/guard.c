@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The guard's slower ways in. */
+#include "core/guard.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "core/log.h"
+
+enum {
+	/* Brief, since the holder may be waiting for this very core. */
+	SPINS = 128,
+	/* Entries in a row that save more than a withdrawal costs. */
+	STREAK = 1024,
+};
+
+void weft_guard_allow_favour(struct weft_guard *guard)
+{
+	if (!syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED,
+		     0, 0))
+		atomic_store(&guard->may_favour, true);
+}
+
+static bool try_lock(struct weft_guard *guard)
+{
+	return !atomic_exchange_explicit(&guard->locked, 1,
+					 memory_order_acquire);
+}
+
+/* With the lock. Afterwards the favourite's flag tells the truth. */
+static void withdraw_favour(struct weft_guard *guard)
+{
+	if (!atomic_load_explicit(&guard->favourite, memory_order_relaxed))
+		return;
+	atomic_store(&guard->favourite, 0);
+	syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+	guard->streak = 0;
+}
+
+static void wait_until_clear(struct weft_guard *guard, _Atomic uint32_t *flag)
+{
+	/* Leaving has no fence and can miss a new sleeper, hence the limit. */
+	const struct timespec nap = { .tv_nsec = WEFT_MS };
+
+	for (int i = 0; atomic_load_explicit(flag, memory_order_acquire); i++) {
+		if (i < SPINS) {
+			weft_relax();
+			continue;
+		}
+		atomic_fetch_add(&guard->sleepers, 1);
+		syscall(SYS_futex, flag, FUTEX_WAIT_PRIVATE, 1, &nap);
+		atomic_fetch_sub(&guard->sleepers, 1);
+	}
+}
+
+static void become_holder(struct weft_guard *guard)
+{
+	atomic_store_explicit(&guard->holder, weft_thread_self(),
+			      memory_order_relaxed);
+	guard->by_favour = false;
+}
+
+bool weft_guard_try(struct weft_guard *guard)
+{
+	if (!try_lock(guard))
+		return false;
+	withdraw_favour(guard);
+	if (atomic_load_explicit(&guard->favourite_inside,
+				 memory_order_acquire)) {
+		weft_guard_clear(guard, &guard->locked);
+		return false;
+	}
+	become_holder(guard);
+	return true;
+}
+
+static void consider_favour(struct weft_guard *guard, uintptr_t self)
+{
+	guard->streak = guard->last == self ? guard->streak + 1 : 0;
+	guard->last = self;
+	if (guard->streak < STREAK || !atomic_load(&guard->may_favour) ||
+	    (guard->chosen && guard->chosen != self))
+		return;
+	guard->chosen = self;
+	atomic_store(&guard->favourite, self);
+}
+
+static int refuse(const struct weft_guard *guard)
+{
+	if (guard->forked)
+		return weft_fail(-ECHILD,
+				 "this worker belongs to the parent "
+				 "process; open a new one after fork()");
+	return weft_fail(-EDEADLK, "weft was called from a pack or unpack "
+				   "function; make the call after it returns");
+}
+
+WEFT_APART int weft_guard_lock(struct weft_guard *guard)
+{
+	const uintptr_t self = weft_thread_self();
+
+	if (guard->forked ||
+	    atomic_load_explicit(&guard->holder, memory_order_relaxed) == self)
+		return refuse(guard);
+	while (!try_lock(guard))
+		wait_until_clear(guard, &guard->locked);
+	withdraw_favour(guard);
+	wait_until_clear(guard, &guard->favourite_inside);
+	become_holder(guard);
+	consider_favour(guard, self);
+	return 0;
+}
+
+void weft_guard_wake(struct weft_guard *guard)
+{
+	syscall(SYS_futex, &guard->locked, FUTEX_WAKE_PRIVATE, 1);
+	syscall(SYS_futex, &guard->favourite_inside, FUTEX_WAKE_PRIVATE, 1);
+}
+
+void weft_guard_poison(struct weft_guard *guard)
+{
+	guard->forked = true;
+	atomic_store(&guard->favourite, 0);
+	atomic_store(&guard->locked, 1);
+}

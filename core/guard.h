@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The guard that makes progress non-reentrant.
+ *
+ * Any thread can take it with one atomic exchange. Even that is a fifth of a
+ * short message's cost, so a thread that has it to itself becomes the
+ * favourite and enters with plain stores. Whoever else wants it then withdraws
+ * the favour, and pays for both sides' fences with membarrier().
+ */
+#ifndef WEFT_CORE_GUARD_H
+#define WEFT_CORE_GUARD_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/util.h"
+
+struct weft_guard {
+	_Atomic uintptr_t favourite;
+	_Atomic uintptr_t holder;
+	_Atomic uint32_t favourite_inside;
+	_Atomic uint32_t locked;
+	_Atomic uint32_t sleepers;
+	bool by_favour;
+	bool forked;
+	atomic_bool may_favour;
+
+	/* Only ever one thread: a former favourite could yet clear its flag. */
+	uintptr_t chosen;
+	uintptr_t last;
+	unsigned int streak;
+};
+
+/* Tells threads apart. Thread-local storage is dear in a loaded library. */
+static inline uintptr_t weft_thread_self(void)
+{
+#ifdef HAVE_THREAD_POINTER
+	return (uintptr_t)__builtin_thread_pointer();
+#else
+	return (uintptr_t)pthread_self();
+#endif
+}
+
+/* Allow a favourite, if the kernel can. May take milliseconds. */
+void weft_guard_allow_favour(struct weft_guard *guard);
+
+/* Enter only if that needs no wait. Never makes the caller the favourite. */
+bool weft_guard_try(struct weft_guard *guard);
+
+int weft_guard_lock(struct weft_guard *guard);
+void weft_guard_wake(struct weft_guard *guard) WEFT_COLD;
+
+/* In a forked child: make every later entry fail. */
+void weft_guard_poison(struct weft_guard *guard);
+
+static inline bool weft_guard_wanted(const struct weft_guard *guard)
+{
+	return atomic_load_explicit(&guard->sleepers, memory_order_relaxed);
+}
+
+static inline void weft_guard_clear(struct weft_guard *guard,
+				    _Atomic uint32_t *flag)
+{
+	atomic_store_explicit(flag, 0, memory_order_release);
+	if (weft_unlikely(weft_guard_wanted(guard)))
+		weft_guard_wake(guard);
+}
+
+/* Return: 0, -EDEADLK if this thread holds it, or -ECHILD after a fork. */
+static inline int weft_guard_enter(struct weft_guard *guard)
+{
+	const uintptr_t self = weft_thread_self();
+
+	/* There is a holder if this call is nested, or just won the favour. */
+	if (weft_unlikely(
+		    atomic_load_explicit(&guard->favourite,
+					 memory_order_relaxed) != self ||
+		    atomic_load_explicit(&guard->holder, memory_order_relaxed)))
+		return weft_guard_lock(guard);
+	atomic_store_explicit(&guard->favourite_inside, 1,
+			      memory_order_relaxed);
+	/* Either a rival sees our flag, or we see that it has come. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (weft_unlikely(atomic_load_explicit(&guard->favourite,
+					       memory_order_acquire) != self)) {
+		weft_guard_clear(guard, &guard->favourite_inside);
+		return weft_guard_lock(guard);
+	}
+	atomic_store_explicit(&guard->holder, self, memory_order_relaxed);
+	guard->by_favour = true;
+	return 0;
+}
+
+static inline void weft_guard_leave(struct weft_guard *guard)
+{
+	atomic_store_explicit(&guard->holder, 0, memory_order_relaxed);
+	weft_guard_clear(guard, guard->by_favour ? &guard->favourite_inside
+						 : &guard->locked);
+}
+
+#endif

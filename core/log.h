@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Words for people: the reason for an error, log lines and bounded text. */
+#ifndef WEFT_CORE_LOG_H
+#define WEFT_CORE_LOG_H
+
+#include "core/util.h"
+
+#define WEFT_NAME_MAX 80
+
+enum weft_log_level {
+	WEFT_LOG_OFF,
+	WEFT_LOG_ERROR,
+	WEFT_LOG_WARN,
+	WEFT_LOG_INFO,
+	WEFT_LOG_DEBUG,
+};
+
+struct weft_log {
+	enum weft_log_level level;
+	char name[WEFT_NAME_MAX];
+};
+
+/* A string that grows within a fixed buffer and is cut at its end. */
+struct weft_text {
+	char *data;
+	size_t size;
+	size_t len;
+};
+
+#define WEFT_TEXT(array) ((struct weft_text){ (array), sizeof(array), 0 })
+
+void weft_text_add(struct weft_text *text, const char *format, ...)
+	WEFT_PRINTF(2, 3);
+
+/* Set the reason that weft_last_error() gives; it may be an argument. */
+void weft_set_reason(const char *format, ...) WEFT_PRINTF(1, 2) WEFT_COLD;
+
+/* Set the reason and yield @err. A macro, so that analysers see the value. */
+#define weft_fail(err, ...) (weft_set_reason(__VA_ARGS__), (err))
+
+/* weft_fail() after a call that set errno. @what reads "cannot @what". */
+int weft_report_errno(const char *what) WEFT_COLD;
+
+static inline int weft_fail_errno(const char *what)
+{
+	const int err = weft_report_errno(what);
+
+	return err < 0 ? err : -1;
+}
+
+int weft_fail_memory(void) WEFT_COLD;
+
+void weft_log(const struct weft_log *log, enum weft_log_level level,
+	      const char *format, ...) WEFT_PRINTF(3, 4);
+
+/* Write all of @data, through signals and short writes. */
+int weft_write_all(int fd, const char *data, size_t len);
+
+#endif

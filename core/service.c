@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The service thread. */
+#include "core/service.h"
+
+#include <errno.h>
+#include <event2/event.h>
+
+#include "core/fork.h"
+#include "core/log.h"
+#include "core/thread.h"
+
+/* epoll, timerfd and the signal pipe */
+enum {
+	LIBEVENT_FDS = 4
+};
+
+static void on_kick(evutil_socket_t fd, short what, void *arg)
+{
+	(void)what;
+	(void)arg;
+	weft_bell_hush(fd);
+}
+
+static void on_control(evutil_socket_t fd, short what, void *arg)
+{
+	struct weft_service *service = arg;
+
+	(void)fd;
+	(void)what;
+	weft_queue_post(service->queue, service->on_control);
+}
+
+/* Data and the timer only need the pass to end. */
+static void end_pass(evutil_socket_t fd, short what, void *arg)
+{
+	(void)fd;
+	(void)what;
+	(void)arg;
+}
+
+static void watch_if(struct event *event, bool wanted)
+{
+	if (wanted)
+		event_add(event, NULL);
+	else
+		event_del(event);
+}
+
+static void *serve(void *arg)
+{
+	struct weft_service *service = arg;
+
+	while (!atomic_load(&service->stopping)) {
+		const struct weft_service_plan plan =
+			service->between_passes(service);
+		const struct timeval timeout = {
+			.tv_sec = (time_t)(plan.timeout / WEFT_SECOND),
+			.tv_usec = (suseconds_t)(plan.timeout % WEFT_SECOND /
+						 WEFT_US),
+		};
+
+		/* Until its task has run, the set would only fire again. */
+		watch_if(service->control,
+			 !atomic_load(&service->on_control->posted));
+		watch_if(service->data, plan.watch_data);
+		event_add(service->timer, &timeout);
+		event_base_loop(service->base, EVLOOP_ONCE);
+	}
+	return NULL;
+}
+
+static struct event_base *new_base(void)
+{
+	struct event_config *config = event_config_new();
+	struct event_base *base;
+
+	if (!config)
+		return NULL;
+	event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK |
+					      EVENT_BASE_FLAG_IGNORE_ENV |
+					      EVENT_BASE_FLAG_PRECISE_TIMER);
+	base = event_base_new_with_config(config);
+	event_config_free(config);
+	return base;
+}
+
+static void free_base(void *base)
+{
+	event_base_free(base);
+}
+
+static void free_event(void *event)
+{
+	event_free(event);
+}
+
+static struct event *new_event(struct weft_service *service, int fd,
+			       event_callback_fn callback,
+			       struct weft_undo *undo)
+{
+	const short what = fd < 0 ? 0 : EV_READ | EV_PERSIST;
+	struct event *event =
+		event_new(service->base, fd, what, callback, service);
+
+	if (event)
+		weft_undo_push(undo, free_event, event);
+	return event;
+}
+
+int weft_service_start(struct weft_service *service, struct weft_undo *undo)
+{
+	const struct weft_watcher *watcher = service->watcher;
+	int err = weft_bell_open(&service->bell, undo);
+
+	/* libevent ends the process when it cannot get its signal pipe. */
+	if (!err)
+		err = weft_check_descriptors(LIBEVENT_FDS);
+	if (err)
+		return err;
+	service->base = new_base();
+	if (!service->base)
+		return weft_fail_errno("create an event base");
+	weft_undo_push(undo, free_base, service->base);
+
+	service->kick = new_event(service, service->bell, on_kick, undo);
+	service->control =
+		new_event(service, watcher->control_fd, on_control, undo);
+	service->data = new_event(service, watcher->data_fd, end_pass, undo);
+	service->timer = new_event(service, -1, end_pass, undo);
+	if (!service->kick || !service->control || !service->data ||
+	    !service->timer || event_add(service->kick, NULL))
+		return weft_fail_memory();
+
+	err = weft_thread_start(&service->thread, "weft-service", serve,
+				service);
+	if (err)
+		return err;
+	service->running = true;
+	weft_undo_push(undo, weft_service_stop, service);
+	return 0;
+}
+
+void weft_service_stop(void *arg)
+{
+	struct weft_service *service = arg;
+
+	if (!service->running)
+		return;
+	atomic_store(&service->stopping, true);
+	weft_service_kick(service);
+	pthread_join(service->thread, NULL);
+	service->running = false;
+}

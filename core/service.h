@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The service thread and its private libevent base. Callbacks do no more than
+ * post to the progress queue; the owner acts between passes of the loop.
+ */
+#ifndef WEFT_CORE_SERVICE_H
+#define WEFT_CORE_SERVICE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "core/queue.h"
+#include "core/watch.h"
+
+/* What the next pass of the loop sleeps on, besides the control set. */
+struct weft_service_plan {
+	uint64_t timeout;
+	bool watch_data;
+};
+
+struct weft_service {
+	/* Set by the owner before the start. */
+	struct weft_service_plan (*between_passes)(
+		struct weft_service *service);
+	struct weft_queue *queue;
+	struct weft_task *on_control;
+	const struct weft_watcher *watcher;
+
+	pthread_t thread;
+	bool running;
+	atomic_bool stopping;
+	int bell;
+	struct event_base *base;
+	struct event *kick;
+	struct event *control;
+	struct event *data;
+	struct event *timer;
+};
+
+int weft_service_start(struct weft_service *service, struct weft_undo *undo);
+
+/* Join the thread, ahead of the teardown stack if need be. */
+void weft_service_stop(void *service);
+
+/* End the current pass, from any thread. */
+static inline void weft_service_kick(const struct weft_service *service)
+{
+	weft_bell_ring(service->bell);
+}
+
+#endif

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The WEFT_* settings. One table feeds the parser, weft-info and the docs. */
+#ifndef WEFT_CORE_SETTINGS_H
+#define WEFT_CORE_SETTINGS_H
+
+#include "core/log.h"
+
+/* In order of preference. The values appear in addresses. */
+enum weft_path_id {
+	WEFT_PATH_SELF,
+	WEFT_PATH_SHM,
+	WEFT_PATH_VERBS,
+	WEFT_PATH_OFI,
+	WEFT_NPATHS,
+};
+
+extern const char *const weft_path_names[WEFT_NPATHS + 1];
+
+#define WEFT_SETTING_MAX 64
+
+struct weft_settings {
+	uint64_t paths; /* a bit for each weft_path_id; zero for "auto" */
+	char device[WEFT_SETTING_MAX];
+	char ofi_provider[WEFT_SETTING_MAX];
+	uint64_t log;
+	uint64_t eager_limit;
+	uint64_t unexpected_limit;
+	uint64_t cache_limit;
+	uint64_t connect_timeout;
+	uint64_t ack_timeout;
+	uint64_t watchdog;
+};
+
+/* Read the defaults, then the environment, then @overrides, if not NULL. */
+int weft_settings_load(struct weft_settings *settings,
+		       const char *const *overrides);
+
+/* Apply one "WEFT_NAME=value". Return: 0, -EINVAL, or -ENOENT if unknown. */
+int weft_settings_apply(struct weft_settings *settings, const char *entry);
+
+#endif

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Local sockets in the abstract namespace. */
+#include "core/socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "core/fork.h"
+#include "core/log.h"
+
+enum {
+	FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK
+};
+
+static socklen_t name(struct sockaddr_un *address, const char *service,
+		      uint64_t id)
+{
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	return offsetof(struct sockaddr_un, sun_path) + 1 +
+	       snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
+			"weft/%s/%016" PRIx64, service, id);
+}
+
+/* The kernel translates the id into our own user namespace. */
+static bool same_user(int fd)
+{
+	struct ucred peer;
+	socklen_t len = sizeof(peer);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) &&
+	       peer.uid == geteuid();
+}
+
+static int new_socket(void)
+{
+	return weft_fd_private(socket(AF_UNIX, SOCK_SEQPACKET | FLAGS, 0));
+}
+
+int weft_socket_listen(struct weft_listener *listener, const char *service,
+		       uint64_t id, struct weft_undo *undo)
+{
+	struct sockaddr_un address;
+	const socklen_t len = name(&address, service, id);
+
+	*listener = (struct weft_listener){ new_socket(), new_socket() };
+	weft_undo_push(undo, weft_fd_close, &listener->fd);
+	weft_undo_push(undo, weft_fd_close, &listener->spare);
+	if (listener->fd < 0 || listener->spare < 0 ||
+	    bind(listener->fd, (struct sockaddr *)&address, len) ||
+	    listen(listener->fd, SOMAXCONN))
+		return weft_fail_errno("listen on a local socket");
+	return 0;
+}
+
+int weft_socket_connect(const char *service, uint64_t id)
+{
+	struct sockaddr_un address;
+	const socklen_t len = name(&address, service, id);
+	int fd = new_socket();
+	int err;
+
+	if (fd < 0 || connect(fd, (struct sockaddr *)&address, len))
+		err = weft_fail_errno("connect a local socket");
+	else if (same_user(fd))
+		return fd;
+	else
+		err = weft_fail(-EACCES, "it belongs to another user");
+	weft_fd_close(&fd);
+	return err;
+}
+
+/* A caller that is left waiting would keep the listener readable for ever. */
+static void turn_away(struct weft_listener *listener)
+{
+	int fd;
+
+	weft_fd_close(&listener->spare);
+	fd = accept4(listener->fd, NULL, NULL, FLAGS);
+	weft_fd_close(&fd);
+	listener->spare = new_socket();
+}
+
+int weft_socket_accept(struct weft_listener *listener)
+{
+	for (;;) {
+		int fd = weft_fd_private(
+			accept4(listener->fd, NULL, NULL, FLAGS));
+
+		if (fd < 0 && errno == EAGAIN)
+			return -EAGAIN;
+		if (fd < 0) {
+			fd = weft_fail_errno("accept a local connection");
+			turn_away(listener);
+			return fd;
+		}
+		if (same_user(fd))
+			return fd;
+		weft_fd_close(&fd);
+	}
+}

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Starting the library's own threads. */
+#ifndef WEFT_CORE_THREAD_H
+#define WEFT_CORE_THREAD_H
+
+#include <pthread.h>
+
+/* Start a thread that blocks all signals, which belong to the program. */
+int weft_thread_start(pthread_t *thread, const char *name,
+		      void *(*run)(void *arg), void *arg);
+
+#endif

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Small helpers that every part uses. */
+#ifndef WEFT_CORE_UTIL_H
+#define WEFT_CORE_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define weft_likely(x) __builtin_expect(!!(x), 1)
+#define weft_unlikely(x) __builtin_expect(!!(x), 0)
+#define WEFT_PRINTF(string, first) \
+	__attribute__((format(printf, string, first)))
+/* Keeps a fast path that calls it small. */
+#define WEFT_APART __attribute__((noinline))
+/* On a fast path: take in all that it calls, except what is cold or apart. */
+#define WEFT_HOT __attribute__((flatten))
+/* Rare. GCC's own "cold" spreads to the callers that WEFT_HOT flattens. */
+#define WEFT_COLD __attribute__((noinline))
+
+#define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define weft_container(ptr, type, member) \
+	((type *)(void *)((char *)(ptr)-offsetof(type, member)))
+
+#define WEFT_KIB ((size_t)1 << 10)
+#define WEFT_MIB ((size_t)1 << 20)
+#define WEFT_GIB ((size_t)1 << 30)
+
+/* Times are nanoseconds on a monotonic clock. */
+#define WEFT_US UINT64_C(1000)
+#define WEFT_MS (1000 * WEFT_US)
+#define WEFT_SECOND (1000 * WEFT_MS)
+#define WEFT_NEVER UINT64_MAX
+
+static inline uint64_t weft_min(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline uint64_t weft_max(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* @unit is a power of two. */
+static inline size_t weft_round_up(size_t value, size_t unit)
+{
+	return (value + unit - 1) & ~(unit - 1);
+}
+
+/* Time left until @deadline; zero once it has passed. */
+static inline uint64_t weft_until(uint64_t deadline, uint64_t now)
+{
+	return deadline > now ? deadline - now : 0;
+}
+
+/* Whether running number @a came before @b, also across a wrap. */
+static inline bool weft_before(uint64_t a, uint64_t b)
+{
+	return (int64_t)(a - b) < 0;
+}
+
+/* Fibonacci hashing: the high bits of the result are the well-mixed ones. */
+static inline uint64_t weft_mix(uint64_t key)
+{
+	return key * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* FNV-1a. It finds accidents, not forgeries. */
+static inline uint64_t weft_hash(const void *data, size_t len)
+{
+	const uint8_t *byte = data;
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	for (size_t i = 0; i < len; i++)
+		hash = (hash ^ byte[i]) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+/* Take a line from another core's cache ahead of a store. */
+static inline void weft_prefetch_write(const void *address)
+{
+#if defined(__x86_64__)
+	/* The builtin would emit a read prefetch without -mprfchw. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
+static inline void weft_relax(void)
+{
+#if defined(__x86_64__) || defined(__i386__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+#endif

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* A worker's descriptors. */
+#include "core/watch.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "core/fork.h"
+#include "core/log.h"
+
+static int open_set(int *fd, struct weft_undo *undo)
+{
+	*fd = weft_fd_private(epoll_create1(EPOLL_CLOEXEC));
+	if (*fd < 0)
+		return weft_fail_errno("create an epoll set");
+	weft_undo_push(undo, weft_fd_close, fd);
+	return 0;
+}
+
+static int add(int set, int fd, struct weft_watch *watch)
+{
+	struct epoll_event event = { .events = EPOLLIN, .data.ptr = watch };
+
+	if (epoll_ctl(set, EPOLL_CTL_ADD, fd, &event))
+		return weft_fail_errno("watch a descriptor");
+	return 0;
+}
+
+int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo)
+{
+	int err = open_set(&watcher->control_fd, undo);
+
+	if (!err)
+		err = open_set(&watcher->data_fd, undo);
+	if (!err)
+		err = open_set(&watcher->caller_fd, undo);
+	if (!err)
+		err = weft_bell_open(&watcher->bell, undo);
+	return err ? err : add(watcher->caller_fd, watcher->bell, NULL);
+}
+
+int weft_watch_control(struct weft_watcher *watcher, int fd,
+		       struct weft_watch *watch)
+{
+	return add(watcher->control_fd, fd, watch);
+}
+
+void weft_unwatch_control(struct weft_watcher *watcher, int fd)
+{
+	epoll_ctl(watcher->control_fd, EPOLL_CTL_DEL, fd, NULL);
+}
+
+int weft_watch_data(struct weft_watcher *watcher, int fd)
+{
+	const int err = add(watcher->data_fd, fd, NULL);
+
+	return err ? err : add(watcher->caller_fd, fd, NULL);
+}
+
+void weft_watcher_dispatch(struct weft_watcher *watcher)
+{
+	struct epoll_event events[64];
+	const int count =
+		epoll_wait(watcher->control_fd, events, WEFT_COUNT(events), 0);
+
+	for (int i = 0; i < count; i++) {
+		struct weft_watch *watch = events[i].data.ptr;
+
+		watch->ready(watch);
+	}
+}
+
+int weft_bell_open(int *fd, struct weft_undo *undo)
+{
+	*fd = weft_fd_private(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (*fd < 0)
+		return weft_fail_errno("create an eventfd");
+	weft_undo_push(undo, weft_fd_close, fd);
+	return 0;
+}
+
+void weft_bell_ring(int fd)
+{
+	eventfd_write(fd, 1);
+}
+
+void weft_bell_hush(int fd)
+{
+	eventfd_t rings;
+
+	eventfd_read(fd, &rings);
+}
+
+int weft_check_descriptors(unsigned int count)
+{
+	int fds[WEFT_AMPLE_DESCRIPTORS];
+	unsigned int held = 0;
+	int err = 0;
+
+	while (held < count && !err) {
+		fds[held] = weft_fd_private(eventfd(0, EFD_CLOEXEC));
+		if (fds[held++] < 0)
+			err = weft_fail_errno("open a descriptor");
+	}
+	while (held)
+		weft_fd_close(&fds[--held]);
+	return err;
+}

@@ -1,0 +1,392 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * weft: tagged messages over verbs, libfabric and shared memory.
+ *
+ * Rules that hold for every call:
+ *
+ *  - Failure is a negative errno value, and weft_last_error() has the reason.
+ *    The answers to the two IMMEDIATE flags are no failures, and set none.
+ *  - Any thread may call, except that nothing may overlap weft_worker_close().
+ *  - No call answers "try again". Work that cannot start now is parked.
+ *  - An operation that returned WEFT_PENDING completes exactly once, through
+ *    weft_poll() or weft_wait(). Any other return means that none follows.
+ *  - A struct that starts with @size may gain fields at its end. Set @size to
+ *    its sizeof and zero the fields that you do not use.
+ *  - A worker inherited through fork() answers -ECHILD. A call made from a
+ *    pack or unpack function of the same worker answers -EDEADLK.
+ */
+#ifndef WEFT_H
+#define WEFT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct weft_worker;
+struct weft_message;
+
+/* Handles are never reused, so a stale one gets -ESTALE. Zero names nothing. */
+typedef uint64_t weft_peer_t;
+typedef uint64_t weft_op_t;
+
+#define WEFT_ANY_PEER ((weft_peer_t)0)
+#define WEFT_FOREVER (-1)
+
+enum {
+	WEFT_DONE = 0,
+	WEFT_PENDING = 1,
+};
+
+/* The release, as "major.minor.patch". */
+const char *weft_version(void);
+
+/* Why this thread's latest failed call failed, and what to do about it. */
+const char *weft_last_error(void);
+
+/* Workers */
+
+/* No peer will be on another node, so libfabric need not be loaded. */
+#define WEFT_WORKER_ONE_NODE (1u << 0)
+
+/**
+ * struct weft_worker_options
+ * @flags:    WEFT_WORKER_* bits.
+ * @name:     What messages call this worker, such as "rank 3".
+ * @settings: "WEFT_NAME=value" strings, ending in NULL, that override the
+ *            environment.
+ */
+struct weft_worker_options {
+	size_t size;
+	uint64_t flags;
+	const char *name;
+	const char *const *settings;
+};
+
+/**
+ * weft_worker_open() - open the paths and start the service thread.
+ * @options: NULL for the defaults.
+ *
+ * Return: 0, -EINVAL for a bad setting, or -ENODEV when a path that the
+ * settings ask for has no usable device.
+ */
+int weft_worker_open(const struct weft_worker_options *options,
+		     struct weft_worker **worker);
+
+/**
+ * weft_worker_shutdown() - deliver what was accepted, then stop.
+ *
+ * Cancels unmatched receives, refuses new operations and says goodbye to every
+ * peer. On return all operations have completed, and weft_poll() yields them.
+ *
+ * Return: 0, or -ETIMEDOUT if something was undelivered after @timeout_ms.
+ */
+int weft_worker_shutdown(struct weft_worker *worker, int timeout_ms);
+
+/* Free @worker, which may be NULL, after a shutdown of 5 s if none was made. */
+void weft_worker_close(struct weft_worker *worker);
+
+/**
+ * weft_worker_address() - the bytes that let a peer reach @worker.
+ *
+ * They hold a secret: whoever has them may connect. *@address stays valid
+ * until the worker is closed.
+ */
+int weft_worker_address(struct weft_worker *worker, const void **address,
+			size_t *len);
+
+/* Peers */
+
+/**
+ * weft_peer_add() - get a handle for the worker at @address. Does no I/O.
+ *
+ * Adding a peer again returns the same handle and takes one more remove. A
+ * worker may add itself.
+ *
+ * Return: 0, -EINVAL for a malformed address, -EPROTONOSUPPORT for another
+ * wire version, or -EHOSTUNREACH when the two workers share no path.
+ */
+int weft_peer_add(struct weft_worker *worker, const void *address, size_t len,
+		  weft_peer_t *peer);
+
+/**
+ * weft_peer_remove() - give up @peer.
+ *
+ * Cancels the unmatched receives that name it. Accepted sends are still
+ * delivered, and then the connection closes in the background. Messages that
+ * came from it stay matchable, and either side may dial again.
+ */
+int weft_peer_remove(struct weft_worker *worker, weft_peer_t peer);
+
+/**
+ * struct weft_peer_info
+ * @status: 0, or the error that every operation on this peer now gets.
+ * @name:   Its name, host and process.
+ * @path:   The path that carries it now; empty when not connected.
+ * @reason: Why it failed, if it did.
+ */
+struct weft_peer_info {
+	size_t size;
+	int64_t status;
+	char name[80];
+	char path[16];
+	char reason[256];
+};
+
+int weft_peer_info(struct weft_worker *worker, weft_peer_t peer,
+		   struct weft_peer_info *info);
+
+/* Messages */
+
+enum weft_layout_kind {
+	WEFT_LAYOUT_IOV = 1,
+	WEFT_LAYOUT_STRIDED,
+	WEFT_LAYOUT_STREAM,
+};
+
+/**
+ * struct weft_layout - where a message that is not contiguous lies.
+ * @kind:   A weft_layout_kind, which says what fields count.
+ * @iov:    IOV: @iov_count pieces that hold at least the operation's length.
+ * @block:  STRIDED: pieces of @block bytes, @stride apart, from the
+ *          operation's buffer on.
+ * @pack:   STREAM: produce up to @len bytes, and return how many: at least
+ *          one, or a negative value to fail the operation with -EIO.
+ * @unpack: STREAM: consume all @len bytes, and return 0 or a negative value.
+ *
+ * A stream is read or written once, front to back, on any thread that makes
+ * progress, weft's own included. The layout and all that it points to must
+ * stay as they are until the operation completes.
+ */
+struct weft_layout {
+	size_t size;
+	uint64_t kind;
+	const struct iovec *iov;
+	size_t iov_count;
+	size_t block;
+	ptrdiff_t stride;
+	ssize_t (*pack)(void *state, size_t offset, void *to, size_t len);
+	int (*unpack)(void *state, size_t offset, const void *from, size_t len);
+	void *state;
+};
+
+/**
+ * struct weft_completion - the outcome of one operation.
+ * @context:  As given to the operation.
+ * @status:   0; -EMSGSIZE when the message was cut to fit; -ECANCELED;
+ *            -ESHUTDOWN when either worker closed; or why the peer failed.
+ * @data:     The 32 bits that the sender attached.
+ * @peer:     The other side. For a sender that was never added, the handle
+ *            lasts as long as its connection.
+ * @len:      Bytes sent, or stored in the receive buffer.
+ * @sent_len: The message's whole length.
+ * @message:  What WEFT_RECV_CLAIM claimed.
+ * @reserved: Zero. Arrays of this struct cross the interface, so it never
+ * grows.
+ *
+ * Also after a failure, neither weft nor the peer touches the buffer again.
+ */
+struct weft_completion {
+	void *context;
+	int32_t status;
+	uint32_t data;
+	uint64_t tag;
+	weft_peer_t peer;
+	size_t len;
+	size_t sent_len;
+	struct weft_message *message;
+	uint64_t reserved;
+};
+
+/* The caller waits for this operation next, so hold back no send of a burst. */
+#define WEFT_BLOCKING (1u << 0)
+/* Complete only once a receive has matched the message. */
+#define WEFT_SEND_SYNC (1u << 1)
+/*
+ * Finish within the call or do nothing and answer -ENOBUFS, so that the caller
+ * need set up a context only for a send that will be pending.
+ */
+#define WEFT_SEND_IMMEDIATE (1u << 2)
+/* Report the first matching message and leave it where it is. */
+#define WEFT_RECV_PEEK (1u << 3)
+/* Report it and set it aside, for a receive that names it in @message. */
+#define WEFT_RECV_CLAIM (1u << 4)
+/* With PEEK or CLAIM: look now, and answer -ENOMSG if there is none. */
+#define WEFT_RECV_IMMEDIATE (1u << 5)
+
+/**
+ * struct weft_send_args
+ * @flags:  WEFT_BLOCKING and WEFT_SEND_* bits.
+ * @data:   Reaches the receiver's completion; plays no part in matching.
+ * @layout: NULL when the @len bytes at @buf are contiguous.
+ * @op:     If not NULL, gets a pending operation's handle for weft_cancel().
+ */
+struct weft_send_args {
+	size_t size;
+	weft_peer_t peer;
+	uint64_t tag;
+	uint32_t flags;
+	uint32_t data;
+	const void *buf;
+	size_t len;
+	const struct weft_layout *layout;
+	void *context;
+	weft_op_t *op;
+};
+
+/**
+ * weft_send_ex() - send a message. Never blocks.
+ *
+ * Sends to one peer match in call order.
+ *
+ * Return: WEFT_DONE     The buffer is yours again.
+ *         WEFT_PENDING  Leave it alone until the completion.
+ *         An error      Among them the status of a peer that has failed.
+ */
+int weft_send_ex(struct weft_worker *worker, const struct weft_send_args *args);
+
+/* weft_send_ex() for a contiguous buffer and no flags. */
+int weft_send(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
+	      const void *buf, size_t len, void *context);
+
+/**
+ * struct weft_recv_args
+ * @peer:    The sender, or WEFT_ANY_PEER.
+ * @ignore:  Bits of the tag that need not match.
+ * @flags:   WEFT_BLOCKING and WEFT_RECV_* bits.
+ * @message: A claimed message to receive, instead of @peer, @tag and @ignore.
+ * @result:  If not NULL, a receive that can finish at once writes its
+ *           completion here and returns WEFT_DONE. WEFT_RECV_IMMEDIATE needs
+ *           it.
+ *
+ * The other fields are as in struct weft_send_args.
+ */
+struct weft_recv_args {
+	size_t size;
+	weft_peer_t peer;
+	uint64_t tag;
+	uint64_t ignore;
+	uint64_t flags;
+	void *buf;
+	size_t len;
+	const struct weft_layout *layout;
+	void *context;
+	weft_op_t *op;
+	struct weft_message *message;
+	struct weft_completion *result;
+};
+
+/**
+ * weft_recv_ex() - receive a message, or probe for one. Never blocks.
+ *
+ * A message goes to the oldest receive that it matches, and a receive takes
+ * the oldest message that it matches.
+ *
+ * Return: WEFT_PENDING, WEFT_DONE (see @result), or an error.
+ */
+int weft_recv_ex(struct weft_worker *worker, const struct weft_recv_args *args);
+
+/* weft_recv_ex() for a contiguous buffer, an exact tag and no flags. */
+int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
+	      void *buf, size_t len, void *context);
+
+/**
+ * weft_cancel() - withdraw an unmatched receive, or a send that has not left.
+ *
+ * Return: 0        It completes with -ECANCELED.
+ *         -EBUSY   Too late; it completes as it would have.
+ *         -ESTALE  Its completion was already collected.
+ */
+int weft_cancel(struct weft_worker *worker, weft_op_t op);
+
+/* Progress */
+
+/**
+ * weft_poll() - make progress and collect up to @max completions.
+ *
+ * Never blocks. Called from a pack or unpack function, it does nothing.
+ *
+ * Return: how many it stored, or an error.
+ */
+int weft_poll(struct weft_worker *worker, struct weft_completion *completions,
+	      int max);
+
+/**
+ * weft_wait() - weft_poll() that sleeps until there is a completion.
+ *
+ * Return: as weft_poll(); 0 after @timeout_ms or a weft_wake().
+ */
+int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
+	      int max, int timeout_ms);
+
+/* End one weft_wait() that is in progress, or else the next one. */
+int weft_wake(struct weft_worker *worker);
+
+/**
+ * weft_worker_fd() - a descriptor for the caller's own event loop.
+ *
+ * Call weft_arm() before each sleep on it. It then turns readable when
+ * weft_poll() has work, and sometimes without. Never read or close it.
+ */
+int weft_worker_fd(struct weft_worker *worker);
+int weft_arm(struct weft_worker *worker);
+
+/* Diagnostics. Each list counts from 0 and ends with -ENOENT. */
+
+/**
+ * struct weft_setting_info
+ * @value: As the environment has it, or NULL.
+ */
+struct weft_setting_info {
+	size_t size;
+	const char *name;
+	const char *value;
+	const char *default_value;
+	const char *help;
+};
+
+int weft_setting_info(unsigned int index, struct weft_setting_info *info);
+
+/* Check the environment's settings as weft_worker_open() would. */
+int weft_settings_check(void);
+
+/**
+ * struct weft_path_info
+ * @detail: Lines that name the devices found, the choice and its reason.
+ */
+struct weft_path_info {
+	size_t size;
+	const char *name;
+	const char *detail;
+	uint64_t in_use;
+};
+
+int weft_path_info(struct weft_worker *worker, unsigned int index,
+		   struct weft_path_info *info);
+
+struct weft_counter_info {
+	size_t size;
+	const char *name;
+	const char *help;
+	uint64_t value;
+};
+
+/* With a NULL @worker, gives the name and help only. */
+int weft_counter_info(struct weft_worker *worker, unsigned int index,
+		      struct weft_counter_info *info);
+
+/* Write what @worker waits for to @fd: receives, messages and peers. */
+int weft_worker_dump(struct weft_worker *worker, int fd);
+
+/* The same for each worker of the caller's own process @pid, from outside. */
+int weft_process_dump(pid_t pid, int fd);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
