@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The connection state machine. The table is the protocol. */
+#include "cm/machine.h"
+
+#include "core/util.h"
+
+#define FIRST_BACKOFF (20 * WEFT_MS)
+#define LAST_BACKOFF WEFT_SECOND
+
+enum {
+	CLOSE = WEFT_CM_CLOSE_LINK,
+	RESET_AND_CLOSE = WEFT_CM_SAY_RESET | CLOSE,
+	FAIL = CLOSE | WEFT_CM_FAIL_PEER,
+	ACCEPT = WEFT_CM_OPEN_LINK | WEFT_CM_JOIN_LINK | WEFT_CM_SAY_ACCEPT,
+};
+
+/* A cell that is left out ignores its event. */
+static const struct edge {
+	bool present;
+	enum weft_cm_state next;
+	unsigned int actions;
+} edges[WEFT_CM_NSTATES][WEFT_CM_NEVENTS] = {
+#define EDGE(from, event, to, actions) \
+	[WEFT_CM_##from][WEFT_CM_##event] = { true, WEFT_CM_##to, actions }
+	EDGE(IDLE, DIAL, DIALING, WEFT_CM_OPEN_LINK | WEFT_CM_SAY_HELLO),
+	EDGE(IDLE, NEW_HELLO, ACCEPTING, ACCEPT),
+
+	EDGE(DIALING, RETRY, DIALING, WEFT_CM_SAY_HELLO),
+	EDGE(DIALING, NEW_HELLO, ACCEPTING, CLOSE | ACCEPT),
+	EDGE(DIALING, OUR_ACCEPT, READY,
+	     WEFT_CM_JOIN_LINK | WEFT_CM_SAY_CONFIRM | WEFT_CM_CONNECTED),
+	EDGE(DIALING, OUR_REJECT, IDLE, FAIL),
+	EDGE(DIALING, GIVE_UP, IDLE, FAIL),
+	EDGE(DIALING, BROKEN, IDLE, FAIL),
+	EDGE(DIALING, ABORT, IDLE, CLOSE),
+
+	/* The HELLO may have been a late copy, so no ending here is a death. */
+	EDGE(ACCEPTING, RETRY, ACCEPTING, WEFT_CM_SAY_ACCEPT),
+	EDGE(ACCEPTING, NEW_HELLO, ACCEPTING, CLOSE | ACCEPT),
+	EDGE(ACCEPTING, CONFIRMED, READY, WEFT_CM_CONNECTED),
+	EDGE(ACCEPTING, OUR_RESET, ACCEPTING, WEFT_CM_DOUBT),
+	EDGE(ACCEPTING, GIVE_UP, IDLE, RESET_AND_CLOSE),
+	EDGE(ACCEPTING, BROKEN, IDLE, CLOSE),
+	EDGE(ACCEPTING, ABORT, IDLE, RESET_AND_CLOSE),
+
+	EDGE(READY, OUR_ACCEPT, READY, WEFT_CM_SAY_CONFIRM),
+	EDGE(READY, SAID_BYE, LEAVING, 0),
+	EDGE(READY, HEARD_BYE, ANSWERING, 0),
+	EDGE(READY, NEW_HELLO, READY, WEFT_CM_DOUBT),
+	EDGE(READY, OUR_RESET, READY, WEFT_CM_DOUBT),
+	EDGE(READY, BROKEN, IDLE, WEFT_CM_SAY_RESET | FAIL),
+	EDGE(READY, ABORT, IDLE, RESET_AND_CLOSE),
+
+	EDGE(LEAVING, FLUSHED, LEFT, 0),
+	EDGE(LEAVING, HEARD_BYE, LINGERING, 0),
+	EDGE(LEAVING, NEW_HELLO, LEAVING, WEFT_CM_DOUBT),
+	EDGE(LEAVING, OUR_RESET, LEAVING, WEFT_CM_DOUBT),
+	EDGE(LEAVING, BROKEN, IDLE, WEFT_CM_SAY_RESET | FAIL),
+	EDGE(LEAVING, ABORT, IDLE, RESET_AND_CLOSE),
+
+	EDGE(LEFT, HEARD_BYE, IDLE, RESET_AND_CLOSE),
+	EDGE(LEFT, NEW_HELLO, LEFT, WEFT_CM_DOUBT),
+	EDGE(LEFT, OUR_RESET, LEFT, WEFT_CM_DOUBT),
+	EDGE(LEFT, BROKEN, IDLE, WEFT_CM_SAY_RESET | FAIL),
+	EDGE(LEFT, ABORT, IDLE, RESET_AND_CLOSE),
+
+	EDGE(ANSWERING, SAID_BYE, LINGERING, 0),
+	EDGE(ANSWERING, NEW_HELLO, ANSWERING, WEFT_CM_DOUBT),
+	EDGE(ANSWERING, OUR_RESET, ANSWERING, WEFT_CM_DOUBT),
+	EDGE(ANSWERING, BROKEN, IDLE, WEFT_CM_SAY_RESET | FAIL),
+	EDGE(ANSWERING, ABORT, IDLE, RESET_AND_CLOSE),
+
+	/* The peer closes on hearing us, often before it acknowledges that. */
+	EDGE(LINGERING, FLUSHED, IDLE, RESET_AND_CLOSE),
+	EDGE(LINGERING, NEW_HELLO, ACCEPTING, CLOSE | ACCEPT),
+	EDGE(LINGERING, OUR_RESET, IDLE, CLOSE),
+	EDGE(LINGERING, BROKEN, IDLE, CLOSE),
+	EDGE(LINGERING, ABORT, IDLE, RESET_AND_CLOSE),
+#undef EDGE
+};
+
+const char *const weft_cm_state_names[] = {
+	[WEFT_CM_IDLE] = "idle",	   [WEFT_CM_DIALING] = "dialing",
+	[WEFT_CM_ACCEPTING] = "accepting", [WEFT_CM_READY] = "ready",
+	[WEFT_CM_LEAVING] = "leaving",	   [WEFT_CM_LEFT] = "left",
+	[WEFT_CM_ANSWERING] = "answering", [WEFT_CM_LINGERING] = "lingering",
+};
+
+void weft_cm_init(struct weft_cm *cm)
+{
+	*cm = (struct weft_cm){ .retry_at = WEFT_NEVER };
+}
+
+/* Jitter keeps a crowd that was dropped together from retrying together. */
+static void schedule_retry(struct weft_cm *cm, struct weft_cm_context *context,
+			   uint64_t now)
+{
+	context->jitter = weft_mix(context->jitter + 1);
+	cm->retry_at = weft_min(now + cm->backoff / 2 +
+					(context->jitter >> 32) % cm->backoff,
+				cm->give_up_at);
+	cm->backoff = weft_min(2 * cm->backoff, LAST_BACKOFF);
+}
+
+unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
+			  enum weft_cm_event event, uint64_t now)
+{
+	const struct edge *edge = &edges[cm->state][event];
+
+	if (!edge->present)
+		return 0;
+	cm->state = edge->next;
+	if (edge->actions & WEFT_CM_JOIN_LINK)
+		cm->unconfirmed = true;
+	if (edge->actions & WEFT_CM_CONNECTED)
+		cm->unconfirmed = false;
+	if (edge->actions & WEFT_CM_OPEN_LINK) {
+		/* Zero stands for no session. */
+		cm->session = weft_max(context->last_session + 1, 1);
+		context->last_session = cm->session;
+		cm->backoff = FIRST_BACKOFF;
+		cm->give_up_at = now + context->timeout;
+	}
+	if (edge->actions & (WEFT_CM_SAY_HELLO | WEFT_CM_SAY_ACCEPT))
+		schedule_retry(cm, context, now);
+	else if (cm->state != WEFT_CM_ACCEPTING)
+		cm->retry_at = WEFT_NEVER;
+	return edge->actions;
+}
+
+unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,
+			    uint64_t now)
+{
+	/* While we were stopped, the peer had no way to be heard. */
+	if (now - cm->retry_at > LAST_BACKOFF)
+		cm->give_up_at += now - cm->retry_at + LAST_BACKOFF;
+	return weft_cm_step(
+		cm, context,
+		now < cm->give_up_at ? WEFT_CM_RETRY : WEFT_CM_GIVE_UP, now);
+}
+
+/* A dial that we accepted but did not see through may still be going on. */
+static bool is_spent(const struct weft_cm *cm, uint64_t session)
+{
+	if (session == cm->peer_session)
+		return !cm->unconfirmed;
+	return cm->peer_session && weft_before(session, cm->peer_session);
+}
+
+static unsigned int receive_hello(struct weft_cm *cm,
+				  struct weft_cm_context *context,
+				  const struct weft_cm_packet *packet,
+				  uint64_t now)
+{
+	if (cm->state == WEFT_CM_ACCEPTING &&
+	    packet->from_session == cm->peer_session)
+		return WEFT_CM_SAY_ACCEPT;
+	if (is_spent(cm, packet->from_session))
+		return 0;
+	/*
+	 * When both sides dial, the lower id's attempt goes on. This HELLO
+	 * shows that the peer listens, so do not keep it waiting for a retry.
+	 */
+	if (cm->state == WEFT_CM_DIALING && context->id < packet->from)
+		return WEFT_CM_SAY_HELLO;
+	return weft_cm_step(cm, context, WEFT_CM_NEW_HELLO, now);
+}
+
+static unsigned int receive_reply(struct weft_cm *cm,
+				  struct weft_cm_context *context,
+				  const struct weft_cm_packet *packet,
+				  uint64_t now)
+{
+	static const enum weft_cm_event events[] = {
+		[WEFT_CM_ACCEPT] = WEFT_CM_OUR_ACCEPT,
+		[WEFT_CM_CONFIRM] = WEFT_CM_CONFIRMED,
+		[WEFT_CM_RESET] = WEFT_CM_OUR_RESET,
+		[WEFT_CM_REJECT] = WEFT_CM_OUR_REJECT,
+	};
+	const bool ours = cm->state != WEFT_CM_IDLE &&
+			  packet->to_session == cm->session &&
+			  (cm->state == WEFT_CM_DIALING ||
+			   packet->from_session == cm->peer_session);
+
+	if (ours)
+		return weft_cm_step(cm, context, events[packet->type], now);
+	return weft_cm_wants_answer(packet->type) ? WEFT_CM_DISOWN : 0;
+}
+
+unsigned int weft_cm_receive(struct weft_cm *cm,
+			     struct weft_cm_context *context,
+			     const struct weft_cm_packet *packet, uint64_t now)
+{
+	const unsigned int actions =
+		packet->type == WEFT_CM_HELLO
+			? receive_hello(cm, context, packet, now)
+			: receive_reply(cm, context, packet, now);
+
+	if (actions & WEFT_CM_JOIN_LINK)
+		cm->peer_session = packet->from_session;
+	return actions;
+}

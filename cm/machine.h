@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The connection state machine, the same for every path. It is pure: an event
+ * and the time go in, and actions come out for the caller to carry out.
+ *
+ * Set-up is a three-way handshake in datagrams that may be lost, repeated or
+ * reordered. Each attempt has a session number that only grows, which tells a
+ * late packet from a new one. Goodbye travels behind the data, on the link
+ * itself, so closing loses nothing.
+ */
+#ifndef WEFT_CM_MACHINE_H
+#define WEFT_CM_MACHINE_H
+
+#include "cm/codec.h"
+
+enum weft_cm_state {
+	WEFT_CM_IDLE,
+	WEFT_CM_DIALING,   /* sent HELLO */
+	WEFT_CM_ACCEPTING, /* sent ACCEPT */
+	WEFT_CM_READY,
+	WEFT_CM_LEAVING,   /* said goodbye */
+	WEFT_CM_LEFT,	   /* ... and it has arrived */
+	WEFT_CM_ANSWERING, /* heard goodbye */
+	WEFT_CM_LINGERING, /* heard and said it; ours is still on its way */
+	WEFT_CM_NSTATES,
+};
+
+enum weft_cm_event {
+	WEFT_CM_DIAL,
+	WEFT_CM_NEW_HELLO,
+	WEFT_CM_OUR_ACCEPT, /* an ACCEPT of our current session */
+	WEFT_CM_CONFIRMED,  /* a CONFIRM, or data */
+	WEFT_CM_OUR_RESET,
+	WEFT_CM_OUR_REJECT,
+	WEFT_CM_RETRY,
+	WEFT_CM_GIVE_UP,
+	WEFT_CM_SAID_BYE,
+	WEFT_CM_HEARD_BYE,
+	WEFT_CM_FLUSHED,
+	WEFT_CM_BROKEN,
+	WEFT_CM_ABORT,
+	WEFT_CM_NEVENTS,
+};
+
+/* Carried out in this order. */
+enum weft_cm_action {
+	WEFT_CM_SAY_RESET = 1 << 0,
+	WEFT_CM_CLOSE_LINK = 1 << 1,
+	WEFT_CM_OPEN_LINK = 1 << 2,
+	WEFT_CM_JOIN_LINK = 1 << 3,
+	WEFT_CM_SAY_HELLO = 1 << 4,
+	WEFT_CM_SAY_ACCEPT = 1 << 5,
+	WEFT_CM_SAY_CONFIRM = 1 << 6,
+	WEFT_CM_CONNECTED = 1 << 7,
+	/* Read what has already arrived, then report WEFT_CM_BROKEN. */
+	WEFT_CM_DOUBT = 1 << 8,
+	WEFT_CM_FAIL_PEER = 1 << 9,
+	/* The packet names a session that we do not have: answer RESET. */
+	WEFT_CM_DISOWN = 1 << 10,
+};
+
+struct weft_cm {
+	enum weft_cm_state state;
+	bool unconfirmed; /* @peer_session never became a connection */
+	uint64_t session;
+	uint64_t peer_session;
+	uint64_t retry_at; /* WEFT_NEVER when no timer runs */
+	uint64_t give_up_at;
+	uint64_t backoff;
+};
+
+/* What a worker's connections share. */
+struct weft_cm_context {
+	uint64_t id;
+	uint64_t last_session;
+	uint64_t timeout;
+	uint64_t jitter;
+};
+
+extern const char *const weft_cm_state_names[WEFT_CM_NSTATES];
+
+void weft_cm_init(struct weft_cm *cm);
+
+/* Each returns weft_cm_action bits. */
+unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
+			  enum weft_cm_event event, uint64_t now);
+unsigned int weft_cm_receive(struct weft_cm *cm,
+			     struct weft_cm_context *context,
+			     const struct weft_cm_packet *packet, uint64_t now);
+
+/* Call once @now has reached retry_at. */
+unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,
+			    uint64_t now);
+
+#endif

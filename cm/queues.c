@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Verbs objects with their undo steps. */
+#include "cm/queues.h"
+
+#include <fcntl.h>
+
+#include "core/fork.h"
+
+static void deregister(void *mr)
+{
+	ibv_dereg_mr(mr);
+}
+
+int weft_queues_buffers(struct ibv_pd *pd, struct weft_pages *pages,
+			size_t size, struct ibv_mr **mr, struct weft_undo *undo)
+{
+	const int err = weft_pages_map(pages, size);
+
+	if (err)
+		return err;
+	weft_undo_push(undo, weft_pages_unmap, pages);
+	*mr = ibv_reg_mr(pd, pages->base, size, IBV_ACCESS_LOCAL_WRITE);
+	if (!*mr)
+		return weft_queues_errno();
+	weft_undo_push(undo, deregister, *mr);
+	return 0;
+}
+
+void weft_queues_adopt(int fd)
+{
+	fcntl(weft_fd_private(fd), F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+static void destroy_channel(void *arg)
+{
+	struct ibv_comp_channel *channel = arg;
+
+	weft_fd_forget(channel->fd);
+	ibv_destroy_comp_channel(channel);
+}
+
+int weft_queues_channel(struct ibv_context *context,
+			struct ibv_comp_channel **channel,
+			struct weft_undo *undo)
+{
+	*channel = ibv_create_comp_channel(context);
+	if (!*channel)
+		return weft_queues_errno();
+	weft_queues_adopt((*channel)->fd);
+	weft_undo_push(undo, destroy_channel, *channel);
+	return 0;
+}
+
+static void destroy_cq(void *cq)
+{
+	ibv_destroy_cq(cq);
+}
+
+int weft_queues_cq(struct ibv_context *context, int entries,
+		   struct ibv_comp_channel *channel, struct ibv_cq **cq,
+		   struct weft_undo *undo)
+{
+	*cq = ibv_create_cq(context, entries, NULL, channel, 0);
+	if (!*cq)
+		return weft_queues_errno();
+	weft_undo_push(undo, destroy_cq, *cq);
+	return 0;
+}
+
+void weft_queues_rearm(struct ibv_cq *cq)
+{
+	struct ibv_cq *woken;
+	void *context;
+
+	/* Destroying a queue blocks until its events are acknowledged. */
+	while (!ibv_get_cq_event(cq->channel, &woken, &context))
+		ibv_ack_cq_events(woken, 1);
+	ibv_req_notify_cq(cq, 0);
+}

@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Datagrams for the connection manager, on InfiniBand and on RoCE. */
+#include "cm/ud.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "cm/queues.h"
+
+#define QKEY UINT32_C(0x1ee7ef70) /* a set top bit would be privileged */
+
+enum {
+	/* Precedes every payload, and holds junk as often as not. */
+	GRH_BYTES = 40,
+	BUFFER_BYTES = GRH_BYTES + WEFT_CM_PACKET_MAX,
+	SUBNET_PREFIX_BYTES = 8,
+	HOP_LIMIT = 255,
+};
+
+struct ibv_ah_attr weft_ud_route(const struct weft_ud_port *port,
+				 const struct weft_ud_address *peer)
+{
+	struct ibv_ah_attr route = { .dlid = peer->lid,
+				     .port_num = port->number };
+
+	route.is_global =
+		(port->address.flags | peer->flags) &
+			(WEFT_UD_ETHERNET | WEFT_UD_NEEDS_GRH) ||
+		memcmp(port->address.gid, peer->gid, SUBNET_PREFIX_BYTES) != 0;
+	if (route.is_global) {
+		memcpy(route.grh.dgid.raw, peer->gid, sizeof(peer->gid));
+		route.grh.sgid_index = port->gid_index;
+		route.grh.hop_limit = HOP_LIMIT;
+	}
+	return route;
+}
+
+static char *buffer(const struct weft_ud *ud, uint64_t index)
+{
+	return ud->pages.base + index * BUFFER_BYTES;
+}
+
+static int post_receive(struct weft_ud *ud, uint32_t index)
+{
+	struct ibv_sge sge = { (uintptr_t)buffer(ud, index), BUFFER_BYTES,
+			       ud->mr->lkey };
+	struct ibv_recv_wr wr = { .wr_id = index,
+				  .sg_list = &sge,
+				  .num_sge = 1 };
+	struct ibv_recv_wr *bad;
+
+	return -ibv_post_recv(ud->qp, &wr, &bad);
+}
+
+static void free_handles(void *arg)
+{
+	struct weft_ud *ud = arg;
+
+	while (ud->reaped != ud->sent)
+		ibv_destroy_ah(ud->handles[ud->reaped++ % WEFT_UD_SENDS]);
+}
+
+static void destroy_qp(void *qp)
+{
+	ibv_destroy_qp(qp);
+}
+
+static int make_ready(struct weft_ud *ud)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = ud->port->pkey_index,
+		.port_num = ud->port->number,
+		.qkey = QKEY,
+	};
+	int err = -ibv_modify_qp(ud->qp, &attr,
+				 IBV_QP_STATE | IBV_QP_PKEY_INDEX |
+					 IBV_QP_PORT | IBV_QP_QKEY);
+
+	for (uint32_t i = 0; i < WEFT_UD_RECEIVES && !err; i++)
+		err = post_receive(ud, i);
+	attr.qp_state = IBV_QPS_RTR;
+	if (!err)
+		err = -ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE);
+	attr.qp_state = IBV_QPS_RTS;
+	if (!err)
+		err = -ibv_modify_qp(ud->qp, &attr,
+				     IBV_QP_STATE | IBV_QP_SQ_PSN);
+	return err ? err : -ibv_req_notify_cq(ud->recv_cq, 0);
+}
+
+int weft_ud_open(struct weft_ud *ud, struct weft_ud_port *port,
+		 struct weft_undo *undo)
+{
+	struct ibv_qp_init_attr attr = {
+		.cap = { WEFT_UD_SENDS, WEFT_UD_RECEIVES, 1, 1, 0 },
+		.qp_type = IBV_QPT_UD,
+		.sq_sig_all = 1,
+	};
+	int err;
+
+	ud->port = port;
+	err = weft_queues_buffers(port->pd, &ud->pages,
+				  (WEFT_UD_RECEIVES + WEFT_UD_SENDS) *
+					  BUFFER_BYTES,
+				  &ud->mr, undo);
+	if (!err)
+		err = weft_queues_channel(port->context, &ud->channel, undo);
+	if (!err)
+		err = weft_queues_cq(port->context, WEFT_UD_RECEIVES,
+				     ud->channel, &ud->recv_cq, undo);
+	if (!err)
+		err = weft_queues_cq(port->context, WEFT_UD_SENDS, NULL,
+				     &ud->send_cq, undo);
+	if (err)
+		return err;
+	weft_undo_push(undo, free_handles, ud);
+	attr.send_cq = ud->send_cq;
+	attr.recv_cq = ud->recv_cq;
+	ud->qp = ibv_create_qp(port->pd, &attr);
+	if (!ud->qp)
+		return weft_queues_errno();
+	weft_undo_push(undo, destroy_qp, ud->qp);
+	port->address.qpn = ud->qp->qp_num;
+	return make_ready(ud);
+}
+
+static void reap_sends(struct weft_ud *ud)
+{
+	struct ibv_qp_attr again = { .qp_state = IBV_QPS_RTS };
+	struct ibv_wc wc;
+
+	while (ibv_poll_cq(ud->send_cq, 1, &wc) > 0) {
+		ibv_destroy_ah(ud->handles[ud->reaped++ % WEFT_UD_SENDS]);
+		/* One failed send halts a UD send queue until it is told. */
+		if (wc.status != IBV_WC_SUCCESS)
+			ibv_modify_qp(ud->qp, &again, IBV_QP_STATE);
+	}
+}
+
+void weft_ud_send(struct weft_ud *ud, const struct weft_ud_address *to,
+		  struct weft_bytes bytes)
+{
+	const unsigned int slot = ud->sent % WEFT_UD_SENDS;
+	char *from = buffer(ud, WEFT_UD_RECEIVES + slot);
+	struct ibv_ah_attr route = weft_ud_route(ud->port, to);
+	struct ibv_sge sge = { (uintptr_t)from, (uint32_t)bytes.len,
+			       ud->mr->lkey };
+	struct ibv_send_wr *bad, wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND,
+		.wr.ud = { .remote_qpn = to->qpn, .remote_qkey = QKEY },
+	};
+
+	reap_sends(ud);
+	if (ud->sent - ud->reaped == WEFT_UD_SENDS)
+		return;
+	wr.wr.ud.ah = ibv_create_ah(ud->port->pd, &route);
+	if (!wr.wr.ud.ah)
+		return;
+	memcpy(from, bytes.data, bytes.len);
+	if (ibv_post_send(ud->qp, &wr, &bad)) {
+		ibv_destroy_ah(wr.wr.ud.ah);
+		return;
+	}
+	ud->handles[slot] = wr.wr.ud.ah;
+	ud->sent++;
+}
+
+unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
+			     unsigned int max)
+{
+	struct ibv_wc wc[WEFT_UD_BATCH];
+	const int count =
+		ibv_poll_cq(ud->recv_cq, (int)weft_min(max, WEFT_UD_BATCH), wc);
+
+	for (int i = 0; i < count; i++) {
+		const bool good = wc[i].status == IBV_WC_SUCCESS &&
+				  wc[i].byte_len >= GRH_BYTES;
+
+		ud->lent[ud->lent_count++] = (uint32_t)wc[i].wr_id;
+		packets[i].data = buffer(ud, wc[i].wr_id) + GRH_BYTES;
+		packets[i].len = good ? wc[i].byte_len - GRH_BYTES : 0;
+	}
+	return ud->lent_count;
+}
+
+void weft_ud_release(struct weft_ud *ud)
+{
+	while (ud->lent_count)
+		post_receive(ud, ud->lent[--ud->lent_count]);
+}

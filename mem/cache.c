@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The registration cache. */
+#include "mem/cache.h"
+
+#include <errno.h>
+#include <unistd.h>
+#include <weft.h>
+
+#include "core/counters.h"
+
+/* Bounds the device's key table, and the scan for each unmap event. */
+enum {
+	MAX_REGIONS = 1024
+};
+
+static struct weft_region *region_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_region, node);
+}
+
+static size_t bytes_of(const struct weft_region *region)
+{
+	return region->range.end - region->range.start;
+}
+
+void weft_cache_init(struct weft_cache *cache)
+{
+	weft_map_init(&cache->map, cache->env);
+	weft_list_init(&cache->regions);
+	cache->page_size = (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static void destroy(struct weft_region *region)
+{
+	region->cache->unpin(region);
+	region->cache->env->free(region);
+}
+
+/* A region in use lives on until its last put. */
+static void drop(struct weft_cache *cache, struct weft_region *region)
+{
+	weft_map_remove(&cache->map, &region->by_start);
+	weft_list_remove(&region->node);
+	region->cached = false;
+	if (region->users)
+		return;
+	cache->idle_bytes -= bytes_of(region);
+	destroy(region);
+}
+
+/* Return: whether anything was unpinned. */
+static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
+{
+	bool any = false;
+
+	weft_list_for_each_safe(node, &cache->regions) {
+		if (cache->idle_bytes <= bytes && cache->map.count <= count)
+			break;
+		if (region_at(node)->users)
+			continue;
+		drop(cache, region_at(node));
+		any = true;
+	}
+	return any;
+}
+
+void weft_cache_destroy(void *arg)
+{
+	struct weft_cache *cache = arg;
+
+	evict(cache, 0, 0);
+	weft_map_destroy(&cache->map);
+	if (cache->monitored)
+		weft_monitor_leave();
+}
+
+void weft_cache_sweep(struct weft_cache *cache)
+{
+	struct weft_range gone;
+
+	while (cache->monitored && weft_monitor_next(&cache->cursor, &gone)) {
+		weft_list_for_each_safe(node, &cache->regions) {
+			if (!weft_range_overlaps(region_at(node)->range, gone))
+				continue;
+			cache->counters[WEFT_COUNTER_CACHE_STALE]++;
+			drop(cache, region_at(node));
+		}
+	}
+}
+
+/* The monitor starts on first need: many programs never send a long message. */
+static bool trustworthy(struct weft_cache *cache)
+{
+	if (cache->limit && !cache->monitored) {
+		cache->monitored = !weft_monitor_join(&cache->cursor);
+		if (!cache->monitored) {
+			cache->limit = 0;
+			weft_log(cache->log, WEFT_LOG_INFO,
+				 "the registration cache is off: %s",
+				 weft_last_error());
+		}
+	}
+	if (!cache->monitored || !weft_monitor_settle())
+		return false;
+	weft_cache_sweep(cache);
+	return true;
+}
+
+static struct weft_region *pin(struct weft_cache *cache,
+			       struct weft_range range, enum weft_access access)
+{
+	struct weft_region *region = weft_zalloc(cache->env, sizeof(*region));
+	int err;
+
+	if (!region)
+		return NULL;
+	region->range = range;
+	region->access = access;
+	region->cache = cache;
+	region->users = 1;
+	err = cache->pin(cache, region);
+	if ((err == -ENOMEM || err == -ENOSPC) && evict(cache, 0, 0))
+		err = cache->pin(cache, region);
+	if (err) {
+		cache->env->free(region);
+		return NULL;
+	}
+	cache->counters[WEFT_COUNTER_CACHE_MISSES]++;
+	return region;
+}
+
+static struct weft_region *lookup(struct weft_cache *cache, uint64_t key,
+				  struct weft_range range)
+{
+	struct weft_map_node *node = weft_map_find(&cache->map, key);
+	struct weft_region *region;
+
+	if (!node)
+		return NULL;
+	region = weft_container(node, struct weft_region, by_start);
+	if (region->range.end < range.end) {
+		drop(cache, region);
+		return NULL;
+	}
+	if (!region->users++)
+		cache->idle_bytes -= bytes_of(region);
+	weft_list_move(&cache->regions, &region->node);
+	cache->counters[WEFT_COUNTER_CACHE_HITS]++;
+	return region;
+}
+
+struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
+				   size_t len, enum weft_access access)
+{
+	/* Never merged with neighbours: a key opens only what was offered. */
+	const struct weft_range range = {
+		(uintptr_t)buf & ~(cache->page_size - 1),
+		weft_round_up((uintptr_t)buf + len, cache->page_size),
+	};
+	const uint64_t key = range.start | access;
+	struct weft_region *region;
+	bool watched;
+
+	if (!trustworthy(cache))
+		return pin(cache, range, access);
+	region = lookup(cache, key, range);
+	if (region)
+		return region;
+
+	watched = weft_monitor_watch(range);
+	region = pin(cache, range, access);
+	if (region && watched) {
+		region->cached = true;
+		region->by_start.key = key;
+		weft_map_insert(&cache->map, &region->by_start);
+		weft_list_append(&cache->regions, &region->node);
+	}
+	return region;
+}
+
+void weft_cache_put(struct weft_region *region, bool revoke)
+{
+	struct weft_cache *cache = region->cache;
+
+	if (revoke && region->cached)
+		drop(cache, region);
+	if (--region->users)
+		return;
+	if (!region->cached) {
+		destroy(region);
+		return;
+	}
+	cache->idle_bytes += bytes_of(region);
+	evict(cache, cache->limit, MAX_REGIONS);
+}

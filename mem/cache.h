@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The registration cache. A stale entry raises no error, it delivers wrong
+ * bytes, so only memory that the monitor watches is ever cached.
+ */
+#ifndef WEFT_MEM_CACHE_H
+#define WEFT_MEM_CACHE_H
+
+#include "core/list.h"
+#include "core/log.h"
+#include "core/map.h"
+#include "mem/monitor.h"
+
+enum weft_access {
+	WEFT_ACCESS_SOURCE, /* peers may read it */
+	WEFT_ACCESS_SINK,   /* our own reads land in it; peers get no key */
+};
+
+struct weft_region {
+	struct weft_range range; /* whole pages */
+	enum weft_access access;
+
+	/* Set by the device. */
+	void *handle;
+	uint64_t key;
+	uintptr_t origin; /* peers address a byte by its distance from here */
+
+	struct weft_cache *cache;
+	struct weft_map_node by_start;
+	struct weft_list node;
+	unsigned int users;
+	bool cached;
+};
+
+struct weft_cache {
+	/* Set by the owner before weft_cache_init(). */
+	int (*pin)(struct weft_cache *cache, struct weft_region *region);
+	void (*unpin)(struct weft_region *region);
+	size_t limit; /* idle bytes; zero caches nothing */
+	const struct weft_env *env;
+	const struct weft_log *log;
+	uint64_t *counters;
+
+	struct weft_map map;
+	struct weft_list
+		regions; /* the cached ones, least recently used first */
+	size_t idle_bytes;
+	size_t page_size;
+	uint64_t cursor;
+	bool monitored;
+};
+
+void weft_cache_init(struct weft_cache *cache);
+
+/* No region may be in use. */
+void weft_cache_destroy(void *cache);
+
+/* Return: a region that covers the buffer, or NULL: copy instead. */
+struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
+				   size_t len, enum weft_access access);
+
+/* With @revoke, its key stops working as soon as nobody else uses it. */
+void weft_cache_put(struct weft_region *region, bool revoke);
+
+/* Unpin what the program has unmapped. */
+void weft_cache_sweep(struct weft_cache *cache);
+
+#endif
