@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Checking the records that arrive, and acting on them. */
+#include "net/arrive.h"
+
+#include <errno.h>
+
+#include "net/link.h"
+#include "net/recv.h"
+#include "net/worker.h"
+
+static int on_offer(struct weft_conn *conn, const struct weft_header *header,
+		    const char *body)
+{
+	struct weft_message message = {
+		.peer = conn->peer,
+		.tag = header->tag,
+		.data = header->data,
+		.flags = header->flags,
+	};
+	const size_t payload = header->len - sizeof(message.offer);
+
+	if (header->len < sizeof(message.offer))
+		return -EPROTO;
+	memcpy(&message.offer, body, sizeof(message.offer));
+	if (!message.offer.send ||
+	    payload !=
+		    (header->flags == WEFT_OFFER_WHOLE ? message.offer.len : 0))
+		return -EPROTO;
+	if (header->flags == WEFT_OFFER_WHOLE)
+		message.payload = body + sizeof(message.offer);
+	else if (header->flags == WEFT_OFFER_KEYED)
+		message.keyed_for = conn->link->path;
+	else if (header->flags && (header->flags != WEFT_OFFER_HELD ||
+				   message.offer.len > UINT16_MAX))
+		return -EPROTO;
+	conn->link->path->counters[WEFT_BYTES_RECEIVED] += payload;
+	return weft_recv_offer(conn->worker, &message);
+}
+
+/* The operation that @header names, if the peer may name it now. */
+static struct weft_op *named_op(const struct weft_conn *conn,
+				const struct weft_header *header,
+				enum weft_op_state state)
+{
+	struct weft_op *op = weft_pool_find(&conn->worker->ops, header->tag);
+
+	return op && op->state == state && op->peer == conn->peer ? op : NULL;
+}
+
+static int on_pull(struct weft_conn *conn, const struct weft_header *header,
+		   const char *body)
+{
+	struct weft_op *op = named_op(conn, header, WEFT_OP_OFFERED);
+	struct weft_pull pull;
+
+	if (!op || header->len != sizeof(pull))
+		return -EPROTO;
+	memcpy(&pull, body, sizeof(pull));
+	if (!pull.len || pull.len > op->result.len)
+		return -EPROTO;
+	op->result.len = pull.len;
+	op->remote_op = pull.recv;
+	op->moved = 0;
+	weft_conn_park(conn, op, WEFT_OP_TO_STREAM);
+	return 0;
+}
+
+static int on_data(struct weft_conn *conn, const struct weft_header *header,
+		   const char *body)
+{
+	struct weft_op *op = named_op(conn, header, WEFT_OP_FILLING);
+
+	if (!op || header->len > op->result.len - op->moved)
+		return -EPROTO;
+	/* After a failed unpack the rest still comes, and is dropped. */
+	if (op->result.status != -EIO &&
+	    weft_buffer_unpack(&op->buffer, op->moved, body, header->len))
+		op->result.status = -EIO;
+	conn->link->path->counters[WEFT_BYTES_RECEIVED] += header->len;
+	op->moved += header->len;
+	if (op->moved == op->result.len)
+		weft_op_finish(conn->worker, op, 0);
+	return 0;
+}
+
+static int on_end(struct weft_conn *conn, const struct weft_header *header,
+		  enum weft_op_state state, int status)
+{
+	struct weft_op *op = named_op(conn, header, state);
+
+	if (!op)
+		return -EPROTO;
+	weft_op_finish(conn->worker, op, status);
+	return 0;
+}
+
+static void on_bye(struct weft_conn *conn, const struct weft_header *header)
+{
+	if (header->flags & WEFT_BYE_FINAL)
+		weft_link_abort(conn, -ESHUTDOWN, "it has closed its worker");
+	else
+		weft_link_step(conn, WEFT_CM_HEARD_BYE);
+}
+
+WEFT_APART static int on_control(struct weft_conn *conn,
+				 struct weft_header copy, const char *body)
+{
+	const struct weft_header *header = &copy;
+
+	switch (header->type) {
+	case WEFT_RECORD_OFFER:
+		return on_offer(conn, header, body);
+	case WEFT_RECORD_PULL:
+		return on_pull(conn, header, body);
+	case WEFT_RECORD_DATA:
+		return on_data(conn, header, body);
+	case WEFT_RECORD_ABORT:
+		return on_end(conn, header, WEFT_OP_FILLING, -EIO);
+	case WEFT_RECORD_DONE:
+		return on_end(conn, header, WEFT_OP_OFFERED, 0);
+	case WEFT_RECORD_HOLD:
+	case WEFT_RECORD_RESUME:
+		conn->held = header->type == WEFT_RECORD_HOLD;
+		return 0;
+	case WEFT_RECORD_BYE:
+		on_bye(conn, header);
+		return 0;
+	default:
+		return -EPROTO;
+	}
+}
+
+static int on_record(struct weft_conn *conn, struct weft_header header,
+		     const char *body)
+{
+	if (weft_likely(header.type == WEFT_RECORD_EAGER)) {
+		conn->link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
+		return weft_recv_eager(conn->worker, conn->peer, header, body);
+	}
+	return on_control(conn, header, body);
+}
+
+WEFT_COLD static void drop_link(struct weft_conn *conn, int err)
+{
+	conn->worker->host.counters[WEFT_COUNTER_BAD_PACKETS] += err == -EPROTO;
+	weft_link_abort(conn, err,
+			err == -EPROTO
+				? "it sent a malformed packet"
+				: "there is no memory to store its message");
+}
+
+void weft_arrive(struct weft_link *link, struct weft_bytes packet)
+{
+	struct weft_conn *conn = link->conn;
+	const char *at = packet.data;
+	size_t left = packet.len;
+
+	/* Data stands in for a CONFIRM that was lost or overtaken. */
+	if (weft_unlikely(!conn->connected))
+		weft_link_step(conn, WEFT_CM_CONFIRMED);
+	conn->heard = true;
+	while (left && link->conn) {
+		struct weft_header header;
+		int err = -EPROTO;
+
+		/* A copy, since a peer could change shared memory under us. */
+		if (left >= WEFT_HEADER && conn->connected) {
+			memcpy(&header, at, WEFT_HEADER);
+			if (header.len <= left - WEFT_HEADER)
+				err = on_record(conn, header, at + WEFT_HEADER);
+		}
+		if (weft_unlikely(err)) {
+			drop_link(conn, err);
+			return;
+		}
+		at += WEFT_HEADER + header.len;
+		left -= WEFT_HEADER + header.len;
+	}
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The receiving half of the protocol. */
+#ifndef WEFT_NET_ARRIVE_H
+#define WEFT_NET_ARRIVE_H
+
+#include "net/conn.h"
+
+/* Act on each record of a packet. A bad one costs @link and nothing else. */
+void weft_arrive(struct weft_link *link, struct weft_bytes packet);
+
+#endif

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A user's buffer in any layout, read or written front to back. */
+#ifndef WEFT_NET_BUFFER_H
+#define WEFT_NET_BUFFER_H
+
+#include <string.h>
+#include <weft.h>
+
+#include "core/util.h"
+
+struct weft_buffer {
+	char *base;
+	const struct weft_layout *layout; /* NULL if contiguous */
+	size_t piece;			  /* the iovec last used, */
+	size_t piece_offset;		  /* and the offset where it starts */
+};
+
+/* Return: 0, or -EINVAL if the arguments cannot describe @len bytes. */
+int weft_buffer_check(const void *base, size_t len,
+		      const struct weft_layout *layout);
+
+/* The contiguous bytes from @offset on, @max at most. Not for streams. */
+struct iovec weft_buffer_piece(struct weft_buffer *buffer, size_t offset,
+			       size_t max);
+
+ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
+			 size_t len);
+int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
+		       const void *from, size_t len);
+
+/* Takes NULL for no bytes, and spares a scalar or two the call to memcpy(). */
+static inline void weft_copy(void *to, const void *from, size_t len)
+{
+	if (len >= 8 && len <= 16) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
+	} else if (len) {
+		memcpy(to, from, len);
+	}
+}
+
+/* Return: the bytes produced, of which a stream may give fewer, or -EIO. */
+static inline ssize_t weft_buffer_pack(struct weft_buffer *buffer,
+				       size_t offset, void *to, size_t len)
+{
+	if (weft_unlikely(buffer->layout))
+		return weft_layout_pack(buffer, offset, to, len);
+	memcpy(to, buffer->base + offset, len);
+	return (ssize_t)len;
+}
+
+/* Return: 0 or -EIO. */
+static inline int weft_buffer_unpack(struct weft_buffer *buffer, size_t offset,
+				     const void *from, size_t len)
+{
+	if (!len)
+		return 0;
+	if (weft_unlikely(buffer->layout))
+		return weft_layout_unpack(buffer, offset, from, len);
+	memcpy(buffer->base + offset, from, len);
+	return 0;
+}
+
+#endif

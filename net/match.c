@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The match bins. */
+#include "net/match.h"
+
+#include "core/log.h"
+
+enum {
+	FIRST_BITS = 6
+};
+
+typedef uint64_t hash_fn(struct weft_list *node);
+
+static uint64_t hash(const struct weft_peer *peer, uint64_t tag)
+{
+	return weft_mix(tag + peer->by_id.key);
+}
+
+static uint64_t hash_op(struct weft_list *node)
+{
+	const struct weft_op *op = weft_op_at(node);
+
+	return hash(op->peer, op->result.tag);
+}
+
+static struct weft_message *message_in_bin(struct weft_list *node)
+{
+	return weft_container(node, struct weft_message, in_bin);
+}
+
+static uint64_t hash_message(struct weft_list *node)
+{
+	const struct weft_message *message = message_in_bin(node);
+
+	return hash(message->peer, message->tag);
+}
+
+static struct weft_list *bin(const struct weft_bins *bins, uint64_t key)
+{
+	return &bins->heads[key >> (64 - bins->bits)];
+}
+
+static struct weft_list *new_heads(const struct weft_env *env,
+				   unsigned int bits)
+{
+	struct weft_list *heads = env->alloc(sizeof(*heads) << bits);
+
+	for (size_t i = 0; heads && i < (size_t)1 << bits; i++)
+		weft_list_init(&heads[i]);
+	return heads;
+}
+
+/* Equal keys share a bin and keep their order. No memory, no growth. */
+WEFT_COLD static void grow(struct weft_bins *bins, const struct weft_env *env,
+			   hash_fn *key)
+{
+	const struct weft_bins old = *bins;
+	struct weft_list *heads = new_heads(env, old.bits + 2);
+
+	if (!heads)
+		return;
+	bins->heads = heads;
+	bins->bits += 2;
+	for (size_t i = 0; i < (size_t)1 << old.bits; i++)
+		weft_list_for_each_safe(node, &old.heads[i])
+			weft_list_append(bin(bins, key(node)), node);
+	env->free(old.heads);
+}
+
+static inline void insert(struct weft_bins *bins, const struct weft_env *env,
+			  struct weft_list *node, uint64_t key, hash_fn *rehash)
+{
+	if (weft_unlikely(++bins->count > (size_t)4 << bins->bits))
+		grow(bins, env, rehash);
+	weft_list_append(bin(bins, key), node);
+}
+
+int weft_match_init(struct weft_match *match, const struct weft_env *env)
+{
+	*match = (struct weft_match){
+		.posted = { new_heads(env, FIRST_BITS), FIRST_BITS, 0 },
+		.unexpected = { new_heads(env, FIRST_BITS), FIRST_BITS, 0 },
+		.env = env,
+	};
+	weft_list_init(&match->wildcards);
+	weft_list_init(&match->arrivals);
+	if (match->posted.heads && match->unexpected.heads)
+		return 0;
+	weft_match_destroy(match);
+	return weft_fail_memory();
+}
+
+void weft_match_destroy(void *arg)
+{
+	struct weft_match *match = arg;
+
+	match->env->free(match->posted.heads);
+	match->env->free(match->unexpected.heads);
+}
+
+static bool is_exact(const struct weft_peer *peer, uint64_t ignore)
+{
+	return peer && !ignore;
+}
+
+static bool wants(const struct weft_op *op, const struct weft_peer *peer,
+		  uint64_t tag)
+{
+	return !((op->result.tag ^ tag) & ~op->ignore) &&
+	       (op->peer == peer || !op->peer);
+}
+
+static void number(struct weft_match *match, struct weft_op *op)
+{
+	op->state = WEFT_OP_POSTED;
+	op->order = match->next_order++;
+}
+
+void weft_match_post_exact(struct weft_match *match, struct weft_op *op,
+			   const struct weft_peer *peer, uint64_t tag)
+{
+	insert(&match->posted, match->env, &op->node, hash(peer, tag), hash_op);
+	number(match, op);
+}
+
+void weft_match_post(struct weft_match *match, struct weft_op *op)
+{
+	if (is_exact(op->peer, op->ignore)) {
+		weft_match_post_exact(match, op, op->peer, op->result.tag);
+		return;
+	}
+	weft_list_append(&match->wildcards, &op->node);
+	number(match, op);
+}
+
+void weft_match_unpost(struct weft_match *match, struct weft_op *op)
+{
+	match->posted.count -= is_exact(op->peer, op->ignore);
+	weft_list_remove(&op->node);
+}
+
+struct weft_op *weft_match_receive(struct weft_match *match,
+				   const struct weft_peer *peer, uint64_t tag)
+{
+	struct weft_list *head = bin(&match->posted, hash(peer, tag));
+	struct weft_op *best = NULL;
+
+	weft_list_for_each(node, head) {
+		if (wants(weft_op_at(node), peer, tag)) {
+			best = weft_op_at(node);
+			break;
+		}
+	}
+	weft_list_for_each(node, &match->wildcards) {
+		struct weft_op *op = weft_op_at(node);
+
+		if (best && weft_before(best->order, op->order))
+			break;
+		if (wants(op, peer, tag)) {
+			best = op;
+			break;
+		}
+	}
+	if (best)
+		weft_match_unpost(match, best);
+	return best;
+}
+
+static void withdraw(struct weft_match *match, struct weft_list *from,
+		     const struct weft_peer *peer, struct weft_list *to)
+{
+	weft_list_for_each_safe(node, from) {
+		if (peer && weft_op_at(node)->peer != peer)
+			continue;
+		weft_match_unpost(match, weft_op_at(node));
+		weft_op_at(node)->result.len = 0;
+		weft_list_append(to, node);
+	}
+}
+
+void weft_match_withdraw(struct weft_match *match, const struct weft_peer *peer,
+			 struct weft_list *list)
+{
+	weft_list_init(list);
+	for (size_t i = 0;
+	     match->posted.count && i < (size_t)1 << match->posted.bits; i++)
+		withdraw(match, &match->posted.heads[i], peer, list);
+	withdraw(match, &match->wildcards, peer, list);
+}
+
+void weft_match_keep(struct weft_match *match, struct weft_message *message)
+{
+	insert(&match->unexpected, match->env, &message->in_bin,
+	       hash(message->peer, message->tag), hash_message);
+	weft_list_append(&match->arrivals, &message->in_order);
+}
+
+void weft_match_forget(struct weft_match *match, struct weft_message *message)
+{
+	match->unexpected.count--;
+	weft_list_remove(&message->in_bin);
+	weft_list_remove(&message->in_order);
+}
+
+struct weft_message *weft_match_message(const struct weft_match *match,
+					const struct weft_peer *peer,
+					uint64_t tag, uint64_t ignore)
+{
+	if (!match->unexpected.count)
+		return NULL;
+	if (is_exact(peer, ignore)) {
+		const struct weft_list *head =
+			bin(&match->unexpected, hash(peer, tag));
+
+		weft_list_for_each(node, head) {
+			struct weft_message *message = message_in_bin(node);
+
+			if (message->tag == tag && message->peer == peer)
+				return message;
+		}
+		return NULL;
+	}
+	weft_list_for_each(node, &match->arrivals) {
+		struct weft_message *message = weft_message_at(node);
+
+		if (!((message->tag ^ tag) & ~ignore) &&
+		    (message->peer == peer || !peer))
+			return message;
+	}
+	return NULL;
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* How every operation ends. */
+#include "net/op.h"
+
+#include <errno.h>
+
+#include "net/stage.h"
+#include "net/worker.h"
+
+/* Return: whether no device uses the buffer any more. */
+static bool release_buffer(struct weft_worker *worker, struct weft_op *op)
+{
+	if (op->reads || op->copies)
+		return false;
+	if (op->region) {
+		/* A failed send's key may still be in the peer's hands. */
+		weft_cache_put(op->region,
+			       op->result.status && (op->flags & WEFT_OP_SEND));
+		op->region = NULL;
+	}
+	return !op->stage || weft_stage_end(worker, op);
+}
+
+WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
+			       int status)
+{
+	struct weft_peer *peer = op->peer;
+
+	if (status)
+		op->result.status = status;
+	if (weft_unlikely(op->region || op->stage || op->reads) &&
+	    !release_buffer(worker, op)) {
+		op->state = WEFT_OP_DRAINING;
+		weft_list_move(&worker->stalled, &op->node);
+		return;
+	}
+	weft_list_remove(&op->node);
+	weft_op_complete(worker, op);
+	if (weft_unlikely(op->flags & WEFT_OP_INTERNAL))
+		weft_flow_pulled(worker, op);
+	if (peer)
+		weft_peer_put(worker, peer);
+}
+
+bool weft_op_fail_all(struct weft_worker *worker, struct weft_list *list,
+		      int status)
+{
+	const bool any = !weft_list_empty(list);
+
+	while (!weft_list_empty(list))
+		weft_op_finish(worker, weft_op_at(list->next), status);
+	return any;
+}
+
+void weft_op_visit(struct weft_worker *worker,
+		   void (*visit)(struct weft_op *op, void *arg), void *arg)
+{
+	for (uint32_t i = 0; i < worker->ops.capacity; i++) {
+		struct weft_op *op = weft_pool_at(&worker->ops, i);
+
+		if (op && op->state != WEFT_OP_COMPLETE)
+			visit(op, arg);
+	}
+}
+
+static int cancel(struct weft_worker *worker, weft_op_t handle)
+{
+	struct weft_op *op = weft_pool_find(&worker->ops, handle);
+
+	if (!op)
+		return weft_fail(-ESTALE, "the operation has already completed "
+					  "and been collected");
+	if (op->state == WEFT_OP_POSTED)
+		weft_match_unpost(&worker->match, op);
+	else if (op->state != WEFT_OP_TO_SEND)
+		return weft_fail(-EBUSY, "the operation is already under way");
+	op->result.len = 0;
+	weft_op_finish(worker, op, -ECANCELED);
+	return 0;
+}
+
+int weft_cancel(struct weft_worker *worker, weft_op_t op)
+{
+	int err = weft_worker_enter(worker);
+
+	if (err)
+		return err;
+	err = cancel(worker, op);
+	weft_worker_leave(worker);
+	return err;
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Links over a connectionless endpoint, and their address vector entries. */
+#include "net/path/ofi/ofi.h"
+
+static struct weft_ofi_peer *get_peer(struct weft_ofi *ofi,
+				      struct weft_bytes section)
+{
+	const struct weft_env *env = ofi->path.host->env;
+	const size_t skip = offsetof(struct weft_ofi_address, name);
+	const uint64_t key = weft_hash(section.data, section.len);
+	struct weft_map_node *node = weft_map_find(&ofi->peers, key);
+	struct weft_ofi_peer *peer;
+
+	if (node) {
+		peer = weft_container(node, struct weft_ofi_peer, by_name);
+		peer->links++;
+		return peer;
+	}
+	peer = weft_zalloc(env, sizeof(*peer));
+	if (!peer) {
+		weft_fail_memory();
+		return NULL;
+	}
+	peer->name_len = section.len - skip;
+	memcpy(peer->name, (const char *)section.data + skip, peer->name_len);
+	if (fi_av_insert(ofi->av, peer->name, 1, &peer->address, 0, NULL) !=
+	    1) {
+		weft_set_reason("libfabric does not accept its address");
+		env->free(peer);
+		return NULL;
+	}
+	peer->links = 1;
+	peer->by_name.key = key;
+	weft_map_insert(&ofi->peers, &peer->by_name);
+	return peer;
+}
+
+static void put_peer(struct weft_ofi *ofi, struct weft_ofi_peer *peer)
+{
+	if (--peer->links)
+		return;
+	if (ofi->ep)
+		fi_av_remove(ofi->av, &peer->address, 1, 0);
+	weft_map_remove(&ofi->peers, &peer->by_name);
+	ofi->path.host->env->free(peer);
+}
+
+struct weft_ofi_link *weft_ofi_new_link(struct weft_ofi *ofi,
+					struct weft_bytes peer)
+{
+	const struct weft_env *env = ofi->path.host->env;
+	struct weft_ofi_link *link = weft_zalloc(env, sizeof(*link));
+
+	if (!link) {
+		weft_fail_memory();
+		return NULL;
+	}
+	link->peer = get_peer(ofi, peer);
+	if (!link->peer) {
+		env->free(link);
+		return NULL;
+	}
+	link->link.path = &ofi->path;
+	link->lifeline = -1;
+	weft_list_init(&link->node);
+	weft_list_init(&link->backlog);
+	weft_list_init(&link->backlogged);
+	weft_list_init(&link->early);
+	weft_list_init(&link->eventful);
+	/* Whoever cannot guess it cannot feed us packets. */
+	link->by_token.key = weft_random64(env) | 1;
+	memcpy(&link->link.params, &link->by_token.key, sizeof(uint64_t));
+	weft_map_insert(&ofi->links, &link->by_token);
+	return link;
+}
+
+int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
+		       struct weft_link *offered, struct weft_link **out)
+{
+	struct weft_ofi_link *link = weft_ofi_new_link(weft_ofi_of(path), peer);
+
+	(void)offered;
+	if (!link)
+		return -EHOSTUNREACH;
+	*out = &link->link;
+	return 0;
+}
+
+int weft_ofi_join_link(struct weft_link *link,
+		       const struct weft_link_params *params)
+{
+	memcpy(&weft_ofi_link(link)->peer_token, params, sizeof(uint64_t));
+	return 0;
+}
+
+/* It is freed once the provider has given back its operations. */
+void weft_ofi_close_link(struct weft_link *base)
+{
+	struct weft_ofi_link *link = weft_ofi_link(base);
+	struct weft_ofi *ofi = weft_ofi_of(base->path);
+
+	weft_list_for_each_safe(node, &link->backlog)
+		if (weft_ofi_op_at(node)->kind != WEFT_OFI_SIGNAL)
+			weft_ofi_end_op(ofi, weft_ofi_op_at(node));
+	link->owes_receipt = false;
+	weft_ofi_drop_lifeline(link);
+	weft_map_remove(&ofi->links, &link->by_token);
+	weft_list_remove(&link->eventful);
+	weft_list_append(&ofi->closed, &link->node);
+}
+
+void weft_ofi_free_link(struct weft_ofi_link *link)
+{
+	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
+	const struct weft_env *env = ofi->path.host->env;
+
+	weft_list_for_each_safe(node, &link->early)
+		env->free(weft_container(node, struct weft_ofi_early, node));
+	weft_list_remove(&link->backlogged);
+	weft_list_remove(&link->node);
+	put_peer(ofi, link->peer);
+	env->free(link);
+}
+
+void weft_ofi_notice(struct weft_ofi_link *link)
+{
+	link->link.path->host->stirred = true;
+	if (link->link.conn)
+		weft_list_move(&weft_ofi_of(link->link.path)->eventful,
+			       &link->eventful);
+}
+
+void weft_ofi_fault(struct weft_ofi_link *link, const char *why)
+{
+	if (link->fault)
+		return;
+	link->fault = why;
+	weft_ofi_notice(link);
+}

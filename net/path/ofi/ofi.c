@@ -1,0 +1,364 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Opening the libfabric path, and registering memory with it. */
+#include "net/path/ofi/ofi.h"
+
+#include <weft.h>
+
+enum {
+	MULTI_RECEIVES = 4,
+	CQ_ENTRIES = 8192,
+	KEY_ATTEMPTS = 8,
+	/* cxi has special kinds of key below this. */
+	LOWEST_KEY = 256,
+};
+
+#define SEND_BYTES ((size_t)WEFT_OFI_SENDS * WEFT_OFI_MESSAGE)
+#define RECEIVE_BYTES ((size_t)WEFT_OFI_RECEIVES * WEFT_OFI_MESSAGE)
+
+static bool has_mode(const struct weft_ofi *ofi, int mr_mode)
+{
+	return ofi->info->domain_attr->mr_mode & mr_mode;
+}
+
+static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
+{
+	const struct weft_ofi *ofi = weft_ofi_of(path);
+
+	/* Only names that are strings differ in length. */
+	if ((peer.len == path->address.len ||
+	     (ofi->info->addr_format == FI_ADDR_STR &&
+	      peer.len > sizeof(ofi->address.provider) &&
+	      peer.len < sizeof(ofi->address))) &&
+	    !memcmp(peer.data, &ofi->address, sizeof(ofi->address.provider)))
+		return true;
+	weft_set_reason("it does not use provider %s with our kind of address, "
+			"which WEFT_OFI_PROVIDER and WEFT_DEVICE can change",
+			ofi->info->fabric_attr->prov_name);
+	return false;
+}
+
+static void ofi_describe(const struct weft_link *link, struct weft_text *text)
+{
+	const unsigned int most =
+		WEFT_OFI_SENDS_PER_LINK + WEFT_OFI_READS_PER_LINK;
+
+	weft_text_add(
+		text, ", credits %u of %u operations",
+		most - (unsigned int)weft_min(weft_ofi_link(link)->ops, most),
+		most);
+}
+
+/* Random, so that a key tells nothing about the next. */
+static uint64_t invent_key(const struct weft_ofi *ofi)
+{
+	const size_t bytes = weft_min(ofi->info->domain_attr->mr_key_size, 8);
+
+	if (has_mode(ofi, FI_MR_PROV_KEY) || !bytes)
+		return 0;
+	return weft_random64(ofi->path.host->env) >> (64 - 8 * bytes) |
+	       LOWEST_KEY;
+}
+
+/* The key is valid only after the bind and the enable. */
+static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
+			   uint64_t access, struct fid_mr **out)
+{
+	struct fid_mr *mr = NULL;
+	int err = -FI_ENOKEY;
+
+	for (int i = 0; i < KEY_ATTEMPTS && err == -FI_ENOKEY; i++)
+		err = fi_mr_reg(ofi->domain, start, len, access, 0,
+				invent_key(ofi), 0, &mr, NULL);
+	if (err)
+		return err;
+	if (has_mode(ofi, FI_MR_ENDPOINT)) {
+		err = fi_mr_bind(mr, &ofi->ep->fid, 0);
+		if (!err)
+			err = fi_mr_enable(mr);
+	}
+	if (err)
+		fi_close(&mr->fid);
+	else
+		*out = mr;
+	return err;
+}
+
+static int pin(struct weft_cache *cache, struct weft_region *region)
+{
+	struct weft_ofi *ofi = weft_container(cache, struct weft_ofi, cache);
+	const bool source = region->access == WEFT_ACCESS_SOURCE;
+	/* For writing where we can: see the verbs path for why. */
+	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0);
+	const void *start = (const void *)region->range.start;
+	const size_t len = region->range.end - region->range.start;
+	struct fid_mr *mr;
+	int err;
+
+	if (!source && !has_mode(ofi, FI_MR_LOCAL | FI_MR_ALLOCATED))
+		return 0;
+	err = register_memory(ofi, start, len, access, &mr);
+	if (err && source && err != -FI_ENOMEM)
+		err = register_memory(ofi, start, len, FI_REMOTE_READ, &mr);
+	if (err)
+		return err;
+	region->handle = mr;
+	region->key = fi_mr_key(mr);
+	region->origin =
+		has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : region->range.start;
+	return 0;
+}
+
+static void unpin(struct weft_region *region)
+{
+	struct fid_mr *mr = region->handle;
+
+	if (mr)
+		fi_close(&mr->fid);
+}
+
+static void close_fid(void *fid)
+{
+	fi_close(fid);
+}
+
+/* Every object starts with its fid. */
+static int opened(struct weft_ofi *ofi, int err, void *object)
+{
+	struct fid *fid;
+
+	if (err)
+		return err;
+	memcpy(&fid, object, sizeof(fid));
+	weft_undo_push(&ofi->path.host->undo, close_fid, fid);
+	return 0;
+}
+
+/* Net's fi_trywait() leaves the descriptor readable; a wait set resets it. */
+static void open_wait_set(struct weft_ofi *ofi, struct fi_cq_attr *cq)
+{
+#if FI_MAJOR_VERSION < 2
+	struct fi_wait_attr attr = { .wait_obj = FI_WAIT_FD };
+
+	if (strcmp(ofi->info->fabric_attr->prov_name, "net") != 0 ||
+	    opened(ofi, fi_wait_open(ofi->fabric, &attr, &cq->wait_set),
+		   &cq->wait_set))
+		return;
+	cq->wait_obj = FI_WAIT_SET;
+	ofi->wait_set = &cq->wait_set->fid;
+#else
+	(void)ofi;
+	(void)cq;
+#endif
+}
+
+static int open_cq(struct weft_ofi *ofi)
+{
+	struct fi_cq_attr attr = {
+		.size = CQ_ENTRIES,
+		.format = FI_CQ_FORMAT_DATA,
+		.wait_obj = FI_WAIT_FD,
+	};
+	int fd, err;
+
+	open_wait_set(ofi, &attr);
+	err = fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL);
+	if (err) {
+		attr.wait_obj = FI_WAIT_NONE;
+		err = fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL);
+	}
+	if (opened(ofi, err, &ofi->cq))
+		return err;
+	ofi->has_fd = attr.wait_obj != FI_WAIT_NONE &&
+		      !fi_control(ofi->wait_set ? ofi->wait_set : &ofi->cq->fid,
+				  FI_GETWAIT, &fd) &&
+		      !weft_watch_data(&ofi->path.host->watcher, fd);
+	return 0;
+}
+
+/* Closing the endpoint discards its operations, so links are freed after. */
+static void close_endpoint(void *arg)
+{
+	struct weft_ofi *ofi = arg;
+
+	fi_close(&ofi->ep->fid);
+	ofi->ep = NULL;
+	weft_list_for_each_safe(node, &ofi->closed)
+		weft_ofi_free_link(
+			weft_container(node, struct weft_ofi_link, node));
+	weft_map_destroy(&ofi->links);
+	weft_map_destroy(&ofi->peers);
+}
+
+static int open_endpoint(struct weft_ofi *ofi)
+{
+	const size_t message = WEFT_OFI_MESSAGE;
+	struct fi_av_attr av = { .type = FI_AV_TABLE };
+	int err = opened(ofi,
+			 ofi->library->fabric(ofi->info->fabric_attr,
+					      &ofi->fabric, NULL),
+			 &ofi->fabric);
+
+	if (!err)
+		err = opened(
+			ofi,
+			fi_domain(ofi->fabric, ofi->info, &ofi->domain, NULL),
+			&ofi->domain);
+	if (!err)
+		err = opened(ofi, fi_av_open(ofi->domain, &av, &ofi->av, NULL),
+			     &ofi->av);
+	if (!err)
+		err = open_cq(ofi);
+	if (!err)
+		err = fi_endpoint(ofi->domain, ofi->info, &ofi->ep, NULL);
+	if (err)
+		return err;
+	weft_undo_push(&ofi->path.host->undo, close_endpoint, ofi);
+	err = fi_ep_bind(ofi->ep, &ofi->av->fid, 0);
+	if (!err)
+		err = fi_ep_bind(ofi->ep, &ofi->cq->fid, FI_TRANSMIT | FI_RECV);
+	if (!err && ofi->multi_receive)
+		err = fi_setopt(&ofi->ep->fid, FI_OPT_ENDPOINT,
+				FI_OPT_MIN_MULTI_RECV, &message,
+				sizeof(message));
+	return err ? err : fi_enable(ofi->ep);
+}
+
+static int start_buffers(struct weft_ofi *ofi)
+{
+	const size_t receives =
+		ofi->multi_receive ? MULTI_RECEIVES : WEFT_OFI_RECEIVES;
+	struct weft_ofi_op *op = ofi->ops;
+	struct fid_mr *mr;
+
+	if (has_mode(ofi, FI_MR_LOCAL)) {
+		const int err = opened(ofi,
+				       register_memory(ofi, ofi->pages.base,
+						       ofi->pages.size,
+						       FI_SEND | FI_RECV, &mr),
+				       &mr);
+
+		if (err)
+			return err;
+		ofi->desc = fi_mr_desc(mr);
+	}
+	for (size_t i = 0; i < WEFT_OFI_SENDS; i++, op++) {
+		op->buffer = ofi->pages.base + i * WEFT_OFI_MESSAGE;
+		weft_list_append(&ofi->free_sends, &op->node);
+	}
+	for (size_t i = 0; i < WEFT_OFI_READS; i++, op++)
+		weft_list_append(&ofi->free_reads, &op->node);
+	for (size_t i = 0; i < receives; i++, op++) {
+		op->len = RECEIVE_BYTES / receives;
+		op->buffer = ofi->pages.base + SEND_BYTES + i * op->len;
+		weft_list_append(&ofi->spent, &op->node);
+	}
+	return weft_ofi_refill(ofi);
+}
+
+static int write_address(struct weft_ofi *ofi)
+{
+	const char *provider = ofi->info->fabric_attr->prov_name;
+	size_t len = sizeof(ofi->address.name);
+	const int err = fi_getname(&ofi->ep->fid, ofi->address.name, &len);
+
+	ofi->address.provider =
+		weft_hash(provider, strlen(provider)) + ofi->info->addr_format;
+	ofi->path.address = (struct weft_bytes){
+		&ofi->address, offsetof(struct weft_ofi_address, name) + len
+	};
+	return err;
+}
+
+static int start(struct weft_ofi *ofi, bool tcp_only, struct weft_text *report)
+{
+	struct weft_host *host = ofi->path.host;
+	int err = weft_ofi_choose(ofi, tcp_only, report);
+
+	if (err)
+		return err;
+	weft_map_init(&ofi->links, host->env);
+	weft_map_init(&ofi->peers, host->env);
+	weft_list_init(&ofi->free_sends);
+	weft_list_init(&ofi->free_reads);
+	weft_list_init(&ofi->spent);
+	weft_list_init(&ofi->backlogged);
+	weft_list_init(&ofi->eventful);
+	weft_list_init(&ofi->closed);
+	weft_list_init(&ofi->lent_early);
+	err = weft_pages_map(&ofi->pages, SEND_BYTES + RECEIVE_BYTES);
+	if (err)
+		return err;
+	weft_undo_push(&host->undo, weft_pages_unmap, &ofi->pages);
+
+	err = open_endpoint(ofi);
+	if (!err)
+		err = start_buffers(ofi);
+	if (!err)
+		err = write_address(ofi);
+	if (err)
+		return weft_fail(err > -FI_ERRNO_OFFSET ? err : -EIO,
+				 "cannot open provider %s on %s: %s; "
+				 "FI_LOG_LEVEL=warn shows libfabric's reasons",
+				 ofi->info->fabric_attr->prov_name,
+				 ofi->info->domain_attr->name,
+				 ofi->library->strerror(-err));
+
+	ofi->cache.pin = pin;
+	ofi->cache.unpin = unpin;
+	/* A registration that pins nothing is not worth keeping. */
+	weft_path_start_cache(&ofi->path, &ofi->cache,
+			      has_mode(ofi, FI_MR_ALLOCATED)
+				      ? host->settings.cache_limit
+				      : 0);
+	ofi->inject_size = ofi->info->tx_attr->inject_size;
+	ofi->path.max_packet =
+		WEFT_OFI_MESSAGE - sizeof(struct weft_ofi_header);
+	ofi->path.max_read =
+		weft_min(ofi->info->ep_attr->max_msg_size, WEFT_GIB);
+	ofi->path.batches = true;
+	return 0;
+}
+
+static int ofi_open(struct weft_host *host, struct weft_text *report,
+		    struct weft_path **path)
+{
+	struct weft_ofi *ofi = weft_path_new(host, &weft_ofi_ops, sizeof(*ofi));
+	const struct weft_settings *settings = &host->settings;
+	const size_t depth = host->undo.depth;
+	int err;
+
+	if (!ofi)
+		return weft_fail_memory();
+	*path = &ofi->path;
+	err = start(ofi, false, report);
+	if (!err || !ofi->info || ofi->over_tcp || *settings->ofi_provider ||
+	    *settings->device)
+		return err;
+
+	/* Slow beats not at all, but never in silence. */
+	weft_log(&host->log, WEFT_LOG_WARN, "falling back to tcp: %s",
+		 weft_last_error());
+	weft_text_add(report, "%s\n", weft_last_error());
+	weft_undo_to(&host->undo, depth);
+	*ofi = (struct weft_ofi){ .path = { .ops = &weft_ofi_ops,
+					    .host = host } };
+	return start(ofi, true, report);
+}
+
+const struct weft_path_ops weft_ofi_ops = {
+	.id = WEFT_PATH_OFI,
+	.open = ofi_open,
+	.reaches = ofi_reaches,
+	.open_link = weft_ofi_open_link,
+	.join_link = weft_ofi_join_link,
+	.close_link = weft_ofi_close_link,
+	.signal = weft_ofi_signal,
+	.reserve = weft_ofi_reserve,
+	.commit = weft_ofi_commit,
+	.read = weft_ofi_read,
+	.probe = weft_ofi_probe,
+	.describe = ofi_describe,
+	.poll = weft_ofi_poll,
+	.release = weft_ofi_release,
+	.arm = weft_ofi_arm,
+};

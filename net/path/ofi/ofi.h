@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The libfabric path: one reliable datagram endpoint, untagged messages, and
+ * RMA reads. It keeps to the rules of the strictest provider, cxi: one iov,
+ * regions bound to the endpoint, either kind of key and address, no order
+ * between reads and sends, and -FI_EAGAIN from any call.
+ *
+ * The endpoint has no connections, so a link is a pair of random tokens.
+ * Providers order the matching of sends but not their completions, so packets
+ * are numbered.
+ */
+#ifndef WEFT_NET_PATH_OFI_OFI_H
+#define WEFT_NET_PATH_OFI_OFI_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+
+#include "mem/pages.h"
+#include "net/path/path.h"
+
+enum {
+	/* Longer untagged sends turn into rendezvous inside cxi and rxm. */
+	WEFT_OFI_MESSAGE = 16384,
+	WEFT_OFI_SENDS = 128,
+	WEFT_OFI_READS = 64,
+	/* Shares, so that a stopped peer cannot take every operation. */
+	WEFT_OFI_SENDS_PER_LINK = 16,
+	WEFT_OFI_READS_PER_LINK = 16,
+	WEFT_OFI_RECEIVES = 64,
+	WEFT_OFI_NAME_MAX = WEFT_SECTION_MAX - 8,
+};
+
+struct weft_ofi_header {
+	uint64_t token; /* the receiver's; zero for a signal */
+	uint64_t sequence;
+};
+
+/*
+ * Closing an endpoint can destroy what the peer has not yet read, and rxm
+ * ignores FI_DELIVERY_COMPLETE. So a link's last packet has this bit in its
+ * sequence, and the peer answers it with a bare header.
+ */
+#define WEFT_OFI_LAST (UINT64_C(1) << 63)
+#define WEFT_OFI_RECEIPT UINT64_MAX
+
+struct weft_ofi_address {
+	uint64_t provider; /* a hash of its name and address format */
+	uint8_t name[WEFT_OFI_NAME_MAX];
+};
+
+enum weft_ofi_kind {
+	WEFT_OFI_RECEIVE,
+	WEFT_OFI_DATA,
+	WEFT_OFI_SIGNAL,
+	WEFT_OFI_READ,
+};
+
+/* One operation. Some providers keep their own state in its first bytes. */
+struct weft_ofi_op {
+	struct fi_context2 context;
+	struct weft_list node;
+	enum weft_ofi_kind kind;
+	struct weft_ofi_link *link;
+	char *buffer;
+	size_t len;
+	void *cookie;
+};
+
+/* An entry of the address vector, shared by the links that use it. */
+struct weft_ofi_peer {
+	struct weft_map_node by_name;
+	fi_addr_t address;
+	unsigned int links;
+	size_t name_len;
+	uint8_t name[WEFT_OFI_NAME_MAX];
+};
+
+/* A packet that completed ahead of its turn. */
+struct weft_ofi_early {
+	struct weft_list node;
+	uint64_t sequence;
+	size_t len;
+	char bytes[];
+};
+
+struct weft_ofi_link {
+	struct weft_link link;
+	struct weft_ofi_peer *peer;
+	uint64_t peer_token; /* zero until joined */
+	uint64_t sent;
+	uint64_t received;
+	uint64_t total; /* to receive; zero until the last packet shows */
+	bool owes_receipt;
+	unsigned int ops;
+	struct weft_map_node by_token;
+	struct weft_list node; /* on the path's list once closed */
+
+	/* Sends that got -FI_EAGAIN, and all behind them. */
+	struct weft_list backlog;
+	struct weft_list backlogged;
+	uint64_t refused_at;
+	uint64_t retry_at;
+
+	struct weft_list early;
+	size_t early_count;
+	struct weft_list eventful;
+	const char *fault;
+
+	int lifeline;
+	unsigned int strikes;
+	struct weft_watch watch;
+};
+
+struct weft_ofi {
+	struct weft_path path;
+	struct fid_ep *ep;
+	struct fid_cq *cq;
+	void *desc;
+	size_t inject_size;
+	struct weft_map links;
+	struct weft_list free_sends;
+	struct weft_list free_reads;
+	struct weft_list spent; /* receives to post again */
+	struct weft_list backlogged;
+	struct weft_list eventful;
+	struct weft_list closed;
+	struct weft_list lent_early;
+	unsigned int signals;
+	bool read_refused;
+	bool active;
+	uint64_t active_at;
+
+	const struct weft_ofi_library *library;
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid *wait_set;
+	bool has_fd;
+	bool over_tcp;
+	bool multi_receive;
+	struct weft_map peers;
+	struct weft_pages pages;
+	struct weft_cache cache;
+	struct weft_ofi_address address;
+	struct weft_ofi_op
+		ops[WEFT_OFI_SENDS + WEFT_OFI_READS + WEFT_OFI_RECEIVES];
+};
+
+/* All else that libfabric offers is inline calls through its objects. */
+struct weft_ofi_library {
+	__typeof__(fi_getinfo) *getinfo;
+	__typeof__(fi_dupinfo) *dupinfo;
+	__typeof__(fi_freeinfo) *freeinfo;
+	__typeof__(fi_fabric) *fabric;
+	__typeof__(fi_strerror) *strerror;
+	__typeof__(fi_version) *version;
+};
+
+static inline struct weft_ofi *weft_ofi_of(const struct weft_path *path)
+{
+	return weft_container(path, struct weft_ofi, path);
+}
+
+static inline struct weft_ofi_link *weft_ofi_link(const struct weft_link *link)
+{
+	return weft_container(link, struct weft_ofi_link, link);
+}
+
+static inline struct weft_ofi_op *weft_ofi_op_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_ofi_op, node);
+}
+
+/* provider.c: load the library, and set @ofi's info and its traits. */
+int weft_ofi_choose(struct weft_ofi *ofi, bool tcp_only,
+		    struct weft_text *report);
+
+/* link.c */
+struct weft_ofi_link *weft_ofi_new_link(struct weft_ofi *ofi,
+					struct weft_bytes peer);
+int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
+		       struct weft_link *offered, struct weft_link **link);
+int weft_ofi_join_link(struct weft_link *link,
+		       const struct weft_link_params *params);
+void weft_ofi_close_link(struct weft_link *link);
+void weft_ofi_free_link(struct weft_ofi_link *link);
+void weft_ofi_notice(struct weft_ofi_link *link);
+void weft_ofi_fault(struct weft_ofi_link *link, const char *why);
+
+/* lifeline.c */
+void weft_ofi_probe(struct weft_link *link);
+void weft_ofi_drop_lifeline(struct weft_ofi_link *link);
+
+/* post.c */
+void *weft_ofi_reserve(struct weft_link *link, size_t *room);
+void weft_ofi_commit(struct weft_link *link, size_t len, bool last);
+void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
+		     struct weft_link *link, struct weft_bytes bytes);
+void weft_ofi_send_receipt(struct weft_ofi_link *link);
+bool weft_ofi_read(struct weft_link *link, const struct weft_read *read);
+void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op);
+void weft_ofi_retry(struct weft_ofi *ofi);
+int weft_ofi_refill(struct weft_ofi *ofi);
+
+/* poll.c */
+unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
+			   unsigned int max);
+void weft_ofi_release(struct weft_path *path);
+uint64_t weft_ofi_arm(struct weft_path *path);
+
+#endif

@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Turning completions into events, in each link's order. */
+#include "net/path/ofi/ofi.h"
+
+/* For a provider with no descriptor, or work that none would announce. */
+#define SHORTEST_NAP (50 * WEFT_US)
+#define LONGEST_NAP WEFT_MS
+/* Providers can miss a wake-up, and some connect only when polled. */
+#define LONGEST_SLEEP (100 * WEFT_MS)
+
+/* More than could be in flight, so the missing packet is lost. */
+enum {
+	BATCH = 32,
+	MAX_EARLY = 4096
+};
+
+static struct weft_ofi_early *early_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_ofi_early, node);
+}
+
+static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
+		       struct weft_bytes bytes)
+{
+	struct weft_list *before = link->early.prev;
+	struct weft_ofi_early *early = NULL;
+
+	if (sequence > link->received && link->early_count < MAX_EARLY)
+		early = link->link.path->host->env->alloc(sizeof(*early) +
+							  bytes.len);
+	if (!early) {
+		weft_ofi_fault(link, "the provider lost one of its packets");
+		return;
+	}
+	early->sequence = sequence;
+	early->len = bytes.len;
+	memcpy(early->bytes, bytes.data, bytes.len);
+	while (before != &link->early && early_at(before)->sequence > sequence)
+		before = before->prev;
+	weft_list_append(before->next, &early->node);
+	link->early_count++;
+}
+
+static void count_packet(struct weft_ofi_link *link)
+{
+	if (weft_unlikely(++link->received == link->total))
+		weft_ofi_send_receipt(link);
+}
+
+static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
+		       struct weft_event *event)
+{
+	struct weft_ofi_header header;
+	struct weft_map_node *node;
+	struct weft_ofi_link *link;
+
+	if (len < sizeof(header))
+		return false;
+	memcpy(&header, buffer, sizeof(header));
+	*event = (struct weft_event){
+		.kind = WEFT_EVENT_SIGNAL,
+		.bytes = { buffer + sizeof(header), len - sizeof(header) },
+	};
+	if (weft_unlikely(!header.token))
+		return true;
+	node = weft_map_find(&ofi->links, header.token);
+	if (weft_unlikely(!node))
+		return false;
+	link = weft_container(node, struct weft_ofi_link, by_token);
+	event->link = &link->link;
+	if (weft_unlikely(header.sequence == WEFT_OFI_RECEIPT)) {
+		event->kind = WEFT_EVENT_FLUSHED;
+		return true;
+	}
+	if (weft_unlikely(header.sequence & WEFT_OFI_LAST)) {
+		header.sequence &= ~WEFT_OFI_LAST;
+		link->total = header.sequence + 1;
+	}
+	if (weft_unlikely(header.sequence != link->received)) {
+		keep_early(link, header.sequence, event->bytes);
+		return false;
+	}
+	count_packet(link);
+	if (weft_unlikely(link->early_count))
+		weft_ofi_notice(link);
+	event->kind = WEFT_EVENT_PACKET;
+	return true;
+}
+
+/* @err is positive, as libfabric has it. */
+static bool on_completion(struct weft_ofi *ofi,
+			  const struct fi_cq_data_entry *entry, int err,
+			  struct weft_event *event)
+{
+	struct weft_ofi_op *op = entry->op_context;
+
+	/* A failed inject has no context; the link's next send fails too. */
+	if (weft_unlikely(op < ofi->ops ||
+			  op >= ofi->ops + WEFT_COUNT(ofi->ops)))
+		return false;
+	if (op->kind == WEFT_OFI_RECEIVE) {
+		if (!ofi->multi_receive || entry->flags & FI_MULTI_RECV)
+			weft_list_move(&ofi->spent, &op->node);
+		/* A buffer's release can come as an entry with no message. */
+		return !err && entry->flags & FI_RECV &&
+		       on_message(ofi,
+				  ofi->multi_receive ? entry->buf : op->buffer,
+				  entry->len, event);
+	}
+	if (weft_unlikely(err) && op->link->peer_token)
+		weft_ofi_fault(op->link, ofi->library->strerror(err));
+	weft_ofi_end_op(ofi, op);
+	*event = (struct weft_event){
+		.kind = WEFT_EVENT_READ,
+		.status = err ? -EHOSTDOWN : 0,
+		.link = &op->link->link,
+		.cookie = op->cookie,
+	};
+	return op->kind == WEFT_OFI_READ;
+}
+
+/* Return: whether there was one to read. */
+WEFT_COLD static bool read_error(struct weft_ofi *ofi,
+				 struct weft_event *events, unsigned int *count)
+{
+	struct fi_cq_err_entry error = { 0 };
+	struct fi_cq_data_entry entry = { 0 };
+
+	if (fi_cq_readerr(ofi->cq, &error, 0) <= 0)
+		return false;
+	entry.op_context = error.op_context;
+	entry.flags = error.flags;
+	*count += on_completion(ofi, &entry, error.err ? error.err : FI_EIO,
+				&events[*count]);
+	return true;
+}
+
+static unsigned int poll_completions(struct weft_ofi *ofi,
+				     struct weft_event *events,
+				     unsigned int max)
+{
+	unsigned int count = 0;
+
+	while (count < max) {
+		struct fi_cq_data_entry entries[BATCH];
+		const ssize_t asked = (ssize_t)weft_min(max - count, BATCH);
+		const ssize_t got = fi_cq_read(ofi->cq, entries, (size_t)asked);
+
+		if (weft_unlikely(got == -FI_EAVAIL) &&
+		    read_error(ofi, events, &count))
+			continue;
+		for (ssize_t i = 0; i < got; i++)
+			count += on_completion(ofi, &entries[i], 0,
+					       &events[count]);
+		ofi->active |= got > 0;
+		if (got < asked)
+			break;
+	}
+	return count;
+}
+
+static bool link_event(struct weft_ofi *ofi, struct weft_ofi_link *link,
+		       struct weft_event *event)
+{
+	if (link->early_count &&
+	    early_at(link->early.next)->sequence == link->received) {
+		struct weft_ofi_early *early = early_at(link->early.next);
+
+		weft_list_move(&ofi->lent_early, &early->node);
+		link->early_count--;
+		count_packet(link);
+		*event = (struct weft_event){
+			.kind = WEFT_EVENT_PACKET,
+			.link = &link->link,
+			.bytes = { early->bytes, early->len },
+		};
+		return true;
+	}
+	/* A second copy at the head would hold up all behind it for ever. */
+	if (link->early_count &&
+	    early_at(link->early.next)->sequence < link->received)
+		weft_ofi_fault(link, "it sent one packet twice");
+	weft_list_remove(&link->eventful);
+	*event = weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
+	return link->fault;
+}
+
+static unsigned int poll_links(struct weft_ofi *ofi, struct weft_event *events,
+			       unsigned int max)
+{
+	unsigned int count = 0;
+
+	while (weft_unlikely(!weft_list_empty(&ofi->eventful)) && count < max)
+		count += link_event(ofi,
+				    weft_container(ofi->eventful.next,
+						   struct weft_ofi_link,
+						   eventful),
+				    &events[count]);
+	return count;
+}
+
+unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
+			   unsigned int max)
+{
+	struct weft_ofi *ofi = weft_ofi_of(path);
+	unsigned int count = poll_completions(ofi, events, max);
+
+	if (weft_unlikely(!weft_list_empty(&ofi->backlogged)))
+		weft_ofi_retry(ofi);
+	count += poll_links(ofi, events + count, max - count);
+	if (!count)
+		weft_ofi_release(path);
+	return count;
+}
+
+void weft_ofi_release(struct weft_path *path)
+{
+	struct weft_ofi *ofi = weft_ofi_of(path);
+
+	if (!weft_list_empty(&ofi->spent))
+		weft_ofi_refill(ofi);
+	weft_list_for_each_safe(node, &ofi->lent_early)
+		path->host->env->free(early_at(node));
+	weft_list_init(&ofi->lent_early);
+	weft_list_for_each_safe(node, &ofi->closed) {
+		struct weft_ofi_link *link =
+			weft_container(node, struct weft_ofi_link, node);
+
+		if (!link->ops)
+			weft_ofi_free_link(link);
+	}
+}
+
+/* Return: whether the descriptor will announce the next completion. */
+static bool try_wait(struct weft_ofi *ofi)
+{
+	struct fid *cq = &ofi->cq->fid;
+
+#if FI_MAJOR_VERSION < 2
+	if (ofi->wait_set)
+		return fi_wait(weft_container(ofi->wait_set, struct fid_wait,
+					      fid),
+			       0) == -FI_ETIMEDOUT;
+#endif
+	return fi_trywait(ofi->fabric, &cq, 1) == FI_SUCCESS;
+}
+
+uint64_t weft_ofi_arm(struct weft_path *path)
+{
+	struct weft_ofi *ofi = weft_ofi_of(path);
+	const uint64_t now = path->host->env->now();
+	uint64_t nap = LONGEST_SLEEP;
+
+	if (ofi->active)
+		ofi->active_at = now;
+	ofi->active = false;
+	if (ofi->has_fd && !try_wait(ofi))
+		return 0;
+	/* The longer nothing has happened, the less a late look costs. */
+	if (!ofi->has_fd || ofi->read_refused || !weft_list_empty(&ofi->spent))
+		nap = weft_min(SHORTEST_NAP + (now - ofi->active_at) / 8,
+			       LONGEST_NAP);
+	ofi->read_refused = false;
+	weft_list_for_each(node, &ofi->backlogged) {
+		const struct weft_ofi_link *link =
+			weft_container(node, struct weft_ofi_link, backlogged);
+
+		nap = weft_min(nap,
+			       SHORTEST_NAP + weft_until(link->retry_at, now));
+	}
+	return nap;
+}

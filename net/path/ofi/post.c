@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Posting operations, and parking those that the provider cannot take yet. */
+#include "net/path/ofi/ofi.h"
+
+#define HEADER sizeof(struct weft_ofi_header)
+
+/* A provider that is connecting takes a retry as a reason to connect again. */
+#define LONGEST_PAUSE (100 * WEFT_MS)
+/* After this long, a closed link's last signal is not worth sending. */
+#define PATIENCE WEFT_SECOND
+
+static struct weft_ofi_op *take_op(struct weft_list *list,
+				   struct weft_ofi_link *link,
+				   enum weft_ofi_kind kind)
+{
+	struct weft_ofi_op *op = weft_ofi_op_at(list->prev);
+
+	weft_list_remove(&op->node);
+	op->kind = kind;
+	op->link = link;
+	link->ops++;
+	return op;
+}
+
+void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op)
+{
+	op->link->ops--;
+	ofi->signals -= op->kind == WEFT_OFI_SIGNAL;
+	weft_list_move(op->kind == WEFT_OFI_READ ? &ofi->free_reads
+						 : &ofi->free_sends,
+		       &op->node);
+}
+
+/* Return: false if it must be tried again. */
+static bool try_send(struct weft_ofi *ofi, struct weft_ofi_op *op)
+{
+	const bool inject =
+		op->kind == WEFT_OFI_DATA && op->len <= ofi->inject_size;
+	struct weft_ofi_link *link = op->link;
+	const ssize_t err =
+		inject ? fi_inject(ofi->ep, op->buffer, op->len,
+				   link->peer->address)
+		       : fi_send(ofi->ep, op->buffer, op->len, ofi->desc,
+				 link->peer->address, op);
+
+	if (weft_unlikely(err == -FI_EAGAIN))
+		return false;
+	if (weft_unlikely(err) && link->peer_token)
+		weft_ofi_fault(link, ofi->library->strerror((int)-err));
+	if (err || inject)
+		weft_ofi_end_op(ofi, op);
+	else
+		weft_list_remove(&op->node);
+	return true;
+}
+
+static void send_or_park(struct weft_ofi *ofi, struct weft_ofi_op *op)
+{
+	struct weft_ofi_link *link = op->link;
+
+	if (weft_likely(weft_list_empty(&link->backlog))) {
+		if (weft_likely(try_send(ofi, op)))
+			return;
+		link->refused_at = link->retry_at = ofi->path.host->env->now();
+	}
+	weft_list_append(&link->backlog, &op->node);
+	if (!weft_list_linked(&link->backlogged))
+		weft_list_append(&ofi->backlogged, &link->backlogged);
+	ofi->path.host->stirred = true;
+}
+
+/* The packet is in the buffer that weft_ofi_reserve() would give. */
+static void send_packet(struct weft_ofi *ofi, struct weft_ofi_link *link,
+			uint64_t sequence, size_t len)
+{
+	const struct weft_ofi_header header = { link->peer_token, sequence };
+	struct weft_ofi_op *op = take_op(&ofi->free_sends, link, WEFT_OFI_DATA);
+
+	memcpy(op->buffer, &header, HEADER);
+	op->len = HEADER + len;
+	send_or_park(ofi, op);
+}
+
+void weft_ofi_send_receipt(struct weft_ofi_link *link)
+{
+	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
+
+	link->owes_receipt = weft_list_empty(&ofi->free_sends);
+	if (!link->owes_receipt)
+		send_packet(ofi, link, WEFT_OFI_RECEIPT, 0);
+	else if (!weft_list_linked(&link->backlogged))
+		weft_list_append(&ofi->backlogged, &link->backlogged);
+}
+
+static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
+		       uint64_t now)
+{
+	if (link->owes_receipt)
+		weft_ofi_send_receipt(link);
+	weft_list_for_each_safe(node, &link->backlog) {
+		if (!link->link.conn && now - link->refused_at > PATIENCE)
+			weft_ofi_end_op(ofi, weft_ofi_op_at(node));
+		else if (try_send(ofi, weft_ofi_op_at(node)))
+			link->refused_at = now;
+		else
+			break;
+	}
+	link->retry_at =
+		now + weft_min((now - link->refused_at) / 8, LONGEST_PAUSE);
+	if (weft_list_empty(&link->backlog) && !link->owes_receipt)
+		weft_list_remove(&link->backlogged);
+	else if (link->link.conn && now - link->refused_at > PATIENCE)
+		weft_ofi_probe(&link->link);
+}
+
+void weft_ofi_retry(struct weft_ofi *ofi)
+{
+	const uint64_t now = ofi->path.host->env->now();
+
+	weft_list_for_each_safe(node, &ofi->backlogged) {
+		struct weft_ofi_link *link =
+			weft_container(node, struct weft_ofi_link, backlogged);
+
+		if (link->retry_at <= now)
+			retry_link(ofi, link, now);
+	}
+}
+
+void *weft_ofi_reserve(struct weft_link *base, size_t *room)
+{
+	const struct weft_ofi_link *link = weft_ofi_link(base);
+	struct weft_ofi *ofi = weft_ofi_of(base->path);
+
+	if (weft_list_empty(&ofi->free_sends) || link->fault ||
+	    link->ops >= WEFT_OFI_SENDS_PER_LINK + WEFT_OFI_READS_PER_LINK ||
+	    !weft_list_empty(&link->backlog))
+		return NULL;
+	*room = base->path->max_packet;
+	return weft_ofi_op_at(ofi->free_sends.prev)->buffer + HEADER;
+}
+
+void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
+{
+	struct weft_ofi_link *link = weft_ofi_link(base);
+
+	send_packet(weft_ofi_of(base->path), link,
+		    link->sent++ | (last ? WEFT_OFI_LAST : 0), len);
+}
+
+/* Return: the operation to put a signal in, or NULL to lose it. */
+static struct weft_ofi_op *signal_op(struct weft_ofi *ofi,
+				     struct weft_ofi_link *link)
+{
+	/* A newer signal says all that one still waiting would have said. */
+	weft_list_for_each_safe(node, &link->backlog)
+		if (weft_ofi_op_at(node)->kind == WEFT_OFI_SIGNAL)
+			return weft_ofi_op_at(node);
+	if (weft_list_empty(&ofi->free_sends) ||
+	    ofi->signals >= WEFT_OFI_SENDS / 2 ||
+	    link->ops > WEFT_OFI_SENDS_PER_LINK + WEFT_OFI_READS_PER_LINK)
+		return NULL;
+	ofi->signals++;
+	return take_op(&ofi->free_sends, link, WEFT_OFI_SIGNAL);
+}
+
+void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
+		     struct weft_link *base, struct weft_bytes bytes)
+{
+	struct weft_ofi *ofi = weft_ofi_of(path);
+	struct weft_ofi_link *link =
+		base ? weft_ofi_link(base) : weft_ofi_new_link(ofi, peer);
+	struct weft_ofi_op *op = link ? signal_op(ofi, link) : NULL;
+
+	if (op) {
+		memset(op->buffer, 0, HEADER);
+		memcpy(op->buffer + HEADER, bytes.data, bytes.len);
+		op->len = HEADER + bytes.len;
+		if (!weft_list_linked(&op->node))
+			send_or_park(ofi, op);
+	}
+	if (link && !base)
+		weft_ofi_close_link(&link->link);
+}
+
+bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
+{
+	struct weft_ofi_link *link = weft_ofi_link(base);
+	struct weft_ofi *ofi = weft_ofi_of(base->path);
+	struct fid_mr *mr = read->region->handle;
+	struct weft_ofi_op *op;
+	ssize_t err;
+
+	if (weft_list_empty(&ofi->free_reads) || link->fault ||
+	    link->ops >= WEFT_OFI_READS_PER_LINK)
+		return false;
+	op = take_op(&ofi->free_reads, link, WEFT_OFI_READ);
+	op->cookie = read->cookie;
+	err = fi_read(ofi->ep, read->to, read->len, mr ? fi_mr_desc(mr) : NULL,
+		      link->peer->address, read->address, read->key, op);
+	ofi->read_refused = err == -FI_EAGAIN;
+	if (!err)
+		return true;
+	weft_ofi_end_op(ofi, op);
+	if (!ofi->read_refused)
+		weft_ofi_fault(link, ofi->library->strerror((int)-err));
+	return false;
+}
+
+int weft_ofi_refill(struct weft_ofi *ofi)
+{
+	weft_list_for_each_safe(node, &ofi->spent) {
+		struct weft_ofi_op *op = weft_ofi_op_at(node);
+		struct iovec iov = { op->buffer, op->len };
+		const struct fi_msg message = {
+			.msg_iov = &iov,
+			.desc = &ofi->desc,
+			.iov_count = 1,
+			.addr = FI_ADDR_UNSPEC,
+			.context = op,
+		};
+		const ssize_t err = fi_recvmsg(
+			ofi->ep, &message,
+			FI_COMPLETION |
+				(ofi->multi_receive ? FI_MULTI_RECV : 0));
+
+		if (err)
+			return err == -FI_EAGAIN ? 0 : (int)err;
+		weft_list_remove(node);
+	}
+	return 0;
+}

@@ -1,0 +1,325 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Shared-memory links: their sockets, signals and mappings. */
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include <weft.h>
+
+#include "core/fork.h"
+#include "net/path/shm/shm.h"
+
+union fd_space {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(WEFT_SHM_FDS * sizeof(int))];
+};
+
+void weft_shm_notice(struct weft_shm_link *link)
+{
+	link->link.path->host->stirred = true;
+	if (!weft_list_linked(&link->eventful))
+		weft_list_append(&weft_shm_of(link->link.path)->eventful,
+				 &link->eventful);
+}
+
+void weft_shm_fault(struct weft_shm_link *link, int status, const char *why)
+{
+	link->fault = status;
+	link->fault_why = why;
+	weft_shm_notice(link);
+}
+
+static void on_readable(struct weft_watch *watch)
+{
+	struct weft_shm_link *link =
+		weft_container(watch, struct weft_shm_link, watch);
+
+	link->readable = true;
+	weft_shm_notice(link);
+}
+
+static struct weft_shm_link *new_link(struct weft_shm *shm)
+{
+	struct weft_shm_link *link =
+		weft_zalloc(shm->path.host->env, sizeof(*link));
+
+	if (!link)
+		return NULL;
+	link->link.path = &shm->path;
+	link->watch.ready = on_readable;
+	link->socket = -1;
+	link->pair_fd = -1;
+	for (int i = 0; i < WEFT_SHM_FDS; i++)
+		link->peer_fds[i] = -1;
+	weft_list_init(&link->eventful);
+	weft_list_init(&link->unreleased);
+	weft_list_append(&shm->unjoined, &link->node);
+	return link;
+}
+
+static int adopt_socket(struct weft_shm_link *link, int fd)
+{
+	const int err = weft_watch_control(&link->link.path->host->watcher, fd,
+					   &link->watch);
+
+	link->socket = fd;
+	link->greeted = false;
+	if (err)
+		weft_fd_close(&link->socket);
+	return err;
+}
+
+static void unwatch_socket(struct weft_shm_link *link)
+{
+	if (link->socket >= 0)
+		weft_unwatch_control(&link->link.path->host->watcher,
+				     link->socket);
+	link->readable = false;
+}
+
+static void drop_socket(struct weft_shm_link *link)
+{
+	unwatch_socket(link);
+	weft_fd_close(&link->socket);
+}
+
+void weft_shm_accept(struct weft_watch *watch)
+{
+	struct weft_shm *shm =
+		weft_container(watch, struct weft_shm, listener_watch);
+	int fd;
+
+	while ((fd = weft_socket_accept(&shm->listener)) >= 0) {
+		struct weft_shm_link *link = new_link(shm);
+
+		if (!link)
+			weft_fd_close(&fd);
+		else if (adopt_socket(link, fd))
+			weft_shm_close_link(&link->link);
+		else
+			on_readable(&link->watch);
+	}
+	if (fd != -EAGAIN && !shm->warned) {
+		shm->warned = true;
+		weft_log(&shm->path.host->log, WEFT_LOG_ERROR, "%s",
+			 weft_last_error());
+	}
+}
+
+int weft_shm_open_link(struct weft_path *path, struct weft_bytes peer,
+		       struct weft_link *offered, struct weft_link **out)
+{
+	struct weft_shm *shm = weft_shm_of(path);
+	struct weft_shm_address address;
+	struct weft_shm_link *link;
+
+	if (offered) {
+		if (weft_shm_link(offered) != shm->offered ||
+		    shm->offered->peer_board)
+			return weft_fail(-EPROTO, "it dialled over a socket "
+						  "that is already in use");
+		shm->offered = NULL;
+		*out = offered;
+		return 0;
+	}
+	link = new_link(shm);
+	if (!link)
+		return weft_fail_memory();
+	memcpy(&address, peer.data, sizeof(address));
+	link->peer_id = address.id;
+	link->dialler = true;
+	link->pair = weft_shm_create(sizeof(*link->pair), &link->pair_fd);
+	if (!link->pair) {
+		weft_shm_close_link(&link->link);
+		return -ENOMEM;
+	}
+	*out = &link->link;
+	return 0;
+}
+
+int weft_shm_join_link(struct weft_link *base,
+		       const struct weft_link_params *params)
+{
+	struct weft_shm_link *link = weft_shm_link(base);
+	int *fds = link->peer_fds;
+
+	(void)params;
+	if (!link->dialler)
+		link->pair = weft_shm_attach(fds[WEFT_SHM_PAIR_FD],
+					     sizeof(*link->pair));
+	if (link->pair)
+		link->peer_board = weft_shm_attach(fds[WEFT_SHM_BOARD_FD],
+						   sizeof(*link->peer_board));
+	if (!link->peer_board)
+		return -ENOMEM;
+	weft_fd_close(&fds[WEFT_SHM_PAIR_FD]);
+	weft_fd_close(&fds[WEFT_SHM_BOARD_FD]);
+	weft_fd_close(&link->pair_fd);
+
+	link->out.ring = link->dialler ? &link->pair->from_dialler
+				       : &link->pair->to_dialler;
+	link->in.ring = link->dialler ? &link->pair->to_dialler
+				      : &link->pair->from_dialler;
+	weft_list_move(&weft_shm_of(base->path)->joined, &link->node);
+	return 0;
+}
+
+void weft_shm_close_link(struct weft_link *base)
+{
+	struct weft_shm_link *link = weft_shm_link(base);
+	struct weft_shm *shm = weft_shm_of(base->path);
+
+	if (link->cell_count)
+		weft_shm_reclaim(link, link->hung_up
+					       ? link->out.position
+					       : weft_ring_refresh(&link->out));
+	if (shm->offered == link)
+		shm->offered = NULL;
+	weft_list_remove(&link->eventful);
+	link->flushing = false;
+	/* The peer may read our cells until it hangs up too; wait for that. */
+	if (link->cell_count) {
+		shutdown(link->socket, SHUT_WR);
+		weft_list_move(&shm->unjoined, &link->node);
+		return;
+	}
+	drop_socket(link);
+	weft_list_move(&shm->closed, &link->node);
+}
+
+/* Our mappings are ours alone: the peer keeps reading through its own. */
+void weft_shm_free_closed(struct weft_shm *shm)
+{
+	weft_list_for_each_safe(node, &shm->closed) {
+		struct weft_shm_link *link =
+			weft_container(node, struct weft_shm_link, node);
+
+		if (link->pair)
+			munmap(link->pair, sizeof(*link->pair));
+		if (link->peer_board)
+			munmap(link->peer_board, sizeof(*link->peer_board));
+		weft_fd_close(&link->pair_fd);
+		for (int i = 0; i < WEFT_SHM_FDS; i++)
+			weft_fd_close(&link->peer_fds[i]);
+		shm->path.host->env->free(link);
+	}
+	weft_list_init(&shm->closed);
+}
+
+static void dial(struct weft_shm_link *link)
+{
+	int err = weft_socket_connect(WEFT_SHM_SERVICE, link->peer_id);
+
+	if (err >= 0)
+		err = adopt_socket(link, err);
+	if (err == -ECONNREFUSED)
+		weft_shm_fault(link, -EHOSTDOWN,
+			       "its process has ended or closed its worker");
+	else if (err == -EACCES)
+		weft_shm_fault(link, err, "it belongs to another user");
+	else if (err && err != -EAGAIN)
+		weft_shm_fault(link, err,
+			       "cannot open a local socket; raise 'ulimit -n' "
+			       "if it is too low");
+}
+
+void weft_shm_signal(struct weft_path *path, struct weft_bytes peer,
+		     struct weft_link *base, struct weft_bytes bytes)
+{
+	const struct weft_shm *shm = weft_shm_of(path);
+	struct weft_shm_link *link = weft_shm_link(base);
+	const int fds[WEFT_SHM_FDS] = { shm->board_fd, shm->bell,
+					link->pair_fd };
+	const size_t fd_bytes = sizeof(fds) - (link->dialler ? 0 : sizeof(int));
+	struct iovec iov = { (void *)bytes.data, bytes.len };
+	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
+	union fd_space space = { 0 };
+
+	(void)peer;
+	if (link->socket < 0 && base->conn && link->dialler &&
+	    !link->peer_board)
+		dial(link);
+	if (link->socket < 0)
+		return;
+	/* A stranger who is being turned away gets none of our memory. */
+	if (base->conn && !link->greeted) {
+		space.header.cmsg_level = SOL_SOCKET;
+		space.header.cmsg_type = SCM_RIGHTS;
+		space.header.cmsg_len = CMSG_LEN(fd_bytes);
+		memcpy(CMSG_DATA(&space.header), fds, fd_bytes);
+		message.msg_control = &space;
+		message.msg_controllen = CMSG_SPACE(fd_bytes);
+	}
+	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) >= 0 && base->conn)
+		link->greeted = true;
+}
+
+static void take_fds(struct weft_shm_link *link, struct msghdr *message)
+{
+	const struct cmsghdr *header = CMSG_FIRSTHDR(message);
+	size_t count;
+
+	if (!header || header->cmsg_type != SCM_RIGHTS)
+		return;
+	count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	for (size_t i = 0; i < count; i++) {
+		int fd;
+
+		memcpy(&fd, CMSG_DATA(header) + i * sizeof(fd), sizeof(fd));
+		if (link->peer_board || i >= WEFT_SHM_FDS) {
+			close(fd);
+			continue;
+		}
+		weft_fd_close(&link->peer_fds[i]);
+		link->peer_fds[i] = weft_fd_private(fd);
+	}
+}
+
+static void hang_up(struct weft_shm_link *link)
+{
+	link->hung_up = link->peer_board;
+	if (!link->link.conn) {
+		weft_shm_close_link(&link->link);
+	} else if (link->hung_up) {
+		/* Our end stays open for as long as we read its cells. */
+		unwatch_socket(link);
+		weft_shm_fault(link, -EHOSTDOWN,
+			       "its process has ended without a goodbye");
+	} else {
+		/* It passed over our dial, and the retry will connect anew. */
+		drop_socket(link);
+	}
+}
+
+bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal)
+{
+	struct weft_shm *shm = weft_shm_of(link->link.path);
+	struct iovec iov = { shm->signal, sizeof(shm->signal) };
+	union fd_space space;
+	struct msghdr message = {
+		.msg_iov = &iov,
+		.msg_iovlen = 1,
+		.msg_control = &space,
+		.msg_controllen = sizeof(space),
+	};
+	ssize_t len;
+
+	/* A reset is reported ahead of the messages that came before it. */
+	do
+		len = recvmsg(link->socket, &message, MSG_CMSG_CLOEXEC);
+	while (len < 0 && errno == ECONNRESET);
+	if (len < 0 && errno == EAGAIN) {
+		link->readable = false;
+		return false;
+	}
+	if (len >= 0)
+		take_fds(link, &message);
+	if (len <= 0) {
+		hang_up(link);
+		return false;
+	}
+	if (!link->link.conn)
+		shm->offered = link;
+	*signal = (struct weft_bytes){ shm->signal, (size_t)len };
+	return true;
+}

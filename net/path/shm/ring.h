@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A ring with one writer and one reader, in shared memory.
+ *
+ * Records start on a cache line and carry their own ready mark, so a short
+ * message costs one line's journey. The mark encodes the position, so nobody
+ * clears anything. A record that starts near the end runs on into spare space
+ * instead of wrapping.
+ */
+#ifndef WEFT_NET_PATH_SHM_RING_H
+#define WEFT_NET_PATH_SHM_RING_H
+
+#include <stdatomic.h>
+
+#include "net/path/path.h"
+
+#define WEFT_LINE 64u
+#define WEFT_RING_BYTES (16u << 10)
+/* In a stream, lines travel this far ahead of their use, several at a time. */
+#define WEFT_RING_AHEAD (8 * WEFT_LINE)
+
+struct weft_ring_record {
+	_Atomic uint32_t mark;
+	uint16_t len;
+	uint16_t cell; /* zero if the packet follows, else its cell plus one */
+};
+
+#define WEFT_RING_RECORD_MAX (WEFT_PACKET_SURE + WEFT_LINE)
+
+struct weft_ring {
+	/* Two lines, since processors fetch them in pairs. */
+	_Alignas(2 * WEFT_LINE) _Atomic uint64_t read;
+	_Alignas(2 *
+		 WEFT_LINE) char data[WEFT_RING_BYTES + WEFT_RING_RECORD_MAX];
+};
+
+struct weft_ring_writer {
+	struct weft_ring *ring;
+	uint64_t position;
+	uint64_t read;		/* as last seen */
+	uint64_t payload_until; /* lines may hold old payload up to here */
+};
+
+struct weft_ring_reader {
+	struct weft_ring *ring;
+	uint64_t position;
+};
+
+static inline struct weft_ring_record *weft_ring_at(struct weft_ring *ring,
+						    uint64_t position)
+{
+	return (void *)&ring->data[position % WEFT_RING_BYTES];
+}
+
+static inline uint32_t weft_ring_mark(uint64_t position)
+{
+	return (uint32_t)(position / WEFT_LINE) + 1;
+}
+
+/* The position after a record with @len bytes in the ring itself. */
+static inline uint64_t weft_ring_after(uint64_t position, size_t len)
+{
+	return position +
+	       weft_min(weft_round_up(sizeof(struct weft_ring_record) + len,
+				      WEFT_LINE),
+			WEFT_RING_BYTES - position % WEFT_RING_BYTES);
+}
+
+static inline uint64_t weft_ring_refresh(struct weft_ring_writer *writer)
+{
+	writer->read =
+		atomic_load_explicit(&writer->ring->read, memory_order_acquire);
+	return writer->read;
+}
+
+/* Return: space for @len bytes, WEFT_PACKET_SURE at most, or NULL. */
+static inline void *weft_ring_reserve(struct weft_ring_writer *writer,
+				      size_t len)
+{
+	const uint64_t end = weft_ring_after(writer->position, len);
+
+	if (weft_unlikely(end - writer->read > WEFT_RING_BYTES) &&
+	    end - weft_ring_refresh(writer) > WEFT_RING_BYTES)
+		return NULL;
+	if (end - writer->position > WEFT_LINE)
+		writer->payload_until = end + WEFT_RING_BYTES;
+	return weft_ring_at(writer->ring, writer->position) + 1;
+}
+
+static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
+				    uint16_t cell)
+{
+	const uint64_t at = writer->position;
+	const uint64_t end = weft_ring_after(at, cell ? 0 : len);
+	struct weft_ring_record *record = weft_ring_at(writer->ring, at);
+	struct weft_ring_record *next = weft_ring_at(writer->ring, end);
+
+	/* The last lap's payload could pass for the next record's mark. */
+	if (end < writer->payload_until &&
+	    atomic_load_explicit(&next->mark, memory_order_relaxed) ==
+		    weft_ring_mark(end))
+		atomic_store_explicit(&next->mark, ~weft_ring_mark(end),
+				      memory_order_relaxed);
+	record->len = (uint16_t)len;
+	record->cell = cell;
+	/* Release: the payload, and the mark just spoilt, come first. */
+	atomic_store_explicit(&record->mark, weft_ring_mark(at),
+			      memory_order_release);
+	writer->position = end;
+	if (end + WEFT_RING_AHEAD - writer->read < WEFT_RING_BYTES)
+		weft_prefetch_write(
+			weft_ring_at(writer->ring, end + WEFT_RING_AHEAD));
+}
+
+/* Return: the next record, or NULL. The writer may lie: check its fields. */
+static inline const struct weft_ring_record *
+weft_ring_peek(const struct weft_ring_reader *reader)
+{
+	const struct weft_ring_record *record =
+		weft_ring_at(reader->ring, reader->position);
+
+	return atomic_load_explicit(&record->mark, memory_order_acquire) ==
+			       weft_ring_mark(reader->position)
+		       ? record
+		       : NULL;
+}
+
+/* Let the writer reuse all that the reader has passed. */
+static inline void weft_ring_release(const struct weft_ring_reader *reader)
+{
+	atomic_store_explicit(&reader->ring->read, reader->position,
+			      memory_order_release);
+}
+
+#endif

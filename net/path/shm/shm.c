@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Opening the shared-memory path. */
+#include "net/path/shm/shm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/fork.h"
+
+/* Abstract sockets reach as far as one kernel's one network namespace. */
+static int identify_node(uint64_t *node)
+{
+	const int fd =
+		open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	char boot[64];
+	const ssize_t len = fd < 0 ? -1 : read(fd, boot, sizeof(boot));
+	struct stat space = { 0 };
+	const int err =
+		len > 0 ? 0 : weft_fail_errno("read the boot id in /proc");
+
+	if (fd >= 0)
+		close(fd);
+	if (err)
+		return err;
+	stat("/proc/self/ns/net", &space);
+	*node = weft_hash(boot, (size_t)len) ^ space.st_ino;
+	return 0;
+}
+
+static bool shm_reaches(const struct weft_path *path, struct weft_bytes peer)
+{
+	struct weft_shm_address address;
+
+	if (peer.len == sizeof(address)) {
+		memcpy(&address, peer.data, sizeof(address));
+		if (address.node == weft_shm_of(path)->address.node)
+			return true;
+	}
+	weft_set_reason("it is on another node or in another network "
+			"namespace");
+	return false;
+}
+
+static void unmap_board(void *board)
+{
+	munmap(board, sizeof(struct weft_shm_board));
+}
+
+static int open_board(struct weft_shm *shm, struct weft_undo *undo)
+{
+	shm->board = weft_shm_create(sizeof(*shm->board), &shm->board_fd);
+	weft_undo_push(undo, weft_fd_close, &shm->board_fd);
+	if (!shm->board)
+		return -ENOMEM;
+	weft_undo_push(undo, unmap_board, shm->board);
+	for (uint16_t cell = WEFT_SHM_CELLS; cell-- > 0;)
+		shm->free_cells[shm->free_count++] = cell;
+	return 0;
+}
+
+/* Only strangers who never spoke are left, and peers yet to hang up. */
+static void close_links(void *arg)
+{
+	struct weft_shm *shm = arg;
+
+	weft_list_for_each_safe(node, &shm->unjoined) {
+		struct weft_shm_link *link =
+			weft_container(node, struct weft_shm_link, node);
+
+		link->hung_up = true;
+		weft_shm_close_link(&link->link);
+	}
+	weft_shm_free_closed(shm);
+}
+
+static int shm_open_path(struct weft_host *host, struct weft_text *report,
+			 struct weft_path **path)
+{
+	struct weft_shm *shm = weft_path_new(host, &weft_shm_ops, sizeof(*shm));
+	int err;
+
+	if (!shm)
+		return weft_fail_memory();
+	weft_list_init(&shm->joined);
+	weft_list_init(&shm->eventful);
+	weft_list_init(&shm->unreleased);
+	weft_list_init(&shm->unjoined);
+	weft_list_init(&shm->closed);
+	shm->listener_watch.ready = weft_shm_accept;
+	shm->address.id = host->id;
+
+	err = identify_node(&shm->address.node);
+	if (!err)
+		err = open_board(shm, &host->undo);
+	if (!err)
+		err = weft_bell_open(&shm->bell, &host->undo);
+	if (!err)
+		err = weft_socket_listen(&shm->listener, WEFT_SHM_SERVICE,
+					 host->id, &host->undo);
+	if (!err)
+		err = weft_watch_data(&host->watcher, shm->bell);
+	if (!err)
+		err = weft_watch_control(&host->watcher, shm->listener.fd,
+					 &shm->listener_watch);
+	if (err)
+		return err;
+	weft_undo_push(&host->undo, close_links, shm);
+
+	shm->path.address =
+		(struct weft_bytes){ &shm->address, sizeof(shm->address) };
+	shm->path.max_packet = WEFT_SHM_MAX_PACKET;
+	weft_text_add(report, "first choice for peers on this node, also of "
+			      "other jobs\n");
+	*path = &shm->path;
+	return 0;
+}
+
+const struct weft_path_ops weft_shm_ops = {
+	.id = WEFT_PATH_SHM,
+	.open = shm_open_path,
+	.reaches = shm_reaches,
+	.open_link = weft_shm_open_link,
+	.join_link = weft_shm_join_link,
+	.close_link = weft_shm_close_link,
+	.signal = weft_shm_signal,
+	.reserve = weft_shm_reserve,
+	.commit = weft_shm_commit,
+	.describe = weft_shm_describe,
+	.poll = weft_shm_poll,
+	.release = weft_shm_release,
+	.arm = weft_shm_arm,
+};

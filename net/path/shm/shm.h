@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The shared-memory path.
+ *
+ * A link is a local socket and a pair of rings. The socket carries signals and
+ * the descriptors of nameless memory, and its hang-up is the evidence of death:
+ * a process id would prove nothing across namespaces.
+ *
+ * Packets too long for a ring travel in cells on the sender's board, which all
+ * its peers share, so memory grows by small rings only as a node fills up.
+ */
+#ifndef WEFT_NET_PATH_SHM_SHM_H
+#define WEFT_NET_PATH_SHM_SHM_H
+
+#include "core/list.h"
+#include "core/socket.h"
+#include "net/path/shm/ring.h"
+
+#define WEFT_SHM_SERVICE "shm"
+
+enum {
+	WEFT_SHM_CELLS = 32,
+	/* So that a few stopped peers cannot take them all. */
+	WEFT_SHM_CELLS_PER_LINK = 8,
+	WEFT_SHM_MAX_PACKET = (32 << 10) + 48,
+};
+
+/* Why a worker is about to sleep. */
+enum {
+	WEFT_SHM_AWAKE,
+	WEFT_SHM_WANTS_DATA,
+	WEFT_SHM_WANTS_ROOM_TOO
+};
+
+struct weft_shm_cell {
+	/* Puts the payload behind a 16-byte header on a line of its own. */
+	_Alignas(WEFT_LINE) char padding[48];
+	char packet[WEFT_SHM_MAX_PACKET];
+};
+
+struct weft_shm_board {
+	_Alignas(2 * WEFT_LINE) _Atomic uint32_t sleeping;
+	_Alignas(2 * WEFT_LINE) struct weft_shm_cell cells[WEFT_SHM_CELLS];
+};
+
+struct weft_shm_pair {
+	struct weft_ring from_dialler;
+	struct weft_ring to_dialler;
+};
+
+struct weft_shm_address {
+	uint64_t node; /* the boot and the network namespace */
+	uint64_t id;
+};
+
+/* Passed with the first signal over a socket; the pair only by the dialler. */
+enum {
+	WEFT_SHM_BOARD_FD,
+	WEFT_SHM_BELL_FD,
+	WEFT_SHM_PAIR_FD,
+	WEFT_SHM_FDS
+};
+
+struct weft_shm_link {
+	struct weft_link link;
+	struct weft_ring_reader in;
+	struct weft_ring_writer out;
+	struct weft_shm_board *peer_board; /* NULL until joined */
+	struct weft_list node;		   /* joined, unjoined or closed */
+	struct weft_list unreleased;
+	uint16_t reserved_cell;
+	bool refused;
+	bool streaming; /* the last poll found a packet too */
+
+	unsigned int first_cell;
+	unsigned int cell_count;
+	struct {
+		uint16_t cell;
+		uint64_t until;
+	} cells[WEFT_SHM_CELLS_PER_LINK];
+
+	/* On the path's list while any of the next three holds. */
+	struct weft_list eventful;
+	bool readable;
+	bool flushing;
+	int fault;
+	const char *fault_why;
+
+	uint64_t peer_id;
+	bool dialler;
+	bool greeted;
+	bool hung_up;
+	int socket;
+	int pair_fd;
+	int peer_fds[WEFT_SHM_FDS];
+	struct weft_shm_pair *pair;
+	struct weft_watch watch;
+};
+
+struct weft_shm {
+	struct weft_path path;
+	struct weft_list joined;
+	struct weft_list eventful;
+	struct weft_list unreleased;
+	struct weft_list unjoined;
+	struct weft_list closed;
+	struct weft_shm_link *offered;
+
+	struct weft_shm_board *board;
+	unsigned int free_count;
+	uint16_t free_cells[WEFT_SHM_CELLS];
+
+	int board_fd;
+	int bell;
+	bool warned;
+	struct weft_listener listener;
+	struct weft_watch listener_watch;
+	struct weft_shm_address address;
+	uint8_t signal[WEFT_CM_PACKET_MAX];
+};
+
+static inline struct weft_shm *weft_shm_of(const struct weft_path *path)
+{
+	return weft_container(path, struct weft_shm, path);
+}
+
+static inline struct weft_shm_link *weft_shm_link(const struct weft_link *link)
+{
+	return weft_container(link, struct weft_shm_link, link);
+}
+
+/* memory.c. Each returns NULL and sets a reason on failure. */
+void *weft_shm_create(size_t size, int *fd);
+void *weft_shm_attach(int fd, size_t size);
+
+/* link.c */
+int weft_shm_open_link(struct weft_path *path, struct weft_bytes peer,
+		       struct weft_link *offered, struct weft_link **link);
+int weft_shm_join_link(struct weft_link *link,
+		       const struct weft_link_params *params);
+void weft_shm_close_link(struct weft_link *link);
+void weft_shm_free_closed(struct weft_shm *shm);
+void weft_shm_signal(struct weft_path *path, struct weft_bytes peer,
+		     struct weft_link *link, struct weft_bytes bytes);
+void weft_shm_accept(struct weft_watch *watch);
+void weft_shm_notice(struct weft_shm_link *link);
+void weft_shm_fault(struct weft_shm_link *link, int status, const char *why);
+
+/* Return: whether a signal has come, which then lies in the path's buffer. */
+bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal);
+
+/* data.c */
+void *weft_shm_reserve(struct weft_link *link, size_t *room);
+void weft_shm_commit(struct weft_link *link, size_t len, bool last);
+void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read);
+void weft_shm_describe(const struct weft_link *link, struct weft_text *text);
+unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
+			   unsigned int max);
+void weft_shm_release(struct weft_path *path);
+uint64_t weft_shm_arm(struct weft_path *path);
+
+#endif

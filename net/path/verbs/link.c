@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The life of an RC queue pair. */
+#include <errno.h>
+
+#include "cm/queues.h"
+#include "net/path/verbs/verbs.h"
+
+/* Soft-RoCE may never say that a queue pair is done with the receive queue. */
+#define LAST_RECEIVE_WAIT (50 * WEFT_MS)
+
+enum {
+	PSN_MASK = 0xffffff,
+	RETRIES = 6,	     /* Soft-RoCE takes 7 to mean for ever */
+	RNR_FOREVER = 7,     /* a peer that is only slow must not fail */
+	RNR_PAUSE_CODE = 12, /* 0.64 ms */
+};
+
+struct params {
+	uint32_t qpn;
+	uint32_t psn;
+	uint32_t max_reads_in;
+};
+
+_Static_assert(sizeof(struct params) <= sizeof(struct weft_link_params), "");
+
+static struct weft_verbs_link *link_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_verbs_link, node);
+}
+
+void weft_verbs_fault(struct weft_verbs_link *link, const char *why)
+{
+	if (link->fault)
+		return;
+	link->fault = why;
+	link->credits = 0;
+	link->link.path->host->stirred = true;
+	if (link->link.conn)
+		weft_list_append(&weft_verbs_of(link->link.path)->faulty,
+				 &link->faulty);
+}
+
+/* No query gives the inline limit, so ask for less until the device agrees. */
+static struct ibv_qp *create_qp(struct weft_verbs *verbs,
+				struct weft_verbs_link *link)
+{
+	for (uint32_t want = verbs->max_inline;; want /= 2) {
+		struct ibv_qp_init_attr attr = {
+			.qp_context = link,
+			.send_cq = verbs->cq,
+			.recv_cq = verbs->cq,
+			.srq = verbs->srq,
+			.cap = { .max_send_wr = WEFT_VERBS_SEND_SLOTS,
+				 .max_send_sge = 1,
+				 .max_inline_data = want },
+			.qp_type = IBV_QPT_RC,
+		};
+		struct ibv_qp *qp = ibv_create_qp(verbs->port.pd, &attr);
+
+		if (qp) {
+			verbs->max_inline = want;
+			link->max_inline = (uint32_t)weft_min(
+				attr.cap.max_inline_data, WEFT_VERBS_INLINE);
+		}
+		if (qp || !want)
+			return qp;
+	}
+}
+
+static int init_qp(const struct weft_verbs *verbs, struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = verbs->port.pkey_index,
+		.port_num = verbs->port.number,
+		/* Write is for the empty probe; no key ever allows one. */
+		.qp_access_flags =
+			IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+	};
+
+	return -ibv_modify_qp(qp, &attr,
+			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+				      IBV_QP_ACCESS_FLAGS);
+}
+
+int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
+			 struct weft_link *offered, struct weft_link **out)
+{
+	struct weft_verbs *verbs = weft_verbs_of(path);
+	const struct weft_env *env = path->host->env;
+	struct weft_verbs_link *link = weft_zalloc(env, sizeof(*link));
+	struct params params = { .max_reads_in = verbs->max_reads_in };
+	int err;
+
+	(void)offered;
+	if (!link)
+		return weft_fail_memory();
+	link->qp = create_qp(verbs, link);
+	err = link->qp ? init_qp(verbs, link->qp) : weft_queues_errno();
+	if (!link->qp || err) {
+		if (link->qp)
+			ibv_destroy_qp(link->qp);
+		env->free(link);
+		return weft_fail(
+			err,
+			"%s: cannot create a queue pair beside %zu "
+			"others: %s; raise 'ulimit -l' if it is too low",
+			verbs->name, verbs->links.count, strerror(-err));
+	}
+	/* Random, so that packets for the number's last owner fail. */
+	params.psn = link->psn = (uint32_t)weft_random64(env) & PSN_MASK;
+	params.qpn = link->qp->qp_num;
+	memcpy(&link->link.params, &params, sizeof(params));
+	memcpy(&link->peer, peer.data, sizeof(link->peer));
+	link->link.path = path;
+	link->serial = ++verbs->last_serial;
+	link->by_qpn.key = params.qpn;
+	weft_map_insert(&verbs->links, &link->by_qpn);
+	weft_list_append(&verbs->open, &link->node);
+	weft_list_init(&link->faulty);
+	weft_list_init(&link->owing);
+	*out = &link->link;
+	return 0;
+}
+
+/* The device counts in 4.096 us times a power of two. */
+static uint8_t timeout_code(uint64_t nanoseconds)
+{
+	uint8_t code = 1;
+
+	while (code < 31 && UINT64_C(4096) << code < nanoseconds)
+		code++;
+	return code;
+}
+
+int weft_verbs_join_link(struct weft_link *base,
+			 const struct weft_link_params *bytes)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	const struct weft_verbs *verbs = weft_verbs_of(base->path);
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RTR,
+		.ah_attr = weft_ud_route(&verbs->port, &link->peer),
+		.path_mtu = (enum ibv_mtu)weft_min(verbs->port.address.mtu,
+						   link->peer.mtu),
+		.max_dest_rd_atomic = verbs->max_reads_in,
+		.min_rnr_timer = RNR_PAUSE_CODE,
+		.sq_psn = link->psn,
+		.timeout = timeout_code(base->path->host->settings.ack_timeout),
+		.retry_cnt = RETRIES,
+		.rnr_retry = RNR_FOREVER,
+	};
+	struct params params;
+	int err;
+
+	memcpy(&params, bytes, sizeof(params));
+	attr.dest_qp_num = params.qpn;
+	attr.rq_psn = params.psn & PSN_MASK;
+	attr.max_rd_atomic =
+		(uint8_t)weft_min(verbs->max_reads_out, params.max_reads_in);
+	err = ibv_modify_qp(link->qp, &attr,
+			    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
+				    IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				    IBV_QP_MAX_DEST_RD_ATOMIC |
+				    IBV_QP_MIN_RNR_TIMER);
+	/* On RoCE, the neighbour lookup can be lost like any packet. */
+	if (err == ETIMEDOUT)
+		return -EAGAIN;
+	attr.qp_state = IBV_QPS_RTS;
+	if (!err)
+		err = ibv_modify_qp(link->qp, &attr,
+				    IBV_QP_STATE | IBV_QP_SQ_PSN |
+					    IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+					    IBV_QP_RNR_RETRY |
+					    IBV_QP_MAX_QP_RD_ATOMIC);
+	if (err)
+		return weft_fail(-err, "%s: cannot connect a queue pair: %s",
+				 verbs->name, strerror(err));
+	link->credits = WEFT_VERBS_CREDITS;
+	return 0;
+}
+
+/*
+ * The error state ends remote access at once. Destroying must wait: some
+ * drivers delete unpolled completions, and receive buffers would go with them.
+ */
+void weft_verbs_close_link(struct weft_link *base)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	ibv_modify_qp(link->qp, &attr, IBV_QP_STATE);
+	link->fault = "it is closed";
+	link->destroy_at = base->path->host->env->now() + LAST_RECEIVE_WAIT;
+	weft_list_remove(&link->faulty);
+	weft_list_remove(&link->owing);
+	weft_list_move(&weft_verbs_of(base->path)->dying, &link->node);
+}
+
+void weft_verbs_destroy_link(struct weft_verbs_link *link)
+{
+	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+
+	ibv_destroy_qp(link->qp);
+	for (int i = 0; link->buffers && i < WEFT_VERBS_BUFFERS; i++) {
+		if (verbs->buffers[i].link != link)
+			continue;
+		verbs->buffers[i].link = NULL;
+		verbs->free_buffers[verbs->free_buffer_count++] = i;
+	}
+	/* Their completions will not come now; the next poll reports them. */
+	for (int i = 0; i < WEFT_VERBS_READS; i++) {
+		if (verbs->reads[i].link != link)
+			continue;
+		verbs->reads[i].link = NULL;
+		verbs->lost_reads[verbs->lost_read_count++] = i;
+	}
+	verbs->slots -= link->slots;
+	weft_map_remove(&verbs->links, &link->by_qpn);
+	weft_list_remove(&link->node);
+	verbs->path.host->env->free(link);
+}
+
+static void on_event(struct weft_verbs *verbs,
+		     const struct ibv_async_event *event)
+{
+	const char *what = ibv_event_type_str(event->event_type);
+	const struct weft_log *log = &verbs->path.host->log;
+	struct weft_verbs_link *link;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		link = event->element.qp->qp_context;
+		if (link)
+			link->destroy_at = 0;
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		link = event->element.qp->qp_context;
+		if (link)
+			weft_verbs_fault(link, what);
+		break;
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_DEVICE_FATAL:
+		weft_log(log, WEFT_LOG_ERROR, "%s: %s; see the kernel's log",
+			 verbs->name, what);
+		weft_list_for_each(node, &verbs->open)
+			weft_verbs_fault(link_at(node), what);
+		break;
+	case IBV_EVENT_PORT_ERR:
+		if (event->element.port_num == verbs->port.number)
+			weft_log(log, WEFT_LOG_WARN,
+				 "%s went down; its peers fail unless it "
+				 "returns within a few seconds",
+				 verbs->name);
+		break;
+	default:
+		weft_log(log, WEFT_LOG_DEBUG, "%s: %s", verbs->name, what);
+	}
+}
+
+void weft_verbs_on_device_event(struct weft_watch *watch)
+{
+	struct weft_verbs *verbs =
+		weft_container(watch, struct weft_verbs, device_watch);
+	struct ibv_async_event event;
+
+	while (!ibv_get_async_event(verbs->port.context, &event)) {
+		on_event(verbs, &event);
+		ibv_ack_async_event(&event);
+	}
+	/* A removed device stays readable for good. */
+	if (errno == EIO)
+		weft_unwatch_control(&verbs->path.host->watcher,
+				     verbs->port.context->async_fd);
+}

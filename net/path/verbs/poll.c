@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Turning completions into events. */
+#include <arpa/inet.h>
+#include <errno.h>
+
+#include "cm/queues.h"
+#include "net/path/verbs/verbs.h"
+
+/* Reposting in batches saves doorbells. */
+enum {
+	REFILL_AT = 16
+};
+
+static struct weft_verbs_link *link_of(const struct weft_verbs *verbs,
+				       const struct ibv_wc *wc)
+{
+	struct weft_map_node *node = weft_map_find(&verbs->links, wc->qp_num);
+
+	return node ? weft_container(node, struct weft_verbs_link, by_qpn)
+		    : NULL;
+}
+
+static const char *explain(enum ibv_wc_status status)
+{
+	if (status == IBV_WC_RETRY_EXC_ERR)
+		return "its port no longer acknowledges; the process has "
+		       "ended, or the network between us is down";
+	return ibv_wc_status_str(status);
+}
+
+static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
+		       union weft_verbs_id id, struct weft_event *event)
+{
+	struct weft_verbs_link *link = link_of(verbs, wc);
+
+	verbs->spent[verbs->spent_count++] = id.index;
+	if (weft_unlikely(!link || wc->status != IBV_WC_SUCCESS)) {
+		/* A flush may be the last word of the number's former owner. */
+		if (link && wc->status != IBV_WC_WR_FLUSH_ERR)
+			weft_verbs_fault(link, explain(wc->status));
+		return false;
+	}
+	if (wc->wc_flags & IBV_WC_WITH_IMM)
+		link->credits = (unsigned int)weft_min(
+			(uint64_t)link->credits + ntohl(wc->imm_data),
+			WEFT_VERBS_CREDITS);
+	if (!wc->byte_len)
+		return false;
+	if (++link->owed >= WEFT_VERBS_CREDITS / 2 && link->link.conn)
+		weft_list_move(&verbs->owing, &link->owing);
+	event->kind = WEFT_EVENT_PACKET;
+	event->link = &link->link;
+	event->bytes.data = weft_verbs_buffer(verbs, id.index);
+	event->bytes.len = wc->byte_len;
+	return true;
+}
+
+static struct weft_event end_read(struct weft_verbs *verbs, uint16_t index,
+				  int status)
+{
+	verbs->reads[index].link = NULL;
+	verbs->free_reads[verbs->free_read_count++] = index;
+	return (struct weft_event){
+		.kind = WEFT_EVENT_READ,
+		.status = status,
+		.cookie = verbs->reads[index].cookie,
+	};
+}
+
+static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
+		    union weft_verbs_id id, struct weft_event *event)
+{
+	struct weft_verbs_link *link = link_of(verbs, wc);
+	const bool failed = wc->status != IBV_WC_SUCCESS;
+
+	/* Some drivers still deliver for a queue pair that is destroyed. */
+	if (!link || link->serial != id.serial)
+		return false;
+	link->slots -= id.slots;
+	verbs->slots -= id.slots;
+	if (weft_unlikely(failed))
+		weft_verbs_fault(link, explain(wc->status));
+	if (id.kind == WEFT_VERBS_READ) {
+		link->reads--;
+		*event = end_read(verbs, id.index, failed ? -EHOSTDOWN : 0);
+		return true;
+	}
+	if (id.kind == WEFT_VERBS_BUFFERED) {
+		verbs->buffers[id.index].link = NULL;
+		verbs->free_buffers[verbs->free_buffer_count++] = id.index;
+		link->buffers--;
+	}
+	*event = (struct weft_event){ .kind = WEFT_EVENT_FLUSHED,
+				      .link = &link->link };
+	return id.last && !failed;
+}
+
+static unsigned int poll_completions(struct weft_verbs *verbs,
+				     struct weft_event *events,
+				     unsigned int max)
+{
+	unsigned int count = 0;
+	int asked, got;
+
+	do {
+		struct ibv_wc wc[WEFT_VERBS_BATCH];
+
+		asked = (int)weft_min(max - count, WEFT_VERBS_BATCH);
+		got = asked ? ibv_poll_cq(verbs->cq, asked, wc) : -1;
+		for (int i = 0; i < got; i++) {
+			const union weft_verbs_id id = { .wr_id = wc[i].wr_id };
+
+			count += id.kind == WEFT_VERBS_RECEIVE
+					 ? on_receive(verbs, &wc[i], id,
+						      &events[count])
+					 : on_send(verbs, &wc[i], id,
+						   &events[count]);
+		}
+	} while (got == asked);
+	return count;
+}
+
+WEFT_COLD static unsigned int
+poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
+{
+	struct weft_bytes packets[WEFT_UD_BATCH];
+	unsigned int count = 0, signals = 0;
+
+	while (verbs->lost_read_count && count < max)
+		events[count++] = end_read(
+			verbs, verbs->lost_reads[--verbs->lost_read_count],
+			-EHOSTDOWN);
+	while (!weft_list_empty(&verbs->faulty) && count < max) {
+		struct weft_verbs_link *link = weft_container(
+			verbs->faulty.next, struct weft_verbs_link, faulty);
+
+		weft_list_remove(&link->faulty);
+		events[count++] =
+			weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
+	}
+	if (verbs->signals_waiting && count < max) {
+		signals = weft_ud_receive(&verbs->ud, packets, max - count);
+		verbs->signals_waiting = signals;
+	}
+	for (unsigned int i = 0; i < signals; i++)
+		events[count++] =
+			(struct weft_event){ .kind = WEFT_EVENT_SIGNAL,
+					     .bytes = packets[i] };
+	return count;
+}
+
+/* Only when the completion queue is empty, and no event names a link. */
+WEFT_COLD static void bury(struct weft_verbs *verbs)
+{
+	const uint64_t now = verbs->path.host->env->now();
+
+	weft_list_for_each_safe(node, &verbs->dying) {
+		struct weft_verbs_link *link =
+			weft_container(node, struct weft_verbs_link, node);
+
+		if (link->destroy_at <= now)
+			weft_verbs_destroy_link(link);
+	}
+}
+
+static bool has_rare(const struct weft_verbs *verbs)
+{
+	return verbs->signals_waiting || verbs->lost_read_count ||
+	       !weft_list_empty(&verbs->faulty);
+}
+
+unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
+			     unsigned int max)
+{
+	struct weft_verbs *verbs = weft_verbs_of(path);
+	unsigned int count = 0;
+
+	/* First, so that a flood of data cannot keep a dial waiting. */
+	if (weft_unlikely(has_rare(verbs)))
+		count = poll_rare(verbs, events, max / 2);
+	count += poll_completions(verbs, events + count, max - count);
+	if (count)
+		return count;
+	if (weft_unlikely(!weft_list_empty(&verbs->dying)))
+		bury(verbs);
+	if (weft_unlikely(has_rare(verbs)))
+		count = poll_rare(verbs, events, max / 2);
+	if (!count)
+		weft_verbs_release(path);
+	return count;
+}
+
+void weft_verbs_release(struct weft_path *path)
+{
+	struct weft_verbs *verbs = weft_verbs_of(path);
+
+	if (verbs->spent_count >= REFILL_AT)
+		weft_verbs_refill(verbs);
+	weft_list_for_each_safe(node, &verbs->owing)
+		weft_verbs_repay(
+			weft_container(node, struct weft_verbs_link, owing));
+	if (weft_unlikely(verbs->ud.lent_count))
+		weft_ud_release(&verbs->ud);
+}
+
+uint64_t weft_verbs_arm(struct weft_path *path)
+{
+	struct weft_verbs *verbs = weft_verbs_of(path);
+
+	weft_queues_rearm(verbs->cq);
+	if (weft_list_empty(&verbs->dying))
+		return WEFT_NEVER;
+	return weft_until(
+		weft_container(verbs->dying.next, struct weft_verbs_link, node)
+			->destroy_at,
+		path->host->env->now());
+}

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Posting work requests: sends, reads, credits and receive buffers. */
+#include <arpa/inet.h>
+
+#include "net/path/verbs/verbs.h"
+
+enum {
+	SIGNAL_EVERY = WEFT_VERBS_SEND_SLOTS / 4,
+	/* Kept for credits, which two full queues would else never send. */
+	SPARE_SLOTS = 4,
+	PIGGYBACK_CREDITS = WEFT_VERBS_CREDITS / 4,
+};
+
+static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
+{
+	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+
+	return link->slots + spare < WEFT_VERBS_SEND_SLOTS &&
+	       verbs->slots + spare < verbs->max_slots && !link->fault;
+}
+
+/* A link's share shrinks as the pool does, so stopped peers leave some over. */
+static bool has_share(unsigned int held, unsigned int free_count)
+{
+	return 3 * held < free_count;
+}
+
+/* Return: whether it was posted. If not, the link has failed. */
+static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
+		 union weft_verbs_id id)
+{
+	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+	struct ibv_send_wr *bad;
+
+	link->slots++;
+	verbs->slots++;
+	/* Idle links keep their unsignalled slots, so cap those at half. */
+	if (++link->unsignalled == SIGNAL_EVERY ||
+	    verbs->slots > verbs->max_slots / 2)
+		wr->send_flags |= IBV_SEND_SIGNALED;
+	if (wr->send_flags & IBV_SEND_SIGNALED) {
+		id.slots = (uint8_t)link->unsignalled;
+		link->unsignalled = 0;
+	}
+	id.serial = link->serial;
+	wr->wr_id = id.wr_id;
+	if (weft_likely(!ibv_post_send(link->qp, wr, &bad)))
+		return true;
+	weft_verbs_fault(link, "the device refused a work request");
+	return false;
+}
+
+static void attach_credits(struct weft_verbs_link *link, struct ibv_send_wr *wr)
+{
+	wr->opcode = IBV_WR_SEND_WITH_IMM;
+	wr->imm_data = htonl(link->owed);
+	link->owed = 0;
+}
+
+void *weft_verbs_reserve(struct weft_link *base, size_t *room)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	struct weft_verbs *verbs = weft_verbs_of(base->path);
+
+	if (!link->credits || !has_slot(link, SPARE_SLOTS))
+		return NULL;
+	if (has_share(link->buffers, verbs->free_buffer_count)) {
+		*room = WEFT_VERBS_PACKET;
+		link->reserved = weft_verbs_buffer(
+			verbs,
+			verbs->receive_count +
+				verbs->free_buffers[verbs->free_buffer_count -
+						    1]);
+	} else if (*room <= link->max_inline) {
+		*room = link->max_inline;
+		link->reserved = verbs->scratch;
+	} else {
+		return NULL;
+	}
+	return link->reserved;
+}
+
+void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	struct weft_verbs *verbs = weft_verbs_of(base->path);
+	struct ibv_sge sge = { (uintptr_t)link->reserved, (uint32_t)len,
+			       verbs->mr->lkey };
+	struct ibv_send_wr wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND,
+		.send_flags = last ? IBV_SEND_SIGNALED : 0,
+	};
+	union weft_verbs_id id = { .kind = WEFT_VERBS_PLAIN, .last = last };
+
+	if (len <= link->max_inline) {
+		wr.send_flags |= IBV_SEND_INLINE;
+	} else {
+		wr.send_flags |= IBV_SEND_SIGNALED;
+		id.kind = WEFT_VERBS_BUFFERED;
+		id.index =
+			(uint8_t)
+				verbs->free_buffers[--verbs->free_buffer_count];
+		verbs->buffers[id.index].link = link;
+		link->buffers++;
+	}
+	if (link->owed >= PIGGYBACK_CREDITS)
+		attach_credits(link, &wr);
+	link->credits--;
+	post(link, &wr, id);
+}
+
+/* An empty send, which itself needs no credit. */
+void weft_verbs_repay(struct weft_verbs_link *link)
+{
+	struct ibv_send_wr wr = { 0 };
+
+	if (link->owed >= WEFT_VERBS_CREDITS / 2 && has_slot(link, 0)) {
+		attach_credits(link, &wr);
+		post(link, &wr,
+		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
+	}
+	if (link->owed < WEFT_VERBS_CREDITS / 2 || link->fault)
+		weft_list_remove(&link->owing);
+}
+
+bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	struct weft_verbs *verbs = weft_verbs_of(base->path);
+	const struct ibv_mr *mr = read->region->handle;
+	struct ibv_sge sge = { (uintptr_t)read->to, (uint32_t)read->len,
+			       mr->lkey };
+	struct ibv_send_wr wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_RDMA_READ,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = { read->address, (uint32_t)read->key },
+	};
+	union weft_verbs_id id = { .kind = WEFT_VERBS_READ };
+
+	if (!has_share(link->reads, verbs->free_read_count) ||
+	    !has_slot(link, SPARE_SLOTS))
+		return false;
+	id.index = (uint8_t)verbs->free_reads[verbs->free_read_count - 1];
+	if (!post(link, &wr, id))
+		return false;
+	verbs->free_read_count--;
+	link->reads++;
+	verbs->reads[id.index] = (struct weft_verbs_loan){ link, read->cookie };
+	return true;
+}
+
+/* The peer's adapter answers an empty write even if its process is stopped. */
+void weft_verbs_probe(struct weft_link *base)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE,
+				  .send_flags = IBV_SEND_SIGNALED };
+
+	/* A signalled request that is still out is probe enough. */
+	if (link->slots == link->unsignalled && has_slot(link, 0))
+		post(link, &wr,
+		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
+}
+
+int weft_verbs_refill(struct weft_verbs *verbs)
+{
+	while (verbs->spent_count) {
+		struct ibv_recv_wr wrs[WEFT_VERBS_BATCH], *bad;
+		struct ibv_sge sges[WEFT_VERBS_BATCH];
+		const size_t count =
+			weft_min(verbs->spent_count, WEFT_VERBS_BATCH);
+		int err;
+
+		for (size_t i = 0; i < count; i++) {
+			const union weft_verbs_id id = {
+				.kind = WEFT_VERBS_RECEIVE,
+				.index = (uint8_t)verbs
+						 ->spent[verbs->spent_count -
+							 1 - i],
+			};
+
+			sges[i] = (struct ibv_sge){
+				(uintptr_t)weft_verbs_buffer(verbs, id.index),
+				WEFT_VERBS_PACKET, verbs->mr->lkey
+			};
+			wrs[i] = (struct ibv_recv_wr){
+				id.wr_id, i + 1 < count ? &wrs[i + 1] : NULL,
+				&sges[i], 1
+			};
+		}
+		bad = wrs;
+		err = ibv_post_srq_recv(verbs->srq, wrs, &bad);
+		verbs->spent_count -= err ? (size_t)(bad - wrs) : count;
+		if (err)
+			return -err;
+	}
+	return 0;
+}

@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Opening the verbs path, and registering memory with it. */
+#include "net/path/verbs/verbs.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "cm/queues.h"
+#include "core/fork.h"
+#include "mem/maps.h"
+
+enum {
+	CQ_ENTRIES = 8191,
+	MAX_READS_IN_FLIGHT = 16
+};
+
+/* The smallest pools, the UD buffers, and what a driver pins for queues. */
+#define LEAST_LOCKED (2 * WEFT_MIB)
+
+_Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
+	       "a work request's id has a byte for each");
+
+static bool verbs_reaches(const struct weft_path *path, struct weft_bytes peer)
+{
+	const struct weft_ud_address *ours = &weft_verbs_of(path)->port.address;
+	struct weft_ud_address theirs;
+
+	if (peer.len == sizeof(theirs)) {
+		memcpy(&theirs, peer.data, sizeof(theirs));
+		if (!((theirs.flags ^ ours->flags) & WEFT_UD_ETHERNET))
+			return true;
+	}
+	weft_set_reason("one port is InfiniBand and the other RoCE, which "
+			"WEFT_DEVICE can change");
+	return false;
+}
+
+static void verbs_signal(struct weft_path *path, struct weft_bytes peer,
+			 struct weft_link *link, struct weft_bytes bytes)
+{
+	struct weft_ud_address to;
+
+	(void)link;
+	memcpy(&to, peer.data, sizeof(to));
+	weft_ud_send(&weft_verbs_of(path)->ud, &to, bytes);
+}
+
+static void verbs_describe(const struct weft_link *link, struct weft_text *text)
+{
+	weft_text_add(text, ", credits %u of %d packets",
+		      weft_verbs_link(link)->credits, WEFT_VERBS_CREDITS);
+}
+
+static int pin(struct weft_cache *cache, struct weft_region *region)
+{
+	const struct weft_verbs *verbs =
+		weft_container(cache, struct weft_verbs, cache);
+	const bool source = region->access == WEFT_ACCESS_SOURCE;
+	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
+	void *start = (void *)region->range.start;
+	const size_t len = region->range.end - region->range.start;
+	/*
+	 * For writing even to send: a page pinned for reading may be a shared
+	 * one, which the program's next store would silently replace.
+	 */
+	struct ibv_mr *mr = ibv_reg_mr(verbs->port.pd, start, len,
+				       access | IBV_ACCESS_LOCAL_WRITE);
+
+	/* Read-only memory, which the cache never keeps. */
+	if (!mr && source && errno == EFAULT)
+		mr = ibv_reg_mr(verbs->port.pd, start, len, access);
+	if (!mr)
+		return weft_queues_errno();
+	region->handle = mr;
+	region->key = mr->rkey;
+	return 0;
+}
+
+static void unpin(struct weft_region *region)
+{
+	ibv_dereg_mr(region->handle);
+}
+
+static void on_signals(struct weft_watch *watch)
+{
+	struct weft_verbs *verbs =
+		weft_container(watch, struct weft_verbs, ud_watch);
+
+	weft_queues_rearm(verbs->ud.recv_cq);
+	verbs->signals_waiting = true;
+}
+
+static void close_device(void *arg)
+{
+	struct ibv_context *context = arg;
+
+	weft_fd_forget(context->cmd_fd);
+	weft_fd_forget(context->async_fd);
+	ibv_close_device(context);
+}
+
+/*
+ * A child's copy of a mapped queue holds the device open, so our queue pairs
+ * would go on answering after our death. No child can use such a mapping.
+ */
+static void let_go_in_child(struct weft_fork_hook *hook)
+{
+	(void)hook;
+	weft_maps_detach("/dev/infiniband/uverbs");
+}
+
+static void free_pd(void *pd)
+{
+	ibv_dealloc_pd(pd);
+}
+
+static void destroy_srq(void *srq)
+{
+	ibv_destroy_srq(srq);
+}
+
+/* The protocol has closed every link by now. */
+static void destroy_links(void *arg)
+{
+	struct weft_verbs *verbs = arg;
+
+	weft_list_for_each_safe(node, &verbs->dying)
+		weft_verbs_destroy_link(
+			weft_container(node, struct weft_verbs_link, node));
+	weft_map_destroy(&verbs->links);
+}
+
+/* Under a low locked-memory limit, smaller pools will do. */
+static int open_buffers(struct weft_verbs *verbs, unsigned int count,
+			struct weft_undo *undo)
+{
+	const size_t depth = undo->depth;
+	int err;
+
+	for (;; count /= 2) {
+		err = weft_queues_buffers(verbs->port.pd, &verbs->pages,
+					  (count + count / 2) *
+						  WEFT_VERBS_PACKET,
+					  &verbs->mr, undo);
+		if (err != -ENOMEM || count <= WEFT_VERBS_MIN_RECEIVES)
+			break;
+		weft_undo_to(undo, depth);
+	}
+	verbs->receive_count = count;
+	for (unsigned int i = 0; i < count; i++)
+		verbs->spent[verbs->spent_count++] = i;
+	for (unsigned int i = 0; i < count / 2; i++)
+		verbs->free_buffers[verbs->free_buffer_count++] = i;
+	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
+		verbs->free_reads[verbs->free_read_count++] = i;
+	return err;
+}
+
+static int open_queues(struct weft_verbs *verbs, struct weft_undo *undo)
+{
+	struct ibv_context *context = verbs->port.context;
+	struct ibv_srq_init_attr srq = { .attr.max_sge = 1 };
+	struct ibv_device_attr device;
+	struct ibv_port_attr port;
+	int entries, err;
+
+	if (ibv_query_device(context, &device) ||
+	    ibv_query_port(context, verbs->port.number, &port))
+		return weft_queues_errno();
+	verbs->path.max_read = weft_min(port.max_msg_sz, WEFT_GIB);
+	verbs->max_reads_out = (uint8_t)weft_min(device.max_qp_init_rd_atom,
+						 MAX_READS_IN_FLIGHT);
+	verbs->max_reads_in =
+		(uint8_t)weft_min(device.max_qp_rd_atom, MAX_READS_IN_FLIGHT);
+	entries = (int)weft_min(device.max_cqe, CQ_ENTRIES);
+	srq.attr.max_wr = (uint32_t)weft_min(
+		weft_min(device.max_srq_wr, entries / 2), WEFT_VERBS_RECEIVES);
+	verbs->max_slots = entries - srq.attr.max_wr;
+
+	verbs->port.pd = ibv_alloc_pd(context);
+	if (!verbs->port.pd)
+		return weft_queues_errno();
+	weft_undo_push(undo, free_pd, verbs->port.pd);
+	err = weft_ud_open(&verbs->ud, &verbs->port, undo);
+	if (!err)
+		err = weft_queues_channel(context, &verbs->channel, undo);
+	if (!err)
+		err = weft_queues_cq(context, entries, verbs->channel,
+				     &verbs->cq, undo);
+	if (!err)
+		err = open_buffers(verbs, srq.attr.max_wr, undo);
+	if (err)
+		return err;
+	verbs->srq = ibv_create_srq(verbs->port.pd, &srq);
+	if (!verbs->srq)
+		return weft_queues_errno();
+	weft_undo_push(undo, destroy_srq, verbs->srq);
+	return weft_verbs_refill(verbs);
+}
+
+static int watch_descriptors(struct weft_verbs *verbs,
+			     struct weft_watcher *watcher)
+{
+	int err = weft_watch_data(watcher, verbs->channel->fd);
+
+	verbs->ud_watch.ready = on_signals;
+	verbs->device_watch.ready = weft_verbs_on_device_event;
+	if (!err)
+		err = weft_watch_control(watcher, verbs->ud.channel->fd,
+					 &verbs->ud_watch);
+	if (!err)
+		err = weft_watch_control(watcher, verbs->port.context->async_fd,
+					 &verbs->device_watch);
+	return err;
+}
+
+static int verbs_open(struct weft_host *host, struct weft_text *report,
+		      struct weft_path **path)
+{
+	struct weft_verbs *verbs =
+		weft_path_new(host, &weft_verbs_ops, sizeof(*verbs));
+	int err;
+
+	if (!verbs)
+		return weft_fail_memory();
+	err = weft_verbs_choose_port(host->settings.device, &verbs->port,
+				     report);
+	if (err)
+		return err;
+	weft_undo_push(&host->undo, close_device, verbs->port.context);
+	weft_fd_private(verbs->port.context->cmd_fd);
+	weft_queues_adopt(verbs->port.context->async_fd);
+	verbs->fork_hook.in_child = let_go_in_child;
+	weft_fork_hook_add(&verbs->fork_hook);
+	weft_undo_push(&host->undo, weft_fork_hook_remove, &verbs->fork_hook);
+	snprintf(verbs->name, sizeof(verbs->name), "%s:%u",
+		 ibv_get_device_name(verbs->port.context->device),
+		 verbs->port.number);
+	/* Kernels before 5.12 would let a fork take pinned pages from us. */
+	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+		ibv_fork_init();
+
+	err = open_queues(verbs, &host->undo);
+	if (err)
+		return weft_pages_fail_pin(err, verbs->name, LEAST_LOCKED);
+	verbs->cache.pin = pin;
+	verbs->cache.unpin = unpin;
+	weft_path_start_cache(&verbs->path, &verbs->cache,
+			      host->settings.cache_limit);
+	weft_map_init(&verbs->links, host->env);
+	weft_list_init(&verbs->open);
+	weft_list_init(&verbs->dying);
+	weft_list_init(&verbs->faulty);
+	weft_list_init(&verbs->owing);
+	weft_undo_push(&host->undo, destroy_links, verbs);
+
+	verbs->max_inline = WEFT_VERBS_INLINE;
+	verbs->path.address =
+		(struct weft_bytes){ &verbs->port.address,
+				     sizeof(verbs->port.address) };
+	verbs->path.max_packet = WEFT_VERBS_PACKET;
+	verbs->path.batches = true;
+	*path = &verbs->path;
+	return watch_descriptors(verbs, &host->watcher);
+}
+
+const struct weft_path_ops weft_verbs_ops = {
+	.id = WEFT_PATH_VERBS,
+	.open = verbs_open,
+	.reaches = verbs_reaches,
+	.open_link = weft_verbs_open_link,
+	.join_link = weft_verbs_join_link,
+	.close_link = weft_verbs_close_link,
+	.signal = verbs_signal,
+	.reserve = weft_verbs_reserve,
+	.commit = weft_verbs_commit,
+	.read = weft_verbs_read,
+	.probe = weft_verbs_probe,
+	.describe = verbs_describe,
+	.poll = weft_verbs_poll,
+	.release = weft_verbs_release,
+	.arm = weft_verbs_arm,
+};

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Choosing paths. */
+#include "net/route.h"
+
+#include <errno.h>
+
+#include "net/worker.h"
+
+static bool is_open(const struct weft_worker *worker, enum weft_path_id id)
+{
+	for (unsigned int i = 0; i < worker->path_count; i++)
+		if (worker->paths[i]->ops->id == id)
+			return true;
+	return false;
+}
+
+/*
+ * Loading libfabric takes 0.3 s on some systems, which a spawn loop would pay
+ * on every cycle. Return: why it is not needed, or NULL.
+ */
+static const char *ofi_needless(const struct weft_worker *worker,
+				const struct weft_recipe *recipe,
+				uint64_t flags)
+{
+	const struct weft_settings *settings = &worker->host.settings;
+
+	if (*settings->ofi_provider || (recipe->ofi_nic && recipe->ofi_nic()))
+		return NULL;
+	if (is_open(worker, WEFT_PATH_VERBS))
+		return "verbs has a port";
+	if ((flags & WEFT_WORKER_ONE_NODE) && is_open(worker, WEFT_PATH_SHM) &&
+	    !*settings->device)
+		return "the job has one node";
+	return NULL;
+}
+
+static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
+		    struct weft_text *report)
+{
+	struct weft_host *host = &worker->host;
+	const size_t depth = host->undo.depth;
+	struct weft_path *path;
+	int err;
+
+	if (!ops)
+		return weft_fail(-ENODEV,
+				 "this weft was built without it; install the "
+				 "library's headers and build again");
+	err = ops->open(host, report, &path);
+	if (err) {
+		int shortage;
+
+		weft_undo_to(&host->undo, depth);
+		/* Short of descriptors, libraries see no device. */
+		shortage = weft_check_descriptors(WEFT_AMPLE_DESCRIPTORS);
+		return shortage ? shortage : err;
+	}
+	path->counters = &host->counters[ops->id * WEFT_PER_PATH];
+	worker->paths[worker->path_count++] = path;
+	return 0;
+}
+
+/* A path that was asked for must open; any other may be missing. */
+static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
+			 int err)
+{
+	const struct weft_settings *settings = &worker->host.settings;
+	const char *name = weft_path_names[id];
+
+	if (settings->paths || id == WEFT_PATH_SELF)
+		return weft_fail(err,
+				 "cannot use %s, which WEFT_PATHS asks for: %s",
+				 name, weft_last_error());
+	if (id == WEFT_PATH_OFI && *settings->ofi_provider)
+		return weft_fail(err, "cannot use ofi: %s", weft_last_error());
+	if (err != -ENODEV)
+		weft_log(&worker->host.log, WEFT_LOG_WARN,
+			 "going on without %s: %s", name, weft_last_error());
+	return 0;
+}
+
+int weft_route_open(struct weft_worker *worker,
+		    const struct weft_recipe *recipe, uint64_t flags)
+{
+	struct weft_settings *settings = &worker->host.settings;
+
+	for (enum weft_path_id id = 0; id < WEFT_NPATHS; id++) {
+		struct weft_text report = WEFT_TEXT(worker->path_reports[id]);
+		const char *needless = NULL;
+		int err;
+
+		if (id && settings->paths && !(settings->paths & 1u << id))
+			needless = "WEFT_PATHS leaves it out";
+		else if (id == WEFT_PATH_OFI && !settings->paths)
+			needless = ofi_needless(worker, recipe, flags);
+		if (needless) {
+			weft_text_add(&report, "not needed: %s\n", needless);
+			continue;
+		}
+		err = open_one(worker, recipe->paths[id], &report);
+		if (err) {
+			weft_text_add(&report, "not usable: %s\n",
+				      weft_last_error());
+			err = judge_failure(worker, id, err);
+		} else if (id >= WEFT_PATH_VERBS) {
+			/* The first network path to find the device has it. */
+			*settings->device = '\0';
+		}
+		if (err)
+			return err;
+	}
+	if (*settings->device && !settings->paths)
+		return weft_fail(-ENODEV,
+				 "WEFT_DEVICE=%s names no usable verbs port or "
+				 "libfabric domain; unset it, or pick one from "
+				 "weft-info",
+				 settings->device);
+	return 0;
+}
+
+struct weft_path *weft_route(const struct weft_worker *worker,
+			     const struct weft_address *peer, unsigned int skip)
+{
+	if (peer->id == worker->host.id)
+		return skip ? NULL : worker->paths[0];
+	for (unsigned int i = 1; i < worker->path_count; i++) {
+		struct weft_path *path = worker->paths[i];
+		const struct weft_bytes section = peer->paths[path->ops->id];
+
+		if (!(skip & 1u << path->ops->id) && section.len &&
+		    path->ops->reaches(path, section))
+			return path;
+	}
+	return NULL;
+}
+
+static void list_paths(struct weft_text *text,
+		       const struct weft_address *address)
+{
+	const size_t start = text->len;
+
+	for (enum weft_path_id id = 0; id < WEFT_NPATHS; id++)
+		if (address->paths[id].len)
+			weft_text_add(text, "%s%s",
+				      text->len > start ? "," : "",
+				      weft_path_names[id]);
+	if (text->len == start)
+		weft_text_add(text, "no path");
+}
+
+int weft_route_explain(const struct weft_worker *worker,
+		       const struct weft_address *peer)
+{
+	char line[768];
+	struct weft_text text = WEFT_TEXT(line);
+	struct weft_address ours;
+
+	weft_address_decode(
+		(struct weft_bytes){ worker->address, worker->address_len },
+		&ours);
+	weft_text_add(&text, "no path leads to %s: we have ", peer->name);
+	list_paths(&text, &ours);
+	weft_text_add(&text, " and it has ");
+	list_paths(&text, peer);
+	for (unsigned int i = 1; i < worker->path_count; i++) {
+		const struct weft_path *path = worker->paths[i];
+		const struct weft_bytes section = peer->paths[path->ops->id];
+
+		if (section.len && !path->ops->reaches(path, section))
+			weft_text_add(&text, "; on %s, %s",
+				      weft_path_name(path), weft_last_error());
+	}
+	return weft_fail(-EHOSTUNREACH,
+			 "%s; give both sides a network path, as with "
+			 "WEFT_PATHS=shm,ofi",
+			 line);
+}

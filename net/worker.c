@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Opening and closing a worker. */
+#include "net/worker.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "core/sized.h"
+#include "net/route.h"
+
+enum {
+	CLOSE_TIMEOUT_MS = 5000
+};
+
+const char *weft_version(void)
+{
+	return PACKAGE_VERSION;
+}
+
+int weft_worker_refuse(void)
+{
+	return weft_fail(-ESHUTDOWN, "the worker has been shut down");
+}
+
+static void set_name(struct weft_log *log, const char *name)
+{
+	char host[256] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	host[strcspn(host, ".")] = '\0';
+	snprintf(log->name, sizeof(log->name), "%.28s (%.32s:%d)",
+		 name ? name : "worker", host, (int)getpid());
+}
+
+static void free_peers(void *arg)
+{
+	struct weft_worker *worker = arg;
+
+	for (uint32_t i = 0; i < worker->peers.capacity; i++) {
+		struct weft_peer *peer = weft_pool_at(&worker->peers, i);
+
+		if (peer)
+			weft_peer_free(worker, peer);
+	}
+}
+
+static int start_protocol(struct weft_worker *worker)
+{
+	struct weft_host *host = &worker->host;
+	const int err = weft_match_init(&worker->match, host->env);
+
+	if (err)
+		return err;
+	weft_undo_push(&host->undo, weft_match_destroy, &worker->match);
+	weft_pool_init(&worker->ops, host->env, sizeof(struct weft_op));
+	weft_undo_push(&host->undo, weft_pool_destroy, &worker->ops);
+	weft_pool_init(&worker->peers, host->env, sizeof(struct weft_peer));
+	weft_undo_push(&host->undo, weft_pool_destroy, &worker->peers);
+	weft_map_init(&worker->peers_by_id, host->env);
+	weft_undo_push(&host->undo, weft_map_destroy, &worker->peers_by_id);
+	weft_undo_push(&host->undo, free_peers, worker);
+
+	weft_list_init(&worker->completions);
+	weft_list_init(&worker->busy);
+	weft_list_init(&worker->claimed);
+	weft_list_init(&worker->stalled);
+	weft_list_init(&worker->timed);
+	weft_list_init(&worker->flow.holding);
+	worker->flow.budget = host->settings.unexpected_limit;
+	worker->flow.starved_since = WEFT_NEVER;
+	weft_undo_push(&host->undo, weft_flow_discard, worker);
+
+	host->id = weft_random64(host->env);
+	host->env->random(worker->secret, sizeof(worker->secret));
+	worker->cm = (struct weft_cm_context){
+		.id = host->id,
+		.timeout = host->settings.connect_timeout,
+		.jitter = host->id,
+	};
+	weft_progress_init(worker);
+	weft_housekeeping_init(worker);
+	return 0;
+}
+
+static void poison(struct weft_fork_hook *hook)
+{
+	weft_guard_poison(
+		&weft_container(hook, struct weft_worker, fork_hook)->guard);
+}
+
+static int start_descriptors(struct weft_worker *worker)
+{
+	struct weft_host *host = &worker->host;
+
+	worker->fork_hook.in_child = poison;
+	weft_fork_hook_add(&worker->fork_hook);
+	weft_undo_push(&host->undo, weft_fork_hook_remove, &worker->fork_hook);
+	return weft_watcher_open(&host->watcher, &host->undo);
+}
+
+static void write_address(struct weft_worker *worker)
+{
+	struct weft_address address = { .id = worker->host.id };
+
+	memcpy(address.secret, worker->secret, sizeof(address.secret));
+	memcpy(address.name, worker->host.log.name, sizeof(address.name));
+	for (unsigned int i = 0; i < worker->path_count; i++)
+		address.paths[worker->paths[i]->ops->id] =
+			worker->paths[i]->address;
+	worker->address_len = weft_address_encode(&address, worker->address);
+}
+
+static int start(struct weft_worker *worker, const struct weft_recipe *recipe,
+		 const struct weft_worker_options *options)
+{
+	struct weft_host *host = &worker->host;
+	int err = weft_settings_load(&host->settings, options->settings);
+
+	if (err)
+		return err;
+	host->log.level = (enum weft_log_level)host->settings.log;
+	set_name(&host->log, options->name);
+	err = start_protocol(worker);
+	if (!err && !recipe->threadless)
+		err = start_descriptors(worker);
+	if (err)
+		return err;
+
+	worker->undo_before_paths = host->undo.depth;
+	err = weft_route_open(worker, recipe, options->flags);
+	if (err)
+		return err;
+	write_address(worker);
+	if (recipe->threadless)
+		return 0;
+	err = weft_status_open(worker);
+	return err ? err : weft_background_start(worker);
+}
+
+static void destroy(struct weft_worker *worker)
+{
+	weft_undo_to(&worker->host.undo, 0);
+	worker->host.env->free(worker);
+}
+
+int weft_worker_create(const struct weft_recipe *recipe,
+		       const struct weft_worker_options *options,
+		       struct weft_worker **out)
+{
+	struct weft_worker_options known = { 0 };
+	struct weft_worker *worker;
+	int err = options ? weft_sized_read(&known, sizeof(known), options) : 0;
+
+	if (err)
+		return err;
+	if (known.flags & ~(uint64_t)WEFT_WORKER_ONE_NODE)
+		return weft_fail(-EINVAL, "a worker cannot have flags %#x",
+				 (unsigned int)known.flags);
+	worker = weft_zalloc(recipe->env, sizeof(*worker));
+	if (!worker)
+		return weft_fail_memory();
+	worker->host.env = recipe->env;
+	worker->gpu = recipe->gpu;
+	worker->threadless = recipe->threadless;
+	err = start(worker, recipe, &known);
+	if (err) {
+		destroy(worker);
+		return err;
+	}
+	*out = worker;
+	return 0;
+}
+
+/* Loading libfabric changes the environment, which every open reads. */
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+static void reset_opening(void)
+{
+	opening = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, reset_opening);
+}
+
+int weft_worker_open(const struct weft_worker_options *options,
+		     struct weft_worker **worker)
+{
+	static const struct weft_recipe recipe = {
+		.env = &weft_system_env,
+		.paths[WEFT_PATH_SELF] = &weft_self_ops,
+		.paths[WEFT_PATH_SHM] = &weft_shm_ops,
+#ifdef HAVE_VERBS
+		.paths[WEFT_PATH_VERBS] = &weft_verbs_ops,
+#endif
+#ifdef HAVE_OFI
+		.paths[WEFT_PATH_OFI] = &weft_ofi_ops,
+		.ofi_nic = weft_ofi_has_nic,
+#endif
+	};
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int err;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&opening);
+	err = weft_worker_create(&recipe, options, worker);
+	pthread_mutex_unlock(&opening);
+	return err;
+}
+
+void weft_worker_close(struct weft_worker *worker)
+{
+	int err;
+
+	if (!worker)
+		return;
+	err = weft_worker_shutdown(worker, CLOSE_TIMEOUT_MS);
+	/* In a forked child, all that the worker holds is the parent's. */
+	if (err == -ECHILD || err == -EDEADLK)
+		return;
+	if (err)
+		weft_log(&worker->host.log, WEFT_LOG_WARN, "%s",
+			 weft_last_error());
+	weft_report_counters(worker);
+	destroy(worker);
+}
+
+int weft_worker_address(struct weft_worker *worker, const void **address,
+			size_t *len)
+{
+	const int err = weft_worker_enter(worker);
+
+	if (err)
+		return err;
+	*address = worker->address;
+	*len = worker->address_len;
+	weft_worker_leave(worker);
+	return 0;
+}
