@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The tests that keep a window of messages in flight: bw, bibw and rate. */
+#include "bench/sweep.h"
+
+#define MEGABYTE 1e6
+
+#define WINDOWED_DEFAULTS                               \
+	.sized = true, .windowed = true, .min_size = 1, \
+	.small = { .warmup = 10, .timed = 100 },        \
+	.large = { .warmup = 2, .timed = 20 }
+
+enum {
+	TAG_DATA = 1,
+	TAG_ACK
+};
+
+static void post_sends(const struct link *link)
+{
+	for (int slot = 0; slot < link->window; slot++)
+		MPI_Isend(lane_slot(&link->out, slot), link->size, MPI_CHAR,
+			  link->peer, TAG_DATA, link->comm,
+			  &link->out.requests[slot]);
+}
+
+static void post_receives(const struct link *link)
+{
+	for (int slot = 0; slot < link->window; slot++)
+		MPI_Irecv(lane_slot(&link->in, slot), link->size, MPI_CHAR,
+			  link->peer, TAG_DATA, link->comm,
+			  &link->in.requests[slot]);
+}
+
+static void stream_one_way(const struct link *link)
+{
+	int ack = 0;
+
+	if (link->leads) {
+		post_sends(link);
+		MPI_Waitall(link->window, link->out.requests,
+			    MPI_STATUSES_IGNORE);
+		/* A complete send may only have been buffered. */
+		MPI_Recv(&ack, 1, MPI_INT, link->peer, TAG_ACK, link->comm,
+			 MPI_STATUS_IGNORE);
+	} else {
+		post_receives(link);
+		MPI_Waitall(link->window, link->in.requests,
+			    MPI_STATUSES_IGNORE);
+		MPI_Send(&ack, 1, MPI_INT, link->peer, TAG_ACK, link->comm);
+	}
+}
+
+static void stream_both_ways(const struct link *link)
+{
+	post_receives(link);
+	post_sends(link);
+	MPI_Waitall(link->window, link->out.requests, MPI_STATUSES_IGNORE);
+	MPI_Waitall(link->window, link->in.requests, MPI_STATUSES_IGNORE);
+}
+
+static void throughput(const struct link *link, double seconds,
+		       double figures[MAX_COLUMNS])
+{
+	double messages_per_second = link->window / seconds * link->pairs;
+
+	figures[0] = messages_per_second * link->size / MEGABYTE;
+	figures[1] = messages_per_second;
+}
+
+static void throughput_both_ways(const struct link *link, double seconds,
+				 double figures[MAX_COLUMNS])
+{
+	throughput(link, seconds / 2, figures);
+}
+
+static bool run_bw(const struct options *options, MPI_Comm comm)
+{
+	static const struct sweep sweep = {
+		.columns = { "Bandwidth (MB/s)" },
+		.exchange = stream_one_way,
+		.figures = throughput,
+	};
+
+	return sweep_run(&sweep, options, comm);
+}
+
+static bool run_bibw(const struct options *options, MPI_Comm comm)
+{
+	static const struct sweep sweep = {
+		.both_ways = true,
+		.columns = { "Bandwidth (MB/s)" },
+		.exchange = stream_both_ways,
+		.figures = throughput_both_ways,
+	};
+
+	return sweep_run(&sweep, options, comm);
+}
+
+static bool run_rate(const struct options *options, MPI_Comm comm)
+{
+	static const struct sweep sweep = {
+		.columns = { "MB/s", "Messages/s" },
+		.exchange = stream_one_way,
+		.figures = throughput,
+	};
+
+	return sweep_run(&sweep, options, comm);
+}
+
+const struct test bw_test = {
+	.name = "bw",
+	.summary = "bandwidth in one direction (2 ranks)",
+	.title = "Bandwidth",
+	.ranks = TWO_RANKS,
+	.run = run_bw,
+	WINDOWED_DEFAULTS,
+};
+
+const struct test bibw_test = {
+	.name = "bibw",
+	.summary = "bandwidth in both directions at once (2 ranks)",
+	.title = "Bi-Directional Bandwidth",
+	.ranks = TWO_RANKS,
+	.run = run_bibw,
+	WINDOWED_DEFAULTS,
+};
+
+const struct test rate_test = {
+	.name = "rate",
+	.summary = "bandwidth and message rate of all pairs (2, 4, ... ranks)",
+	.title = "Multiple Bandwidth / Message Rate",
+	.ranks = RANK_PAIRS,
+	.run = run_rate,
+	WINDOWED_DEFAULTS,
+};

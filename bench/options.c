@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Turn the command line into a test and its settings. */
+#include "bench/options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define DEFAULT_MAX_SIZE (4 << 20)
+#define DEFAULT_WINDOW 64
+#define SEE_HELP "; see '" PROGRAM " --help'"
+
+enum {
+	OPTION_SPAWNED = UCHAR_MAX + 1
+};
+
+/* Options may precede the test's name, so they are read once that is known. */
+struct words {
+	const char *test, *sizes, *iterations, *warmup, *window;
+};
+
+static const struct test *const tests[] = {
+	&latency_test, &bw_test, &bibw_test, &rate_test, &spawn_test, NULL,
+};
+
+static const struct option long_options[] = {
+	{ "message-size", required_argument, NULL, 'm' },
+	{ "iterations", required_argument, NULL, 'i' },
+	{ "warmup", required_argument, NULL, 'x' },
+	{ "window-size", required_argument, NULL, 'W' },
+	{ "validation", no_argument, NULL, 'c' },
+	{ "spawned", no_argument, NULL, OPTION_SPAWNED },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'v' },
+	{ 0 },
+};
+
+void options_print_help(void)
+{
+	puts("Usage: mpirun -n RANKS " PROGRAM " TEST [options]\n\nTests:");
+	for (const struct test *const *test = tests; *test; test++)
+		printf("  %-9s%s\n", (*test)->name, (*test)->summary);
+	puts("\nOptions:\n"
+	     "  -m, --message-size [MIN:]MAX\n"
+	     "                       sizes to run, such as 8:64k or 4MiB\n"
+	     "                       (default: 1 to 4MiB; latency from 0)\n"
+	     "  -i, --iterations N   timed iterations for each size\n"
+	     "  -x, --warmup N       untimed iterations before those\n"
+	     "  -W, --window-size N  messages in flight (default: 64)\n"
+	     "  -c, --validation     check every byte of every message\n"
+	     "      --spawned        start with one rank and spawn the other\n"
+	     "  -h, --help           print this text\n"
+	     "  -v, --version        print the version");
+}
+
+__attribute__((format(printf, 2, 3))) static bool
+reject(struct options *options, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(options->error, sizeof(options->error), format, args);
+	va_end(args);
+	return false;
+}
+
+/* Return what follows the digits, or NULL without a number that fits. */
+static const char *scan_number(const char *text, int *number)
+{
+	long long value;
+	char *end;
+
+	if (!isdigit((unsigned char)*text))
+		return NULL;
+	value = strtoll(text, &end, 10);
+	if (value > INT_MAX)
+		return NULL;
+	*number = (int)value;
+	return end;
+}
+
+/* The same for a number with an optional unit: 512, 512B, 64k, 4MiB. */
+static const char *scan_size(const char *text, int *size)
+{
+	static const char prefixes[] = "kmg";
+	const char *prefix;
+	int shift = 0;
+
+	text = scan_number(text, size);
+	if (!text || !*text)
+		return text;
+	prefix = strchr(prefixes, tolower((unsigned char)*text));
+	if (prefix) {
+		shift = 10 * (int)(prefix - prefixes + 1);
+		text += strncasecmp(text + 1, "ib", 2) == 0 ? 2 : 1;
+	}
+	if (tolower((unsigned char)*text) == 'b')
+		text++;
+	if (*size > INT_MAX >> shift)
+		return NULL;
+	*size <<= shift;
+	return text;
+}
+
+static bool parse_sizes(struct options *options, const char *text)
+{
+	const char *colon = strchr(text, ':');
+	const char *min_end = colon;
+	const char *rest = colon ? colon + 1 : text;
+
+	if (colon && colon != text)
+		min_end = scan_size(text, &options->min_size);
+	if (*rest || !colon)
+		rest = scan_size(rest, &options->max_size);
+	if (min_end != colon || !rest || *rest)
+		return reject(options,
+			      "bad message size '%s'; give [MIN:]MAX below "
+			      "2GiB, such as 8:64k or 4MiB",
+			      text);
+	if (!colon && options->max_size == 0)
+		options->min_size = 0;
+	if (options->min_size > options->max_size)
+		return reject(options,
+			      "the smallest message size, %d, is above the "
+			      "largest, %d; give -m MIN:MAX in that order",
+			      options->min_size, options->max_size);
+	return true;
+}
+
+/* Leaves @count alone if the option was not given. */
+static bool parse_count(struct options *options, const char *what,
+			const char *text, int least, int *count)
+{
+	const char *end;
+
+	if (!text)
+		return true;
+	end = scan_number(text, count);
+	if (end && !*end && *count >= least)
+		return true;
+	return reject(options, "bad %s '%s'; give a whole number from %d to %d",
+		      what, text, least, INT_MAX);
+}
+
+static bool choose_test(struct options *options, const char *name)
+{
+	char names[128] = "";
+
+	for (const struct test *const *test = tests; *test; test++) {
+		size_t used = strlen(names);
+
+		if (name && strcmp(name, (*test)->name) == 0) {
+			options->test = *test;
+			return true;
+		}
+		snprintf(names + used, sizeof(names) - used, "%s%s",
+			 used ? ", " : "", (*test)->name);
+	}
+	if (!name)
+		return reject(options, "no test given; name one of %s", names);
+	return reject(options, "unknown test '%s'; name one of %s", name,
+		      names);
+}
+
+static const char *option_out_of_place(const struct options *options,
+				       const struct words *words)
+{
+	if (words->sizes && !options->test->sized)
+		return "-m";
+	if (words->window && !options->test->windowed)
+		return "-W";
+	if (options->spawned && options->test->ranks == ONE_RANK)
+		return "--spawned";
+	return NULL;
+}
+
+static bool apply_words(struct options *options, const struct words *words)
+{
+	const struct test *test = options->test;
+	const char *misplaced = option_out_of_place(options, words);
+
+	if (misplaced)
+		return reject(options, "%s does not apply to %s; leave it out",
+			      misplaced, test->name);
+
+	options->min_size = test->min_size;
+	options->max_size = DEFAULT_MAX_SIZE;
+	options->window = test->windowed ? DEFAULT_WINDOW : 1;
+	options->small = test->small;
+	options->large = test->large;
+
+	if (!parse_count(options, "iteration count", words->iterations, 1,
+			 &options->small.timed) ||
+	    !parse_count(options, "warm-up count", words->warmup, 0,
+			 &options->small.warmup) ||
+	    !parse_count(options, "window size", words->window, 1,
+			 &options->window))
+		return false;
+	if (words->iterations)
+		options->large.timed = options->small.timed;
+	if (words->warmup)
+		options->large.warmup = options->small.warmup;
+	return !words->sizes || parse_sizes(options, words->sizes);
+}
+
+/* Note one result of getopt_long(), which came from the argument @word. */
+static bool take_option(struct options *options, struct words *words,
+			int option, const char *word)
+{
+	switch (option) {
+	case 1:
+		if (words->test)
+			return reject(options,
+				      "unexpected '%s' after the test '%s'; "
+				      "name one test",
+				      word, words->test);
+		words->test = word;
+		break;
+	case 'm':
+		words->sizes = optarg;
+		break;
+	case 'i':
+		words->iterations = optarg;
+		break;
+	case 'x':
+		words->warmup = optarg;
+		break;
+	case 'W':
+		words->window = optarg;
+		break;
+	case 'c':
+		options->validate = true;
+		break;
+	case OPTION_SPAWNED:
+		options->spawned = true;
+		break;
+	case 'h':
+		options->action = SHOW_HELP;
+		break;
+	case 'v':
+		options->action = SHOW_VERSION;
+		break;
+	case ':':
+		return reject(options, "%s needs a value" SEE_HELP, word);
+	default:
+		return reject(options, "bad option '%s'" SEE_HELP, word);
+	}
+	return true;
+}
+
+bool options_parse(struct options *options, int argc, char **argv)
+{
+	struct words words = { 0 };
+
+	*options = (struct options){ .action = RUN_TEST, .args = argv + 1 };
+	while (options->action == RUN_TEST) {
+		const char *word = argv[optind];
+		/* "-" keeps argv in order, and ":" keeps getopt quiet. */
+		int option = getopt_long(argc, argv, "-:m:i:x:W:chv",
+					 long_options, NULL);
+
+		if (option == -1)
+			return choose_test(options, words.test) &&
+			       apply_words(options, &words);
+		if (!take_option(options, &words, option, word))
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The command line. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "bench/test.h"
+
+/* Messages longer than this are repeated less often. */
+#define LARGE_SIZE 8192
+
+enum action {
+	RUN_TEST,
+	SHOW_HELP,
+	SHOW_VERSION,
+};
+
+struct options {
+	enum action action;
+	const struct test *test;
+	int min_size, max_size;
+	struct repeats small, large;
+	int window;
+	bool validate;
+	bool spawned;
+	char **args;	 /* without the program's name, for a spawned copy */
+	char error[256]; /* cause and remedy, if parsing failed */
+};
+
+/* Prints nothing and needs no MPI. Returns false on a bad command line. */
+bool options_parse(struct options *options, int argc, char **argv);
+
+void options_print_help(void);
+
+#endif

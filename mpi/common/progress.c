@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Dispatching completions, and sleeping in a wait. */
+#include "mpi/common/common.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "ompi/win/win.h"
+#include "opal/runtime/opal_progress.h"
+
+enum {
+	BATCH = 32,
+	/* A peer that shares our core cannot answer while we spin. */
+	YIELD_AFTER_NS = 20000,
+	/* Long beside a wake-up, so that sleeping costs little. */
+	SLEEP_AFTER_NS = 2000000,
+	/* How long other components' callbacks may have to wait. */
+	SLEEP_MS = 10,
+	FOREIGN_SLEEP_MS = 1,
+};
+
+struct batch {
+	int next;
+	int count;
+	struct weft_completion completions[BATCH];
+};
+
+/* A request's callback may wait, perhaps for the next one of its own batch. */
+static _Thread_local struct batch *unfinished
+	__attribute__((tls_model("initial-exec")));
+
+/* One sleeper waits in weft, and the others wait for it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t news = PTHREAD_COND_INITIALIZER;
+static atomic_uint sleepers;
+static bool has_leader;
+
+static void wake_sleepers(void)
+{
+	/* A sleeper counts itself in, then looks at its request. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (!atomic_load_explicit(&sleepers, memory_order_relaxed))
+		return;
+	pthread_mutex_lock(&lock);
+	pthread_cond_broadcast(&news);
+	if (has_leader)
+		weft_wake(weft_mpi_worker);
+	pthread_mutex_unlock(&lock);
+}
+
+static int dispatch(struct batch *batch)
+{
+	struct batch *const outer = unfinished;
+	const int count = batch->count - batch->next;
+
+	unfinished = batch;
+	while (batch->next < batch->count) {
+		const struct weft_completion *completion =
+			&batch->completions[batch->next++];
+		struct weft_mpi_op *op = completion->context;
+
+		if (op)
+			op->done(op, completion);
+	}
+	unfinished = outer;
+	if (opal_using_threads())
+		wake_sleepers();
+	return count;
+}
+
+int weft_mpi_progress(void)
+{
+	struct batch batch;
+
+	if (OPAL_UNLIKELY(unfinished) && unfinished->next < unfinished->count)
+		return dispatch(unfinished);
+	batch.next = 0;
+	batch.count = weft_poll(weft_mpi_worker, batch.completions, BATCH);
+	return batch.count > 0 ? dispatch(&batch) : 0;
+}
+
+static void follow(int timeout_ms)
+{
+	struct timespec until;
+
+	clock_gettime(CLOCK_MONOTONIC, &until);
+	until.tv_nsec += timeout_ms * 1000000L;
+	until.tv_sec += until.tv_nsec / 1000000000L;
+	until.tv_nsec %= 1000000000L;
+	pthread_cond_clockwait(&news, &lock, CLOCK_MONOTONIC, &until);
+}
+
+static void lead(struct batch *batch, int timeout_ms)
+{
+	has_leader = true;
+	pthread_mutex_unlock(&lock);
+	batch->count = weft_wait(weft_mpi_worker, batch->completions, BATCH,
+				 timeout_ms);
+	pthread_mutex_lock(&lock);
+	has_leader = false;
+	pthread_cond_signal(&news);
+}
+
+/* Return: whether it dispatched anything. */
+static bool sleep_once(const struct weft_mpi_wait *wait)
+{
+	const int timeout_ms = wait->foreign ? FOREIGN_SLEEP_MS : SLEEP_MS;
+	struct batch batch;
+
+	batch.next = batch.count = 0;
+	pthread_mutex_lock(&lock);
+	atomic_fetch_add(&sleepers, 1);
+	if (!wait->is_over(wait->arg)) {
+		if (has_leader)
+			follow(timeout_ms);
+		else
+			lead(&batch, timeout_ms);
+	}
+	atomic_fetch_sub(&sleepers, 1);
+	pthread_mutex_unlock(&lock);
+	return batch.count > 0 && dispatch(&batch);
+}
+
+/* Their components serve remote accesses only while this rank spins. */
+static bool has_windows(void)
+{
+	const int size = opal_pointer_array_get_size(&ompi_mpi_windows);
+
+	for (int i = 1; i < size; i++)
+		if (opal_pointer_array_get_item(&ompi_mpi_windows, i))
+			return true;
+	return false;
+}
+
+void weft_mpi_idle(struct weft_mpi_wait *wait)
+{
+	struct timespec clock;
+	uint64_t now;
+
+	opal_progress();
+	if (wait->is_over(wait->arg))
+		return;
+	clock_gettime(CLOCK_MONOTONIC, &clock);
+	now = (uint64_t)clock.tv_sec * 1000000000u + (uint64_t)clock.tv_nsec;
+	if (!wait->idle_since)
+		wait->idle_since = now;
+	wait->sleeping =
+		now - wait->idle_since > SLEEP_AFTER_NS && !has_windows();
+	if (wait->sleeping && sleep_once(wait)) {
+		wait->idle_since = 0;
+		wait->sleeping = false;
+	} else if (!wait->sleeping && now - wait->idle_since > YIELD_AFTER_NS) {
+		sched_yield();
+	}
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The process's one worker, and its errors in MPI's terms. */
+#include "mpi/common/common.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "ompi/runtime/mpiruntime.h"
+
+/* Open MPI has fenced by then, so only last packets are left to deliver. */
+enum {
+	SHUTDOWN_TIMEOUT_MS = 10000
+};
+
+/* For the rank that complains to do so before another ends the job. */
+enum {
+	COMPLAINT_US = 200000
+};
+
+struct weft_worker *weft_mpi_worker;
+
+static unsigned int users;
+
+void weft_mpi_complain(const char *reason)
+{
+	fprintf(stderr, "weft: rank %u on %s: error: %s\n",
+		OMPI_PROC_MY_NAME->vpid, opal_process_info.nodename, reason);
+}
+
+/* The launcher removes the job's folder, and the marker with it. */
+void weft_mpi_complain_once(const char *reason)
+{
+	const char *folder = opal_process_info.job_session_dir;
+	char marker[PATH_MAX];
+
+	snprintf(marker, sizeof(marker), "%s/weft-error", folder ? folder : "");
+	if (folder && mkdir(marker, 0700) && errno == EEXIST)
+		usleep(COMPLAINT_US);
+	else
+		weft_mpi_complain(reason);
+}
+
+static long number_in(const char *variable)
+{
+	const char *value = getenv(variable);
+
+	return value ? strtol(value, NULL, 10) : 0;
+}
+
+/* A later spawn counts too, and 4.1 does not tell the allocation's size. */
+static bool may_span_nodes(void)
+{
+	const char *daemon = getenv("OMPI_MCA_orte_local_daemon_uri");
+	const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri");
+
+	return ompi_process_info.num_procs >
+		       (unsigned int)ompi_process_info.num_local_peers + 1 ||
+	       (daemon && mpirun && strcmp(daemon, mpirun) != 0) ||
+	       number_in("OMPI_UNIVERSE_SIZE") >
+		       sysconf(_SC_NPROCESSORS_CONF) ||
+	       number_in("SLURM_JOB_NUM_NODES") > 1;
+}
+
+int weft_mpi_open(bool several_nodes)
+{
+	char name[32];
+	const struct weft_worker_options options = {
+		.size = sizeof(options),
+		.flags = several_nodes || may_span_nodes()
+				 ? 0
+				 : WEFT_WORKER_ONE_NODE,
+		.name = name,
+	};
+	int err;
+
+	if (users++)
+		return OMPI_SUCCESS;
+	snprintf(name, sizeof(name), "rank %u of job %u",
+		 OMPI_PROC_MY_NAME->vpid, OMPI_PROC_MY_NAME->jobid & 0xffff);
+	if (weft_worker_open(&options, &weft_mpi_worker)) {
+		weft_mpi_complain_once(weft_last_error());
+		users = 0;
+		return OMPI_ERR_NOT_AVAILABLE;
+	}
+	weft_mpi_mend_fence();
+	weft_mpi_watch_launcher();
+	err = weft_mpi_publish();
+	if (err)
+		weft_mpi_close();
+	return err;
+}
+
+/* Completions are dropped: the objects that they would touch are gone. */
+void weft_mpi_close(void)
+{
+	if (!users || --users)
+		return;
+	if (weft_worker_shutdown(weft_mpi_worker, SHUTDOWN_TIMEOUT_MS) ==
+	    -ETIMEDOUT)
+		weft_mpi_complain(weft_last_error());
+	weft_worker_close(weft_mpi_worker);
+	weft_mpi_worker = NULL;
+	weft_mpi_unwatch_launcher();
+	weft_mpi_restore_fence();
+}
+
+int weft_mpi_error(int status, weft_peer_t peer)
+{
+	struct weft_peer_info info = { .size = sizeof(info) };
+
+	if (status == -EMSGSIZE)
+		return MPI_ERR_TRUNCATE;
+	if (status == -ENOMEM)
+		return MPI_ERR_NO_MEM;
+	/* Weft itself names a peer that failed, but not one that left. */
+	if (status == -ESHUTDOWN &&
+	    ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED &&
+	    !weft_peer_info(weft_mpi_worker, peer, &info))
+		weft_mpi_complain(info.reason);
+	else if (status == -ECHILD || status == -EINVAL)
+		weft_mpi_complain(weft_last_error());
+	return MPI_ERR_OTHER;
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Communicators: their peers, and what they leave behind. */
+#include "mpi/pml/pml.h"
+
+static int rank_count(const ompi_communicator_t *comm)
+{
+	return comm->c_remote_group->grp_proc_count;
+}
+
+/* Return: the process, or NULL if it is of our own job. Creates no record. */
+static ompi_proc_t *stranger_at(ompi_communicator_t *comm, int rank)
+{
+	const opal_process_name_t name =
+		ompi_group_get_proc_name(comm->c_remote_group, rank);
+
+	return name.jobid == OMPI_PROC_MY_NAME->jobid
+		       ? NULL
+		       : ompi_comm_peer_lookup(comm, rank);
+}
+
+/* Undo weft_pml_add_comm() as far as it got: the first @count ranks. */
+static void release(ompi_communicator_t *comm, int count)
+{
+	for (int rank = 0; rank < count; rank++)
+		if (stranger_at(comm, rank))
+			weft_mpi_release_peer(stranger_at(comm, rank));
+	free(comm->c_pml_comm);
+	comm->c_pml_comm = NULL;
+}
+
+int weft_pml_add_comm(ompi_communicator_t *comm)
+{
+	comm->c_pml_comm =
+		calloc((size_t)rank_count(comm) + 1, sizeof(*comm->c_pml_comm));
+	if (!comm->c_pml_comm)
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	for (int rank = 0; rank < rank_count(comm); rank++) {
+		ompi_proc_t *proc = stranger_at(comm, rank);
+
+		if (proc && weft_mpi_hold_peer(proc)) {
+			release(comm, rank);
+			return OMPI_ERR_OUT_OF_RESOURCE;
+		}
+	}
+	return OMPI_SUCCESS;
+}
+
+WEFT_PML_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
+				    weft_peer_t *peer)
+{
+	const int err = weft_mpi_peer(ompi_comm_peer_lookup(comm, rank), peer);
+
+	if (!err)
+		atomic_store(&comm->c_pml_comm[rank].peer, *peer);
+	return err;
+}
+
+/* The id will be used again, and must not bring old messages with it. */
+static void purge(const ompi_communicator_t *comm)
+{
+	struct weft_completion found;
+	const struct weft_recv_args claim = {
+		.size = sizeof(claim),
+		.tag = weft_pml_tag(comm, 0),
+		.ignore = UINT32_MAX,
+		.flags = WEFT_RECV_CLAIM | WEFT_RECV_IMMEDIATE,
+		.result = &found,
+	};
+
+	while (weft_recv_ex(weft_mpi_worker, &claim) == WEFT_DONE) {
+		const struct weft_recv_args discard = {
+			.size = sizeof(discard),
+			.message = found.message,
+		};
+
+		weft_recv_ex(weft_mpi_worker, &discard);
+	}
+}
+
+int weft_pml_del_comm(ompi_communicator_t *comm)
+{
+	if (comm->c_pml_comm) {
+		purge(comm);
+		release(comm, rank_count(comm));
+	}
+	return OMPI_SUCCESS;
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The component that Open MPI loads, and its module. */
+#include "mpi/pml/pml.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+#include "ompi/mca/pml/base/base.h"
+#include "opal/mca/base/mca_base_pvar.h"
+
+enum {
+	PRIORITY = 60
+};
+
+extern mca_pml_base_component_t mca_pml_weft_component;
+
+static bool several_nodes;
+
+/* Peers are added on first use, so only the choice of PML needs a look. */
+static int add_procs(ompi_proc_t **procs, size_t count)
+{
+	return count ? mca_pml_base_pml_check_selected("weft", procs, count)
+		     : OMPI_SUCCESS;
+}
+
+static int del_procs(ompi_proc_t **procs, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		weft_mpi_forget_peer(procs[i]);
+	return OMPI_SUCCESS;
+}
+
+static int enable(bool on)
+{
+	if (on)
+		weft_pml_waits_install();
+	return OMPI_SUCCESS;
+}
+
+static int dump(ompi_communicator_t *comm, int verbose)
+{
+	(void)comm;
+	(void)verbose;
+	return weft_worker_dump(weft_mpi_worker, STDERR_FILENO) ? OMPI_ERROR
+								: OMPI_SUCCESS;
+}
+
+static mca_pml_base_module_t module = {
+	.pml_add_procs = add_procs,
+	.pml_del_procs = del_procs,
+	.pml_enable = enable,
+	.pml_progress = weft_mpi_progress,
+	.pml_add_comm = weft_pml_add_comm,
+	.pml_del_comm = weft_pml_del_comm,
+	.pml_irecv_init = weft_pml_irecv_init,
+	.pml_irecv = weft_pml_irecv,
+	.pml_recv = weft_pml_recv,
+	.pml_isend_init = weft_pml_isend_init,
+	.pml_isend = weft_pml_isend,
+	.pml_send = weft_pml_send,
+	.pml_iprobe = weft_pml_iprobe,
+	.pml_probe = weft_pml_probe,
+	.pml_start = weft_pml_start,
+	.pml_improbe = weft_pml_improbe,
+	.pml_mprobe = weft_pml_mprobe,
+	.pml_imrecv = weft_pml_imrecv,
+	.pml_mrecv = weft_pml_mrecv,
+	.pml_dump = dump,
+	.pml_max_contextid = INT_MAX,
+	.pml_max_tag = INT_MAX,
+};
+
+static int read_counter(const mca_base_pvar_t *pvar, void *value, void *object)
+{
+	struct weft_counter_info info = { .size = sizeof(info) };
+
+	(void)object;
+	if (weft_counter_info(weft_mpi_worker,
+			      (unsigned int)(uintptr_t)pvar->ctx, &info))
+		return OMPI_ERROR;
+	*(unsigned long long *)value = info.value;
+	return OMPI_SUCCESS;
+}
+
+static int register_variables(void)
+{
+	const mca_base_component_t *self = &mca_pml_weft_component.pmlm_version;
+	struct weft_counter_info info = { .size = sizeof(info) };
+
+	several_nodes = false;
+	mca_base_component_var_register(
+		self, "several_nodes",
+		"Open a network path even if this job has one node, for "
+		"processes that are spawned or connect later",
+		MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
+		MCA_BASE_VAR_SCOPE_READONLY, &several_nodes);
+	for (uintptr_t i = 0; !weft_counter_info(NULL, (unsigned int)i, &info);
+	     i++)
+		mca_base_component_pvar_register(
+			self, info.name, info.help, OPAL_INFO_LVL_4,
+			MCA_BASE_PVAR_CLASS_COUNTER,
+			MCA_BASE_VAR_TYPE_UNSIGNED_LONG_LONG, NULL,
+			MCA_BASE_VAR_BIND_NO_OBJECT,
+			MCA_BASE_PVAR_FLAG_READONLY |
+				MCA_BASE_PVAR_FLAG_CONTINUOUS,
+			read_counter, NULL, NULL, (void *)i);
+	return OMPI_SUCCESS;
+}
+
+static mca_pml_base_module_t *init(int *priority, bool progress_threads,
+				   bool mpi_threads)
+{
+	(void)progress_threads;
+	(void)mpi_threads;
+	/*
+	 * Open MPI considers weft only when it is named. Declining would bury
+	 * our reason under its own advice, or let another PML step in unasked.
+	 */
+	if (weft_mpi_open(several_nodes) != OMPI_SUCCESS)
+		ompi_rte_abort(1, NULL);
+	weft_pml_requests_init();
+	*priority = PRIORITY;
+	return &module;
+}
+
+static int finalize(void)
+{
+	opal_progress_unregister(weft_mpi_progress);
+	weft_pml_waits_restore();
+	weft_mpi_close();
+	weft_pml_requests_fini();
+	return OMPI_SUCCESS;
+}
+
+mca_pml_base_component_t mca_pml_weft_component = {
+	.pmlm_version = {
+		WEFT_PML_VERSION,
+		.mca_component_name = "weft",
+		MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION,
+				      OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
+		.mca_register_component_params = register_variables,
+	},
+	.pmlm_init = init,
+	.pmlm_finalize = finalize,
+};

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Derived datatypes, as streams through Open MPI's convertor. The functions
+ * may run on weft's service thread, and touch nothing but their own convertor.
+ */
+#include "mpi/pml/pml.h"
+
+/* It never splits a basic element, so it may produce less than @len. */
+static ssize_t pack_elements(opal_convertor_t *convertor, void *to, size_t len)
+{
+	struct iovec iov = { to, len };
+	uint32_t count = 1;
+
+	return opal_convertor_pack(convertor, &iov, &count, &len) < 0
+		       ? -1
+		       : (ssize_t)len;
+}
+
+static ssize_t pack(void *convertor, size_t offset, void *to, size_t len)
+{
+	const ssize_t packed = pack_elements(convertor, to, len);
+	char element[4 * sizeof(long double)];
+
+	(void)offset;
+	if (packed || len > sizeof(element))
+		return packed;
+	/* A receive that is too short ends the stream within an element. */
+	if (pack_elements(convertor, element, sizeof(element)) < (ssize_t)len)
+		return -1;
+	memcpy(to, element, len);
+	return (ssize_t)len;
+}
+
+static int unpack(void *convertor, size_t offset, const void *from, size_t len)
+{
+	struct iovec iov = { (void *)from, len };
+	uint32_t count = 1;
+
+	(void)offset;
+	return opal_convertor_unpack(convertor, &iov, &count, &len) < 0 ? -1
+									: 0;
+}
+
+WEFT_PML_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
+				    const void *buf, size_t count,
+				    ompi_datatype_t *type, bool sending)
+{
+	opal_convertor_t *convertor = buffer->convertor;
+
+	OBJ_CONSTRUCT(convertor, opal_convertor_t);
+	if (sending)
+		opal_convertor_copy_and_prepare_for_send(
+			ompi_mpi_local_convertor, &type->super, count, buf, 0,
+			convertor);
+	else
+		opal_convertor_copy_and_prepare_for_recv(
+			ompi_mpi_local_convertor, &type->super, count, buf, 0,
+			convertor);
+	buffer->stream = (struct weft_layout){
+		.size = sizeof(buffer->stream),
+		.kind = WEFT_LAYOUT_STREAM,
+		.pack = pack,
+		.unpack = unpack,
+		.state = convertor,
+	};
+	buffer->layout = &buffer->stream;
+}

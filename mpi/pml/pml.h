@@ -1,0 +1,254 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The weft PML. Weft matches on the sending peer and a 64-bit tag, which here
+ * is the communicator's id above MPI's tag. The sender's rank rides along.
+ */
+#ifndef WEFT_MPI_PML_PML_H
+#define WEFT_MPI_PML_PML_H
+
+#include "mpi/common/common.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/pml/base/pml_base_request.h"
+#include "ompi/message/message.h"
+
+/* Collectives use negative tags, which MPI_ANY_TAG must leave alone. */
+#define WEFT_PML_ANY_TAG UINT64_C(0x7fffffff)
+
+/* On a fast path: take in all that it calls, except what is kept apart. */
+#define WEFT_PML_HOT __attribute__((flatten))
+#define WEFT_PML_APART __attribute__((noinline))
+
+/* Hangs from each communicator. Handles are filled in on first use. */
+struct mca_pml_comm_t {
+	_Atomic weft_peer_t peer;
+};
+
+/* A buffer in weft's terms; @layout and @convertor only if not contiguous. */
+struct weft_pml_buffer {
+	void *base;
+	size_t len;
+	const struct weft_layout *layout;
+	opal_convertor_t *convertor;
+	struct weft_layout stream;
+};
+
+/* Starts as Open MPI's own, which its debugger and fault support read. */
+struct weft_pml_request {
+	mca_pml_base_request_t base;
+	struct weft_mpi_op op;
+	struct weft_pml_buffer buffer;
+	weft_op_t handle;
+	mca_pml_base_send_mode_t mode;
+	int32_t owners; /* the user, and weft while it is active */
+	void *bsend_space;
+	struct weft_pml_request *next_spare;
+};
+
+/* A blocking call's operation, on its stack. */
+struct weft_pml_call {
+	struct weft_mpi_op op;
+	atomic_bool over;
+	struct weft_completion completion;
+};
+
+static inline uint64_t weft_pml_tag(const ompi_communicator_t *comm, int tag)
+{
+	return (uint64_t)weft_mpi_context(comm) << 32 | (uint32_t)tag;
+}
+
+/* comm.c */
+int weft_pml_add_comm(ompi_communicator_t *comm);
+int weft_pml_del_comm(ompi_communicator_t *comm);
+int weft_pml_resolve(ompi_communicator_t *comm, int rank, weft_peer_t *peer);
+
+static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
+				weft_peer_t *peer)
+{
+	*peer = atomic_load_explicit(&comm->c_pml_comm[rank].peer,
+				     memory_order_relaxed);
+	return OPAL_LIKELY(*peer) ? OMPI_SUCCESS
+				  : weft_pml_resolve(comm, rank, peer);
+}
+
+static inline void weft_pml_retain_type(ompi_datatype_t *type)
+{
+	if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type)))
+		OBJ_RETAIN(type);
+}
+
+/* Both may be freed while an operation waits, a blocking one included. */
+static inline void weft_pml_retain(ompi_communicator_t *comm,
+				   ompi_datatype_t *type)
+{
+	OBJ_RETAIN(comm);
+	weft_pml_retain_type(type);
+}
+
+static inline void weft_pml_let_go(ompi_communicator_t *comm,
+				   ompi_datatype_t *type)
+{
+	if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type)))
+		OBJ_RELEASE(type);
+	OBJ_RELEASE(comm);
+}
+
+/* datatype.c */
+void weft_pml_stream(struct weft_pml_buffer *buffer, const void *buf,
+		     size_t count, ompi_datatype_t *type, bool sending);
+
+static inline bool weft_pml_contiguous(const ompi_datatype_t *type,
+				       size_t count)
+{
+	const unsigned int flags = type->super.flags;
+
+	return (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS &&
+		(flags & OPAL_DATATYPE_FLAG_NO_GAPS || count == 1)) ||
+	       !count || !type->super.size;
+}
+
+/* As integers, since @buf may be MPI_BOTTOM. */
+static inline void *weft_pml_first_byte(const void *buf,
+					const ompi_datatype_t *type)
+{
+	return (void *)((uintptr_t)buf + (uintptr_t)type->super.true_lb);
+}
+
+static inline void weft_pml_describe(struct weft_pml_buffer *buffer,
+				     const void *buf, size_t count,
+				     ompi_datatype_t *type, bool sending)
+{
+	buffer->base = weft_pml_first_byte(buf, type);
+	buffer->len = count * type->super.size;
+	buffer->layout = NULL;
+	if (OPAL_UNLIKELY(!weft_pml_contiguous(type, count)))
+		weft_pml_stream(buffer, buf, count, type, sending);
+}
+
+static inline void weft_pml_release(struct weft_pml_buffer *buffer)
+{
+	if (OPAL_LIKELY(!buffer->layout))
+		return;
+	OBJ_DESTRUCT(buffer->convertor);
+	buffer->layout = NULL;
+}
+
+/* request.c */
+extern atomic_uint weft_pml_failures; /* requests that have ended in error */
+
+void weft_pml_requests_init(void);
+void weft_pml_requests_fini(void);
+int weft_pml_start(size_t count, ompi_request_t **requests);
+
+/* Free the leading requests that need nothing more. Return: how many. */
+size_t weft_pml_requests_reap(size_t count, ompi_request_t **list);
+
+/* Return: an inactive request, or NULL. */
+struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
+					      const void *buf, size_t count,
+					      ompi_datatype_t *type, int rank,
+					      int tag,
+					      ompi_communicator_t *comm);
+
+/* Hand @request, which may be NULL, to the user as a persistent one. */
+int weft_pml_request_persist(struct weft_pml_request *request,
+			     ompi_request_t **out);
+void weft_pml_request_activate(struct weft_pml_request *request);
+
+/* Act on the @result of posting it; WEFT_DONE comes with @completion. */
+void weft_pml_request_posted(struct weft_pml_request *request, int result,
+			     struct weft_completion *completion,
+			     weft_peer_t peer);
+
+/* Hand @request to the user, or free it if @err. Return: @err. */
+int weft_pml_request_publish(struct weft_pml_request *request, int err,
+			     ompi_request_t **out);
+
+/* Fill all of @status but its error. Return: that error. */
+static inline int weft_pml_status(const struct weft_completion *completion,
+				  size_t bytes, ompi_status_public_t *status)
+{
+	if (status != MPI_STATUS_IGNORE) {
+		status->MPI_SOURCE = (int)completion->data;
+		status->MPI_TAG = (int)(uint32_t)completion->tag;
+		status->_ucount = bytes;
+		status->_cancelled = completion->status == -ECANCELED;
+	}
+	if (OPAL_LIKELY(!completion->status) ||
+	    completion->status == -ECANCELED)
+		return MPI_SUCCESS;
+	return weft_mpi_error(completion->status, completion->peer);
+}
+
+/* wait.c */
+void weft_pml_call_done(struct weft_mpi_op *op,
+			const struct weft_completion *completion);
+
+/* Given what posting returned, leave the outcome in @call's completion. */
+void weft_pml_call_wait(struct weft_pml_call *call, int result,
+			weft_peer_t peer);
+void weft_pml_waits_install(void);
+void weft_pml_waits_restore(void);
+
+static inline void weft_pml_call_init(struct weft_pml_call *call)
+{
+	call->op.done = weft_pml_call_done;
+	atomic_init(&call->over, false);
+}
+
+/* send.c */
+int weft_pml_start_send(struct weft_pml_request *request);
+int weft_pml_send(const void *buf, size_t count, ompi_datatype_t *type, int dst,
+		  int tag, mca_pml_base_send_mode_t mode,
+		  ompi_communicator_t *comm);
+int weft_pml_isend(const void *buf, size_t count, ompi_datatype_t *type,
+		   int dst, int tag, mca_pml_base_send_mode_t mode,
+		   ompi_communicator_t *comm, ompi_request_t **request);
+int weft_pml_isend_init(const void *buf, size_t count, ompi_datatype_t *type,
+			int dst, int tag, mca_pml_base_send_mode_t mode,
+			ompi_communicator_t *comm, ompi_request_t **request);
+
+/* recv.c */
+int weft_pml_start_recv(struct weft_pml_request *request);
+int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type, int src,
+		  int tag, ompi_communicator_t *comm,
+		  ompi_status_public_t *status);
+int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type, int src,
+		   int tag, ompi_communicator_t *comm,
+		   ompi_request_t **request);
+int weft_pml_irecv_init(void *buf, size_t count, ompi_datatype_t *type, int src,
+			int tag, ompi_communicator_t *comm,
+			ompi_request_t **request);
+int weft_pml_mrecv(void *buf, size_t count, ompi_datatype_t *type,
+		   ompi_message_t **message, ompi_status_public_t *status);
+int weft_pml_imrecv(void *buf, size_t count, ompi_datatype_t *type,
+		    ompi_message_t **message, ompi_request_t **request);
+
+/* Start @args as a receive from @src with @tag, wildcards included. */
+static inline int weft_pml_selector(struct weft_recv_args *args, int src,
+				    int tag, ompi_communicator_t *comm)
+{
+	/* From a constant, since GCC clears a struct this size slowly. */
+	static const struct weft_recv_args blank = { .size = sizeof(blank) };
+
+	memcpy(args, &blank, sizeof(blank));
+	args->tag = weft_pml_tag(comm, tag == MPI_ANY_TAG ? 0 : tag);
+	args->ignore = tag == MPI_ANY_TAG ? WEFT_PML_ANY_TAG : 0;
+	return src == MPI_ANY_SOURCE ? OMPI_SUCCESS
+				     : weft_pml_peer(comm, src, &args->peer);
+}
+
+/* probe.c */
+int weft_pml_probe(int src, int tag, ompi_communicator_t *comm,
+		   ompi_status_public_t *status);
+int weft_pml_iprobe(int src, int tag, ompi_communicator_t *comm, int *matched,
+		    ompi_status_public_t *status);
+int weft_pml_mprobe(int src, int tag, ompi_communicator_t *comm,
+		    ompi_message_t **message, ompi_status_public_t *status);
+int weft_pml_improbe(int src, int tag, ompi_communicator_t *comm, int *matched,
+		     ompi_message_t **message, ompi_status_public_t *status);
+
+#endif

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Receives, matched ones included. */
+#include "mpi/pml/pml.h"
+
+static inline int post(struct weft_recv_args args,
+		       const struct weft_pml_buffer *buffer,
+		       struct weft_mpi_op *op, struct weft_completion *result)
+{
+	args.buf = buffer->base;
+	args.len = buffer->len;
+	args.layout = buffer->layout;
+	args.context = op;
+	args.result = result;
+	return weft_recv_ex(weft_mpi_worker, &args);
+}
+
+/* Takes over a reference to @comm. */
+static inline int receive_now(struct weft_recv_args args, void *buf,
+			      size_t count, ompi_datatype_t *type,
+			      ompi_communicator_t *comm,
+			      ompi_status_public_t *status)
+{
+	opal_convertor_t convertor;
+	struct weft_pml_buffer buffer;
+	struct weft_pml_call call;
+
+	args.flags = WEFT_BLOCKING;
+	buffer.convertor = &convertor;
+	weft_pml_describe(&buffer, buf, count, type, false);
+	weft_pml_retain_type(type);
+	weft_pml_call_init(&call);
+	weft_pml_call_wait(&call,
+			   post(args, &buffer, &call.op, &call.completion),
+			   args.peer);
+	weft_pml_release(&buffer);
+	weft_pml_let_go(comm, type);
+	return weft_pml_status(&call.completion, call.completion.len, status);
+}
+
+static inline void post_request(struct weft_pml_request *request,
+				struct weft_recv_args args, void *buf,
+				size_t count, ompi_datatype_t *type)
+{
+	struct weft_completion result;
+
+	args.op = &request->handle;
+	weft_pml_describe(&request->buffer, buf, count, type, false);
+	weft_pml_request_activate(request);
+	weft_pml_request_posted(
+		request, post(args, &request->buffer, &request->op, &result),
+		&result, args.peer);
+}
+
+WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
+			       int src, int tag, ompi_communicator_t *comm,
+			       ompi_status_public_t *status)
+{
+	struct weft_recv_args args;
+	const int err = weft_pml_selector(&args, src, tag, comm);
+
+	if (OPAL_UNLIKELY(err))
+		return err;
+	OBJ_RETAIN(comm);
+	return receive_now(args, buf, count, type, comm, status);
+}
+
+int weft_pml_start_recv(struct weft_pml_request *request)
+{
+	const mca_pml_base_request_t *base = &request->base;
+	struct weft_recv_args args;
+	const int err = weft_pml_selector(&args, base->req_peer, base->req_tag,
+					  base->req_comm);
+
+	if (OPAL_LIKELY(!err))
+		post_request(request, args, base->req_addr, base->req_count,
+			     base->req_datatype);
+	return err;
+}
+
+WEFT_PML_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
+				int src, int tag, ompi_communicator_t *comm,
+				ompi_request_t **out)
+{
+	struct weft_recv_args args;
+	const int err = weft_pml_selector(&args, src, tag, comm);
+	struct weft_pml_request *request;
+
+	if (OPAL_UNLIKELY(err))
+		return err;
+	request = weft_pml_request_new(MCA_PML_REQUEST_RECV, buf, count, type,
+				       src, tag, comm);
+	if (OPAL_UNLIKELY(!request))
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	*out = &request->base.req_ompi;
+	post_request(request, args, buf, count, type);
+	return OMPI_SUCCESS;
+}
+
+int weft_pml_irecv_init(void *buf, size_t count, ompi_datatype_t *type, int src,
+			int tag, ompi_communicator_t *comm,
+			ompi_request_t **out)
+{
+	return weft_pml_request_persist(
+		weft_pml_request_new(MCA_PML_REQUEST_RECV, buf, count, type,
+				     src, tag, comm),
+		out);
+}
+
+static struct weft_recv_args claim_of(const ompi_message_t *message)
+{
+	return (struct weft_recv_args){ .size = sizeof(struct weft_recv_args),
+					.message = message->req_ptr };
+}
+
+/* Return: its communicator, with the reference that the probe took. */
+static ompi_communicator_t *free_message(ompi_message_t **message)
+{
+	ompi_communicator_t *comm = (*message)->comm;
+
+	ompi_message_return(*message);
+	*message = MPI_MESSAGE_NULL;
+	return comm;
+}
+
+int weft_pml_mrecv(void *buf, size_t count, ompi_datatype_t *type,
+		   ompi_message_t **message, ompi_status_public_t *status)
+{
+	const struct weft_recv_args args = claim_of(*message);
+
+	return receive_now(args, buf, count, type, free_message(message),
+			   status);
+}
+
+int weft_pml_imrecv(void *buf, size_t count, ompi_datatype_t *type,
+		    ompi_message_t **message, ompi_request_t **out)
+{
+	struct weft_recv_args args = claim_of(*message);
+	struct weft_pml_request *request = weft_pml_request_new(
+		MCA_PML_REQUEST_RECV, buf, count, type, (*message)->peer,
+		MPI_ANY_TAG, (*message)->comm);
+	ompi_communicator_t *comm;
+
+	if (!request)
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	comm = free_message(message);
+	OBJ_RELEASE(comm);
+	*out = &request->base.req_ompi;
+	post_request(request, args, buf, count, type);
+	return OMPI_SUCCESS;
+}

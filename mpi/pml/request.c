@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* MPI requests: their pool, their owners and their completion. */
+#include "mpi/pml/pml.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+typedef struct weft_pml_request weft_pml_request_t;
+
+atomic_uint weft_pml_failures;
+
+static opal_free_list_t pool;
+
+/* Spares a program without threads the pool's atomic list. */
+static struct weft_pml_request *spares;
+
+static struct weft_pml_request *request_of(ompi_request_t *request)
+{
+	return (struct weft_pml_request *)request;
+}
+
+static void recycle(struct weft_pml_request *request)
+{
+	ompi_communicator_t *comm = request->base.req_comm;
+	ompi_datatype_t *type = request->base.req_datatype;
+
+	OMPI_REQUEST_FINI(&request->base.req_ompi);
+	if (OPAL_UNLIKELY(opal_using_threads())) {
+		opal_free_list_return(&pool, &request->base.req_ompi.super);
+	} else {
+		request->next_spare = spares;
+		spares = request;
+	}
+	weft_pml_let_go(comm, type);
+}
+
+static void disown(struct weft_pml_request *request)
+{
+	if (!OPAL_THREAD_ADD_FETCH32(&request->owners, -1))
+		recycle(request);
+}
+
+WEFT_PML_HOT static int free_request(ompi_request_t **request)
+{
+	struct weft_pml_request *ours = request_of(*request);
+
+	*request = MPI_REQUEST_NULL;
+	disown(ours);
+	return OMPI_SUCCESS;
+}
+
+WEFT_PML_HOT size_t weft_pml_requests_reap(size_t count, ompi_request_t **list)
+{
+	size_t i;
+
+	for (i = 0; i < count; i++) {
+		const ompi_request_t *request = list[i];
+
+		if (request == &ompi_request_empty)
+			list[i] = MPI_REQUEST_NULL;
+		else if (request->req_free == free_request &&
+			 REQUEST_COMPLETE(request) &&
+			 !request->req_persistent &&
+			 request->req_status.MPI_ERROR == MPI_SUCCESS)
+			free_request(&list[i]);
+		else
+			break;
+	}
+	return i;
+}
+
+/* Too late is no error: the request then completes as usual. */
+static int cancel_request(ompi_request_t *request, int flag)
+{
+	(void)flag;
+	if (!weft_cancel(weft_mpi_worker, request_of(request)->handle))
+		weft_mpi_progress();
+	return OMPI_SUCCESS;
+}
+
+static void deactivate(struct weft_pml_request *request)
+{
+	weft_pml_release(&request->buffer);
+	if (OPAL_LIKELY(!request->bsend_space))
+		return;
+	mca_pml_base_bsend_request_free(request->bsend_space);
+	request->bsend_space = NULL;
+}
+
+WEFT_PML_HOT WEFT_PML_APART static void
+on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
+{
+	struct weft_pml_request *request =
+		(void *)((char *)op - offsetof(struct weft_pml_request, op));
+	ompi_status_public_t *status = &request->base.req_ompi.req_status;
+
+	deactivate(request);
+	status->MPI_ERROR =
+		weft_pml_status(completion, completion->len, status);
+	ompi_request_complete(&request->base.req_ompi, true);
+	if (OPAL_UNLIKELY(completion->status))
+		atomic_fetch_add(&weft_pml_failures, 1);
+	disown(request);
+}
+
+static void construct(weft_pml_request_t *request)
+{
+	ompi_request_t *core = &request->base.req_ompi;
+
+	core->req_type = OMPI_REQUEST_PML;
+	core->req_start = weft_pml_start;
+	core->req_free = free_request;
+	core->req_cancel = cancel_request;
+	request->op.done = on_completion;
+	request->buffer.convertor = &request->base.req_convertor;
+	request->buffer.layout = NULL;
+	request->bsend_space = NULL;
+}
+
+static OBJ_CLASS_INSTANCE(weft_pml_request_t, ompi_request_t, construct, NULL);
+
+void weft_pml_requests_init(void)
+{
+	OBJ_CONSTRUCT(&pool, opal_free_list_t);
+	opal_free_list_init(&pool, sizeof(weft_pml_request_t), 64,
+			    OBJ_CLASS(weft_pml_request_t), 0, 0, 0, -1, 64,
+			    NULL, 0, NULL, NULL, NULL);
+}
+
+void weft_pml_requests_fini(void)
+{
+	spares = NULL;
+	OBJ_DESTRUCT(&pool);
+}
+
+WEFT_PML_APART static struct weft_pml_request *from_pool(void)
+{
+	return (void *)opal_free_list_get(&pool);
+}
+
+struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
+					      const void *buf, size_t count,
+					      ompi_datatype_t *type, int rank,
+					      int tag,
+					      ompi_communicator_t *comm)
+{
+	struct weft_pml_request *request = spares;
+	mca_pml_base_request_t *base;
+
+	if (OPAL_LIKELY(request))
+		spares = request->next_spare;
+	else
+		request = from_pool();
+	if (OPAL_UNLIKELY(!request))
+		return NULL;
+	base = &request->base;
+	OMPI_REQUEST_INIT(&base->req_ompi, false);
+	base->req_ompi.req_mpi_object.comm = comm;
+	base->req_type = kind;
+	base->req_addr = (void *)buf;
+	base->req_count = count;
+	base->req_datatype = type;
+	base->req_peer = rank;
+	base->req_tag = tag;
+	base->req_comm = comm;
+	request->handle = 0;
+	request->owners = 1;
+	weft_pml_retain(comm, type);
+	return request;
+}
+
+int weft_pml_request_persist(struct weft_pml_request *request,
+			     ompi_request_t **out)
+{
+	if (!request)
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	OMPI_REQUEST_INIT(&request->base.req_ompi, true);
+	request->base.req_ompi.req_status = ompi_status_empty;
+	return weft_pml_request_publish(request, OMPI_SUCCESS, out);
+}
+
+void weft_pml_request_activate(struct weft_pml_request *request)
+{
+	ompi_request_t *core = &request->base.req_ompi;
+
+	core->req_complete = REQUEST_PENDING;
+	core->req_state = OMPI_REQUEST_ACTIVE;
+	core->req_status.MPI_ERROR = MPI_SUCCESS;
+	core->req_status._cancelled = 0;
+	OPAL_THREAD_ADD_FETCH32(&request->owners, 1);
+}
+
+void weft_pml_request_posted(struct weft_pml_request *request, int result,
+			     struct weft_completion *completion,
+			     weft_peer_t peer)
+{
+	if (OPAL_LIKELY(result == WEFT_PENDING))
+		return;
+	/* As if the peer had failed a moment later: the wait reports it. */
+	if (result < 0)
+		*completion = (struct weft_completion){ .status = result,
+							.peer = peer };
+	on_completion(&request->op, completion);
+}
+
+int weft_pml_request_publish(struct weft_pml_request *request, int err,
+			     ompi_request_t **out)
+{
+	if (OPAL_UNLIKELY(err))
+		disown(request);
+	else
+		*out = &request->base.req_ompi;
+	return err;
+}
+
+int weft_pml_start(size_t count, ompi_request_t **requests)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct weft_pml_request *request = request_of(requests[i]);
+		int err;
+
+		if (!requests[i] || requests[i]->req_type != OMPI_REQUEST_PML)
+			continue;
+		err = request->base.req_type == MCA_PML_REQUEST_SEND
+			      ? weft_pml_start_send(request)
+			      : weft_pml_start_recv(request);
+		if (err)
+			return err;
+	}
+	return OMPI_SUCCESS;
+}
