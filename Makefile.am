@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: BSD-3-Clause
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -include config.h -I$(srcdir)/include
+AM_CFLAGS = -std=gnu11 -pthread $(SPEED_CFLAGS) \
+	-Wall -Wextra -Wshadow -Wmissing-prototypes -Wstrict-prototypes \
+	$(WERROR)
+
+include_HEADERS = include/weft.h
+pkgconfig_DATA = weft.pc
+dist_doc_DATA = README.md LICENSE
+EXTRA_DIST = libweft.map tools/weftrun.in dev docs examples \
+	bench/compare
+CLEANFILES =
+
+# The library. Tests link the inner one, which hides no symbol.
+
+lib_LTLIBRARIES = libweft.la
+libweft_la_SOURCES =
+libweft_la_LIBADD = libinner.la
+libweft_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+	-Wl,--version-script=$(srcdir)/libweft.map
+EXTRA_libweft_la_DEPENDENCIES = libweft.map
+
+noinst_LTLIBRARIES = libinner.la
+libinner_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBEVENT_CFLAGS) $(VERBS_CFLAGS) \
+	$(OFI_CFLAGS)
+libinner_la_LIBADD = $(LIBEVENT_LIBS) $(VERBS_LIBS)
+libinner_la_SOURCES = \
+	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
+	cm/machine.h core/counters.h core/env.c core/env.h core/fork.c \
+	core/fork.h core/guard.c core/guard.h core/list.h core/log.c \
+	core/log.h core/map.c core/map.h core/parse.c core/parse.h \
+	core/pool.c core/pool.h core/queue.c core/queue.h core/service.c \
+	core/service.h core/settings.c core/settings.h core/sized.c \
+	core/sized.h core/socket.c core/socket.h core/thread.c core/thread.h \
+	core/undo.c core/undo.h core/util.h core/watch.c core/watch.h \
+	gpu/gpu.h mem/cache.c mem/cache.h mem/maps.c mem/maps.h \
+	mem/monitor.c mem/monitor.h mem/pages.c mem/pages.h net/arrive.c \
+	net/arrive.h net/background.c net/buffer.c net/buffer.h net/conn.c \
+	net/conn.h net/flow.c net/flow.h net/housekeeping.c net/link.c \
+	net/link.h net/match.c net/match.h net/op.c net/op.h net/path/path.h \
+	net/path/self.c net/path/shm/data.c net/path/shm/link.c \
+	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
+	net/path/shm/shm.h net/peer.c net/peer.h net/progress.c net/recv.c \
+	net/recv.h net/report.c net/route.c net/route.h net/send.c \
+	net/shutdown.c net/signal.c net/signal.h net/stage.c net/stage.h \
+	net/status.c net/transmit.c net/transmit.h net/wait.c net/wire.h \
+	net/worker.c net/worker.h
+
+if HAVE_VERBS
+libinner_la_SOURCES += \
+	cm/queues.c cm/queues.h cm/ud.c cm/ud.h net/path/verbs/link.c \
+	net/path/verbs/poll.c net/path/verbs/port.c net/path/verbs/post.c \
+	net/path/verbs/verbs.c net/path/verbs/verbs.h
+endif
+
+# libfabric is opened at run time, so only its headers are needed here.
+if HAVE_OFI
+libinner_la_SOURCES += \
+	net/path/ofi/lifeline.c net/path/ofi/link.c net/path/ofi/ofi.c \
+	net/path/ofi/ofi.h net/path/ofi/poll.c net/path/ofi/post.c \
+	net/path/ofi/provider.c
+endif
+
+# Tools
+
+bin_PROGRAMS = weft-info
+weft_info_SOURCES = tools/weft-info.c
+weft_info_LDADD = libweft.la
+weft_info_LDFLAGS = -R $(libdir)
+
+if HAVE_MPI
+bin_PROGRAMS += weft-bench
+weft_bench_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+weft_bench_LDADD = $(MPI_LIBS)
+weft_bench_SOURCES = \
+	bench/bandwidth.c bench/job.c bench/job.h bench/latency.c \
+	bench/main.c bench/options.c bench/options.h bench/pattern.c \
+	bench/pattern.h bench/spawn.c bench/sweep.c bench/sweep.h \
+	bench/test.h
+endif
+
+# Open MPI components
+
+if HAVE_PML
+componentdir = $(pkglibdir)/openmpi
+
+lib_LTLIBRARIES += libweft-mpi.la
+libweft_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+libweft_mpi_la_LIBADD = libweft.la $(MPI_LIBS) -lopen-rte -lopen-pal
+libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir)
+libweft_mpi_la_SOURCES = \
+	mpi/common/common.h mpi/common/compat.h mpi/common/fence.c \
+	mpi/common/launcher.c \
+	mpi/common/peers.c mpi/common/progress.c mpi/common/worker.c
+
+component_LTLIBRARIES = mca_pml_weft.la
+mca_pml_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
+mca_pml_weft_la_LIBADD = libweft-mpi.la $(libweft_mpi_la_LIBADD)
+mca_pml_weft_la_LDFLAGS = -module -avoid-version -no-undefined -R $(libdir) \
+	-export-symbols-regex '^mca_pml_weft_component$$'
+mca_pml_weft_la_SOURCES = \
+	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
+	mpi/pml/probe.c mpi/pml/recv.c mpi/pml/request.c mpi/pml/send.c \
+	mpi/pml/wait.c
+
+# Installing relinks the component against the installed libraries.
+install_components = install-componentLTLIBRARIES
+$(install_components): install-libLTLIBRARIES
+
+# One weftrun runs from the build tree, and another is installed.
+noinst_SCRIPTS = weftrun
+bin_SCRIPTS = installed/weftrun
+CLEANFILES += weftrun installed/weftrun
+
+make_weftrun = $(AM_V_GEN)$(MKDIR_P) $(@D) && sed \
+	-e 's|@version[@]|$(VERSION)|' -e 's|@mpirun[@]|$(MPIRUN)|' \
+	-e 's|@stock_components[@]|$(OMPI_COMPONENTS)|' \
+	-e 's|@stock_parameters[@]|$(OMPI_SYSCONFDIR)/openmpi-mca-params.conf|'
+
+weftrun: tools/weftrun.in Makefile
+	$(make_weftrun) -e 's|@components[@]|$(abs_builddir)/.libs|' \
+		-e 's|@weft_info[@]|$(abs_builddir)/weft-info|' \
+		$(srcdir)/tools/weftrun.in >$@ && chmod +x $@
+
+installed/weftrun: tools/weftrun.in Makefile
+	$(make_weftrun) -e 's|@components[@]|$(componentdir)|' \
+		-e 's|@weft_info[@]|$(bindir)/weft-info|' \
+		$(srcdir)/tools/weftrun.in >$@ && chmod +x $@
+endif
+
+include tests/tests.mk

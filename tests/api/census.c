@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Counting what a process holds. */
+#include "census.h"
+
+#include <dirent.h>
+#include <malloc.h>
+
+#include "process.h"
+
+/* malloc counts its per-thread caches as in use. */
+#define HEAP_SLACK (24 * KIB)
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+size_t __sanitizer_get_current_allocated_bytes(void);
+
+int64_t heap_bytes(void)
+{
+	return (int64_t)__sanitizer_get_current_allocated_bytes();
+}
+#else
+#define SANITIZED false
+
+int64_t heap_bytes(void)
+{
+	const struct mallinfo2 heap = mallinfo2();
+
+	return (int64_t)(heap.uordblks + heap.hblkhd);
+}
+#endif
+
+int64_t status_figure(const char *name)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	int64_t figure = -1;
+	char line[256];
+
+	CHECK(status);
+	while (fgets(line, sizeof(line), status))
+		if (!strncmp(line, name, strlen(name)))
+			figure = strtoll(line + strlen(name), NULL, 10) *
+				 (strstr(line, " kB") ? 1024 : 1);
+	fclose(status);
+	CHECK(figure >= 0);
+	return figure;
+}
+
+static int64_t count_descriptors(void)
+{
+	DIR *fds = opendir("/proc/self/fd");
+	int64_t count = 0;
+
+	CHECK(fds);
+	while (readdir(fds))
+		count++;
+	closedir(fds);
+	return count;
+}
+
+/* A sanitizer maps anonymous memory of its own as it goes. */
+static void count_mappings(struct census *census)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], *at;
+
+	CHECK(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		const uint64_t start = strtoull(line, &at, 16);
+
+		if (strchr(line, '[') || (SANITIZED && !strchr(line, '/')))
+			continue;
+		census->held[MAPPINGS]++;
+		census->held[MAPPED_BYTES] +=
+			(int64_t)(strtoull(at + 1, NULL, 16) - start);
+	}
+	fclose(maps);
+}
+
+static int64_t count_queue_pairs(void)
+{
+	FILE *list = popen("rdma resource show qp", "re");
+	char line[512], ours[32];
+	int64_t count = 0;
+
+	CHECK(list);
+	snprintf(ours, sizeof(ours), " pid %d ", (int)getpid());
+	while (fgets(line, sizeof(line), list))
+		count += strstr(line, ours) != NULL;
+	CHECK_EQ(pclose(list), 0);
+	return count;
+}
+
+struct census take_census(void)
+{
+	struct census census = { 0 };
+
+	census.held[QUEUE_PAIRS] = on_path(VERBS) ? count_queue_pairs() : 0;
+	census.held[DESCRIPTORS] = count_descriptors();
+	census.held[THREADS] = status_figure("Threads:");
+	census.held[PINNED_BYTES] = status_figure("VmPin:");
+	count_mappings(&census);
+	census.held[HEAP_BYTES] = heap_bytes();
+	return census;
+}
+
+void excuse_provider(struct census *baseline, size_t count)
+{
+	/* Under any other provider, weft's own share is held to nothing. */
+	if (on_path(OFI) && !getenv("WEFT_OFI_PROVIDER"))
+		baseline->held[HEAP_BYTES] += (int64_t)(count * KIB);
+}
+
+void await_baseline(const struct census *baseline)
+{
+	static const char *const names[RESOURCES] = {
+		[DESCRIPTORS] = "descriptors",
+		[THREADS] = "threads",
+		[MAPPINGS] = "mappings",
+		[MAPPED_BYTES] = "mapped bytes",
+		[PINNED_BYTES] = "pinned bytes",
+		[QUEUE_PAIRS] = "queue pairs",
+		[HEAP_BYTES] = "heap bytes",
+	};
+	const int64_t deadline = now_ms() + PATIENCE_MS / 3;
+
+	for (;; sleep_ms(100)) {
+		const struct census now = take_census();
+		bool grown = false;
+
+		for (int i = 0; i < RESOURCES; i++)
+			grown |= now.held[i] - baseline->held[i] >
+				 (i == HEAP_BYTES ? (int64_t)HEAP_SLACK : 0);
+		if (!grown)
+			return;
+		if (now_ms() < deadline)
+			continue;
+		for (int i = 0; i < RESOURCES; i++)
+			fprintf(stderr, "%s: %lld before, %lld now\n", names[i],
+				(long long)baseline->held[i],
+				(long long)now.held[i]);
+		FAIL("the process holds more than before");
+	}
+}

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The parts of the contract program. */
+#ifndef TESTS_API_CONTRACT_H
+#define TESTS_API_CONTRACT_H
+
+#include "pair.h"
+
+extern const struct test message_tests[];
+extern const struct test refusal_tests[];
+extern const struct test waiting_tests[];
+
+#endif

@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Fuzzes a connected worker with one peer's records, mixed with the program's
+ * own calls. Each operation must complete once and then leave its buffer
+ * alone, and a second peer's transfers must come to no harm.
+ */
+#include "tests/doubles/env.h"
+#include "tests/doubles/puppet.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+	ROGUE = 1,
+	BYSTANDER,
+	LONG = 300,
+	MAX_JOBS = 48,
+};
+
+/* The first jobs are with the bystander. */
+enum {
+	OFFERED_JOB,
+	FILLING_JOB,
+	POSTED_JOB,
+	BYSTANDER_JOBS
+};
+
+struct packet {
+	uint8_t bytes[WEFT_PACKET_SURE];
+	size_t len;
+};
+
+static struct job {
+	char *buffer; /* freed on completion, so that later use is caught */
+	size_t len;
+	weft_op_t op;
+} jobs[MAX_JOBS];
+static size_t job_count;
+static weft_peer_t rogue, bystander;
+static struct weft_message *claimed;
+static bool bystander_spoke;
+
+static void finish(struct job *job, const struct weft_completion *done)
+{
+	check(job->buffer && done->len <= job->len);
+	if (job < jobs + BYSTANDER_JOBS) {
+		check(bystander_spoke && !done->status && done->len == LONG);
+		for (size_t i = 0; i < LONG; i++)
+			check(job->buffer[i] == 'b');
+	}
+	if (done->message)
+		claimed = done->message;
+	free(job->buffer);
+	job->buffer = NULL;
+}
+
+static void collect(void)
+{
+	struct weft_completion done;
+
+	while (weft_poll(puppet.worker, &done, 1) == 1)
+		finish(done.context, &done);
+}
+
+static struct job *new_job(size_t len, char filler)
+{
+	struct job *job = &jobs[job_count++];
+
+	*job = (struct job){ .buffer = malloc(len + !len), .len = len };
+	check(job->buffer);
+	memset(job->buffer, filler, len);
+	return job;
+}
+
+static void started(struct job *job, int result)
+{
+	if (result != WEFT_PENDING)
+		finish(job, &(struct weft_completion){ .status = result });
+}
+
+static void post_send(weft_peer_t peer, size_t len, uint32_t flags)
+{
+	struct job *job = new_job(len, 'b');
+	const struct weft_send_args args = {
+		.size = sizeof(args),
+		.peer = peer,
+		.flags = flags,
+		.buf = job->buffer,
+		.len = len,
+		.context = job,
+		.op = &job->op,
+	};
+
+	started(job, weft_send_ex(puppet.worker, &args));
+}
+
+static void post_receive(struct weft_recv_args args)
+{
+	struct job *job = new_job(args.len, 0);
+
+	args.size = sizeof(args);
+	args.buf = job->buffer;
+	args.context = job;
+	args.op = &job->op;
+	started(job, weft_recv_ex(puppet.worker, &args));
+}
+
+static void add_record(struct packet *packet, struct weft_header header,
+		       const void *body, size_t body_len, size_t payload)
+{
+	uint8_t *to = packet->bytes + packet->len;
+
+	header.len = (uint16_t)(body_len + payload);
+	memcpy(to, &header, WEFT_HEADER);
+	weft_copy(to + WEFT_HEADER, body, body_len);
+	memset(to + WEFT_HEADER + body_len, bystander_spoke ? 'b' : 'r',
+	       payload);
+	packet->len += WEFT_HEADER + header.len;
+}
+
+/* Any live operation, the bystander's and the worker's own among them. */
+static uint64_t take_op(struct input *input)
+{
+	const unsigned int byte = take_byte(input);
+
+	if (byte >= 0xf0)
+		return take_number(input, sizeof(uint64_t));
+	return weft_pool_slot(&puppet.worker->ops, (byte + BYSTANDER_JOBS) % 12)
+		->id;
+}
+
+static void take_record(struct input *input, struct packet *packet)
+{
+	const unsigned int how = take_byte(input), rest = how / 10;
+	struct weft_header header = { .type = how % 10, .tag = rest % 3 };
+	struct weft_offer offer = { .send = rest != 25 };
+	struct weft_pull pull = { 0 };
+
+	if (header.type >= WEFT_RECORD_PULL && header.type <= WEFT_RECORD_DONE)
+		header.tag = take_op(input);
+	switch (header.type) {
+	case 0:
+	case WEFT_RECORD_OFFER:
+		header.type = WEFT_RECORD_OFFER;
+		header.flags = rest % 5;
+		offer.len = take_small(input);
+		add_record(packet, header, &offer, sizeof(offer),
+			   header.flags == WEFT_OFFER_WHOLE ? offer.len % 256
+							    : 0);
+		break;
+	case WEFT_RECORD_PULL:
+		pull.len = take_small(input);
+		add_record(packet, header, &pull, sizeof(pull), 0);
+		break;
+	case WEFT_RECORD_EAGER:
+	case WEFT_RECORD_DATA:
+		add_record(packet, header, NULL, 0, take_byte(input));
+		break;
+	default:
+		header.flags = rest % 2;
+		add_record(packet, header, NULL, 0, 0);
+	}
+}
+
+static void rogue_packet(struct input *input, unsigned int how)
+{
+	static struct packet packet;
+
+	packet.len = 0;
+	if (how % 8 == 7) {
+		const size_t len = take_byte(input);
+
+		packet.len = take(input, packet.bytes, len);
+	} else {
+		for (unsigned int i = 0; i <= how / 8 % 3; i++)
+			take_record(input, &packet);
+	}
+	if (how % 8 == 6 && packet.len) {
+		const size_t at = take_byte(input) % packet.len;
+
+		packet.bytes[at] ^= take_byte(input);
+	}
+	if (how % 16 == 5 && packet.len)
+		packet.len = take_byte(input) % packet.len;
+	puppet_packet(ROGUE, packet.bytes, packet.len);
+}
+
+static void call(struct input *input, unsigned int how)
+{
+	const size_t len = take_byte(input);
+	struct weft_recv_args args = {
+		.peer = len % 4 ? rogue : WEFT_ANY_PEER,
+		.tag = how / 6 % 3,
+		.len = len,
+	};
+
+	if (job_count == MAX_JOBS)
+		return;
+	if (how % 6 == 0) {
+		post_send(rogue, len, len % 2 ? WEFT_SEND_SYNC : 0);
+	} else if (how % 6 == 1) {
+		if (len % job_count >= BYSTANDER_JOBS)
+			weft_cancel(puppet.worker, jobs[len % job_count].op);
+	} else if (how % 6 == 2) {
+		args.flags = len % 2 ? WEFT_RECV_PEEK : WEFT_RECV_CLAIM;
+		post_receive(args);
+	} else {
+		args.message = claimed;
+		claimed = NULL;
+		post_receive(args);
+	}
+}
+
+static void change_the_world(unsigned int how)
+{
+	puppet.full = how & 1;
+	puppet.hold_reads = how & 2;
+	puppet.read_status = how % 7 == 6 ? -EIO : 0;
+	fake.allowed = how % 11 == 10 ? how % 3 : SIZE_MAX;
+	if (how % 13 == 12)
+		weft_peer_remove(puppet.worker, rogue);
+	if (how & 4) {
+		fake.now += 3 * WEFT_SECOND;
+		weft_worker_tick(puppet.worker, fake.now);
+	}
+}
+
+static void set_the_scene(void)
+{
+	static const char *const settings[] = { "WEFT_LOG=off",
+						"WEFT_EAGER_LIMIT=100",
+						"WEFT_UNEXPECTED_LIMIT=400",
+						NULL };
+	static struct packet packet;
+	const struct weft_offer offer = { .len = LONG, .send = 1 };
+
+	puppet_start(settings);
+	job_count = 0;
+	claimed = NULL;
+	bystander_spoke = false;
+	bystander = puppet_connect(BYSTANDER);
+	rogue = puppet_connect(ROGUE);
+	packet.len = 0;
+	add_record(&packet, (struct weft_header){ .type = WEFT_RECORD_OFFER },
+		   &offer, sizeof(offer), 0);
+	for (int id = BYSTANDER; id >= ROGUE; id--) {
+		const struct weft_recv_args args = {
+			.peer = id == ROGUE ? rogue : bystander,
+			.len = LONG,
+		};
+
+		post_send(args.peer, LONG, 0);
+		post_receive(args);
+		post_receive(args);
+		puppet_packet(id, packet.bytes, packet.len);
+	}
+}
+
+static void let_the_bystander_finish(void)
+{
+	static struct packet packet;
+	const struct weft_header headers[BYSTANDER_JOBS] = {
+		{ .type = WEFT_RECORD_DONE, .tag = jobs[OFFERED_JOB].op },
+		{ .type = WEFT_RECORD_DATA, .tag = jobs[FILLING_JOB].op },
+		{ .type = WEFT_RECORD_EAGER },
+	};
+
+	bystander_spoke = true;
+	packet.len = 0;
+	for (int i = 0; i < BYSTANDER_JOBS; i++)
+		add_record(&packet, headers[i], NULL, 0, i ? LONG : 0);
+	puppet_packet(BYSTANDER, packet.bytes, packet.len);
+	collect();
+	for (int i = 0; i < BYSTANDER_JOBS; i++)
+		check(!jobs[i].buffer);
+	puppet.full = false;
+	check(weft_send(puppet.worker, bystander, 0, "", 1, NULL) == WEFT_DONE);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct input input = { data, size };
+
+	set_the_scene();
+	while (input.left) {
+		const unsigned int byte = take_byte(&input);
+
+		if (byte % 4 == 3)
+			change_the_world(byte / 4);
+		else if (byte % 4 == 2)
+			call(&input, byte / 4);
+		else
+			rogue_packet(&input, byte / 4);
+		collect();
+	}
+	let_the_bystander_finish();
+	weft_worker_shutdown(puppet.worker, 0);
+	collect();
+	for (size_t i = 0; i < job_count; i++)
+		check(!jobs[i].buffer);
+	puppet_stop();
+	return 0;
+}

@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Jobs in which something dies, stalls or piles up. A script starts each by
+ * name, and often plays the other part.
+ */
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/mpi/message.h"
+#include "tests/mpi/probes.h"
+
+static int number(const char *text)
+{
+	return (int)strtol(text, NULL, 10);
+}
+
+static void say(const char *what)
+{
+	printf("%s %d %d\n", what, rank, (int)getpid());
+	fflush(stdout);
+}
+
+/* The harness's closing barrier would need the dead. */
+static _Noreturn void leave(const char *verdict)
+{
+	say(verdict);
+	_exit(EXIT_SUCCESS);
+}
+
+static void greet_all(void)
+{
+	for (int peer = 0; peer < ranks; peer++)
+		if (peer != rank)
+			message_swap(SMALL, peer, 1, WORLD);
+}
+
+static void peer_killed(char **args)
+{
+	struct message pending;
+	double start;
+	char byte;
+
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	greet_all();
+	if (rank == 2) {
+		await(0);
+		raise(SIGKILL);
+	}
+	if (rank == 0) {
+		pending = message_isend(LARGE, 2, 2, WORLD);
+		notify(2);
+		start = MPI_Wtime();
+		CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 2, 2, WORLD,
+				     MPI_STATUS_IGNORE),
+			    MPI_ERR_OTHER);
+		printf("noticed after %.3f s\n", MPI_Wtime() - start);
+		CHECK(MPI_Wtime() - start < number(args[0]));
+		CHECK_ERROR(MPI_Wait(&pending.request, MPI_STATUS_IGNORE),
+			    MPI_ERR_OTHER);
+		CHECK_ERROR(MPI_Send(&byte, 1, MPI_BYTE, 2, 2, WORLD),
+			    MPI_ERR_OTHER);
+	}
+	message_swap(LARGE, 1 - rank, 3, WORLD);
+	MPI_Finalize();
+	leave("survived");
+}
+
+/* The script cuts the network once both have spoken. */
+static void cut_off(void)
+{
+	char byte;
+
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	greet_all();
+	say("ready");
+	CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 1 - rank, 2, WORLD,
+			     MPI_STATUS_IGNORE),
+		    MPI_ERR_OTHER);
+	MPI_Finalize();
+	leave("survived");
+}
+
+/* One rank computes outside MPI and the other waits for it, until killed. */
+static void stall(void)
+{
+	greet_all();
+	if (rank == 0)
+		message_send(SMALL, 1, 0x77, WORLD);
+	say("ready");
+	if (rank == 1)
+		message_recv(SMALL, 0, 0x55, WORLD);
+	for (;;)
+		pause();
+}
+
+static MPI_Comm spawn(char *role)
+{
+	char program[4096] = "", *args[] = { role, NULL };
+	MPI_Comm child;
+
+	CHECK(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
+	MPI_Comm_spawn(program, args, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF,
+		       &child, MPI_ERRCODES_IGNORE);
+	message_swap(LARGE, 0, 1, child);
+	return child;
+}
+
+static void visit(char *role)
+{
+	MPI_Comm child = spawn(role);
+
+	MPI_Comm_disconnect(&child);
+}
+
+static void child_fails_after_disconnect(void)
+{
+	visit("failing");
+	visit("visitor");
+}
+
+static void parent_killed(void)
+{
+	spawn("orphan");
+	raise(SIGKILL);
+}
+
+/* Runs on any PML, so that the script can compare. */
+static void growth(char **args)
+{
+	const int cycles = number(args[0]);
+	size_t heap;
+	int fds;
+
+	for (int i = 0; i < 5; i++)
+		visit("visitor");
+	pause_ms(300);
+	heap = mallinfo2().uordblks;
+	fds = open_descriptors();
+	for (int i = 0; i < cycles; i++)
+		visit("visitor");
+	pause_ms(300);
+	printf("growth %lld %d\n",
+	       ((long long)mallinfo2().uordblks - (long long)heap) / cycles,
+	       open_descriptors() - fds);
+}
+
+static void disconnect_closes_connections(void)
+{
+	counters_start();
+	for (int i = 0; i < 3; i++)
+		visit("lingering");
+	/* The children are still running, so only a goodbye can do this. */
+	for (int i = 0; i < 50 && counter("disconnects") < counter("connects");
+	     i++)
+		pause_ms(10);
+	CHECK_EQ(counter("connects"), 3);
+	CHECK_EQ(counter("disconnects"), counter("connects"));
+}
+
+static void meet(char **args, bool serving)
+{
+	char port[MPI_MAX_PORT_NAME] = "";
+	FILE *file = fopen(args[0], serving ? "w" : "r");
+
+	CHECK(file);
+	if (serving) {
+		MPI_Open_port(MPI_INFO_NULL, port);
+		fputs(port, file);
+	} else {
+		CHECK(fgets(port, sizeof(port), file));
+	}
+	fclose(file);
+	say("ready");
+	for (int round = 0; round < 3; round++) {
+		MPI_Comm other;
+
+		(serving ? MPI_Comm_accept : MPI_Comm_connect)(
+			port, MPI_INFO_NULL, 0, WORLD, &other);
+		message_swap(LARGE, 0, round, other);
+		MPI_Comm_disconnect(&other);
+	}
+}
+
+static void server(char **args)
+{
+	meet(args, true);
+}
+
+static void client(char **args)
+{
+	meet(args, false);
+}
+
+static void child(MPI_Comm parent, char **args)
+{
+	char byte;
+
+	message_swap(LARGE, 0, 1, parent);
+	if (!strcmp(args[0], "orphan")) {
+		MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
+		CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 0, 2, parent,
+				     MPI_STATUS_IGNORE),
+			    MPI_ERR_OTHER);
+		leave("survived");
+	}
+	MPI_Comm_disconnect(&parent);
+	if (!strcmp(args[0], "lingering"))
+		sleep(2);
+	if (!strcmp(args[0], "failing")) {
+		MPI_Finalize();
+		exit(EXIT_FAILURE);
+	}
+}
+
+static const struct test_case cases[] = {
+	CASE_WITH_ARGS(peer_killed),
+	CASE_BY_NAME(cut_off),
+	CASE_BY_NAME(stall),
+	CASE_BY_NAME(child_fails_after_disconnect),
+	CASE_BY_NAME(parent_killed),
+	CASE_WITH_ARGS(growth),
+	CASE_BY_NAME(disconnect_closes_connections),
+	CASE_WITH_ARGS(server),
+	CASE_WITH_ARGS(client),
+	{ 0 },
+};
+
+const struct suite suite = { .min_ranks = 1, .child = child, .cases = cases };

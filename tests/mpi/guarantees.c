@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * What weft promises beyond MPI, on the one path that WEFT_PATHS names: sleep,
+ * overlap, bounded memory, and callbacks that may nest.
+ */
+#include "ompi_config.h"
+
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include "ompi/request/request.h"
+#include "opal/runtime/opal_progress.h"
+#include "tests/mpi/message.h"
+#include "tests/mpi/probes.h"
+
+enum {
+	BLOCKED_MS = 1500,
+	FLOOD_BYTES = 2 * KIB
+};
+
+static const char *path(void)
+{
+	CHECK(getenv("WEFT_PATHS"));
+	return getenv("WEFT_PATHS");
+}
+
+/* Emulation moves about a hundredth of the bytes in the same time. */
+static int scaled(int native, int emulated)
+{
+	return getenv("LAB_NODES") ? emulated : native;
+}
+
+static unsigned long long bytes_in(const char *over)
+{
+	return counter("%s_bytes_received", over) +
+	       counter("%s_bytes_read", over);
+}
+
+static void named_path_carries_the_bytes(void)
+{
+	static const char *const paths[] = { "shm", "verbs", "ofi" };
+	const unsigned long long rounds = 5;
+	struct message out = message_out(LARGE, 1);
+	struct message in = message_in(LARGE, 1 - rank, 1);
+	MPI_Status status;
+
+	counters_start();
+	MPI_Barrier(WORLD);
+	for (unsigned int i = 0; i < rounds; i++)
+		MPI_Sendrecv(out.data, LARGE, MPI_BYTE, 1 - rank, 1, in.data,
+			     LARGE, MPI_BYTE, 1 - rank, 1, WORLD, &status);
+	message_check(&in, &status);
+	for (int i = 0; i < COUNT(paths); i++)
+		CHECK(strcmp(paths[i], path()) != 0
+			      ? !bytes_in(paths[i])
+			      : bytes_in(paths[i]) >= rounds * LARGE);
+	if (strcmp(path(), "shm") != 0)
+		CHECK_EQ(counter("%s_bytes_read", path()), rounds * LARGE);
+	if (!strcmp(path(), "verbs"))
+		CHECK(counter("cache_hits") >= rounds);
+	message_free(&in);
+	message_free(&out);
+}
+
+static void block_in_recv(void)
+{
+	message_recv(SMALL, 1, 1, WORLD);
+}
+
+static void block_in_wait(void)
+{
+	struct message message = message_irecv(SMALL, 1, 1, WORLD);
+
+	message_wait(&message);
+}
+
+static void *receive_tag(void *tag)
+{
+	message_recv(SMALL, 1, (int)(intptr_t)tag, WORLD);
+	return NULL;
+}
+
+static void block_in_threads(void)
+{
+	pthread_t threads[3];
+
+	for (intptr_t i = 0; i < COUNT(threads); i++)
+		CHECK(!pthread_create(&threads[i], NULL, receive_tag,
+				      (void *)(i + 1)));
+	for (int i = 0; i < COUNT(threads); i++)
+		pthread_join(threads[i], NULL);
+}
+
+static void block_in_barrier(void)
+{
+	MPI_Barrier(WORLD);
+}
+
+static int callbacks;
+
+static int count_callback(void)
+{
+	__atomic_add_fetch(&callbacks, 1, __ATOMIC_RELAXED);
+	return 0;
+}
+
+static void *count_callbacks_late(void *seen)
+{
+	pause_ms(BLOCKED_MS / 3);
+	*(int *)seen = -__atomic_load_n(&callbacks, __ATOMIC_RELAXED);
+	pause_ms(BLOCKED_MS / 3);
+	*(int *)seen += __atomic_load_n(&callbacks, __ATOMIC_RELAXED);
+	return NULL;
+}
+
+static void check_sleeps(void (*block)(void), int messages)
+{
+	double cpu = cpu_seconds(), wall = MPI_Wtime();
+	pthread_t observer;
+	int seen;
+
+	if (rank == 1) {
+		pause_ms(BLOCKED_MS);
+		for (int tag = 1; tag <= messages; tag++)
+			message_send(SMALL, 0, tag, WORLD);
+		if (!messages)
+			block();
+		await(0);
+		return;
+	}
+	opal_progress_register(count_callback);
+	CHECK(!pthread_create(&observer, NULL, count_callbacks_late, &seen));
+	block();
+	cpu = cpu_seconds() - cpu;
+	wall = MPI_Wtime() - wall;
+	pthread_join(observer, NULL);
+	opal_progress_unregister(count_callback);
+	printf("blocked: %.1f%% of a core\n", 100 * cpu / wall);
+	/* Under emulation each wake-up costs some thirty times as much. */
+	CHECK(100 * cpu / wall < scaled(5, 50));
+	CHECK(seen >= 5);
+	notify(1);
+}
+
+static void blocked_rank_sleeps(void)
+{
+	check_sleeps(block_in_recv, 1);
+	check_sleeps(block_in_wait, 1);
+	check_sleeps(block_in_threads, 3);
+	check_sleeps(block_in_barrier, 0);
+}
+
+static void test_never_sleeps(void)
+{
+	struct message message;
+	long calls = 0, naps = 0;
+	MPI_Status status;
+	int done = 0;
+
+	if (rank == 1) {
+		pause_ms(300);
+		message_send(SMALL, 0, 1, WORLD);
+		return;
+	}
+	message = message_irecv(SMALL, 1, 1, WORLD);
+	for (; !done; calls++) {
+		struct rusage before, after;
+
+		getrusage(RUSAGE_THREAD, &before);
+		MPI_Test(&message.request, &done, &status);
+		getrusage(RUSAGE_THREAD, &after);
+		naps += after.ru_nvcsw != before.ru_nvcsw;
+	}
+	/* It can lose the guard to the service thread for a moment, no more. */
+	CHECK(naps < 10 && calls > 10 * naps);
+	message_finish(&message, &status);
+}
+
+static void transfer_advances_while_both_are_away(void)
+{
+	const int len = scaled(64 * MIB, 4 * MIB);
+	struct message message =
+		rank ? message_in(len, 0, 1) : message_out(len, 1);
+	MPI_Status status;
+	int done;
+
+	MPI_Barrier(WORLD);
+	if (rank)
+		MPI_Irecv(message.data, len, MPI_BYTE, 0, 1, WORLD,
+			  &message.request);
+	else
+		MPI_Isend(message.data, len, MPI_BYTE, 1, 1, WORLD,
+			  &message.request);
+	pause_ms(2000);
+	MPI_Test(&message.request, &done, &status);
+	CHECK(done);
+	message_finish(&message, &status);
+}
+
+static void flood_stays_within_bounds(void)
+{
+	const int count = scaled(200000, 20000);
+	const long long before = status_bytes("VmRSS");
+	MPI_Request *requests = allocate(count, sizeof(*requests));
+	struct message message = message_out(FLOOD_BYTES, 1);
+
+	counters_start();
+	MPI_Barrier(WORLD);
+	for (int i = 0; rank == 0 && i < count; i++)
+		MPI_Isend(message.data, FLOOD_BYTES, MPI_BYTE, 1, 1, WORLD,
+			  &requests[i]);
+	if (rank == 0) {
+		notify(1);
+		MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+	} else {
+		long long most = 0;
+
+		await(0);
+		CHECK(counter("holds"));
+		for (int i = 0; i < count; i++) {
+			if (i % 1000 == 0 && status_bytes("VmRSS") > most)
+				most = status_bytes("VmRSS");
+			MPI_Recv(message.data, FLOOD_BYTES, MPI_BYTE, 0, 1,
+				 WORLD, MPI_STATUS_IGNORE);
+		}
+		printf("flooded: grew by %lld MiB\n", (most - before) >> 20);
+		CHECK(most - before < 64 * MIB);
+	}
+	message_finish(&message, NULL);
+	free(requests);
+}
+
+/* Prints weft's one warning. */
+static void last_first(char **args)
+{
+	const int count = (int)strtol(args[0], NULL, 10);
+
+	for (int i = 0; i < count; i++) {
+		if (rank == 0)
+			message_send(FLOOD_BYTES, 1, i, WORLD);
+		else
+			message_recv(FLOOD_BYTES, 0, count - 1 - i, WORLD);
+	}
+}
+
+/* It sends, and waits for a request that finished in the same poll. */
+static int wait_in_callback(ompi_request_t *request)
+{
+	message_send(LARGE, 1, 3, WORLD);
+	message_wait(request->req_complete_cb_data);
+	return 0;
+}
+
+static void callback_may_send_and_wait(void)
+{
+	struct message first, second;
+
+	if (rank == 1) {
+		await(0);
+		message_send(SMALL, 0, 1, WORLD);
+		message_send(SMALL, 0, 2, WORLD);
+		message_recv(LARGE, 0, 3, WORLD);
+		return;
+	}
+	counters_start();
+	first = message_irecv(SMALL, 1, 1, WORLD);
+	second = message_irecv(SMALL, 1, 2, WORLD);
+	ompi_request_set_callback(first.request, wait_in_callback, &second);
+	notify(1);
+	pause_ms(200);
+	message_wait(&first);
+	CHECK(second.request == MPI_REQUEST_NULL);
+	CHECK_EQ(counter("nested_calls"), 0);
+}
+
+static const struct test_case cases[] = {
+	CASE(named_path_carries_the_bytes),
+	CASE(flood_stays_within_bounds),
+	CASE(blocked_rank_sleeps),
+	CASE(test_never_sleeps),
+	CASE(transfer_advances_while_both_are_away),
+	CASE(callback_may_send_and_wait),
+	CASE_WITH_ARGS(last_first),
+	{ 0 },
+};
+
+const struct suite suite = { .min_ranks = 2, .threaded = true, .cases = cases };

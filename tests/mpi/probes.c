@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* What a rank can find out about itself. */
+#include "tests/mpi/probes.h"
+
+#include <dirent.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define PREFIX "pml_weft_"
+
+static MPI_T_pvar_session session;
+static MPI_T_pvar_handle *handles;
+
+void counters_start(void)
+{
+	int provided, variables;
+
+	if (handles)
+		MPI_T_pvar_session_free(&session);
+	else
+		CHECK_EQ(MPI_T_init_thread(MPI_THREAD_SINGLE, &provided), 0);
+	free(handles);
+	CHECK_EQ(MPI_T_pvar_session_create(&session), 0);
+	CHECK_EQ(MPI_T_pvar_get_num(&variables), 0);
+	handles = allocate(variables, sizeof(*handles));
+	for (int i = 0; i < variables; i++) {
+		char name[80] = "";
+		int len = sizeof(name), count;
+
+		MPI_T_pvar_get_info(i, name, &len, NULL, NULL, NULL, NULL, NULL,
+				    NULL, NULL, NULL, NULL, NULL);
+		if (!strncmp(name, PREFIX, strlen(PREFIX)))
+			CHECK_EQ(MPI_T_pvar_handle_alloc(session, i, NULL,
+							 &handles[i], &count),
+				 0);
+	}
+}
+
+unsigned long long counter(const char *format, ...)
+{
+	char name[80] = PREFIX;
+	unsigned long long value;
+	va_list args;
+	int index;
+
+	va_start(args, format);
+	vsnprintf(name + strlen(PREFIX), sizeof(name) - strlen(PREFIX), format,
+		  args);
+	va_end(args);
+	CHECK_EQ(MPI_T_pvar_get_index(name, MPI_T_PVAR_CLASS_COUNTER, &index),
+		 0);
+	CHECK_EQ(MPI_T_pvar_read(session, handles[index], &value), 0);
+	return value;
+}
+
+double cpu_seconds(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+	return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+}
+
+long long status_bytes(const char *field)
+{
+	FILE *status = fopen("/proc/self/status", "r");
+	long long kib = -1;
+	char line[256];
+
+	CHECK(status);
+	while (fgets(line, sizeof(line), status))
+		if (!strncmp(line, field, strlen(field)))
+			kib = strtoll(line + strlen(field) + 1, NULL, 10);
+	fclose(status);
+	CHECK(kib >= 0);
+	return kib * KIB;
+}
+
+int open_descriptors(void)
+{
+	DIR *fds = opendir("/proc/self/fd");
+	int count = 0;
+
+	CHECK(fds);
+	while (readdir(fds))
+		count++;
+	closedir(fds);
+	return count;
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The simulated network, and the two paths over it. The far one is like verbs:
+ * a dead peer shows only when something is sent to it, and closing a link may
+ * lose what is on its way. The near one is like shared memory: it reaches one
+ * host, and a link's end shows unasked. Signals are unreliable on both.
+ */
+#ifndef SIM_FABRIC_H
+#define SIM_FABRIC_H
+
+#include "net/path/path.h"
+#include "tests/sim/node.h"
+
+/* How long an adapter resends before it gives a link up. */
+#define FABRIC_PATIENCE (4 * WEFT_SECOND)
+
+/* What the whole network is like. Rates are in percent. */
+struct fabric {
+	unsigned int drop;
+	unsigned int duplicate;
+	unsigned int straggle; /* signals that come seconds late */
+	uint64_t signal_delay;
+	uint64_t link_delay;
+
+	size_t max_packet;
+	bool keyed;	      /* reads need registration */
+	bool batches;	      /* see struct weft_path */
+	unsigned int refuse;  /* reserve() and read() that say "not now" */
+	unsigned int stingy;  /* reserve() that gives WEFT_PACKET_SURE */
+	unsigned int roomy;   /* reserve() that gives a whole packet */
+	unsigned int no_pin;  /* registrations that fail */
+	unsigned int no_join; /* join_link() that answers -EAGAIN */
+
+	/* For scenarios: the types of signal to lose, a bit for each. */
+	unsigned int lose_types;
+	size_t lost;
+};
+
+extern struct fabric fabric;
+extern const struct weft_path_ops near_ops, far_ops;
+
+/* One end of a link. Numbers are reused at once; @psn tells owners apart. */
+struct end {
+	uint32_t port;
+	uint32_t qpn;
+	uint32_t psn;
+};
+
+enum parcel_kind {
+	PARCEL_SIGNAL,
+	PARCEL_PACKET,
+	PARCEL_PROBE,
+	PARCEL_CREDIT,
+	PARCEL_READ,
+	PARCEL_READ_REPLY,
+	PARCEL_FLUSHED,
+	PARCEL_BROKEN,
+};
+
+struct parcel {
+	struct weft_list node;
+	enum parcel_kind kind;
+	struct end from;
+	struct end to;
+	bool last;
+	bool fragile; /* lost if the sender closes first */
+	int status;
+	struct weft_read read;
+	uint64_t sink_key;
+	size_t len;
+	char bytes[];
+};
+
+struct link {
+	struct weft_link base;
+	struct end self;
+	struct end peer;
+	bool joined;
+	bool closed;
+	bool broken;
+	bool severed; /* a packet for it was lost, so no later one counts */
+	bool ended;   /* the last packet was committed */
+	bool refused; /* the node is to be woken when there is room */
+	bool fragile;
+	bool barred; /* its dial fails, as to another user's process */
+	unsigned int credits;
+	unsigned int reads;
+	uint64_t last_arrival;
+	struct parcel *reserved;
+	struct weft_list inbox;
+	struct weft_list node; /* among the port's ready or closed links */
+};
+
+struct section {
+	uint32_t port;
+	uint32_t host;
+};
+
+struct port {
+	struct weft_path path;
+	struct weft_cache cache;
+	struct node *node;
+	struct section section;
+	struct link **links; /* by queue-pair number */
+	uint32_t link_capacity;
+	struct weft_list pins;
+	size_t pinned;
+	struct weft_list signals;
+	unsigned int signal_count;
+	struct weft_list notices;
+	struct weft_list ready;
+	struct weft_list closed;
+	struct weft_list lent;
+};
+
+struct pin {
+	struct weft_list node;
+	const struct weft_region *region;
+};
+
+/* Start with a network that is quick and loses nothing. */
+void fabric_begin(void);
+void fabric_end(void);
+
+/* Give @port the lowest free number, and take that back. */
+void fabric_plug(struct port *port);
+void fabric_unplug(const struct port *port);
+
+/* Return: the link at @end, closed or not, or NULL. */
+struct link *fabric_find(struct end end);
+
+struct parcel *parcel_new(enum parcel_kind kind, size_t len);
+void parcel_free_all(struct weft_list *list);
+
+void fabric_signal(uint32_t port, struct weft_bytes bytes);
+
+/* Send @parcel to @link's peer: in order, unless it is a read. */
+void fabric_send(struct link *link, struct parcel *parcel);
+void fabric_break(struct end end, uint64_t delay);
+
+/* Deliver an old signal again, to whoever has its port number now. */
+void fabric_replay_one(void);
+void fabric_replay_all(void);
+
+static inline struct port *port_of(const struct weft_path *path)
+{
+	return weft_container(path, struct port, path);
+}
+
+static inline struct parcel *parcel_at(struct weft_list *node)
+{
+	return weft_container(node, struct parcel, node);
+}
+
+static inline bool link_is_near(const struct link *link)
+{
+	return link->base.path->ops == &near_ops;
+}
+
+#endif

@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A simulated process with one real worker. It runs only when something wakes
+ * it, as a sleeping caller would, so that a lost wake-up shows.
+ */
+#ifndef SIM_NODE_H
+#define SIM_NODE_H
+
+#include "net/worker.h"
+#include "tests/sim/world.h"
+
+struct traits {
+	size_t eager_limit;
+	size_t unexpected_limit;
+	unsigned int connect_seconds; /* zero for the library's default */
+	unsigned int window;	      /* packets or reads in flight on a link */
+	unsigned int batch;	      /* events of one source in a poll */
+	unsigned int signal_slots;
+	size_t max_read;
+	size_t pin_limit;
+	uint64_t latency;  /* from a wake-up to running */
+	unsigned int host; /* zero for no near path */
+	bool no_near_dial;
+	bool worn; /* its counters are about to wrap */
+};
+
+extern const struct traits plain_traits;
+
+enum node_life {
+	NODE_RUNNING,
+	NODE_CLOSING,
+	NODE_GONE,
+};
+
+/* What one node knows of another. */
+struct contact {
+	weft_peer_t handle; /* with no @adds, from a completion, or zero */
+	unsigned int adds;
+	uint32_t added_at; /* operations from this id on know @handle */
+	uint32_t latest;   /* the id of the last message from it */
+};
+
+struct node {
+	int index;
+	struct traits traits;
+	struct weft_worker *worker;
+	uint64_t id;
+	uint8_t address[WEFT_ADDRESS_MAX];
+	size_t address_len;
+	struct contact *contacts;
+	size_t contact_count;
+
+	enum node_life life;
+	uint64_t wake_at;
+	uint64_t paused_until;
+	uint64_t close_by;
+	uint64_t close_timeout;
+	unsigned int spins;
+	unsigned int refusals; /* reserve() calls to turn down */
+	unsigned int famine;   /* allocations to fail */
+	bool room_soon;
+
+	/* Faults that justify failures between it and a peer. */
+	bool killed;
+	bool timed_out;
+	bool starved;
+	uint64_t cut_until; /* off the far network */
+	bool shunned;	    /* a scenario keeps others from connecting to it */
+
+	/* The reference matcher's. */
+	struct weft_list posted;
+	struct weft_list unexpected;
+	bool receiving;
+	bool unsure;
+
+	size_t pending;
+	size_t links;
+	size_t signals;
+	size_t blocks;
+	size_t bytes;
+	size_t peak_bytes;
+	unsigned int warnings;
+	unsigned int errors;
+	unsigned int losses; /* peers given up */
+	char last_line[512]; /* of the warnings and errors */
+};
+
+extern struct node **nodes;
+extern size_t node_count;
+
+/* The node is gone at once if its worker found no memory. */
+struct node *node_start(const struct traits *traits);
+void node_kill(struct node *node);
+void node_pause(struct node *node, uint64_t duration);
+void node_shut_down(struct node *node, uint64_t timeout);
+void node_forget_all(void);
+
+/* Call before each use of @node's worker. It gets a turn soon after. */
+struct weft_worker *node_enter(struct node *node);
+void node_wake(struct node *node);
+void node_starve(struct node *node);
+
+struct node *node_with_id(uint64_t id);
+struct contact *node_contact(struct node *node, const struct node *other);
+int node_add(struct node *node, const struct node *other);
+void node_remove(struct node *node, const struct node *other);
+
+static inline bool node_is_faulty(const struct node *node)
+{
+	return node->killed || node->timed_out || node->starved ||
+	       node->cut_until || node->shunned;
+}
+
+static inline bool node_can_act(const struct node *node)
+{
+	return node->life == NODE_RUNNING && node->paused_until <= world.now;
+}
+
+static inline uint64_t node_counter(const struct node *node,
+				    enum weft_counter counter)
+{
+	return node->worker->host.counters[counter];
+}
+
+#endif

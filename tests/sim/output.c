@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Catching the workers' log lines, and judging each peer that one gives up.
+ * The write() here replaces libc's for the library alone: stdio and the
+ * sanitizers do not call it, so their words still reach the terminal.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tests/sim/node.h"
+
+#define LOSS "): lost worker "
+
+static void judge_loss(struct node *node, const struct node *other,
+		       const char *line)
+{
+	const struct weft_peer *peer = weft_peer_find(node->worker, other->id);
+
+	node->losses++;
+	if (node->life == NODE_GONE || other->life != NODE_RUNNING ||
+	    node_is_faulty(node) || node_is_faulty(other))
+		return;
+	/* A closing worker's peer may hang up on its goodbye. */
+	if (node->life == NODE_RUNNING || weft_conn_has_work(peer->conn))
+		fail("a worker that is well was given up: %s", line);
+}
+
+static void take_line(struct node *node, const char *line)
+{
+	const char *loss = strstr(line, LOSS);
+	const bool warning = strstr(line, "): warning: ");
+	const bool error = strstr(line, "): error: ");
+
+	trace("%s", line);
+	node->warnings += warning;
+	node->errors += error;
+	if (warning || error)
+		snprintf(node->last_line, sizeof(node->last_line), "%s", line);
+	else if (loss)
+		judge_loss(node, nodes[strtoul(loss + strlen(LOSS), NULL, 10)],
+			   line);
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+ssize_t write(int fd, const void *data, size_t len)
+{
+	char line[sizeof(world.running->last_line)];
+
+	if (fd != STDERR_FILENO || !world.running)
+		return syscall(SYS_write, fd, data, len);
+	snprintf(line, sizeof(line), "%.*s", (int)len - 1, (const char *)data);
+	take_line(world.running, line);
+	return (ssize_t)len;
+}

@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Random worlds. Each seed turns on only some of the troubles, since a world
+ * in which everything fails excuses everything.
+ */
+#include "tests/sim/fabric.h"
+#include "tests/sim/runs.h"
+#include "tests/sim/settle.h"
+
+enum {
+	MAX_NODES = 10,
+	/* Together shorter than the default limit on a dial. */
+	MAX_PAUSES = 2,
+	MAX_PAUSE_SECONDS = 125,
+};
+
+enum action {
+	SEND,
+	BURST,
+	RECEIVE,
+	RECEIVE_CLAIMED,
+	CANCEL,
+	ADD,
+	REMOVE,
+	REPLAY,
+	PAUSE,
+	CUT,
+	STARVE,
+	KILL,
+	SHUT_DOWN,
+	NACTIONS,
+};
+
+static struct {
+	uint64_t weights[NACTIONS];
+	uint64_t tags;
+	uint64_t pace;
+	unsigned int pauses;
+	unsigned int wildcards;
+	bool hosts;
+} plan;
+
+static void choose_fabric(void)
+{
+	fabric.drop = ONE_OF(0, 0, 10, 30);
+	fabric.duplicate = ONE_OF(0, 10, 40);
+	fabric.straggle = ONE_OF(0, 0, 5, 25);
+	fabric.signal_delay = ONE_OF(2, 100, 5000, 60000) * WEFT_US;
+	fabric.link_delay = ONE_OF(2, 100, 5000) * WEFT_US;
+	fabric.max_packet = ONE_OF(WEFT_PACKET_SURE, 8192, 16384);
+	fabric.keyed = chance(70);
+	fabric.batches = chance(50);
+	fabric.refuse = ONE_OF(0, 0, 30);
+	fabric.stingy = ONE_OF(0, 30, 100);
+	fabric.roomy = ONE_OF(0, 50, 100);
+	fabric.no_pin = ONE_OF(0, 0, 30);
+	fabric.no_join = ONE_OF(0, 0, 0, 15);
+}
+
+static void choose_plan(void)
+{
+	uint64_t *weights = plan.weights;
+
+	weights[SEND] = 40;
+	weights[BURST] = ONE_OF(0, 4);
+	weights[RECEIVE] = ONE_OF(10, 40, 80);
+	weights[RECEIVE_CLAIMED] = 5;
+	weights[CANCEL] = ONE_OF(0, 8);
+	weights[ADD] = ONE_OF(0, 3);
+	weights[REMOVE] = ONE_OF(0, 5, 40);
+	weights[REPLAY] = ONE_OF(0, 5, 30);
+	weights[PAUSE] = ONE_OF(0, 0, 0, 0, 0, 0, 0, 2);
+	weights[CUT] = ONE_OF(0, 0, 0, 0, 0, 4);
+	weights[STARVE] = ONE_OF(0, 0, 0, 0, 0, 4);
+	weights[KILL] = ONE_OF(0, 0, 0, 2);
+	weights[SHUT_DOWN] = ONE_OF(0, 0, 2, 8);
+	plan.tags = ONE_OF(1, 3, 8);
+	plan.pace = ONE_OF(5, 200, 10000, 100000) * WEFT_US;
+	plan.pauses = 0;
+	plan.wildcards = ONE_OF(0, 25, 60);
+	plan.hosts = chance(40);
+}
+
+static void start_node(void)
+{
+	struct traits traits = plain_traits;
+
+	if (node_count == MAX_NODES)
+		return;
+	traits.eager_limit = ONE_OF(0, 64, 1024, 6000, 32768);
+	traits.unexpected_limit = ONE_OF(0, 300, 8192, 16 * WEFT_MIB);
+	traits.connect_seconds = plan.weights[PAUSE] ? 0 : 60;
+	traits.window = ONE_OF(1, 2, 16);
+	traits.batch = ONE_OF(1, 3, 32);
+	traits.signal_slots = ONE_OF(1, 4, 64);
+	traits.max_read = ONE_OF(0, 1000, WEFT_MIB, WEFT_MIB);
+	traits.latency = ONE_OF(2, 100, 8000) * WEFT_US;
+	traits.host = plan.hosts ? ONE_OF(0, 1, 1, 1, 2) : 0;
+	traits.no_near_dial = chance(15);
+	traits.worn = chance(40);
+	node_start(&traits);
+}
+
+/* Mostly one that still runs, or little would be left to check. */
+static struct node *pick_peer(struct node *node)
+{
+	for (int tries = 0; tries < 3; tries++) {
+		struct node *other = nodes[roll(node_count)];
+
+		if (other->address_len && other != node &&
+		    (other->life == NODE_RUNNING || tries == 2))
+			return other;
+	}
+	return node;
+}
+
+static size_t pick_len(const struct node *node)
+{
+	const size_t edge = ONE_OF(weft_min(node->traits.eager_limit,
+					    fabric.max_packet - WEFT_ENVELOPE),
+				   WEFT_PACKET_SURE - WEFT_HEADER,
+				   WEFT_PACKET_SURE - WEFT_ENVELOPE);
+
+	if (chance(15))
+		return edge + 1 - roll(weft_min(edge, 2) + 1);
+	return roll(ONE_OF(1, 16, 16, 300, 300, 3000, 12000, 40000));
+}
+
+static struct order pick_order(const struct node *node)
+{
+	struct order order = { .tag = roll(plan.tags) };
+
+	order.tag |= (uint64_t)chance(5) << 63;
+	order.len = pick_len(node);
+	order.flags = chance(25) ? WEFT_BLOCKING : 0;
+	order.shape = chance(60) ? SHAPE_CONTIGUOUS : roll(NSHAPES);
+	order.breaks = chance(10);
+	order.at_once = chance(50);
+	return order;
+}
+
+static void send_one(struct node *node)
+{
+	struct order order = pick_order(node);
+
+	order.flags |= chance(20) ? WEFT_SEND_SYNC : 0;
+	order.flags |= chance(10) ? WEFT_SEND_IMMEDIATE : 0;
+	op_send(node, pick_peer(node), order);
+}
+
+static void send_burst(struct node *node)
+{
+	struct node *other = pick_peer(node);
+
+	for (uint64_t left = roll(12); left; left--) {
+		struct order order = { .tag = roll(plan.tags) };
+
+		order.len = roll(1000);
+		op_send(node, other, order);
+	}
+}
+
+static void receive_one(struct node *node)
+{
+	struct order order = pick_order(node);
+
+	if (chance(60))
+		order.len = 40000;
+	if (chance(plan.wildcards))
+		order.ignore = ONE_OF(UINT64_MAX, UINT64_MAX, 1, 6);
+	if (chance(20)) {
+		order.len = 0;
+		order.flags |= ONE_OF(WEFT_RECV_PEEK, WEFT_RECV_CLAIM);
+		order.flags |= chance(50) ? WEFT_RECV_IMMEDIATE : 0;
+	}
+	op_recv(node, chance(plan.wildcards) ? NULL : pick_peer(node), order);
+}
+
+static void receive_claimed(struct node *node)
+{
+	struct order order = pick_order(node);
+
+	for (uint32_t i = 0; i < op_count; i++)
+		if (all_ops[i]->owner == node && all_ops[i]->claimed)
+			order.claim = all_ops[i];
+	if (order.claim)
+		op_recv(node, NULL, order);
+}
+
+static void cancel_one(struct node *node)
+{
+	struct op *op = NULL;
+
+	for (uint32_t i = op_count; i-- && (!op || chance(50));)
+		if (all_ops[i]->owner == node && all_ops[i]->handle)
+			op = all_ops[i];
+	if (op)
+		op_cancel(op);
+}
+
+static void add_one(struct node *node)
+{
+	node_add(node, pick_peer(node));
+}
+
+static void remove_one(struct node *node)
+{
+	node_remove(node, pick_peer(node));
+}
+
+static void replay_one(struct node *node)
+{
+	(void)node;
+	fabric_replay_one();
+}
+
+static void pause_one(struct node *node)
+{
+	if (plan.pauses++ < MAX_PAUSES)
+		node_pause(node, roll(MAX_PAUSE_SECONDS * WEFT_SECOND));
+}
+
+static void cut_one_off(struct node *node)
+{
+	trace("%d is cut off", node->index);
+	node->cut_until =
+		world.now + 1 + roll(ONE_OF(plan.pace, 90 * WEFT_SECOND));
+}
+
+static void starve_one(struct node *node)
+{
+	node->famine = 1 + roll(4);
+}
+
+/* Its successor gets its port number. */
+static void kill_one(struct node *node)
+{
+	node_kill(node);
+	start_node();
+}
+
+static void shut_one_down(struct node *node)
+{
+	node_shut_down(node, ONE_OF(0, 2, 30000, 30000, 30000) * WEFT_MS);
+	run_for(roll(plan.pace));
+	start_node();
+}
+
+static void act(struct node *node)
+{
+	static void (*const actions[NACTIONS])(struct node *) = {
+		[SEND] = send_one,
+		[BURST] = send_burst,
+		[RECEIVE] = receive_one,
+		[RECEIVE_CLAIMED] = receive_claimed,
+		[CANCEL] = cancel_one,
+		[ADD] = add_one,
+		[REMOVE] = remove_one,
+		[REPLAY] = replay_one,
+		[PAUSE] = pause_one,
+		[KILL] = kill_one,
+		[CUT] = cut_one_off,
+		[STARVE] = starve_one,
+		[SHUT_DOWN] = shut_one_down,
+	};
+	uint64_t total = 0, pick;
+	size_t action = 0;
+
+	for (size_t i = 0; i < NACTIONS; i++)
+		total += plan.weights[i];
+	for (pick = roll(total); pick >= plan.weights[action]; action++)
+		pick -= plan.weights[action];
+	actions[action](node);
+}
+
+void run_seed(uint64_t seed)
+{
+	world_begin(seed);
+	choose_fabric();
+	choose_plan();
+	for (uint64_t left = ONE_OF(2, 2, 3, 4, 5); left; left--)
+		start_node();
+	for (uint64_t left = ONE_OF(20, 100, 300); left; left--) {
+		struct node *node = nodes[roll(node_count)];
+
+		if (node_can_act(node))
+			act(node);
+		if (chance(50))
+			run_for(roll(chance(3) ? 2 * WEFT_SECOND : plan.pace));
+	}
+	if (chance(85)) {
+		settle_traffic();
+		if (chance(50))
+			settle_peers();
+	}
+	settle_workers(ONE_OF(0, plan.pace));
+	world_end();
+}

@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: BSD-3-Clause
+check_PROGRAMS += tests/sim/sim
+tests_sim_sim_LDADD = libinner.la
+tests_sim_sim_SOURCES = \
+	tests/sim/fabric.c tests/sim/fabric.h tests/sim/main.c \
+	tests/sim/node.c tests/sim/node.h tests/sim/op.c tests/sim/op.h \
+	tests/sim/output.c \
+	tests/sim/path.c tests/sim/payload.c tests/sim/payload.h \
+	tests/sim/reference.c tests/sim/reference.h tests/sim/runs.h \
+	tests/sim/scenarios-connect.c tests/sim/scenarios-traffic.c \
+	tests/sim/seeds.c tests/sim/settle.c tests/sim/settle.h \
+	tests/sim/world.c tests/sim/world.h

@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# Real verbs on Soft-RoCE: one guest, and two with a bad network between them.
+
+info_names_the_port() {
+	quietly "$build/weft-info"
+	has '^  verbs: in use' "$out"
+	has 'rxe0:1: active, RoCE, .*GID index 1' "$out"
+	has 'chose rxe0:1: ' "$out"
+}
+
+as_nobody_with_little_locked_memory() {
+	one_message 'limit is 64 KiB and weft needs at least .*ulimit -l' \
+		prlimit --memlock=65536 setpriv --reuid 65534 --regid 65534 \
+		--clear-groups env HOME=/tmp "$build/weftrun" -np 2 \
+		"$build/tests/mpi/p2p"
+}
+
+# Libfabric offers its verbs provider on Soft-RoCE, and then cannot open it.
+tcp_is_never_silent() {
+	capture "$build/weft-info"
+	lines 1 'warning: falling back to tcp: cannot open provider verbs' "$err"
+	has '^  ofi: in use' "$out"
+}
+
+suite_verbs() {
+	check 'verbs: weft-info names the port' info_names_the_port
+	check 'ofi: a fall-back to tcp is announced' on ofi tcp_is_never_silent
+	path_suite verbs 20 10 262144 100
+	check 'verbs: 64 KiB of locked memory gets one message' on verbs \
+		as_nobody_with_little_locked_memory
+	library_tests verbs "$build" 'verbs: library'
+	check 'verbs: library: 60 spawns' on verbs cmocka "$build/tests/api/spawn" cycles 60
+}
+
+lab_itself() {
+	need qemu-system-x86_64
+	capture "$source_dir/tests/lab/selftest"
+}
+
+suite_lab() {
+	check 'the lab returns output and status' lab_itself
+	in_lab -- verbs
+}
+
+loss() {
+	local node
+	for node in node0 node1; do
+		lab-on $node tc qdisc replace dev eth0 root netem loss "$1%"
+	done
+}
+
+# By default, and told nothing but the hosts.
+spawn_on_the_other_node() {
+	WEFT_LOG=info capture "$build/weftrun" --host node0,node1 -np 1 \
+		"$build/tests/mpi/spawn" environment WEFT_LOG info node1
+	has '^all 1 cases passed' "$out"
+	has '\(node0:.* reaches .*\(node1:.* over verbs' "$err"
+}
+
+app_file_gets_settings() {
+	echo '-np 1 --host node1 --wdir / printenv WEFT_LOG' >programs
+	WEFT_LOG=error quietly "$build/weftrun" --app "$PWD/programs"
+	lines 1 '^error$' "$out"
+}
+
+remote_is_gone() {
+	! lab-on node1 "grep -qs '^State:.[^Z]' /proc/$1/status"
+}
+
+no_orphans_of_a_remote_daemon() {
+	start_stall --host node0,node1
+	lab-on node1 "kill -KILL \$(awk '/^PPid/ { print \$2 }' /proc/${ranks[1]}/status)"
+	within 3 remote_is_gone "${ranks[1]}"
+}
+
+cut_off() {
+	loss 0
+	background "$build/weftrun" --host node0,node1 -np 2 \
+		"$build/tests/mpi/faults" cut_off
+	within 60 are_ready 2
+	loss 100
+	wait "$job"
+	lines 2 '^survived' "$out"
+	lines 2 'error: lost rank . of job 1' "$err"
+}
+
+suite_two_nodes() {
+	# shellcheck disable=SC2034 # for program()
+	local hosts=(--host 'node0:2,node1:2' --map-by node)
+	check 'two nodes: no orphans of a killed daemon' no_orphans_of_a_remote_daemon
+	check 'two nodes: settings reach a file of programs' app_file_gets_settings
+	loss 5
+	# Each loss at the end of a message costs one timeout.
+	WEFT_ACK_TIMEOUT=60ms check 'two nodes, 5% loss: spawn on the other node' \
+		spawn_on_the_other_node
+	WEFT_ACK_TIMEOUT=60ms conformance verbs 'two nodes, 5% loss' light/
+	check 'two nodes: cut off on verbs' on verbs cut_off
+	WEFT_OFI_PROVIDER=net check 'two nodes: cut off on ofi' on ofi cut_off
+}
+
+suite_cluster() {
+	in_lab --nodes 2 -- two_nodes
+}

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# The library without MPI: units, the simulation, real processes, sanitizers.
+
+# cmocka PROGRAM [ARGUMENT...]: it must run tests, and skip none.
+cmocka() {
+	need "$1"
+	# Sanitizers older than the kernel cannot cope with its wider ASLR.
+	capture setarch -R "$@"
+	cat "$out" "$err" >cmocka.log
+	has '^\[  PASSED  \] [1-9]' cmocka.log
+	lines 0 'SKIPPED|FAILED|Sanitizer' cmocka.log
+}
+
+# unit_tests BUILD LABEL
+unit_tests() {
+	local name
+	for name in buffer cache codec containers guard machine match reorder ring \
+		route settings sized stage; do
+		check "$2: $name" cmocka "$1/tests/unit/$name"
+	done
+}
+
+# library_tests PATH BUILD LABEL [PROGRAM...]
+library_tests() {
+	local name programs=("${@:4}")
+	((${#programs[@]})) || programs=(contract failure teardown unload threads memory)
+	for name in "${programs[@]}"; do
+		check "$3: $name" on "$1" cmocka "$2/tests/api/$name"
+	done
+}
+
+simulate() {
+	need "$1"
+	quietly setarch -R "$@"
+}
+
+suite_unit() {
+	unit_tests "$build" unit
+}
+
+suite_sim() {
+	local sim=$build/tests/sim/sim arguments
+	check 'sim: it lists its tests' simulate "$sim" list
+	while read -ra arguments; do
+		check "sim: ${arguments[*]}" simulate "$sim" "${arguments[@]}"
+	done < <("$sim" list)
+}
+
+suite_api() {
+	local path
+	for path in shm ofi; do
+		library_tests $path "$build" "$path: library"
+		check "$path: library: 2000 spawns" on $path \
+			cmocka "$build/tests/api/spawn" cycles 2000
+	done
+}
+
+# fuzz TARGET RUNS
+fuzz() {
+	need "$build/asan/tests/fuzz/$1"
+	capture setarch -R "$build/asan/tests/fuzz/$1" -seed=1 -runs="$2"
+	has "^Done $2 runs" "$err"
+}
+
+suite_fuzz() {
+	local entry
+	unit_tests "$build/asan" 'asan: unit'
+	check 'asan: sim' simulate "$build/asan/tests/sim/sim" seeds 1 500
+	for entry in address:300000 cm:5000 ring:100000 settings:20000 wire:5000; do
+		check "fuzz: ${entry%:*}" fuzz "${entry%:*}" "${entry#*:}"
+	done
+}
+
+suite_sanitizers() {
+	library_tests shm "$build/asan" 'asan: shm' contract teardown
+	library_tests ofi "$build/asan" 'asan: ofi' threads
+	check 'tsan: unit: guard' cmocka "$build/tsan/tests/unit/guard"
+	library_tests shm "$build/tsan" 'tsan: shm' threads teardown
+	library_tests ofi "$build/tsan" 'tsan: ofi' threads
+}

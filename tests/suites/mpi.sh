@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# MPI programs over one path: ours, the benchmark, and other people's.
+
+# Where program() puts its ranks.
+hosts=()
+
+# program RANKS NAME [CASE...]
+program() {
+	need "$build/weftrun"
+	quietly "$build/weftrun" "${hosts[@]}" -np "$1" "$build/tests/mpi/$2" "${@:3}"
+	has '^all [1-9][0-9]* cases passed' "$out"
+}
+
+# conformance PATH LABEL [FOLDER/]
+conformance() {
+	local entry
+	for entry in p2p:2 modes:2 matching:3 probe:2 cancel:2 truncation:2 \
+		requests:2 datatypes:2 collectives:4 threads:2; do
+		check "$2: ${entry%:*}" on "$1" program "${entry#*:}" "${3-}${entry%:*}"
+	done
+}
+
+# Every size passes its data check, and the counters name the path.
+benchmark() {
+	local path=$WEFT_PATHS
+	need "$build/weftrun"
+	WEFT_LOG=info capture "$build/weftrun" -np 2 "$build/weft-bench" "$@" \
+		-c -m 0:4MiB -i 2 -x 1
+	lines 24 'Pass$' "$out"
+	lines 2 "reaches rank . .* over $path\$" "$err"
+	lines 2 "counters: ${path}_bytes_" "$err"
+	lines 4 . "$err"
+	[[ $path == shm ]] || has "${path}_bytes_read=[0-9]{8}" "$err"
+	[[ $path != verbs ]] || has 'cache_hits=[1-9]' "$err"
+}
+
+netpipe() {
+	need "$build/weftrun" NPopenmpi
+	capture "$build/weftrun" -np 2 NPopenmpi -i -n 3 -u "$1" -o np.out
+	cat "$out" "$err" >np.log
+	has 'Integrity check passed' np.log
+	lines 0 'failed|weft' np.log
+}
+
+# A value a line: one matrix of order $1, blocks of 40, a grid of one by two.
+hpcc_input() {
+	printf '%s\n' title title HPL.out 8 1 "$1" 1 40 0 1 1 2 16.0 1 2 1 4 1 2 \
+		1 1 1 1 1 1 2 64 0 0 1 8 '#' 0 0 0 40
+}
+
+hpcc_run() {
+	need "$build/weftrun" hpcc
+	rm -f hpccoutf.txt
+	hpcc_input "$1" >hpccinf.txt
+	quietly "$build/weftrun" -np 2 hpcc
+	has '^Success=1' hpccoutf.txt
+	has '^MPIRandomAccess_Errors=0' hpccoutf.txt
+	lines 0 'FAILED' hpccoutf.txt
+}
+
+python_pool() {
+	need "$build/weftrun"
+	/usr/bin/python3 -c 'import mpi4py' || skip 'python3-mpi4py is missing'
+	quietly "$build/weftrun" -np 1 /usr/bin/python3 "$source_dir/tests/mpi/pool.py"
+	has 'all pool results are right' "$out"
+}
+
+# The budget doubles once, and says so once.
+last_first() {
+	WEFT_UNEXPECTED_LIMIT=2MiB capture "$build/weftrun" -np 2 \
+		"$build/tests/mpi/guarantees" last_first 1900
+	has '^all 1 cases passed' "$out"
+	lines 1 . "$err"
+	has 'warning: .*WEFT_UNEXPECTED_LIMIT' "$err"
+}
+
+# peer_killed SECONDS: the launcher lets the others go on.
+peer_killed() {
+	capture "$build/weftrun" --enable-recovery -np 3 \
+		"$build/tests/mpi/faults" peer_killed "$1"
+	lines 2 '^survived' "$out"
+	lines 1 '^weft: rank 0 .*error: lost rank 2 of job 1' "$err"
+}
+
+parent_killed() {
+	capture "$build/weftrun" --enable-recovery -np 1 \
+		"$build/tests/mpi/faults" parent_killed
+	lines 1 '^survived' "$out"
+}
+
+# path_suite PATH SPAWNS DETECTION_SECONDS NETPIPE_BYTES HPCC_SIZE
+path_suite() {
+	local test
+	conformance "$1" "$1"
+	check "$1: windows" on "$1" program 3 windows
+	check "$1: spawn" on "$1" program 3 spawn
+	check "$1: spawn loop of $2" on "$1" program 1 spawn loop "$2"
+	check "$1: guarantees" on "$1" program 2 guarantees
+	check "$1: disconnect closes connections" on "$1" \
+		program 1 faults disconnect_closes_connections
+	check "$1: peer killed" on "$1" peer_killed "$3"
+	check "$1: weft-bench latency" on "$1" benchmark latency
+	for test in bw bibw rate; do
+		check "$1: weft-bench $test" on "$1" benchmark "$test" -W 4
+	done
+	check "$1: NetPIPE" on "$1" netpipe "$4"
+	check "$1: hpcc" on "$1" hpcc_run "$5"
+	check "$1: mpi4py pool" on "$1" python_pool
+}
+
+suite_mpi() {
+	local path
+	path_suite shm 100 1 4194304 500
+	path_suite ofi 100 10 4194304 500
+	conformance rxm 'ofi with rxm'
+	for path in shm ofi; do
+		check "$path: parent killed" on $path parent_killed
+	done
+	check 'shm: blocking sends received last first' on shm last_first
+}
+
+suite_huge() {
+	check 'shm: past 4 GiB' on shm program 2 huge
+	check 'ofi: past 4 GiB' on ofi program 2 huge
+}

@@ -1,0 +1,197 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# weftrun and weft-info, and whole jobs with the default settings.
+
+# one_message REGEX COMMAND...: it fails, and weft says why just once.
+one_message() {
+	need "$build/weftrun"
+	refused "${@:2}"
+	lines 1 '^weft(run)?: ' "$err"
+	has "$1" "$err"
+}
+
+bad_job() {
+	one_message "$1" env "${@:2}" "$build/weftrun" -np 3 "$build/tests/mpi/p2p"
+}
+
+info_lists_paths_and_settings() {
+	WEFT_PATHS=' SHM ' quietly "$build/weft-info"
+	has '^  shm: in use' "$out"
+	has '^  ofi: not in use' "$out"
+	has 'not needed: WEFT_PATHS leaves it out' "$out"
+	has 'chose .* on lo: ' "$out"
+	has '^  WEFT_PATHS= SHM  \(the default is auto\)' "$out"
+}
+
+settings_reach_ranks() {
+	need "$build/weftrun"
+	WEFT_EAGER_LIMIT=1k quietly "$@" -np 1 printenv WEFT_EAGER_LIMIT : \
+		-np 1 printenv WEFT_EAGER_LIMIT
+	lines 2 '^1k$' "$out"
+}
+
+# A program's own options are none of weftrun's business.
+arguments_pass_unchanged() {
+	WEFT_LOG=warn quietly "$build/weftrun" -np 1 printf '%s\n' --mca pml 'a b'
+	[[ $(<"$out") == $'--mca\npml\na b' ]] || fail 'the arguments changed'
+}
+
+# all_on_shm COUNT COMMAND...: so many lines name a path, and all name shm.
+all_on_shm() {
+	need "$build/weftrun"
+	WEFT_LOG=info capture "$build/weftrun" "${@:2}"
+	lines "$1" ' reaches .* over (shm|verbs|ofi)$' "$err"
+	lines "$1" ' reaches .* over shm$' "$err"
+}
+
+rmpi() {
+	need Rscript
+	# The workers' own output goes to Rmpi's log.
+	all_on_shm 2 -np 1 Rscript "$source_dir/tests/mpi/rmpi.R"
+	has 'all sums are right' "$out"
+}
+
+are_ready() {
+	(($(grep -c '^ready' "$out") == $1))
+}
+
+# Start two ranks that never finish, and set $ranks to their process ids.
+start_stall() {
+	need "$build/weftrun"
+	background "$build/weftrun" --report-pid launcher -np 2 "$@" \
+		"$build/tests/mpi/faults" stall
+	within 60 are_ready 2
+	read -ra ranks <<<"$(sort "$out" | awk '/^ready/ { printf "%s ", $3 }')"
+}
+
+shows_the_hang() {
+	has 'receive from rank 0 of job 1 .*tag 0x55, 100 bytes: posted' "$1"
+	has 'unexpected from rank 0 of job 1 .*tag 0x77, 100 bytes' "$1"
+	has "peer rank 0 of job 1 \(${HOSTNAME%%.*}:${ranks[0]}\): ready on shm, credits" "$1"
+}
+
+info_shows_a_hang() {
+	start_stall
+	sleep 0.5
+	timeout 20 "$build/weft-info" --pid "${ranks[1]}" >report
+	shows_the_hang report
+	! "$build/weft-info" --pid "$(<launcher)" 2>report || fail 'mpirun is no rank'
+	has 'has no weft worker' report
+}
+
+watchdog_shows_a_hang() {
+	WEFT_WATCHDOG=1 start_stall
+	within 20 grep -q 'in all:' "$err"
+	shows_the_hang "$err"
+}
+
+are_gone() {
+	local pid
+	for pid; do
+		! grep -qs '^State:.[^Z]' "/proc/$pid/status" || return 1
+	done
+}
+
+# no_orphans SIGNAL [WRAPPER...]: also, nothing of ours is left in /dev/shm.
+no_orphans() {
+	local before
+	before=$(ls /dev/shm)
+	# Without Open MPI's own shared memory, which a kill does leave behind.
+	OMPI_MCA_btl=self start_stall "${@:2}"
+	kill "-$1" "$(<launcher)"
+	within 3 are_gone "${ranks[@]}"
+	[[ $(ls /dev/shm) == "$before" ]] || fail '/dev/shm has changed'
+}
+
+# The thread that would hear of the lost daemon is stuck for good.
+no_orphans_with_a_deaf_runtime() {
+	no_orphans KILL -x LD_PRELOAD="$build/tests/doubles/.libs/stuck_exit.so"
+}
+
+child_fails_after_disconnect() {
+	capture "$build/weftrun" --mca orte_abort_on_non_zero_status 0 -np 1 \
+		"$build/tests/mpi/faults" child_fails_after_disconnect || true
+	has '^all 1 cases passed' "$out"
+	lines 0 'weft:' "$err"
+}
+
+separate_jobs_connect() {
+	local launch=("$build/weftrun" --ompi-server file:uri -np 1)
+	need "$build/weftrun" ompi-server
+	rm -f uri
+	timeout "$limit" ompi-server --no-daemonize --report-uri uri &
+	rendezvous=$!
+	trap 'kill "$rendezvous"; wait' EXIT
+	within 20 test -s uri
+	timeout "$limit" "${launch[@]}" "$build/tests/mpi/faults" server port >served &
+	within 20 grep -qs ready served
+	quietly "${launch[@]}" "$build/tests/mpi/faults" client port
+	has '^all 1 cases passed' "$out"
+	within 20 grep -q '^all 1 cases passed' served
+}
+
+# As under rootless containers: every rank is process 1 of its own namespace.
+separate_namespaces() {
+	unshare --user --map-current-user --pid --fork true ||
+		skip 'this system allows no user namespaces'
+	OMPI_MCA_btl=self all_on_shm 2 -np 2 unshare --user --map-current-user \
+		--pid --fork "$build/tests/mpi/p2p"
+	has '^all [0-9]+ cases passed' "$out"
+	has '^weft: rank 1 .*:1\): reaches rank 0 .*:1\)' "$err"
+}
+
+parent_grows_no_more_than_under_ob1() {
+	local job=(-np 1 "$build/tests/mpi/faults" growth 30) heap fds ob1_heap
+	need "$build/weftrun"
+	# As weftrun does, or mpirun itself would hang now and then.
+	EVENT_NOEPOLL=1 capture mpirun --mca pml ob1 "${job[@]}"
+	read -r _ ob1_heap _ < <(grep '^growth' "$out")
+	quietly "$build/weftrun" "${job[@]}"
+	read -r _ heap fds < <(grep '^growth' "$out")
+	((heap <= ob1_heap && fds <= 0)) ||
+		fail "$heap bytes a cycle against $ob1_heap, and $fds descriptors"
+}
+
+suite_tools() {
+	local run=$build/weftrun bench=$build/weft-bench
+	check 'weft-info lists paths and settings' info_lists_paths_and_settings
+	check 'a bad value gets one message' bad_job \
+		'WEFT_PATHS=shm,verb is not valid: .*shm, verbs, ofi' WEFT_PATHS=shm,verb
+	check 'a misspelt setting gets one message' bad_job \
+		'did you mean WEFT_PATHS' WEFT_PATH=shm
+	check 'a missing device gets one message' bad_job \
+		'cannot use verbs.*(WEFT_PATHS=shm,ofi|unset it)' \
+		WEFT_PATHS=verbs WEFT_DEVICE=absent0
+	check 'a missing provider gets one message' bad_job \
+		'WEFT_OFI_PROVIDER=absent; unset it' WEFT_OFI_PROVIDER=absent
+	check 'an unreachable rank gets a message' one_message \
+		'we have (shm and it has ofi|ofi and it has shm).*WEFT_PATHS=shm,ofi' \
+		"$run" -np 1 env WEFT_PATHS=shm "$bench" latency : \
+		-np 1 env WEFT_PATHS=ofi "$bench" latency
+	check 'weftrun refuses another PML' one_message 'would replace weft' \
+		"$run" --mca pml ob1 -np 2 "$bench" latency
+	check 'weftrun passes arguments unchanged' arguments_pass_unchanged
+	check 'weftrun passes settings' settings_reach_ranks "$run"
+	check 'weftrun joins an environment list' settings_reach_ranks \
+		"$run" --mca mca_base_env_list HOME
+
+	check 'one thread uses shm' all_on_shm 2 -np 2 "$bench" latency -m 8 -i 9
+	check 'many threads use shm' all_on_shm 2 -np 2 "$build/tests/mpi/threads"
+	check 'a spawned child uses shm' all_on_shm 2 -np 1 "$bench" latency \
+		--spawned -m 8 -i 9
+	check 'Rmpi workers use shm' rmpi
+	check 'ranks in separate namespaces use shm' separate_namespaces
+	check 'separately started jobs connect' separate_jobs_connect
+	check 'a child that fails after disconnect' child_fails_after_disconnect
+	check 'the parent grows no more than under ob1' \
+		parent_grows_no_more_than_under_ob1
+
+	check 'weft-info --pid shows a hang' info_shows_a_hang
+	check 'the watchdog shows a hang' watchdog_shows_a_hang
+	check 'no orphans when mpirun is interrupted' no_orphans INT
+	check 'no orphans when mpirun is killed' no_orphans KILL
+	# shellcheck disable=SC2016 # for the wrapper to expand
+	check 'no orphans behind a wrapper' no_orphans KILL sh -c '"$@"; true' sh
+	check 'no orphans when the runtime thread blocks' \
+		no_orphans_with_a_deaf_runtime
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * The registration cache, with the real monitor and a device that only counts.
+ * It needs userfaultfd with write-protect mode, as in Linux 5.7.
+ */
+#include "mem/cache.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/counters.h"
+#include "tests/unit/unit.h"
+
+enum {
+	PAGES = 2048,
+	READ_WRITE = PROT_READ | PROT_WRITE,
+	PRIVATE = MAP_PRIVATE | MAP_ANONYMOUS,
+};
+
+static struct weft_cache cache;
+static uint64_t counters[WEFT_NCOUNTERS];
+static size_t page, pinned, pin_limit;
+static uint64_t last_key;
+static int pin_error;
+static char *arena;
+
+static int pin(struct weft_cache *owner UNUSED, struct weft_region *region)
+{
+	if (pinned >= pin_limit)
+		return pin_error;
+	pinned++;
+	region->key = ++last_key;
+	return 0;
+}
+
+static void unpin(struct weft_region *region)
+{
+	assert_int_equal(region->users, 0);
+	pinned--;
+}
+
+static char *at(size_t index)
+{
+	return arena + index * page;
+}
+
+static void map_over(size_t index, size_t pages, int flags, int fd)
+{
+	assert_ptr_equal(mmap(at(index), pages * page, READ_WRITE,
+			      flags | MAP_FIXED, fd, 0),
+			 at(index));
+}
+
+static int begin(void **state)
+{
+	static const struct weft_log log = { .level = WEFT_LOG_INFO };
+
+	cache = (struct weft_cache){
+		.pin = pin,
+		.unpin = unpin,
+		.limit = SIZE_MAX,
+		.env = &fake_env,
+		.log = &log,
+		.counters = memset(counters, 0, sizeof(counters)),
+	};
+	weft_cache_init(&cache);
+	page = cache.page_size;
+	pinned = 0;
+	pin_limit = SIZE_MAX;
+	arena = mmap(NULL, PAGES * page, READ_WRITE, PRIVATE, -1, 0);
+	require(arena != MAP_FAILED);
+	return unit_begin(state);
+}
+
+static int end(void **state)
+{
+	weft_cache_destroy(&cache);
+	assert_int_equal(pinned, 0);
+	/* This would hang if a watch had outlived the monitor. */
+	munmap(arena, PAGES * page);
+	return unit_end(state);
+}
+
+static struct weft_region *get(size_t index, size_t pages)
+{
+	struct weft_region *region = weft_cache_get(
+		&cache, at(index), pages * page, WEFT_ACCESS_SOURCE);
+
+	require(region);
+	return region;
+}
+
+/* Return: the key that a transfer would use. A hit gives an earlier one. */
+static uint64_t use(size_t index, size_t pages)
+{
+	struct weft_region *region = get(index, pages);
+	const uint64_t key = region->key;
+
+	weft_cache_put(region, false);
+	return key;
+}
+
+static void a_second_use_hits(void **state UNUSED)
+{
+	const uint64_t key = use(0, 4);
+
+	assert_int_equal(use(0, 4), key);
+	assert_int_equal(use(0, 1), key);
+	assert_int_equal(counters[WEFT_COUNTER_CACHE_HITS], 2);
+	assert_int_equal(counters[WEFT_COUNTER_CACHE_MISSES], 1);
+}
+
+static void a_sink_is_never_a_source(void **state UNUSED)
+{
+	struct weft_region *sink =
+		weft_cache_get(&cache, arena, page, WEFT_ACCESS_SINK);
+
+	require(sink);
+	assert_int_equal(sink->access, WEFT_ACCESS_SINK);
+	assert_int_not_equal(use(0, 1), sink->key);
+	weft_cache_put(sink, false);
+}
+
+static void growth_replaces_a_region(void **state UNUSED)
+{
+	struct weft_region *small = get(0, 1);
+	const uint64_t key = use(0, 2);
+
+	assert_int_not_equal(key, small->key);
+	assert_int_equal(pinned, 2);
+	weft_cache_put(small, false);
+	assert_int_equal(pinned, 1);
+	assert_int_equal(use(0, 2), key);
+}
+
+static void regions_cover_only_the_offered_pages(void **state UNUSED)
+{
+	struct weft_region *region;
+
+	use(0, 2);
+	use(2, 2);
+	region = weft_cache_get(&cache, at(2) - 1, 2, WEFT_ACCESS_SOURCE);
+	require(region);
+	assert_int_equal(region->range.start, (uintptr_t)at(1));
+	assert_int_equal(region->range.end, (uintptr_t)at(3));
+	weft_cache_put(region, false);
+}
+
+static void the_least_recently_used_goes_first(void **state UNUSED)
+{
+	uint64_t first, second;
+
+	cache.limit = 2 * page;
+	first = use(0, 1);
+	second = use(1, 1);
+	use(0, 1);
+	use(2, 1);
+	assert_int_equal(pinned, 2);
+	assert_int_equal(use(0, 1), first);
+	assert_int_not_equal(use(1, 1), second);
+}
+
+static void the_number_of_regions_is_bounded(void **state UNUSED)
+{
+	for (size_t i = 0; i < PAGES; i++)
+		use(i, 1);
+	assert_int_equal(pinned, 1024);
+}
+
+static void a_limit_of_zero_caches_nothing(void **state UNUSED)
+{
+	cache.limit = 0;
+	use(0, 1);
+	assert_int_equal(pinned, 0);
+	assert_false(cache.monitored);
+}
+
+static void no_lockable_memory_evicts_idle_regions(void **state UNUSED)
+{
+	struct weft_region *busy = get(0, 1);
+
+	pin_error = -ENOMEM;
+	pin_limit = 2;
+	use(1, 1);
+	use(2, 1);
+	assert_int_equal(use(0, 1), busy->key);
+	pin_limit = 1;
+	assert_null(weft_cache_get(&cache, at(3), 1, WEFT_ACCESS_SOURCE));
+	assert_int_equal(pinned, 1);
+	weft_cache_put(busy, false);
+
+	pin_error = -EFAULT;
+	assert_null(weft_cache_get(&cache, at(3), 1, WEFT_ACCESS_SOURCE));
+	assert_int_equal(pinned, 1);
+}
+
+static void revoking_waits_for_other_users(void **state UNUSED)
+{
+	struct weft_region *region = get(0, 1);
+
+	assert_ptr_equal(get(0, 1), region);
+	weft_cache_put(region, true);
+	assert_int_equal(pinned, 1);
+	weft_cache_put(region, false);
+	assert_int_equal(pinned, 0);
+	assert_int_equal(cache.idle_bytes, 0);
+}
+
+/* @change must leave fresh anonymous memory at page 2. */
+static void assert_noticed(void (*change)(void))
+{
+	const uint64_t neighbour = use(0, 1);
+
+	for (int round = 0; round < 20; round++) {
+		const uint64_t key = use(1, 3);
+
+		assert_int_equal(use(1, 3), key);
+		change();
+		assert_int_not_equal(use(1, 3), key);
+	}
+	assert_int_equal(use(0, 1), neighbour);
+	assert_int_equal(counters[WEFT_COUNTER_CACHE_STALE], 20);
+	assert_int_equal(pinned, 2);
+}
+
+static void replace(void)
+{
+	map_over(2, 1, PRIVATE, -1);
+}
+
+static void unmap(void)
+{
+	assert_int_equal(syscall(SYS_munmap, at(2), page), 0);
+	replace();
+}
+
+static void move(void)
+{
+	assert_ptr_equal(mremap(at(2), page, page,
+				MREMAP_MAYMOVE | MREMAP_FIXED, at(10)),
+			 at(10));
+	replace();
+}
+
+static void discard(void)
+{
+	assert_int_equal(madvise(at(2), page, MADV_DONTNEED), 0);
+}
+
+static void mmap_is_noticed(void **state UNUSED)
+{
+	assert_noticed(replace);
+}
+
+static void munmap_is_noticed(void **state UNUSED)
+{
+	assert_noticed(unmap);
+}
+
+static void mremap_is_noticed(void **state UNUSED)
+{
+	assert_noticed(move);
+}
+
+static void madvise_is_noticed(void **state UNUSED)
+{
+	assert_noticed(discard);
+}
+
+static void a_busy_region_outlives_its_pages(void **state UNUSED)
+{
+	struct weft_region *region = get(2, 1);
+
+	replace();
+	assert_int_not_equal(use(2, 1), region->key);
+	assert_int_equal(pinned, 2);
+	weft_cache_put(region, false);
+	assert_int_equal(pinned, 1);
+}
+
+/* Their pages can go away without any event. */
+static void files_and_shared_memory_are_not_cached(void **state UNUSED)
+{
+	const int fd = memfd_create("file", MFD_CLOEXEC);
+
+	assert_int_equal(ftruncate(fd, (off_t)page), 0);
+	map_over(1, 1, MAP_SHARED, fd);
+	map_over(3, 1, MAP_PRIVATE, fd);
+	map_over(5, 1, MAP_SHARED | MAP_ANONYMOUS, -1);
+	close(fd);
+	for (size_t i = 1; i <= 5; i += 2) {
+		use(i, 1);
+		use(i - 1, 2);
+		assert_int_equal(pinned, 0);
+	}
+	use(0, 1);
+	assert_int_equal(pinned, 1);
+}
+
+static void an_event_lost_from_the_log_still_counts(void **state UNUSED)
+{
+	const uint64_t key = use(2, 1), untouched = use(4, 1);
+
+	replace();
+	for (int i = 0; i < 1100; i++)
+		madvise(at(8), page, MADV_DONTNEED);
+	assert_int_not_equal(use(2, 1), key);
+	assert_int_not_equal(use(4, 1), untouched);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+#define TEST(name) cmocka_unit_test_setup_teardown(name, begin, end)
+		TEST(a_second_use_hits),
+		TEST(a_sink_is_never_a_source),
+		TEST(growth_replaces_a_region),
+		TEST(regions_cover_only_the_offered_pages),
+		TEST(the_least_recently_used_goes_first),
+		TEST(the_number_of_regions_is_bounded),
+		TEST(a_limit_of_zero_caches_nothing),
+		TEST(no_lockable_memory_evicts_idle_regions),
+		TEST(revoking_waits_for_other_users),
+		TEST(mmap_is_noticed),
+		TEST(munmap_is_noticed),
+		TEST(mremap_is_noticed),
+		TEST(madvise_is_noticed),
+		TEST(a_busy_region_outlives_its_pages),
+		TEST(files_and_shared_memory_are_not_cached),
+		TEST(an_event_lost_from_the_log_still_counts),
+	};
+
+	return cmocka_run_group_tests_name("cache", tests, NULL, NULL);
+}
