@@ -152,7 +152,7 @@ static void run_transfer(const struct transfer *transfer)
 /* Move @type at several sizes and in every form, then free it. */
 static void exercise(MPI_Datatype type)
 {
-	static const int sizes[] = { 0, 500, 40 * KIB, 2 * BULK + 100 * KIB };
+	const int sizes[] = { 0, 500, 40 * KIB, 2 * BULK + 100 * KIB };
 	static const enum form forms[][2] = {
 		{ TYPED, TYPED },
 		{ TYPED, PACKED },

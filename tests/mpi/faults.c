@@ -84,6 +84,29 @@ static void cut_off(void)
 	leave("survived");
 }
 
+/* Rank 0 waits for one rank that is away and for one that is stopped. */
+static void silence(char **args)
+{
+	struct message messages[2];
+	int pid = getpid();
+
+	greet_all();
+	MPI_Bcast(&pid, 1, MPI_INT, 2, WORLD);
+	if (rank == 0) {
+		messages[0] = message_irecv(LARGE, 1, 2, WORLD);
+		messages[1] = message_irecv(LARGE, 2, 2, WORLD);
+		message_wait_all(messages, 2);
+		return;
+	}
+	if (rank == 1) {
+		pause_ms(1000 * number(args[0]));
+		kill(pid, SIGCONT);
+	} else {
+		raise(SIGSTOP);
+	}
+	message_send(LARGE, 0, 2, WORLD);
+}
+
 /* One rank computes outside MPI and the other waits for it, until killed. */
 static void stall(void)
 {
@@ -97,21 +120,22 @@ static void stall(void)
 		pause();
 }
 
-static MPI_Comm spawn(char *role)
+static MPI_Comm spawn(char *role, int count)
 {
 	char program[4096] = "", *args[] = { role, NULL };
 	MPI_Comm child;
 
 	CHECK(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
-	MPI_Comm_spawn(program, args, 1, MPI_INFO_NULL, 0, MPI_COMM_SELF,
+	MPI_Comm_spawn(program, args, count, MPI_INFO_NULL, 0, MPI_COMM_SELF,
 		       &child, MPI_ERRCODES_IGNORE);
-	message_swap(LARGE, 0, 1, child);
+	for (int i = 0; i < count; i++)
+		message_swap(LARGE, i, 1, child);
 	return child;
 }
 
 static void visit(char *role)
 {
-	MPI_Comm child = spawn(role);
+	MPI_Comm child = spawn(role, 1);
 
 	MPI_Comm_disconnect(&child);
 }
@@ -124,7 +148,7 @@ static void child_fails_after_disconnect(void)
 
 static void parent_killed(void)
 {
-	spawn("orphan");
+	spawn("orphan", 1);
 	raise(SIGKILL);
 }
 
@@ -146,6 +170,23 @@ static void growth(char **args)
 	printf("growth %lld %d\n",
 	       ((long long)mallinfo2().uordblks - (long long)heap) / cycles,
 	       open_descriptors() - fds);
+}
+
+/* Each pool needs every slot that the last one had. */
+static void pools(char **args)
+{
+	for (int i = 0; i < number(args[0]); i++) {
+		MPI_Comm workers = spawn("worker", 2);
+		int pids[2];
+
+		MPI_Gather(NULL, 0, MPI_INT, pids, 1, MPI_INT, MPI_ROOT,
+			   workers);
+		MPI_Comm_disconnect(&workers);
+		/* The launcher frees a slot a moment after it has reaped. */
+		while (!kill(pids[0], 0) || !kill(pids[1], 0))
+			pause_ms(1);
+		pause_ms(50);
+	}
 }
 
 static void disconnect_closes_connections(void)
@@ -207,6 +248,9 @@ static void child(MPI_Comm parent, char **args)
 			    MPI_ERR_OTHER);
 		leave("survived");
 	}
+	if (!strcmp(args[0], "worker"))
+		MPI_Gather(&(int){ getpid() }, 1, MPI_INT, NULL, 0, MPI_INT, 0,
+			   parent);
 	MPI_Comm_disconnect(&parent);
 	if (!strcmp(args[0], "lingering"))
 		sleep(2);
@@ -219,10 +263,12 @@ static void child(MPI_Comm parent, char **args)
 static const struct test_case cases[] = {
 	CASE_WITH_ARGS(peer_killed),
 	CASE_BY_NAME(cut_off),
+	CASE_WITH_ARGS(silence),
 	CASE_BY_NAME(stall),
 	CASE_BY_NAME(child_fails_after_disconnect),
 	CASE_BY_NAME(parent_killed),
 	CASE_WITH_ARGS(growth),
+	CASE_WITH_ARGS(pools),
 	CASE_BY_NAME(disconnect_closes_connections),
 	CASE_WITH_ARGS(server),
 	CASE_WITH_ARGS(client),

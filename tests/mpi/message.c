@@ -11,9 +11,17 @@
 #define SEND_OFFSETS 8
 #define RECV_OFFSETS 9
 
-const int lengths[LENGTHS] = { 0, 5, 1000, 8 * KIB + 1, MEDIUM + 7, LARGE };
+bool light;
+int lengths[LENGTHS] = { 0, 5, 1000, 8 * KIB + 1 };
 
 const char *const arrival_names[ARRIVALS] = { "expected", "unexpected" };
+
+__attribute__((constructor)) static void choose_lengths(void)
+{
+	light = getenv("TEST_LIGHT");
+	lengths[LENGTHS - 2] = MEDIUM + 7;
+	lengths[LENGTHS - 1] = LARGE;
+}
 
 static uint64_t seed_of(const struct message *message)
 {

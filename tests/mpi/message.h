@@ -12,14 +12,10 @@
 #define GUARD 64
 #define BLANK 0xee
 
-/* The light programs are for Soft-RoCE at 5% loss, which moves 2 MB/s. */
-#ifdef LIGHT
-#define MEDIUM (12 * KIB)
-#define BULK (33 * KIB)
-#else
-#define MEDIUM (70 * KIB)
-#define BULK MIB
-#endif
+/* TEST_LIGHT shortens the messages, for a network that is emulated or lossy. */
+extern bool light;
+#define MEDIUM (light ? 12 * KIB : 70 * KIB)
+#define BULK (light ? 33 * KIB : MIB)
 
 /* Safely on either side of any transport's eager limit. */
 #define SMALL 100
@@ -27,7 +23,7 @@
 
 /* One length for each protocol that a transport is likely to have. */
 #define LENGTHS 6
-extern const int lengths[LENGTHS];
+extern int lengths[LENGTHS];
 
 /* Whether a message finds its receive posted. */
 enum arrival {

@@ -238,11 +238,62 @@ static void concurrent_dup(void)
 		MPI_Comm_free(&thread_comms[id]);
 }
 
+static MPI_Comm doomed_comm;
+static MPI_Datatype doomed_type;
+
+/* MPI lets a pending call finish after its handles are freed. */
+static void free_under_receive_thread(int id)
+{
+	MPI_Datatype decoy;
+	int words[4] = { 0 };
+	MPI_Status status;
+
+	if (id == 0) {
+		MPI_Recv(words, 1, doomed_type, 0, 1, doomed_comm, &status);
+		CHECK_STATUS(&status, 0, 1, 2 * sizeof(int));
+		CHECK(words[0] == 7 && !words[1] && !words[2] && words[3] == 9);
+		return;
+	}
+	pause_ms(10 * DOZE_MS);
+	MPI_Type_free(&doomed_type);
+	MPI_Comm_free(&doomed_comm);
+	/* It would take the place of a type that was freed too soon. */
+	MPI_Type_vector(2, 1, 2, MPI_INT, &decoy);
+	MPI_Type_commit(&decoy);
+	notify(0);
+	await(0);
+	MPI_Type_free(&decoy);
+}
+
+static void handles_freed_under_a_receive(void)
+{
+	static const int words[] = { 7, 9 };
+
+	MPI_Comm_dup(WORLD, &doomed_comm);
+	if (rank == 1) {
+		MPI_Type_vector(2, 1, 3, MPI_INT, &doomed_type);
+		MPI_Type_commit(&doomed_type);
+		run_threads(2, free_under_receive_thread);
+		return;
+	}
+	if (rank == 0) {
+		await(1);
+		MPI_Ssend(words, 2, MPI_INT, 1, 1, doomed_comm);
+		notify(1);
+	}
+	MPI_Comm_free(&doomed_comm);
+}
+
 static const struct test_case cases[] = {
-	CASE(ping_pongs),	CASE(windows_keep_order),
-	CASE(mprobe_consumers), CASE(woken_by_self_send),
-	CASE(woken_by_cancel),	CASE(sleepers_woken_in_turn),
-	CASE(concurrent_dup),	{ 0 },
+	CASE(ping_pongs),
+	CASE(windows_keep_order),
+	CASE(mprobe_consumers),
+	CASE(woken_by_self_send),
+	CASE(woken_by_cancel),
+	CASE(sleepers_woken_in_turn),
+	CASE(concurrent_dup),
+	CASE(handles_freed_under_a_receive),
+	{ 0 },
 };
 
 const struct suite suite = {

@@ -13,19 +13,28 @@
 /* A strided buffer has a gap of BLOCK bytes after every BLOCK bytes. */
 #define BLOCK 4
 
-static const struct {
+#define OVERFLOWS 9
+
+struct overflow {
 	int sent, room;
-} overflows[] = {
-	{ 1, 0 },
-	{ 9, 8 },
-	{ 1000, 40 },
-	{ 9 * KIB, 4 * KIB },
-	{ MEDIUM + 1, MEDIUM },
-	{ LARGE, 0 },
-	{ LARGE, 40 },
-	{ LARGE, BULK / 3 },
-	{ LARGE, BULK },
 };
+
+static struct overflow overflow_at(int index)
+{
+	const struct overflow overflows[OVERFLOWS] = {
+		{ 1, 0 },
+		{ 9, 8 },
+		{ 1000, 40 },
+		{ 9 * KIB, 4 * KIB },
+		{ MEDIUM + 1, MEDIUM },
+		{ LARGE, 0 },
+		{ LARGE, 40 },
+		{ LARGE, BULK / 3 },
+		{ LARGE, BULK },
+	};
+
+	return overflows[index];
+}
 
 /* A receive buffer that is too short. */
 struct target {
@@ -118,9 +127,9 @@ static void send_too_much(int len, int tag, bool synchronous)
 
 static void overflow_each(receive_fn *receive, bool strided)
 {
-	for (int tag = 0; rank < 2 && tag < 2 * COUNT(overflows); tag++) {
-		int sent = overflows[tag / 2].sent;
-		int room = overflows[tag / 2].room;
+	for (int tag = 0; rank < 2 && tag < 2 * OVERFLOWS; tag++) {
+		int sent = overflow_at(tag / 2).sent;
+		int room = overflow_at(tag / 2).room;
 
 		note("%d bytes into %d", sent, room);
 		if (rank == 0) {
@@ -168,9 +177,9 @@ static void strided_unexpected(void)
 static void overflow_self(enum arrival arrival)
 {
 	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-	for (int tag = 0; tag < 2 * COUNT(overflows); tag++) {
-		int sent = overflows[tag / 2].sent;
-		int room = overflows[tag / 2].room;
+	for (int tag = 0; tag < 2 * OVERFLOWS; tag++) {
+		int sent = overflow_at(tag / 2).sent;
+		int room = overflow_at(tag / 2).room;
 		struct target target = target_create(room, tag % 2, rank, tag);
 		struct message out;
 		MPI_Status status;

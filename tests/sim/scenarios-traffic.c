@@ -217,6 +217,31 @@ static void flood_is_held_then_budget_doubles(void)
 	expect(!flow->used);
 }
 
+/* Short messages that come and go must not pass for the flood's relief. */
+static void heartbeat_does_not_postpone_growth(void)
+{
+	const struct order beat = { .tag = FLOOD, .len = 8 };
+	struct traits traits = plain_traits;
+	struct op *latest[FLOODERS], *last;
+	size_t sent[FLOODERS] = { 0 };
+	struct node *root, *beater;
+
+	traits.unexpected_limit = BUDGET;
+	start_connected(&traits, 2 + FLOODERS);
+	root = nodes[0];
+	beater = nodes[1 + FLOODERS];
+	last = op_recv(root, nodes[1],
+		       (struct order){ .tag = FLOOD - 1, .len = FLOOD_LEN });
+	for (int second = 0; second < 30; second++) {
+		flood_for(WEFT_SECOND / 2, latest, sent);
+		op_send(beater, root, beat);
+		flood_for(WEFT_SECOND / 2, latest, sent);
+		op_recv(root, beater, beat);
+	}
+	expect(last->done && !last->status);
+	settle_traffic();
+}
+
 static void closing_workers_take_held_messages(void)
 {
 	const struct order order = { .len = 1000 };
@@ -312,6 +337,8 @@ const struct scenario traffic_scenarios[] = {
 	{ "longer-than-32-bits", longer_than_32_bits, 1 },
 	{ "flood-is-held-then-budget-doubles",
 	  flood_is_held_then_budget_doubles, 3 },
+	{ "heartbeat-does-not-postpone-growth",
+	  heartbeat_does_not_postpone_growth, 3 },
 	{ "closing-workers-take-held-messages",
 	  closing_workers_take_held_messages, 20 },
 	{ "order-holds-across-wrap", order_holds_across_wrap, 300 },

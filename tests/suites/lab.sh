@@ -87,14 +87,14 @@ cut_off() {
 
 suite_two_nodes() {
 	# shellcheck disable=SC2034 # for program()
-	local hosts=(--host 'node0:2,node1:2' --map-by node)
+	local hosts=(--host 'node0:2,node1:2' --map-by node -x TEST_LIGHT=1)
 	check 'two nodes: no orphans of a killed daemon' no_orphans_of_a_remote_daemon
 	check 'two nodes: settings reach a file of programs' app_file_gets_settings
 	loss 5
 	# Each loss at the end of a message costs one timeout.
 	WEFT_ACK_TIMEOUT=60ms check 'two nodes, 5% loss: spawn on the other node' \
 		spawn_on_the_other_node
-	WEFT_ACK_TIMEOUT=60ms conformance verbs 'two nodes, 5% loss' light/
+	WEFT_ACK_TIMEOUT=60ms conformance verbs 'two nodes, 5% loss'
 	check 'two nodes: cut off on verbs' on verbs cut_off
 	WEFT_OFI_PROVIDER=net check 'two nodes: cut off on ofi' on ofi cut_off
 }

@@ -12,12 +12,12 @@ program() {
 	has '^all [1-9][0-9]* cases passed' "$out"
 }
 
-# conformance PATH LABEL [FOLDER/]
+# conformance PATH LABEL
 conformance() {
 	local entry
 	for entry in p2p:2 modes:2 matching:3 probe:2 cancel:2 truncation:2 \
 		requests:2 datatypes:2 collectives:4 threads:2; do
-		check "$2: ${entry%:*}" on "$1" program "${entry#*:}" "${3-}${entry%:*}"
+		check "$2: ${entry%:*}" on "$1" program "${entry#*:}" "${entry%:*}"
 	done
 }
 
@@ -66,10 +66,9 @@ python_pool() {
 	has 'all pool results are right' "$out"
 }
 
-# The budget doubles once, and says so once.
+# The budget doubles five times, and says so once.
 last_first() {
-	WEFT_UNEXPECTED_LIMIT=2MiB capture "$build/weftrun" -np 2 \
-		"$build/tests/mpi/guarantees" last_first 1900
+	capture "$build/weftrun" -np 2 "$build/tests/mpi/guarantees" last_first 200000
 	has '^all 1 cases passed' "$out"
 	lines 1 . "$err"
 	has 'warning: .*WEFT_UNEXPECTED_LIMIT' "$err"
@@ -117,10 +116,19 @@ suite_mpi() {
 	for path in shm ofi; do
 		check "$path: parent killed" on $path parent_killed
 	done
-	check 'shm: blocking sends received last first' on shm last_first
 }
 
 suite_huge() {
 	check 'shm: past 4 GiB' on shm program 2 huge
 	check 'ofi: past 4 GiB' on ofi program 2 huge
+}
+
+# These take minutes, and sleep through them.
+suite_patience() {
+	local path
+	for path in shm ofi; do
+		check "$path: a minute of silence is no death" on $path \
+			program 3 faults silence 60
+		check "$path: blocking sends received last first" on $path last_first
+	done
 }

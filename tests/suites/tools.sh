@@ -152,6 +152,11 @@ parent_grows_no_more_than_under_ob1() {
 		fail "$heap bytes a cycle against $ob1_heap, and $fds descriptors"
 }
 
+pools_in_exactly_three_slots() {
+	hosts=(--host localhost:3)
+	OMPI_MCA_rmaps_base_oversubscribe=0 program 1 faults pools 50
+}
+
 suite_tools() {
 	local run=$build/weftrun bench=$build/weft-bench
 	check 'weft-info lists paths and settings' info_lists_paths_and_settings
@@ -183,6 +188,7 @@ suite_tools() {
 	check 'ranks in separate namespaces use shm' separate_namespaces
 	check 'separately started jobs connect' separate_jobs_connect
 	check 'a child that fails after disconnect' child_fails_after_disconnect
+	check 'pools come and go in exactly three slots' pools_in_exactly_three_slots
 	check 'the parent grows no more than under ob1' \
 		parent_grows_no_more_than_under_ob1
 
