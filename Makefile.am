@@ -24,7 +24,7 @@ EXTRA_libweft_la_DEPENDENCIES = libweft.map
 
 noinst_LTLIBRARIES = libinner.la
 libinner_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBEVENT_CFLAGS) $(VERBS_CFLAGS) \
-	$(OFI_CFLAGS)
+	$(OFI_CFLAGS) $(HWLOC_CFLAGS)
 libinner_la_LIBADD = $(LIBEVENT_LIBS) $(VERBS_LIBS)
 libinner_la_SOURCES = \
 	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
@@ -47,6 +47,9 @@ libinner_la_SOURCES = \
 	net/shutdown.c net/signal.c net/signal.h net/stage.c net/stage.h \
 	net/status.c net/transmit.c net/transmit.h net/wait.c net/wire.h \
 	net/worker.c net/worker.h
+
+# hwloc is opened at run time.
+libinner_la_SOURCES += core/near.c core/near.h
 
 if HAVE_VERBS
 libinner_la_SOURCES += \

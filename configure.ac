@@ -48,6 +48,7 @@ PKG_CHECK_MODULES([LIBEVENT], [libevent_core >= 2.1], [],
 dnl 1.12 came with rdma-core 35, the first to tell whether fork() is safe.
 WEFT_OPTIONAL([verbs], [VERBS], [libibverbs >= 1.12.35], [libibverbs-dev])
 WEFT_OPTIONAL([ofi], [OFI], [libfabric >= 1.11], [libfabric-dev])
+WEFT_OPTIONAL([hwloc], [HWLOC], [hwloc >= 2.1 hwloc < 3], [libhwloc-dev])
 WEFT_OMPI
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
@@ -63,6 +64,7 @@ echo "weft $PACKAGE_VERSION, to be installed in $prefix"
 row "shared memory and self" yes
 row "verbs (InfiniBand, RoCE)" $have_verbs "$verbs_note"
 row "libfabric (Slingshot, tcp)" $have_ofi "$ofi_note"
+row "nearest NIC (hwloc)" $have_hwloc "$hwloc_note"
 row "GPU buffers" no "this release has no CUDA back end"
 row "Open MPI component and weftrun" $have_pml "$ompi_note"
 row "weft-bench" $have_mpi

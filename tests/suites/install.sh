@@ -37,7 +37,8 @@ works_without_the_source() {
 
 builds_with_nothing_optional() {
 	local prefix=$scratch/bare
-	install_copy "$prefix" --without-verbs --without-ofi --without-ompi
+	install_copy "$prefix" --without-verbs --without-ofi --without-ompi \
+		--without-hwloc
 	lines 3 ' no +left out' configured
 	quietly "$prefix/bin/weft-info"
 	has '^  shm: in use' "$out"

@@ -66,6 +66,14 @@ tests_unit_stage_SOURCES = tests/unit/stage.c tests/unit/unit.h
 tests_unit_stage_LDADD = $(unit_libs)
 tests_unit_stage_LDFLAGS = -no-install
 
+if HAVE_HWLOC
+check_PROGRAMS += tests/unit/near
+tests_unit_near_SOURCES = tests/unit/near.c tests/unit/unit.h
+tests_unit_near_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_srcdir)"'
+tests_unit_near_LDADD = $(unit_libs)
+tests_unit_near_LDFLAGS = -no-install
+endif
+
 if HAVE_OFI
 check_PROGRAMS += tests/unit/reorder
 tests_unit_reorder_SOURCES = tests/unit/reorder.c tests/unit/unit.h

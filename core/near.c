@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Nearness of devices, from hwloc. */
+#include "core/near.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/util.h"
+
+#ifdef HAVE_HWLOC
+#include <hwloc.h>
+#endif
+
+static bool is_pci(const char *name)
+{
+	int len = 0;
+
+	sscanf(name, "%*8[0-9a-f]:%*2[0-9a-f]:%*2[0-9a-f].%*1[0-7]%n", &len);
+	return len && !name[len];
+}
+
+void weft_near_locate(struct weft_place *place, const char *sysfs_folder)
+{
+	char link[PATH_MAX], path[PATH_MAX], *rest;
+
+	*place = (struct weft_place){ 0 };
+	snprintf(link, sizeof(link), "%s/device", sysfs_folder);
+	if (!realpath(link, path))
+		return;
+	/* Bridges come before the function, and its subfunctions after. */
+	for (const char *name = strtok_r(path, "/", &rest); name;
+	     name = strtok_r(NULL, "/", &rest))
+		if (is_pci(name))
+			snprintf(place->pci, sizeof(place->pci), "%s", name);
+}
+
+/* The innermost launcher comes first: mpirun may itself run under Slurm. */
+static unsigned int rank_on_node(void)
+{
+	static const char *const names[] = {
+		"OMPI_COMM_WORLD_NODE_RANK",
+		"MPI_LOCALRANKID",
+		"PALS_LOCAL_RANKID",
+		"FLUX_TASK_LOCAL_ID",
+		"SLURM_LOCALID",
+	};
+
+	for (size_t i = 0; i < WEFT_COUNT(names); i++) {
+		const char *value = getenv(names[i]);
+
+		if (value)
+			return (unsigned int)strtoul(value, NULL, 10);
+	}
+	return (unsigned int)getpid();
+}
+
+#ifdef HAVE_HWLOC
+
+#define LIBRARY "libhwloc.so.15"
+
+#define CALLS(X)                           \
+	X(topology_init)                   \
+	X(topology_set_flags)              \
+	X(topology_set_components)         \
+	X(topology_set_cache_types_filter) \
+	X(topology_set_type_filter)        \
+	X(topology_load)                   \
+	X(topology_destroy)                \
+	X(get_obj_by_depth)                \
+	X(get_type_depth)                  \
+	X(bitmap_isset)                    \
+	X(bitmap_weight)
+
+#define MEMBER(name) __typeof__(hwloc_##name) *(name);
+static struct {
+	CALLS(MEMBER)
+} hwloc;
+
+static const char *load_error;
+
+static void *resolve(void *handle, const char *name)
+{
+	void *symbol = dlsym(handle, name);
+
+	if (!symbol)
+		load_error = LIBRARY " is older than hwloc 2.1";
+	return symbol;
+}
+
+/*
+ * An MPI library may have brought hwloc along. If that is this one, we share
+ * its code but no topology, and never unload it; a built-in copy has other
+ * names. But another major version would capture this one's calls to itself.
+ */
+static void load(void)
+{
+	__typeof__(hwloc_get_api_version) *const version =
+		dlsym(RTLD_DEFAULT, "hwloc_get_api_version");
+	void *handle;
+
+	load_error = "the program has loaded another major version of hwloc";
+	if (version && version() >> 16 != HWLOC_API_VERSION >> 16)
+		return;
+	handle = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	load_error = handle ? NULL : LIBRARY " is not installed";
+	if (!handle)
+		return;
+#define RESOLVE(name) hwloc.name = resolve(handle, "hwloc_" #name);
+	CALLS(RESOLVE)
+}
+
+static bool read_topology(hwloc_topology_t topology)
+{
+	/* Else a cpuset cgroup would hide the far side of the machine. */
+	hwloc.topology_set_flags(topology,
+				 HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+	/* It would run this thread on every processor in turn. */
+	hwloc.topology_set_components(
+		topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+	hwloc.topology_set_cache_types_filter(topology,
+					      HWLOC_TYPE_FILTER_KEEP_NONE);
+	hwloc.topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE,
+				       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
+	return !hwloc.topology_load(topology);
+}
+
+static hwloc_obj_t first_of(hwloc_topology_t topology, hwloc_obj_type_t type)
+{
+	return hwloc.get_obj_by_depth(topology,
+				      hwloc.get_type_depth(topology, type), 0);
+}
+
+struct binding {
+	hwloc_obj_t first;  /* of the processors that we may run on */
+	hwloc_obj_t holder; /* the smallest object that has them all */
+	unsigned int width;
+};
+
+static hwloc_obj_t climb(hwloc_obj_t from, unsigned int cpu)
+{
+	while (from->parent &&
+	       !(from->cpuset && hwloc.bitmap_isset(from->cpuset, cpu)))
+		from = from->parent;
+	return from;
+}
+
+static bool find_binding(hwloc_topology_t topology, struct binding *binding)
+{
+	cpu_set_t cpus[8192 / CPU_SETSIZE];
+
+	if (sched_getaffinity(0, sizeof(cpus), cpus))
+		return false;
+	for (hwloc_obj_t pu = first_of(topology, HWLOC_OBJ_PU); pu;
+	     pu = pu->next_cousin) {
+		if (!CPU_ISSET_S(pu->os_index, sizeof(cpus), cpus))
+			continue;
+		if (!binding->width++)
+			binding->first = binding->holder = pu;
+		binding->holder = climb(binding->holder, pu->os_index);
+	}
+	return binding->width;
+}
+
+/* A device that hwloc does not know is as far as any can be. */
+static unsigned int distance_to(hwloc_topology_t topology, const char *pci,
+				const struct binding *binding)
+{
+	hwloc_obj_t shared = first_of(topology, HWLOC_OBJ_MACHINE);
+
+	for (hwloc_obj_t device = first_of(topology, HWLOC_OBJ_PCI_DEVICE);
+	     device; device = device->next_cousin) {
+		const struct hwloc_pcidev_attr_s *at = &device->attr->pcidev;
+		char name[32];
+
+		snprintf(name, sizeof(name), "%04x:%02x:%02x.%x", at->domain,
+			 at->bus, at->dev, at->func);
+		if (!strcmp(name, pci))
+			shared = climb(device, binding->first->os_index);
+	}
+	/* Both lie above our first processor, so one holds the other. */
+	return (unsigned int)weft_max(
+		hwloc.bitmap_weight(shared->cpuset),
+		hwloc.bitmap_weight(binding->holder->cpuset));
+}
+
+/*
+ * Launchers deal ranks out to the sockets in turn, so those near one device
+ * may all be even. Count the bindings before ours, then the rounds dealt.
+ */
+static unsigned int turn_of(hwloc_topology_t topology,
+			    const struct binding *binding, unsigned int rank)
+{
+	const unsigned int all = (unsigned int)hwloc.bitmap_weight(
+		first_of(topology, HWLOC_OBJ_MACHINE)->cpuset);
+
+	return binding->first->logical_index / binding->width +
+	       rank / (all / binding->width);
+}
+
+static const char *measure(struct weft_place *places, size_t count,
+			   unsigned int *turn)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct binding binding = { 0 };
+	hwloc_topology_t topology;
+	bool known;
+
+	pthread_once(&once, load);
+	if (load_error)
+		return load_error;
+	if (hwloc.topology_init(&topology))
+		return "hwloc cannot start";
+	known = read_topology(topology) && find_binding(topology, &binding);
+	for (size_t i = 0; known && i < count; i++)
+		places[i].distance =
+			distance_to(topology, places[i].pci, &binding);
+	if (known)
+		*turn = turn_of(topology, &binding, *turn);
+	hwloc.topology_destroy(topology);
+	return known ? NULL : "hwloc does not find our processors";
+}
+
+#endif
+
+const char *weft_near_measure(struct weft_place *places, size_t count,
+			      unsigned int *turn)
+{
+	bool any = false;
+
+	*turn = rank_on_node();
+	for (size_t i = 0; i < count; i++) {
+		places[i].distance = 0;
+		any = any || *places[i].pci;
+	}
+	if (!any)
+		return "no device has a PCI address";
+#ifdef HAVE_HWLOC
+	return measure(places, count, turn);
+#else
+	return "this weft was built without hwloc";
+#endif
+}

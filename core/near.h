@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * How near devices are to the processors that this process is bound to. Asking
+ * loads hwloc and reads the machine's topology, so ask only given a choice.
+ */
+#ifndef WEFT_CORE_NEAR_H
+#define WEFT_CORE_NEAR_H
+
+#include <stddef.h>
+
+struct weft_place {
+	char pci[20]; /* as 0000:3b:00.0; empty if the device has none */
+	/* Processors in the smallest part of the machine that holds us both. */
+	unsigned int distance;
+};
+
+/* Set @place's PCI address from a folder such as /sys/class/cxi/cxi0. */
+void weft_near_locate(struct weft_place *place, const char *sysfs_folder);
+
+/*
+ * Set each place's distance, and *@turn to a number that differs between the
+ * ranks that are bound alike: of n equally good devices, take *@turn % n.
+ *
+ * Return: NULL, or why the distances are unknown, and so all zero.
+ */
+const char *weft_near_measure(struct weft_place *places, size_t count,
+			      unsigned int *turn);
+
+#endif
