@@ -17,6 +17,8 @@
 	WEFT_PATH_COUNTERS(X, SHM, shm)                                        \
 	WEFT_PATH_COUNTERS(X, VERBS, verbs)                                    \
 	WEFT_PATH_COUNTERS(X, OFI, ofi)                                        \
+	X(STRIPED, "striped_bytes",                                            \
+	  "payload read over ports beside the main one")                       \
 	X(UNEXPECTED, "unexpected", "messages that came before their receive") \
 	X(HOLDS, "holds", "times that a flooding sender was held back")        \
 	X(CACHE_HITS, "cache_hits", "registrations found in the cache")        \

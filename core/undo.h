@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#define WEFT_UNDO_DEPTH 64
+#define WEFT_UNDO_DEPTH 96
 
 struct weft_undo {
 	size_t depth;

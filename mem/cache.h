@@ -24,6 +24,9 @@ struct weft_region {
 	void *handle;
 	uint64_t key;
 	uintptr_t origin; /* peers address a byte by its distance from here */
+	/* On further ports. Their keys fill @key's upper half, then this. */
+	uint64_t more_keys;
+	void *more_handles[3];
 
 	struct weft_cache *cache;
 	struct weft_map_node by_start;

@@ -17,11 +17,17 @@ static int on_offer(struct weft_conn *conn, const struct weft_header *header,
 		.data = header->data,
 		.flags = header->flags,
 	};
-	const size_t payload = header->len - sizeof(message.offer);
+	size_t payload = header->len - sizeof(message.offer);
 
 	if (header->len < sizeof(message.offer))
 		return -EPROTO;
 	memcpy(&message.offer, body, sizeof(message.offer));
+	if (header->flags == WEFT_OFFER_KEYED &&
+	    payload == sizeof(message.more_keys)) {
+		memcpy(&message.more_keys, body + sizeof(message.offer),
+		       payload);
+		payload = 0;
+	}
 	if (!message.offer.send ||
 	    payload !=
 		    (header->flags == WEFT_OFFER_WHOLE ? message.offer.len : 0))

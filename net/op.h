@@ -69,6 +69,7 @@ struct weft_op {
 	uint64_t remote_op;
 	uint64_t remote_address;
 	uint64_t remote_key;
+	uint64_t remote_more_keys;
 	const struct weft_path *keyed_for;
 	struct weft_op *taker; /* the receive behind an internal pull */
 };
@@ -84,6 +85,7 @@ struct weft_message {
 	int16_t status;
 	struct weft_offer offer; /* @send is zero if no answer is due */
 	const void *payload;	 /* with WEFT_OFFER_WHOLE */
+	uint64_t more_keys;	 /* with WEFT_OFFER_KEYED */
 	union {
 		const struct weft_path *keyed_for; /* with WEFT_OFFER_KEYED */
 		struct weft_op *pull;		   /* with WEFT_OFFER_HELD */

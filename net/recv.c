@@ -45,6 +45,7 @@ static void answer(struct weft_worker *worker, struct weft_op *op,
 	} else if (message->flags & WEFT_OFFER_KEYED) {
 		op->remote_address = message->offer.address;
 		op->remote_key = message->offer.key;
+		op->remote_more_keys = message->more_keys;
 		op->keyed_for = message->keyed_for;
 		weft_conn_park(peer->conn, op, WEFT_OP_TO_READ);
 	} else {

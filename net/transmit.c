@@ -70,7 +70,9 @@ static size_t record_size(const struct weft_conn *conn,
 		return WEFT_HEADER;
 	if (op->state == WEFT_OP_TO_PULL)
 		return WEFT_HEADER + sizeof(struct weft_pull);
-	if (conn->held || !is_short(conn, op))
+	if (!is_short(conn, op))
+		return WEFT_ENVELOPE + sizeof(op->region->more_keys);
+	if (conn->held)
 		return WEFT_ENVELOPE;
 	return op->result.len +
 	       (op->flags & WEFT_SEND_SYNC ? WEFT_ENVELOPE : WEFT_HEADER);
@@ -123,6 +125,7 @@ static size_t put_message(struct weft_conn *conn, struct weft_op *op, char *to,
 	};
 	struct weft_offer offer = { .len = op->result.len,
 				    .send = op->slot.id };
+	size_t behind = whole ? offer.len : 0;
 
 	if (whole &&
 	    !pack_whole(conn, op, to + (sync ? WEFT_ENVELOPE : WEFT_HEADER)))
@@ -141,9 +144,14 @@ static size_t put_message(struct weft_conn *conn, struct weft_op *op, char *to,
 		offer.address = (uintptr_t)op->buffer.base -
 				(op->region ? op->region->origin : 0);
 		offer.key = op->region ? op->region->key : 0;
+		if (op->region && op->region->more_keys) {
+			behind = sizeof(op->region->more_keys);
+			memcpy(to + WEFT_ENVELOPE, &op->region->more_keys,
+			       behind);
+		}
 	}
 	weft_conn_park(conn, op, WEFT_OP_OFFERED);
-	return put(to, header, &offer, sizeof(offer), whole ? offer.len : 0);
+	return put(to, header, &offer, sizeof(offer), behind);
 }
 
 /* @fits is false only for a message whose payload must stay behind. */
@@ -245,6 +253,7 @@ static bool start_read(struct weft_conn *conn, struct weft_op *op)
 		.region = op->region,
 		.address = op->remote_address + op->moved,
 		.key = op->remote_key,
+		.more_keys = op->remote_more_keys,
 		.cookie = op,
 	};
 	if (op->reads == MAX_READS || !path->ops->read(conn->link, &read))

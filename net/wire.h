@@ -28,7 +28,10 @@ enum weft_record_type {
 enum weft_record_flag {
 	/* OFFER: the whole payload follows, and only DONE is awaited. */
 	WEFT_OFFER_WHOLE = 1 << 0,
-	/* OFFER: its address and key are good for a read over this path. */
+	/*
+	 * OFFER: its address and key are good for a read over this path. Eight
+	 * bytes may follow, the keys for ports that @key has no room for.
+	 */
 	WEFT_OFFER_KEYED = 1 << 1,
 	/* OFFER: a short message held back, which may be pulled unmatched. */
 	WEFT_OFFER_HELD = 1 << 2,

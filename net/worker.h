@@ -103,7 +103,7 @@ struct weft_worker {
 	uint8_t secret[WEFT_SECRET_BYTES];
 	uint8_t address[WEFT_ADDRESS_MAX];
 	size_t address_len;
-	char path_reports[WEFT_NPATHS][1024];
+	char path_reports[WEFT_NPATHS][4096];
 };
 
 /* worker.c */

@@ -74,9 +74,10 @@ struct weft_event {
 struct weft_read {
 	void *to;
 	size_t len;
-	const struct weft_region *region; /* covers @to */
+	struct weft_region *region; /* covers @to */
 	uint64_t address;
 	uint64_t key;
+	uint64_t more_keys; /* the source region's, or zero */
 	void *cookie;
 };
 
@@ -85,7 +86,9 @@ struct weft_path_ops {
 
 	/*
 	 * Push each undo step on the host's stack, and tell people in @report
-	 * what was found and chosen. -ENODEV means that there is no device.
+	 * what was found and chosen. -ENODEV means that there is no device,
+	 * -ENETDOWN that none is usable, and -EADDRNOTAVAIL that a setting
+	 * rules them out.
 	 */
 	int (*open)(struct weft_host *host, struct weft_text *report,
 		    struct weft_path **path);

@@ -142,8 +142,10 @@ static void take_record(struct input *input, struct packet *packet)
 		header.type = WEFT_RECORD_OFFER;
 		header.flags = rest % 5;
 		offer.len = take_small(input);
+		/* Some keyed ones have more keys behind them. */
 		add_record(packet, header, &offer, sizeof(offer),
 			   header.flags == WEFT_OFFER_WHOLE ? offer.len % 256
+			   : rest == 20 + WEFT_OFFER_KEYED  ? sizeof(uint64_t)
 							    : 0);
 		break;
 	case WEFT_RECORD_PULL:
