@@ -10,7 +10,7 @@ include_HEADERS = include/weft.h
 pkgconfig_DATA = weft.pc
 dist_doc_DATA = README.md LICENSE
 EXTRA_DIST = libweft.map tools/weftrun.in dev docs examples \
-	bench/compare
+	bench/compare mpi/headers
 CLEANFILES =
 
 # The library. Tests link the inner one, which hides no symbol.
@@ -91,11 +91,13 @@ componentdir = $(pkglibdir)/openmpi
 
 lib_LTLIBRARIES += libweft-mpi.la
 libweft_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
-libweft_mpi_la_LIBADD = libweft.la $(MPI_LIBS) -lopen-rte -lopen-pal
+# Open MPI's inner libraries come with libmpi, and have other names in another
+# version, where the components must still load in order to decline.
+libweft_mpi_la_LIBADD = libweft.la $(MPI_LIBS)
 libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir)
 libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h mpi/common/fence.c \
-	mpi/common/launcher.c \
+	mpi/common/fit.c mpi/common/launcher.c \
 	mpi/common/peers.c mpi/common/progress.c mpi/common/worker.c
 
 component_LTLIBRARIES = mca_pml_weft.la
@@ -119,8 +121,9 @@ CLEANFILES += weftrun installed/weftrun
 
 make_weftrun = $(AM_V_GEN)$(MKDIR_P) $(@D) && sed \
 	-e 's|@version[@]|$(VERSION)|' -e 's|@mpirun[@]|$(MPIRUN)|' \
+	-e 's|@ompi_version[@]|$(OMPI_VERSION)|' \
 	-e 's|@stock_components[@]|$(OMPI_COMPONENTS)|' \
-	-e 's|@stock_parameters[@]|$(OMPI_SYSCONFDIR)/openmpi-mca-params.conf|'
+	-e 's|@ompi_etc[@]|$(OMPI_SYSCONFDIR)|'
 
 weftrun: tools/weftrun.in Makefile
 	$(make_weftrun) -e 's|@components[@]|$(abs_builddir)/.libs|' \

@@ -35,6 +35,7 @@ check_LTLIBRARIES += tests/doubles/stuck_exit.la
 tests_doubles_stuck_exit_la_LDFLAGS = -module -avoid-version -rpath $(libdir)
 endif
 
+include tests/mpi/ompi.mk
 include tests/sim/sim.mk
 if HAVE_CMOCKA
 include tests/unit/unit.mk

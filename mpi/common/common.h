@@ -19,6 +19,9 @@ struct weft_mpi_op {
 
 extern struct weft_worker *weft_mpi_worker;
 
+/* fit.c. If not, it has said why, and nothing of Open MPI's may be touched. */
+bool weft_mpi_fits(void);
+
 /* worker.c. Each returns an Open MPI code, having printed why it failed. */
 int weft_mpi_open(bool several_nodes);
 void weft_mpi_close(void);
@@ -31,7 +34,6 @@ void weft_mpi_complain_once(const char *reason);
 int weft_mpi_error(int status, weft_peer_t peer);
 
 /* peers.c */
-int weft_mpi_publish(void);
 int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
 
 /*
@@ -41,8 +43,9 @@ int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
 int weft_mpi_hold_peer(ompi_proc_t *proc);
 void weft_mpi_release_peer(ompi_proc_t *proc);
 
-/* At finalize. */
-void weft_mpi_forget_peer(ompi_proc_t *proc);
+/* With the worker. */
+int weft_mpi_peers_open(void);
+void weft_mpi_peers_close(void);
 
 /* progress.c. Return: how many completions it dispatched. */
 int weft_mpi_progress(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What differs between Open MPI's versions. Include it before all else. */
+/* What differs between Open MPI 4.1 and 5.0. Include it before all else. */
 #ifndef WEFT_MPI_COMMON_COMPAT_H
 #define WEFT_MPI_COMMON_COMPAT_H
 
@@ -8,18 +8,97 @@
 #include "ompi/communicator/communicator.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/proc/proc.h"
+#include "ompi/runtime/params.h"
+
+#if OMPI_MAJOR_VERSION == 4
+
 #include "opal/mca/pmix/pmix.h"
 
-#if OMPI_MAJOR_VERSION != 4
-#error "these components are written for Open MPI 4.1"
+#define WEFT_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
+#define WEFT_PML_FLAGS 0
+#define WEFT_MODEX_SCOPE OPAL_PMIX_GLOBAL
+#define WEFT_MPI_HAS_SESSIONS 0
+#define WEFT_MPI_HAS_ULFM 0
+
+static inline bool weft_mpi_context(const ompi_communicator_t *comm,
+				    uint32_t *context)
+{
+	*context = comm->c_contextid;
+	return true;
+}
+
+/* Return: whether mpirun itself started this process. */
+static inline bool weft_mpi_beside_mpirun(void)
+{
+	const char *daemon = getenv("OMPI_MCA_orte_local_daemon_uri");
+	const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri");
+
+	return !daemon || !mpirun || !strcmp(daemon, mpirun);
+}
+
+/* MPI_Init has done it. */
+static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
+{
+	(void)progress_threads;
+	(void)mpi_threads;
+	return OMPI_SUCCESS;
+}
+
+#elif OMPI_MAJOR_VERSION == 5
+
+#include "ompi/mca/bml/base/base.h"
+#include "opal/mca/pmix/pmix-internal.h"
+
+#define WEFT_PML_VERSION MCA_PML_BASE_VERSION_2_1_0
+#define WEFT_PML_FLAGS MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
+#define WEFT_MODEX_SCOPE PMIX_GLOBAL
+#define WEFT_MPI_HAS_SESSIONS 1
+#define WEFT_MPI_HAS_ULFM OPAL_ENABLE_FT_MPI
+
+/*
+ * A communicator that was made from a group has another index in each process.
+ * What they share is a number that the launcher gives out once, and the top
+ * bit keeps that apart from indices.
+ *
+ * Return: false for an id that does not fit, as early 5.0 releases can make.
+ */
+static inline bool weft_mpi_context(const ompi_communicator_t *comm,
+				    uint32_t *context)
+{
+	if (OMPI_COMM_IS_GLOBAL_INDEX(comm)) {
+		*context = comm->c_index;
+		return true;
+	}
+	*context = (uint32_t)comm->c_contextid.cid_base | UINT32_C(1) << 31;
+	return !comm->c_contextid.cid_sub.u64;
+}
+
+static inline bool weft_mpi_beside_mpirun(void)
+{
+	const opal_process_name_t job = { OMPI_PROC_MY_NAME->jobid,
+					  OPAL_VPID_WILDCARD };
+	pmix_rank_t daemon = 0, *value = &daemon;
+	int err;
+
+	OPAL_MODEX_RECV_VALUE_OPTIONAL(err, PMIX_SERVER_RANK, &job, &value,
+				       PMIX_PROC_RANK);
+	return err || !daemon;
+}
+
+/* Windows and fault notices need them, and it is left to the PML. */
+static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
+{
+	return mca_bml_base_init(progress_threads, mpi_threads);
+}
+
+#else
+#error "these components are written for Open MPI 4.1 and 5.0"
 #endif
 
-#define WEFT_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
-#define WEFT_MODEX_SCOPE OPAL_PMIX_GLOBAL
-
-static inline uint32_t weft_mpi_context(const ompi_communicator_t *comm)
-{
-	return comm->c_contextid;
-}
+#if WEFT_MPI_HAS_ULFM
+#define WEFT_MPI_ERR_PEER MPI_ERR_PROC_FAILED
+#else
+#define WEFT_MPI_ERR_PEER MPI_ERR_OTHER
+#endif
 
 #endif

@@ -6,6 +6,8 @@
  */
 #include "mpi/common/common.h"
 
+#if OMPI_MAJOR_VERSION == 4
+
 static opal_pmix_base_module_fence_fn_t stock_fence;
 
 /* The list is sorted. */
@@ -41,3 +43,15 @@ void weft_mpi_restore_fence(void)
 {
 	opal_pmix.fence = stock_fence;
 }
+
+#else
+
+void weft_mpi_mend_fence(void)
+{
+}
+
+void weft_mpi_restore_fence(void)
+{
+}
+
+#endif

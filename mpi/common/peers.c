@@ -5,10 +5,11 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "opal/class/opal_hash_table.h"
+
 /* No version in it, so that another release gets weft's own clear refusal. */
 #define KEY "weft.address"
 
-/* Hangs from a process. */
 struct record {
 	weft_peer_t peer; /* zero until first used */
 	unsigned int holders;
@@ -16,16 +17,32 @@ struct record {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-int weft_mpi_publish(void)
+/* By name. A process has a slot for a PML only if Open MPI was built with UCX.
+ */
+static opal_hash_table_t records;
+
+int weft_mpi_peers_open(void)
 {
 	const void *address;
 	size_t len;
 	int err;
 
-	if (weft_worker_address(weft_mpi_worker, &address, &len))
+	OBJ_CONSTRUCT(&records, opal_hash_table_t);
+	if (opal_hash_table_init(&records, 32) ||
+	    weft_worker_address(weft_mpi_worker, &address, &len))
 		return OMPI_ERROR;
 	OPAL_MODEX_SEND_STRING(err, WEFT_MODEX_SCOPE, KEY, address, len);
 	return err;
+}
+
+void weft_mpi_peers_close(void)
+{
+	void *record;
+	uint64_t key;
+
+	OPAL_HASH_TABLE_FOREACH(key, uint64, record, &records)
+		free(record);
+	OBJ_DESTRUCT(&records);
 }
 
 static int look_up(ompi_proc_t *proc, weft_peer_t *peer)
@@ -52,18 +69,25 @@ static int look_up(ompi_proc_t *proc, weft_peer_t *peer)
 	return err ? MPI_ERR_OTHER : OMPI_SUCCESS;
 }
 
-static struct record **record_of(ompi_proc_t *proc)
+static uint64_t key_of(const ompi_proc_t *proc)
 {
-	return (struct record **)&proc
-		->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML];
+	return (uint64_t)proc->super.proc_name.jobid << 32 |
+	       proc->super.proc_name.vpid;
 }
 
 /* With the lock. */
-static struct record *get_record(ompi_proc_t *proc)
+static struct record *get_record(const ompi_proc_t *proc)
 {
-	if (!*record_of(proc))
-		*record_of(proc) = calloc(1, sizeof(struct record));
-	return *record_of(proc);
+	void *record;
+
+	if (!opal_hash_table_get_value_uint64(&records, key_of(proc), &record))
+		return record;
+	record = calloc(1, sizeof(struct record));
+	if (record &&
+	    !opal_hash_table_set_value_uint64(&records, key_of(proc), record))
+		return record;
+	free(record);
+	return NULL;
 }
 
 int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer)
@@ -107,17 +131,12 @@ void weft_mpi_release_peer(ompi_proc_t *proc)
 	struct record *record;
 
 	pthread_mutex_lock(&lock);
-	record = *record_of(proc);
+	record = get_record(proc);
 	if (record && !--record->holders) {
 		if (record->peer)
 			weft_peer_remove(weft_mpi_worker, record->peer);
-		weft_mpi_forget_peer(proc);
+		opal_hash_table_remove_value_uint64(&records, key_of(proc));
+		free(record);
 	}
 	pthread_mutex_unlock(&lock);
-}
-
-void weft_mpi_forget_peer(ompi_proc_t *proc)
-{
-	free(*record_of(proc));
-	*record_of(proc) = NULL;
 }

@@ -49,18 +49,15 @@ static long number_in(const char *variable)
 	return value ? strtol(value, NULL, 10) : 0;
 }
 
-/* A later spawn counts too, and 4.1 does not tell the allocation's size. */
+/* A later spawn counts too, and only Slurm tells the allocation's size. */
 static bool may_span_nodes(void)
 {
-	const char *daemon = getenv("OMPI_MCA_orte_local_daemon_uri");
-	const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri");
+	const long nodes = number_in("SLURM_JOB_NUM_NODES");
 
 	return ompi_process_info.num_procs >
 		       (unsigned int)ompi_process_info.num_local_peers + 1 ||
-	       (daemon && mpirun && strcmp(daemon, mpirun) != 0) ||
-	       number_in("OMPI_UNIVERSE_SIZE") >
-		       sysconf(_SC_NPROCESSORS_CONF) ||
-	       number_in("SLURM_JOB_NUM_NODES") > 1;
+	       (nodes ? nodes > 1 : !weft_mpi_beside_mpirun()) ||
+	       number_in("OMPI_UNIVERSE_SIZE") > sysconf(_SC_NPROCESSORS_CONF);
 }
 
 int weft_mpi_open(bool several_nodes)
@@ -86,7 +83,7 @@ int weft_mpi_open(bool several_nodes)
 	}
 	weft_mpi_mend_fence();
 	weft_mpi_watch_launcher();
-	err = weft_mpi_publish();
+	err = weft_mpi_peers_open();
 	if (err)
 		weft_mpi_close();
 	return err;
@@ -102,6 +99,7 @@ void weft_mpi_close(void)
 		weft_mpi_complain(weft_last_error());
 	weft_worker_close(weft_mpi_worker);
 	weft_mpi_worker = NULL;
+	weft_mpi_peers_close();
 	weft_mpi_unwatch_launcher();
 	weft_mpi_restore_fence();
 }
@@ -114,12 +112,16 @@ int weft_mpi_error(int status, weft_peer_t peer)
 		return MPI_ERR_TRUNCATE;
 	if (status == -ENOMEM)
 		return MPI_ERR_NO_MEM;
-	/* Weft itself names a peer that failed, but not one that left. */
-	if (status == -ESHUTDOWN &&
-	    ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED &&
-	    !weft_peer_info(weft_mpi_worker, peer, &info))
-		weft_mpi_complain(info.reason);
-	else if (status == -ECHILD || status == -EINVAL)
+	if (status == -ECHILD || status == -EINVAL) {
 		weft_mpi_complain(weft_last_error());
+		return MPI_ERR_OTHER;
+	}
+	if (weft_peer_info(weft_mpi_worker, peer, &info))
+		return MPI_ERR_OTHER;
+	/* Weft itself names a peer that failed, but not one that left. */
+	if (status != -ESHUTDOWN)
+		return info.status ? WEFT_MPI_ERR_PEER : MPI_ERR_OTHER;
+	if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED)
+		weft_mpi_complain(info.reason);
 	return MPI_ERR_OTHER;
 }

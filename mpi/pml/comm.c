@@ -30,10 +30,19 @@ static void release(ompi_communicator_t *comm, int count)
 
 int weft_pml_add_comm(ompi_communicator_t *comm)
 {
-	comm->c_pml_comm =
-		calloc((size_t)rank_count(comm) + 1, sizeof(*comm->c_pml_comm));
+	uint32_t context;
+
+	if (!weft_mpi_context(comm, &context)) {
+		weft_mpi_complain("this communicator's id does not fit a tag; "
+				  "use Open MPI 5.0.7 or later");
+		return MPI_ERR_UNSUPPORTED_OPERATION;
+	}
+	comm->c_pml_comm = calloc(1, sizeof(*comm->c_pml_comm) +
+					     (size_t)rank_count(comm) *
+						     sizeof(weft_peer_t));
 	if (!comm->c_pml_comm)
 		return OMPI_ERR_OUT_OF_RESOURCE;
+	comm->c_pml_comm->context = (uint64_t)context << 32;
 	for (int rank = 0; rank < rank_count(comm); rank++) {
 		ompi_proc_t *proc = stranger_at(comm, rank);
 
@@ -51,7 +60,7 @@ WEFT_PML_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
 	const int err = weft_mpi_peer(ompi_comm_peer_lookup(comm, rank), peer);
 
 	if (!err)
-		atomic_store(&comm->c_pml_comm[rank].peer, *peer);
+		atomic_store(&comm->c_pml_comm->peers[rank], *peer);
 	return err;
 }
 

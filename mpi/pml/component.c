@@ -23,10 +23,11 @@ static int add_procs(ompi_proc_t **procs, size_t count)
 		     : OMPI_SUCCESS;
 }
 
+/* They go with the worker. */
 static int del_procs(ompi_proc_t **procs, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		weft_mpi_forget_peer(procs[i]);
+	(void)procs;
+	(void)count;
 	return OMPI_SUCCESS;
 }
 
@@ -68,6 +69,7 @@ static mca_pml_base_module_t module = {
 	.pml_dump = dump,
 	.pml_max_contextid = INT_MAX,
 	.pml_max_tag = INT_MAX,
+	.pml_flags = WEFT_PML_FLAGS,
 };
 
 static int read_counter(const mca_base_pvar_t *pvar, void *value, void *object)
@@ -87,6 +89,8 @@ static int register_variables(void)
 	const mca_base_component_t *self = &mca_pml_weft_component.pmlm_version;
 	struct weft_counter_info info = { .size = sizeof(info) };
 
+	if (!weft_mpi_fits())
+		return OMPI_ERR_NOT_AVAILABLE;
 	several_nodes = false;
 	mca_base_component_var_register(
 		self, "several_nodes",
@@ -110,13 +114,12 @@ static int register_variables(void)
 static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 				   bool mpi_threads)
 {
-	(void)progress_threads;
-	(void)mpi_threads;
 	/*
 	 * Open MPI considers weft only when it is named. Declining would bury
 	 * our reason under its own advice, or let another PML step in unasked.
 	 */
-	if (weft_mpi_open(several_nodes) != OMPI_SUCCESS)
+	if (weft_mpi_open(several_nodes) ||
+	    weft_mpi_start_btls(progress_threads, mpi_threads))
 		ompi_rte_abort(1, NULL);
 	weft_pml_requests_init();
 	*priority = PRIORITY;

@@ -24,7 +24,8 @@
 
 /* Hangs from each communicator. Handles are filled in on first use. */
 struct mca_pml_comm_t {
-	_Atomic weft_peer_t peer;
+	uint64_t context; /* in its place in a tag */
+	_Atomic weft_peer_t peers[];
 };
 
 /* A buffer in weft's terms; @layout and @convertor only if not contiguous. */
@@ -57,7 +58,7 @@ struct weft_pml_call {
 
 static inline uint64_t weft_pml_tag(const ompi_communicator_t *comm, int tag)
 {
-	return (uint64_t)weft_mpi_context(comm) << 32 | (uint32_t)tag;
+	return comm->c_pml_comm->context | (uint32_t)tag;
 }
 
 /* comm.c */
@@ -68,7 +69,7 @@ int weft_pml_resolve(ompi_communicator_t *comm, int rank, weft_peer_t *peer);
 static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 				weft_peer_t *peer)
 {
-	*peer = atomic_load_explicit(&comm->c_pml_comm[rank].peer,
+	*peer = atomic_load_explicit(&comm->c_pml_comm->peers[rank],
 				     memory_order_relaxed);
 	return OPAL_LIKELY(*peer) ? OMPI_SUCCESS
 				  : weft_pml_resolve(comm, rank, peer);

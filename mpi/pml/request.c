@@ -146,7 +146,9 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 	struct weft_pml_request *request = spares;
 	mca_pml_base_request_t *base;
 
-	if (OPAL_LIKELY(request))
+	/* A later session may have brought threads. */
+	if (OPAL_LIKELY(request &&
+			!(WEFT_MPI_HAS_SESSIONS && opal_using_threads())))
 		spares = request->next_spare;
 	else
 		request = from_pool();

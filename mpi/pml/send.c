@@ -152,7 +152,7 @@ static inline bool send_at_once(const void *buf, size_t count,
 	struct weft_send_args args;
 
 	if (!weft_pml_contiguous(type, count) ||
-	    !atomic_load_explicit(&comm->c_pml_comm[dst].peer,
+	    !atomic_load_explicit(&comm->c_pml_comm->peers[dst],
 				  memory_order_relaxed))
 		return false;
 	address(&args, dst, tag, MCA_PML_BASE_SEND_STANDARD, comm);

@@ -13,6 +13,12 @@
 #include "tests/mpi/message.h"
 #include "tests/mpi/probes.h"
 
+#ifdef MPI_ERR_PROC_FAILED
+#define DEAD_PEER MPI_ERR_PROC_FAILED
+#else
+#define DEAD_PEER MPI_ERR_OTHER
+#endif
+
 static int number(const char *text)
 {
 	return (int)strtol(text, NULL, 10);
@@ -56,13 +62,13 @@ static void peer_killed(char **args)
 		start = MPI_Wtime();
 		CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 2, 2, WORLD,
 				     MPI_STATUS_IGNORE),
-			    MPI_ERR_OTHER);
+			    DEAD_PEER);
 		printf("noticed after %.3f s\n", MPI_Wtime() - start);
 		CHECK(MPI_Wtime() - start < number(args[0]));
 		CHECK_ERROR(MPI_Wait(&pending.request, MPI_STATUS_IGNORE),
-			    MPI_ERR_OTHER);
+			    DEAD_PEER);
 		CHECK_ERROR(MPI_Send(&byte, 1, MPI_BYTE, 2, 2, WORLD),
-			    MPI_ERR_OTHER);
+			    DEAD_PEER);
 	}
 	message_swap(LARGE, 1 - rank, 3, WORLD);
 	MPI_Finalize();
@@ -79,7 +85,7 @@ static void cut_off(void)
 	say("ready");
 	CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 1 - rank, 2, WORLD,
 			     MPI_STATUS_IGNORE),
-		    MPI_ERR_OTHER);
+		    DEAD_PEER);
 	MPI_Finalize();
 	leave("survived");
 }
@@ -245,7 +251,7 @@ static void child(MPI_Comm parent, char **args)
 		MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
 		CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 0, 2, parent,
 				     MPI_STATUS_IGNORE),
-			    MPI_ERR_OTHER);
+			    DEAD_PEER);
 		leave("survived");
 	}
 	if (!strcmp(args[0], "worker"))

@@ -7,9 +7,11 @@ isolate() {
 	unset "${!WEFT_@}"
 	export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 	export OMPI_MCA_rmaps_base_oversubscribe=1 PYTHONDONTWRITEBYTECODE=1
+	export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 	if [[ ! ${LAB_NODES-} ]]; then
 		export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo
 		export FI_TCP_IFACE=lo FI_NET_IFACE=lo
+		export PRTE_MCA_prte_if_include=lo
 	fi
 	scratch=$(mktemp -d)
 	chmod 755 "$scratch"

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2034 # for the scripts that source it
+
+readonly CHROOT_HOST=debian13
+
+say() {
+	printf 'chroot: %s\n' "$*" >&2
+}
+
+# As in chroot(1), this status blames the wrapper and not the command.
+die() {
+	say "$@"
+	exit 125
+}
