@@ -51,6 +51,10 @@ libinner_la_SOURCES = \
 # hwloc is opened at run time.
 libinner_la_SOURCES += core/near.c core/near.h
 
+libinner_la_SOURCES += \
+	net/access.c net/access.h net/burst.h net/region.c net/region.h \
+	net/serve.c net/serve.h
+
 if HAVE_VERBS
 libinner_la_SOURCES += \
 	cm/queues.c cm/queues.h cm/ud.c cm/ud.h net/path/verbs/link.c \

@@ -21,6 +21,11 @@
 	  "payload read over ports beside the main one")                       \
 	X(UNEXPECTED, "unexpected", "messages that came before their receive") \
 	X(HOLDS, "holds", "times that a flooding sender was held back")        \
+	X(PUTS, "puts", "puts to peers' regions")                              \
+	X(GETS, "gets", "gets from peers' regions")                            \
+	X(ATOMICS, "atomics", "atomics on peers' regions")                     \
+	X(SERVED, "accesses_served", "peers' accesses to our regions")         \
+	X(REFUSED, "accesses_refused", "peers' accesses that were refused")    \
 	X(CACHE_HITS, "cache_hits", "registrations found in the cache")        \
 	X(CACHE_MISSES, "cache_misses", "registrations made afresh")           \
 	X(CACHE_STALE, "cache_stale", "registrations whose pages went away")   \

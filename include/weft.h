@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * weft: tagged messages over verbs, libfabric and shared memory.
+ * weft: tagged messages and one-sided access over verbs, libfabric and shared
+ * memory.
  *
  * Rules that hold for every call:
  *
@@ -33,6 +34,7 @@ struct weft_message;
 /* Handles are never reused, so a stale one gets -ESTALE. Zero names nothing. */
 typedef uint64_t weft_peer_t;
 typedef uint64_t weft_op_t;
+typedef uint64_t weft_region_t;
 
 #define WEFT_ANY_PEER ((weft_peer_t)0)
 #define WEFT_FOREVER (-1)
@@ -178,11 +180,12 @@ struct weft_layout {
  * struct weft_completion - the outcome of one operation.
  * @context:  As given to the operation.
  * @status:   0; -EMSGSIZE when the message was cut to fit; -ECANCELED;
- *            -ESHUTDOWN when either worker closed; or why the peer failed.
+ *            -ESHUTDOWN when either worker closed; why a target refused an
+ *            access; or why the peer failed.
  * @data:     The 32 bits that the sender attached.
  * @peer:     The other side. For a sender that was never added, the handle
  *            lasts as long as its connection.
- * @len:      Bytes sent, or stored in the receive buffer.
+ * @len:      Bytes sent, stored in the receive buffer, or accessed.
  * @sent_len: The message's whole length.
  * @message:  What WEFT_RECV_CLAIM claimed.
  * @reserved: Zero. Arrays of this struct cross the interface, so it never
@@ -302,6 +305,177 @@ int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
  *         -ESTALE  Its completion was already collected.
  */
 int weft_cancel(struct weft_worker *worker, weft_op_t op);
+
+/* Regions: memory that peers may access */
+
+#define WEFT_REGION_GET (1u << 0)
+#define WEFT_REGION_PUT (1u << 1)
+#define WEFT_REGION_ATOMIC (1u << 2)
+
+/**
+ * struct weft_region_args
+ * @rights: WEFT_REGION_* bits: what a peer that has the key may do.
+ * @base:   Host memory that stays mapped until the region is closed, and is
+ *          writable unless @rights is WEFT_REGION_GET alone.
+ */
+struct weft_region_args {
+	size_t size;
+	uint64_t rights;
+	void *base;
+	size_t len;
+};
+
+/* Plain bytes to copy and send. They hold a secret, as an address does. */
+struct weft_key {
+	unsigned char bytes[64];
+};
+
+/**
+ * weft_region_open() - let whoever is given *@key access some memory.
+ *
+ * Pins nothing and does no I/O. Regions may overlap. The worker serves the
+ * accesses as it makes progress, and so also while the program computes.
+ *
+ * Return: 0, -EINVAL, or -EOPNOTSUPP for device memory.
+ */
+int weft_region_open(struct weft_worker *worker,
+		     const struct weft_region_args *args, weft_region_t *region,
+		     struct weft_key *key);
+
+/**
+ * weft_region_close() - revoke the key, and let accesses that have begun end.
+ *
+ * A shutdown also ends all access, and weft_worker_close() frees open regions.
+ *
+ * Return: WEFT_DONE     Nothing touches the memory any more.
+ *         WEFT_PENDING  That holds from the completion with @context on.
+ *         An error      The region is as it was.
+ */
+int weft_region_close(struct weft_worker *worker, weft_region_t region,
+		      void *context);
+
+/*
+ * Accesses: put, get and atomics
+ *
+ * An access names @len bytes at @offset in the region of @peer that has @key.
+ * The call copies the key, never blocks, and returns WEFT_PENDING. An access
+ * that completes with 0 has taken effect in both memories.
+ *
+ * The target may refuse it, and then touches nothing:
+ *
+ *	-ENOKEY  No open region of the target has this key.
+ *	-EPERM   The region lacks the right.
+ *	-ERANGE  It does not lie within the region.
+ *	-EINVAL  An atomic's word is not aligned to its size in memory.
+ *
+ * After any other failure, all or part of it may have taken effect.
+ *
+ * Atomics to one peer take effect in call order. Nothing else is ordered, not
+ * even the bytes of one put, and neither are accesses and messages. For order,
+ * wait for a completion or give WEFT_ACCESS_FENCE.
+ */
+
+/* Begin only when all earlier accesses to this peer have ended. */
+#define WEFT_ACCESS_FENCE (1u << 6)
+/*
+ * Return WEFT_DONE and give no completion: the next weft_flush() of this peer
+ * stands for it. Leave the buffer alone until that is over.
+ */
+#define WEFT_ACCESS_QUIET (1u << 7)
+
+/**
+ * struct weft_put_args
+ * @flags:  WEFT_BLOCKING and WEFT_ACCESS_* bits.
+ * @layout: Of @buf, or NULL. The bytes in the region are contiguous.
+ */
+struct weft_put_args {
+	size_t size;
+	weft_peer_t peer;
+	const struct weft_key *key;
+	uint64_t offset;
+	uint64_t flags;
+	const void *buf;
+	size_t len;
+	const struct weft_layout *layout;
+	void *context;
+};
+
+int weft_put(struct weft_worker *worker, const struct weft_put_args *args);
+
+/* The fields are as in struct weft_put_args. */
+struct weft_get_args {
+	size_t size;
+	weft_peer_t peer;
+	const struct weft_key *key;
+	uint64_t offset;
+	uint64_t flags;
+	void *buf;
+	size_t len;
+	const struct weft_layout *layout;
+	void *context;
+};
+
+int weft_get(struct weft_worker *worker, const struct weft_get_args *args);
+
+enum weft_atomic_kind {
+	WEFT_ATOMIC_ADD = 1,
+	WEFT_ATOMIC_AND,
+	WEFT_ATOMIC_OR,
+	WEFT_ATOMIC_XOR,
+	WEFT_ATOMIC_SWAP,
+	WEFT_ATOMIC_COMPARE_SWAP, /* only if the word equals @compare */
+};
+
+/**
+ * struct weft_atomic_args
+ * @old:  If not NULL, gets the @len bytes that the word held before.
+ * @len:  8, or 4 to use the low halves of @operand and @compare.
+ * @kind: A weft_atomic_kind.
+ *
+ * The other fields are as in struct weft_put_args.
+ */
+struct weft_atomic_args {
+	size_t size;
+	weft_peer_t peer;
+	const struct weft_key *key;
+	uint64_t offset;
+	uint64_t flags;
+	void *old;
+	size_t len;
+	uint64_t kind;
+	uint64_t operand;
+	uint64_t compare;
+	void *context;
+};
+
+/**
+ * weft_atomic() - change one word in a region.
+ *
+ * It is a sequentially consistent atomic of the target's processor, so it may
+ * be mixed with those of any peer on any path, and with the target's own.
+ */
+int weft_atomic(struct weft_worker *worker,
+		const struct weft_atomic_args *args);
+
+/**
+ * struct weft_flush_args
+ * @flags: Zero or WEFT_BLOCKING.
+ */
+struct weft_flush_args {
+	size_t size;
+	weft_peer_t peer;
+	uint64_t flags;
+	void *context;
+};
+
+/**
+ * weft_flush() - complete after all earlier accesses to a peer.
+ *
+ * It fails if the peer has, or if a quiet access since the previous flush has.
+ *
+ * Return: WEFT_PENDING, or if none is in flight WEFT_DONE or that failure.
+ */
+int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args);
 
 /* Progress */
 

@@ -4,42 +4,54 @@
 
 #include <errno.h>
 
+#include "net/access.h"
 #include "net/link.h"
 #include "net/recv.h"
+#include "net/serve.h"
 #include "net/worker.h"
+
+bool weft_arrive_decode_offer(const struct weft_conn *conn, uint8_t flags,
+			      struct weft_bytes body,
+			      struct weft_message *message)
+{
+	const size_t rest = body.len - sizeof(message->offer);
+	const char *behind;
+
+	*message = (struct weft_message){ .peer = conn->peer, .flags = flags };
+	if (body.len < sizeof(message->offer))
+		return false;
+	memcpy(&message->offer, body.data, sizeof(message->offer));
+	behind = (const char *)body.data + sizeof(message->offer);
+	if (!message->offer.send)
+		return false;
+	if (flags == WEFT_OFFER_WHOLE) {
+		message->payload = behind;
+		return rest == message->offer.len;
+	}
+	if (flags == WEFT_OFFER_KEYED) {
+		message->keyed_for = conn->link->path;
+		if (body.len == WEFT_OFFER_MAX)
+			memcpy(&message->more_keys, behind, rest);
+		return !rest || body.len == WEFT_OFFER_MAX;
+	}
+	return !rest && (!flags || (flags == WEFT_OFFER_HELD &&
+				    message->offer.len <= UINT16_MAX));
+}
 
 static int on_offer(struct weft_conn *conn, const struct weft_header *header,
 		    const char *body)
 {
-	struct weft_message message = {
-		.peer = conn->peer,
-		.tag = header->tag,
-		.data = header->data,
-		.flags = header->flags,
-	};
-	size_t payload = header->len - sizeof(message.offer);
+	struct weft_message message;
 
-	if (header->len < sizeof(message.offer))
+	if (!weft_arrive_decode_offer(conn, header->flags,
+				      (struct weft_bytes){ body, header->len },
+				      &message))
 		return -EPROTO;
-	memcpy(&message.offer, body, sizeof(message.offer));
-	if (header->flags == WEFT_OFFER_KEYED &&
-	    payload == sizeof(message.more_keys)) {
-		memcpy(&message.more_keys, body + sizeof(message.offer),
-		       payload);
-		payload = 0;
-	}
-	if (!message.offer.send ||
-	    payload !=
-		    (header->flags == WEFT_OFFER_WHOLE ? message.offer.len : 0))
-		return -EPROTO;
-	if (header->flags == WEFT_OFFER_WHOLE)
-		message.payload = body + sizeof(message.offer);
-	else if (header->flags == WEFT_OFFER_KEYED)
-		message.keyed_for = conn->link->path;
-	else if (header->flags && (header->flags != WEFT_OFFER_HELD ||
-				   message.offer.len > UINT16_MAX))
-		return -EPROTO;
-	conn->link->path->counters[WEFT_BYTES_RECEIVED] += payload;
+	message.tag = header->tag;
+	message.data = header->data;
+	if (message.payload)
+		conn->link->path->counters[WEFT_BYTES_RECEIVED] +=
+			message.offer.len;
 	return weft_recv_offer(conn->worker, &message);
 }
 
@@ -84,7 +96,11 @@ static int on_data(struct weft_conn *conn, const struct weft_header *header,
 		op->result.status = -EIO;
 	conn->link->path->counters[WEFT_BYTES_RECEIVED] += header->len;
 	op->moved += header->len;
-	if (op->moved == op->result.len)
+	if (op->moved < op->result.len)
+		return 0;
+	if (op->flags & WEFT_OP_SERVED)
+		weft_conn_park(conn, op, WEFT_OP_TO_REPLY);
+	else
 		weft_op_finish(conn->worker, op, 0);
 	return 0;
 }
@@ -131,6 +147,12 @@ WEFT_APART static int on_control(struct weft_conn *conn,
 	case WEFT_RECORD_BYE:
 		on_bye(conn, header);
 		return 0;
+	case WEFT_RECORD_PUT:
+	case WEFT_RECORD_GET:
+	case WEFT_RECORD_ATOMIC:
+		return weft_serve(conn, header, body);
+	case WEFT_RECORD_RESULT:
+		return weft_access_result(conn, header, body);
 	default:
 		return -EPROTO;
 	}

@@ -49,6 +49,8 @@ struct weft_conn *weft_conn_of(struct weft_worker *worker,
 	weft_list_init(&conn->outbox);
 	weft_list_init(&conn->streams);
 	weft_list_init(&conn->awaiting);
+	weft_list_init(&conn->accesses);
+	weft_list_init(&conn->queued);
 	weft_list_init(&conn->holding);
 	weft_list_init(&conn->busy);
 	weft_list_init(&conn->timed);
@@ -96,7 +98,7 @@ bool weft_conn_resumes(const struct weft_conn *conn)
 	    !weft_list_empty(&conn->awaiting))
 		return true;
 	weft_list_for_each(node, &conn->outbox)
-		if (weft_op_at(node)->state != WEFT_OP_TO_SEND)
+		if (weft_op_at(node)->state >= WEFT_OP_TO_PULL)
 			return true;
 	return weft_flow_owes(conn->worker, conn->peer);
 }

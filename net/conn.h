@@ -43,6 +43,14 @@ struct weft_conn {
 	struct weft_list holding;
 	bool told_to_hold;
 
+	/* Our accesses and flushes in call order, and those yet to begin. */
+	struct weft_list accesses;
+	struct weft_list queued;
+	unsigned int begun;
+	int failure;	       /* of a quiet access, for the next flush */
+	unsigned int refusals; /* the kinds that have been logged */
+	unsigned int served;   /* the peer's accesses under way */
+
 	struct weft_worker *worker;
 	struct weft_peer *peer;
 	struct weft_cm cm;
@@ -88,7 +96,9 @@ static inline bool weft_conn_has_output(const struct weft_conn *conn)
 
 static inline bool weft_conn_has_work(const struct weft_conn *conn)
 {
-	return weft_conn_has_output(conn) || !weft_list_empty(&conn->awaiting);
+	return weft_conn_has_output(conn) ||
+	       !weft_list_empty(&conn->awaiting) ||
+	       !weft_list_empty(&conn->queued);
 }
 
 #endif

@@ -4,6 +4,8 @@
 
 #include <errno.h>
 
+#include "net/access.h"
+#include "net/serve.h"
 #include "net/stage.h"
 #include "net/worker.h"
 
@@ -21,6 +23,17 @@ static bool release_buffer(struct weft_worker *worker, struct weft_op *op)
 	return !op->stage || weft_stage_end(worker, op);
 }
 
+/* Each of these may take the completion back, and free @op. */
+WEFT_APART static void follow_up(struct weft_worker *worker, struct weft_op *op)
+{
+	if (op->flags & WEFT_OP_ACCESS)
+		weft_access_ended(worker, op);
+	else if (op->flags & WEFT_OP_SERVED)
+		weft_serve_ended(worker, op);
+	else
+		weft_flow_pulled(worker, op);
+}
+
 WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
 			       int status)
 {
@@ -36,8 +49,9 @@ WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
 	}
 	weft_list_remove(&op->node);
 	weft_op_complete(worker, op);
-	if (weft_unlikely(op->flags & WEFT_OP_INTERNAL))
-		weft_flow_pulled(worker, op);
+	if (weft_unlikely(op->flags &
+			  (WEFT_OP_INTERNAL | WEFT_OP_ACCESS | WEFT_OP_SERVED)))
+		follow_up(worker, op);
 	if (peer)
 		weft_peer_put(worker, peer);
 }

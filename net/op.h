@@ -18,8 +18,10 @@ enum weft_op_state {
 
 	/* Its connection's outbox: the next step is one record. */
 	WEFT_OP_TO_SEND,
-	WEFT_OP_TO_PULL,
+	WEFT_OP_TO_ASK,
+	WEFT_OP_TO_PULL, /* from here on, the peer knows of it */
 	WEFT_OP_TO_ANSWER,
+	WEFT_OP_TO_REPLY,
 
 	/* Its connection's streams: the next step is bulk data. */
 	WEFT_OP_TO_STREAM,
@@ -29,6 +31,13 @@ enum weft_op_state {
 	WEFT_OP_OFFERED,
 	WEFT_OP_FILLING,
 	WEFT_OP_READING,
+	WEFT_OP_ASKED,
+
+	WEFT_OP_QUEUED, /* its connection's accesses that have not begun */
+
+	/* No list: it ends when certain others have. */
+	WEFT_OP_FLUSHING,
+	WEFT_OP_CLOSING,
 
 	/* The worker's stalled list. */
 	WEFT_OP_BEHIND_PULL, /* its message is still being pulled */
@@ -44,6 +53,18 @@ enum {
 	WEFT_OP_ON_DEVICE = 1 << 17,
 	WEFT_OP_REGISTERED = 1 << 18, /* or has tried to */
 	WEFT_OP_INTERNAL = 1 << 19,   /* pulls @result.message into memory */
+	WEFT_OP_ACCESS = 1 << 24,     /* ours, to the peer's region */
+	WEFT_OP_BEGUN = 1 << 25,      /* such a one, counted in the window */
+	WEFT_OP_SERVED = 1 << 26,     /* the peer's, to our region */
+};
+
+/* What an access asks for. */
+struct weft_request {
+	uint8_t type;  /* of its record */
+	uint8_t flags; /* of an ATOMIC record */
+	uint32_t region;
+	struct weft_place place;
+	struct weft_operands operands;
 };
 
 struct weft_op {
@@ -72,6 +93,20 @@ struct weft_op {
 	uint64_t remote_more_keys;
 	const struct weft_path *keyed_for;
 	struct weft_op *taker; /* the receive behind an internal pull */
+	union {
+		/* With WEFT_OP_ACCESS, and in a flush. */
+		struct {
+			struct weft_list in_order;
+			int failure; /* that it carries to the next flush */
+			struct weft_request request;
+		} access;
+		/* With WEFT_OP_SERVED. */
+		struct {
+			struct weft_exposure *exposure; /* if in use */
+			enum weft_refusal refusal;
+			uint64_t old;
+		} served;
+	};
 };
 
 /* An arrival: on the stack while it is matched, else stored. */

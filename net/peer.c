@@ -126,6 +126,7 @@ void weft_peer_fail(struct weft_worker *worker, struct weft_peer *peer,
 	any |= weft_op_fail_all(worker, &conn->outbox, status);
 	any |= weft_op_fail_all(worker, &conn->streams, status);
 	any |= weft_op_fail_all(worker, &conn->awaiting, status);
+	any |= weft_op_fail_all(worker, &conn->queued, status);
 	if (any)
 		report(worker, peer);
 	weft_conn_wake(conn);

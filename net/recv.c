@@ -25,9 +25,8 @@ static void describe(struct weft_op *op, const struct weft_message *message)
 	op->result.sent_len = message->offer.len;
 }
 
-/* The sender waits to hear from us. */
-static void answer(struct weft_worker *worker, struct weft_op *op,
-		   const struct weft_message *message)
+void weft_recv_answer(struct weft_worker *worker, struct weft_op *op,
+		      const struct weft_message *message)
 {
 	const bool has_all =
 		!op->result.len || message->flags & WEFT_OFFER_WHOLE;
@@ -74,7 +73,7 @@ void weft_recv_accept(struct weft_worker *worker, struct weft_op *op,
 	    weft_buffer_unpack(&op->buffer, 0, message->payload, result->len))
 		result->status = -EIO;
 	if (weft_unlikely(message->offer.send))
-		answer(worker, op, message);
+		weft_recv_answer(worker, op, message);
 	else
 		weft_op_finish(worker, op, 0);
 }

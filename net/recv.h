@@ -15,4 +15,8 @@ int weft_recv_offer(struct weft_worker *worker,
 void weft_recv_accept(struct weft_worker *worker, struct weft_op *op,
 		      const struct weft_message *message);
 
+/* Fetch what is left of @message for @op, and tell the sender, who waits. */
+void weft_recv_answer(struct weft_worker *worker, struct weft_op *op,
+		      const struct weft_message *message);
+
 #endif

@@ -82,11 +82,26 @@ struct listing {
 	size_t count;
 };
 
+static const char *kind_of(const struct weft_op *op)
+{
+	if (op->state == WEFT_OP_FLUSHING)
+		return "flush of";
+	if (op->state == WEFT_OP_CLOSING)
+		return "close of a region for";
+	if (op->flags & WEFT_OP_ACCESS)
+		return "access to";
+	if (op->flags & WEFT_OP_SERVED)
+		return "access by";
+	return op->flags & WEFT_OP_SEND ? "send to" : "receive from";
+}
+
 static void list_op(struct weft_op *op, void *arg)
 {
 	static const char *const states[WEFT_OP_NSTATES] = {
 		[WEFT_OP_POSTED] = "posted",
 		[WEFT_OP_TO_SEND] = "parked",
+		[WEFT_OP_TO_ASK] = "parked",
+		[WEFT_OP_TO_REPLY] = "answering",
 		[WEFT_OP_TO_PULL] = "matched",
 		[WEFT_OP_TO_ANSWER] = "answering",
 		[WEFT_OP_TO_STREAM] = "sending data",
@@ -94,6 +109,10 @@ static void list_op(struct weft_op *op, void *arg)
 		[WEFT_OP_OFFERED] = "waiting for its receive",
 		[WEFT_OP_FILLING] = "receiving data",
 		[WEFT_OP_READING] = "reading data",
+		[WEFT_OP_ASKED] = "waiting for its result",
+		[WEFT_OP_QUEUED] = "behind other accesses",
+		[WEFT_OP_FLUSHING] = "behind other accesses",
+		[WEFT_OP_CLOSING] = "waiting for accesses to end",
 		[WEFT_OP_BEHIND_PULL] = "receiving data",
 		[WEFT_OP_DRAINING] = "waiting for a device",
 	};
@@ -102,8 +121,7 @@ static void list_op(struct weft_op *op, void *arg)
 
 	if (listing->count++ >= MAX_LINES)
 		return;
-	weft_text_add(text, "  %s ",
-		      op->flags & WEFT_OP_SEND ? "send to" : "receive from");
+	weft_text_add(text, "  %s ", kind_of(op));
 	add_peer_name(text, op->peer);
 	weft_text_add(text, ", tag %#" PRIx64, op->result.tag);
 	if (op->state == WEFT_OP_POSTED && op->ignore)

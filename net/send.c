@@ -3,20 +3,9 @@
 #include <errno.h>
 
 #include "core/sized.h"
+#include "net/burst.h"
 #include "net/stage.h"
-#include "net/transmit.h"
 #include "net/worker.h"
-
-/* Where a packet is dear, the sends behind a first one wait to share one. */
-static bool joins_burst(const struct weft_worker *worker,
-			const struct weft_conn *conn,
-			const struct weft_send_args *args)
-{
-	return conn->open && conn->link->path->batches &&
-	       !(args->flags & WEFT_BLOCKING) &&
-	       conn->burst == weft_worker_passes(worker) &&
-	       args->len <= conn->eager_limit / 4;
-}
 
 /* The fast path: one copy, and no operation. */
 static bool send_at_once(struct weft_worker *worker, struct weft_conn *conn,
@@ -34,7 +23,8 @@ static bool send_at_once(struct weft_worker *worker, struct weft_conn *conn,
 	char *to;
 
 	if (!conn->open || conn->held || args->len > conn->eager_limit ||
-	    !weft_list_empty(&conn->outbox) || joins_burst(worker, conn, args))
+	    !weft_list_empty(&conn->outbox) ||
+	    weft_joins_burst(worker, conn, args->flags, args->len))
 		return false;
 	to = link->path->ops->reserve(link, &room);
 	if (!to || room < size)
@@ -45,24 +35,6 @@ static bool send_at_once(struct weft_worker *worker, struct weft_conn *conn,
 	link->path->counters[WEFT_BYTES_SENT] += args->len;
 	conn->burst = weft_worker_passes(worker);
 	return true;
-}
-
-static void start(struct weft_worker *worker, struct weft_conn *conn,
-		  const struct weft_send_args *args)
-{
-	if (joins_burst(worker, conn, args)) {
-		conn->burst_bytes += WEFT_HEADER + args->len;
-		if (conn->burst_bytes + WEFT_HEADER + args->len <=
-		    conn->link->path->max_packet) {
-			weft_background_burst(worker);
-			return;
-		}
-	}
-	conn->burst = weft_worker_passes(worker);
-	if (conn->open)
-		weft_transmit(conn);
-	else
-		weft_conn_tend_all(worker);
 }
 
 WEFT_APART static int send_parked(struct weft_worker *worker,
@@ -97,7 +69,7 @@ WEFT_APART static int send_parked(struct weft_worker *worker,
 	weft_conn_park(conn, op, WEFT_OP_TO_SEND);
 	if (on_device)
 		weft_stage_send(worker, op);
-	start(worker, conn, args);
+	weft_burst_add(worker, conn, args->flags, args->len);
 	return WEFT_PENDING;
 }
 

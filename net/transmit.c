@@ -62,16 +62,40 @@ static bool is_short(const struct weft_conn *conn, const struct weft_op *op)
 	return op->result.len <= conn->eager_limit;
 }
 
-/* The size of the record that @op would like to send next. */
-static size_t record_size(const struct weft_conn *conn,
-			  const struct weft_op *op)
+/* An atomic's old value must be in its RESULT, whatever the eager limit. */
+static bool is_short_access(const struct weft_conn *conn,
+			    const struct weft_op *op)
 {
+	return is_short(conn, op) || op->result.len <= sizeof(uint64_t);
+}
+
+/* For any record but a message's first. */
+WEFT_APART static size_t step_size(const struct weft_conn *conn,
+				   const struct weft_op *op)
+{
+	const size_t bytes =
+		is_short_access(conn, op) ? op->result.len : WEFT_OFFER_MAX;
+
 	if (op->state == WEFT_OP_TO_ANSWER)
 		return WEFT_HEADER;
 	if (op->state == WEFT_OP_TO_PULL)
 		return WEFT_HEADER + sizeof(struct weft_pull);
+	if (op->state == WEFT_OP_TO_REPLY)
+		return WEFT_HEADER + (op->flags & WEFT_OP_SEND ? bytes : 0);
+	if (op->access.request.type == WEFT_RECORD_ATOMIC)
+		return WEFT_REQUEST + sizeof(struct weft_operands);
+	return WEFT_REQUEST +
+	       (op->flags & WEFT_OP_SEND ? bytes : sizeof(uint64_t));
+}
+
+/* The size of the record that @op would like to send next. */
+static size_t record_size(const struct weft_conn *conn,
+			  const struct weft_op *op)
+{
+	if (op->state != WEFT_OP_TO_SEND)
+		return step_size(conn, op);
 	if (!is_short(conn, op))
-		return WEFT_ENVELOPE + sizeof(op->region->more_keys);
+		return WEFT_HEADER + WEFT_OFFER_MAX;
 	if (conn->held)
 		return WEFT_ENVELOPE;
 	return op->result.len +
@@ -98,7 +122,33 @@ static bool prepare_read(struct weft_conn *conn, struct weft_op *op,
 	return op->region;
 }
 
-static bool pack_whole(struct weft_conn *conn, struct weft_op *op, char *to)
+/* Offer a long @op, with keys if the peer can read it. Return: the size. */
+static size_t put_offer(struct weft_conn *conn, struct weft_op *op, char *to,
+			struct weft_header *header)
+{
+	struct weft_offer offer = { .len = op->result.len,
+				    .send = op->slot.id };
+	size_t size = sizeof(offer);
+
+	if (prepare_read(conn, op, WEFT_ACCESS_SOURCE)) {
+		const struct weft_region *region = op->region;
+
+		header->flags = WEFT_OFFER_KEYED;
+		offer.address = (uintptr_t)op->buffer.base -
+				(region ? region->origin : 0);
+		offer.key = region ? region->key : 0;
+		if (region && region->more_keys) {
+			memcpy(to + size, &region->more_keys,
+			       sizeof(region->more_keys));
+			size = WEFT_OFFER_MAX;
+		}
+	}
+	memcpy(to, &offer, sizeof(offer));
+	return size;
+}
+
+static inline bool pack_whole(struct weft_conn *conn, struct weft_op *op,
+			      char *to)
 {
 	for (size_t done = 0; done < op->result.len;) {
 		const ssize_t packed = weft_buffer_pack(
@@ -125,7 +175,6 @@ static size_t put_message(struct weft_conn *conn, struct weft_op *op, char *to,
 	};
 	struct weft_offer offer = { .len = op->result.len,
 				    .send = op->slot.id };
-	size_t behind = whole ? offer.len : 0;
 
 	if (whole &&
 	    !pack_whole(conn, op, to + (sync ? WEFT_ENVELOPE : WEFT_HEADER)))
@@ -135,35 +184,89 @@ static size_t put_message(struct weft_conn *conn, struct weft_op *op, char *to,
 		weft_op_finish(conn->worker, op, 0);
 		return put(to, header, NULL, 0, offer.len);
 	}
-	if (whole) {
-		header.flags = WEFT_OFFER_WHOLE;
-	} else if (is_short(conn, op)) {
-		header.flags = sync ? 0 : WEFT_OFFER_HELD;
-	} else if (prepare_read(conn, op, WEFT_ACCESS_SOURCE)) {
-		header.flags = WEFT_OFFER_KEYED;
-		offer.address = (uintptr_t)op->buffer.base -
-				(op->region ? op->region->origin : 0);
-		offer.key = op->region ? op->region->key : 0;
-		if (op->region && op->region->more_keys) {
-			behind = sizeof(op->region->more_keys);
-			memcpy(to + WEFT_ENVELOPE, &op->region->more_keys,
-			       behind);
-		}
-	}
 	weft_conn_park(conn, op, WEFT_OP_OFFERED);
-	return put(to, header, &offer, sizeof(offer), behind);
+	if (!is_short(conn, op)) {
+		const size_t len =
+			put_offer(conn, op, to + WEFT_HEADER, &header);
+
+		return put(to, header, NULL, 0, len);
+	}
+	if (whole)
+		header.flags = WEFT_OFFER_WHOLE;
+	else if (!sync)
+		header.flags = WEFT_OFFER_HELD;
+	return put(to, header, &offer, sizeof(offer), whole ? offer.len : 0);
 }
 
-/* @fits is false only for a message whose payload must stay behind. */
-static size_t put_record(struct weft_conn *conn, struct weft_op *op, char *to,
-			 bool fits)
+static size_t put_request(struct weft_conn *conn, struct weft_op *op, char *to,
+			  bool whole)
+{
+	const struct weft_request *request = &op->access.request;
+	struct weft_header header = {
+		.type = request->type,
+		.flags = request->flags,
+		.data = request->region,
+		.tag = op->slot.id,
+	};
+	const uint64_t bytes = op->result.len;
+	enum weft_op_state next = WEFT_OP_ASKED;
+	char *tail = to + WEFT_REQUEST;
+	size_t len = bytes;
+
+	if (header.type == WEFT_RECORD_ATOMIC) {
+		len = sizeof(request->operands);
+		memcpy(tail, &request->operands, len);
+	} else if (header.type == WEFT_RECORD_GET) {
+		next = WEFT_OP_FILLING;
+		len = sizeof(bytes);
+		memcpy(tail, &bytes, len);
+	} else if (!whole) {
+		next = WEFT_OP_OFFERED;
+		len = put_offer(conn, op, tail, &header);
+	} else if (pack_whole(conn, op, tail)) {
+		header.flags = WEFT_OFFER_WHOLE;
+	} else {
+		return 0;
+	}
+	weft_conn_park(conn, op, next);
+	return put(to, header, &request->place, sizeof(request->place), len);
+}
+
+static size_t put_result(struct weft_conn *conn, struct weft_op *op, char *to,
+			 bool whole)
+{
+	struct weft_header header = {
+		.type = WEFT_RECORD_RESULT,
+		.data = op->served.refusal,
+		.tag = op->remote_op,
+	};
+	size_t len = op->flags & WEFT_OP_SEND ? op->result.len : 0;
+
+	if (whole || !len) {
+		/* A region is contiguous, so this cannot fail. */
+		if (len)
+			pack_whole(conn, op, to + WEFT_HEADER);
+		weft_op_finish(conn->worker, op, 0);
+		return put(to, header, NULL, 0, len);
+	}
+	len = put_offer(conn, op, to + WEFT_HEADER, &header);
+	/* If it cannot be read, the GET has said all that a PULL would. */
+	weft_conn_park(conn, op,
+		       header.flags ? WEFT_OP_OFFERED : WEFT_OP_TO_STREAM);
+	return header.flags ? put(to, header, NULL, 0, len) : 0;
+}
+
+WEFT_APART static size_t put_step(struct weft_conn *conn, struct weft_op *op,
+				  char *to, bool fits)
 {
 	struct weft_header header = { .type = WEFT_RECORD_DONE };
 	const struct weft_pull pull = { op->result.len, op->slot.id };
+	const bool whole = fits && is_short_access(conn, op);
 
-	if (op->state == WEFT_OP_TO_SEND)
-		return put_message(conn, op, to,
-				   fits && !conn->held && is_short(conn, op));
+	if (op->state == WEFT_OP_TO_ASK)
+		return put_request(conn, op, to, whole);
+	if (op->state == WEFT_OP_TO_REPLY)
+		return put_result(conn, op, to, whole);
 	header.tag = op->remote_op;
 	if (op->state == WEFT_OP_TO_ANSWER) {
 		weft_op_finish(conn->worker, op, 0);
@@ -172,6 +275,16 @@ static size_t put_record(struct weft_conn *conn, struct weft_op *op, char *to,
 	header.type = WEFT_RECORD_PULL;
 	weft_conn_park(conn, op, WEFT_OP_FILLING);
 	return put(to, header, &pull, sizeof(pull), 0);
+}
+
+/* @fits is false only for a record whose payload must stay behind. */
+static size_t put_record(struct weft_conn *conn, struct weft_op *op, char *to,
+			 bool fits)
+{
+	if (op->state != WEFT_OP_TO_SEND)
+		return put_step(conn, op, to, fits);
+	return put_message(conn, op, to,
+			   fits && !conn->held && is_short(conn, op));
 }
 
 /* The head of the outbox, unless it still waits for the device. */
@@ -228,7 +341,10 @@ static bool send_data(struct weft_conn *conn, struct weft_op *op)
 		packed = 0;
 	} else if ((op->moved += (size_t)packed) == op->result.len) {
 		op->result.len = op->result.sent_len;
-		weft_op_finish(conn->worker, op, 0);
+		if (op->flags & WEFT_OP_ACCESS)
+			weft_conn_park(conn, op, WEFT_OP_ASKED);
+		else
+			weft_op_finish(conn->worker, op, 0);
 	}
 	link->path->counters[WEFT_BYTES_SENT] += (size_t)packed;
 	link->path->ops->commit(link, put(to, header, NULL, 0, (size_t)packed),

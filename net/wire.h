@@ -6,6 +6,10 @@
  * A short message is one EAGER record. Any other starts with an OFFER, which
  * the receiver answers once it has matched: with DONE after reading the
  * sender's buffer, or with PULL, to have it sent in DATA records.
+ *
+ * An access starts with PUT, GET or ATOMIC, and a short one ends with RESULT.
+ * A long put goes on as a message that has matched, and a long get as one in
+ * the other direction: at once in DATA records, or offered in the RESULT.
  */
 #ifndef WEFT_NET_WIRE_H
 #define WEFT_NET_WIRE_H
@@ -22,6 +26,17 @@ enum weft_record_type {
 	WEFT_RECORD_HOLD,      /* send envelopes only */
 	WEFT_RECORD_RESUME,
 	WEFT_RECORD_BYE,
+
+	/* @tag is the access and @data the region; a weft_place, and then: */
+	WEFT_RECORD_PUT,    /* the payload or a weft_offer; flags as an OFFER */
+	WEFT_RECORD_GET,    /* the length, in 64 bits */
+	WEFT_RECORD_ATOMIC, /* weft_operands; @flags has the kind */
+
+	/*
+	 * @tag is the access and @data a weft_refusal; the bytes asked for, or
+	 * with WEFT_OFFER_KEYED their weft_offer.
+	 */
+	WEFT_RECORD_RESULT,
 	WEFT_NRECORDS,
 };
 
@@ -37,7 +52,22 @@ enum weft_record_flag {
 	WEFT_OFFER_HELD = 1 << 2,
 	/* BYE: the worker is closing, so there is no point in dialling. */
 	WEFT_BYE_FINAL = 1 << 0,
+	/* ATOMIC: the word has 32 bits. */
+	WEFT_ATOMIC_NARROW = 1 << 7,
 };
+
+enum weft_refusal {
+	WEFT_GRANTED,
+	WEFT_REFUSED_KEY,
+	WEFT_REFUSED_RIGHTS,
+	WEFT_REFUSED_BOUNDS,
+	WEFT_REFUSED_ALIGNMENT,
+	WEFT_REFUSED_CLOSING,
+	WEFT_NREFUSALS,
+};
+
+/* The accesses that an origin may have under way, and so a target must keep. */
+#define WEFT_ACCESS_WINDOW 256
 
 struct weft_header {
 	uint8_t type;
@@ -59,9 +89,22 @@ struct weft_pull {
 	uint64_t recv;
 };
 
+struct weft_place {
+	uint64_t secret[2];
+	uint64_t offset;
+};
+
+struct weft_operands {
+	uint64_t operand;
+	uint64_t compare;
+};
+
 #define WEFT_HEADER sizeof(struct weft_header)
 #define WEFT_ENVELOPE (WEFT_HEADER + sizeof(struct weft_offer))
+#define WEFT_OFFER_MAX (sizeof(struct weft_offer) + sizeof(uint64_t))
+#define WEFT_REQUEST (WEFT_HEADER + sizeof(struct weft_place))
 
-_Static_assert(WEFT_HEADER == 16 && WEFT_ENVELOPE == 48, "wire format");
+_Static_assert(WEFT_HEADER == 16 && WEFT_ENVELOPE == 48 && WEFT_REQUEST == 40,
+	       "wire format");
 
 #endif

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/sized.h"
+#include "net/region.h"
 #include "net/route.h"
 
 enum {
@@ -56,6 +57,9 @@ static int start_protocol(struct weft_worker *worker)
 	weft_undo_push(&host->undo, weft_pool_destroy, &worker->ops);
 	weft_pool_init(&worker->peers, host->env, sizeof(struct weft_peer));
 	weft_undo_push(&host->undo, weft_pool_destroy, &worker->peers);
+	weft_pool_init(&worker->exposures, host->env,
+		       sizeof(struct weft_exposure));
+	weft_undo_push(&host->undo, weft_pool_destroy, &worker->exposures);
 	weft_map_init(&worker->peers_by_id, host->env);
 	weft_undo_push(&host->undo, weft_map_destroy, &worker->peers_by_id);
 	weft_undo_push(&host->undo, free_peers, worker);

@@ -77,6 +77,7 @@ struct weft_worker {
 	struct weft_list stalled; /* operations */
 	struct weft_list timed;	  /* connections */
 	struct weft_map peers_by_id;
+	struct weft_pool exposures;
 	struct weft_cm_context cm;
 	struct weft_departed departed;
 	size_t links;
@@ -254,14 +255,20 @@ static inline void weft_op_complete(struct weft_worker *worker,
 	weft_list_append(&worker->completions, &op->node);
 }
 
+/* Free a complete operation. */
+static inline void weft_op_free(struct weft_worker *worker, struct weft_op *op)
+{
+	weft_list_remove(&op->node);
+	weft_pool_put(&worker->ops, &op->slot);
+}
+
 /* Hand out a complete operation's result, and free it. */
 static inline void weft_op_collect(struct weft_worker *worker,
 				   struct weft_op *op,
 				   struct weft_completion *result)
 {
 	*result = op->result;
-	weft_list_remove(&op->node);
-	weft_pool_put(&worker->ops, &op->slot);
+	weft_op_free(worker, op);
 }
 
 #endif
