@@ -37,6 +37,10 @@ check_PROGRAMS += tests/api/memory
 tests_api_memory_LDADD = $(api_libs)
 tests_api_memory_LDFLAGS = -no-install
 
+check_PROGRAMS += tests/api/access
+tests_api_access_LDADD = $(api_libs)
+tests_api_access_LDFLAGS = -no-install
+
 check_PROGRAMS += tests/api/unload
 tests_api_unload_CPPFLAGS = $(AM_CPPFLAGS) \
 	-DLIBRARY_PATH='"$(abs_builddir)/.libs/libweft.so"'

@@ -127,7 +127,7 @@ bool connect_pair(struct pair *pair)
 	return child;
 }
 
-static void posted(struct request *request, int result)
+void posted(struct request *request, int result)
 {
 	if (result == WEFT_PENDING)
 		return;

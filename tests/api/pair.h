@@ -63,6 +63,8 @@ void post_send(const struct pair *pair, struct request *request,
 	       struct weft_send_args args);
 void post_recv(const struct pair *pair, struct request *request,
 	       struct weft_recv_args args);
+/* Note what the call that started @request returned. */
+void posted(struct request *request, int result);
 /* Return: the status. For the only thread that collects from the worker. */
 int await(const struct pair *pair, struct request *request);
 /* Wait once, or with 0 poll once, and mark the requests. Return: how many. */

@@ -16,7 +16,8 @@ enum {
 };
 
 static const struct scenario *const groups[] = { connect_scenarios,
-						 traffic_scenarios };
+						 traffic_scenarios,
+						 access_scenarios };
 
 static _Noreturn void usage(void)
 {

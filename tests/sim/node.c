@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tests/sim/access.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/reference.h"
 
@@ -107,7 +108,7 @@ static bool is_stuck(const struct op *op)
 
 static void check_timeout(const struct node *node)
 {
-	if (node->starved || node->cut_until)
+	if (node->starved || node->cut_until || access_is_stuck(node))
 		return;
 	for (uint32_t i = 0; i < op_count; i++)
 		if (all_ops[i]->owner == node && !all_ops[i]->done &&
@@ -130,6 +131,7 @@ static void finish(struct node *node)
 	if (node->pending)
 		fail("%zu operations of worker %d never completed",
 		     node->pending, node->index);
+	access_node_gone(node);
 	weft_worker_close(node->worker);
 	node->worker = NULL;
 	check_heap(node);

@@ -76,6 +76,7 @@ struct node {
 	size_t pending;
 	size_t links;
 	size_t signals;
+	size_t packets;
 	size_t blocks;
 	size_t bytes;
 	size_t peak_bytes;

@@ -136,7 +136,9 @@ void op_complete(struct node *node, const struct weft_completion *completion)
 	expect(op && op->owner == node);
 	if (op->done)
 		fail("operation %u completed twice", op->id);
-	if (op->is_send && !status)
+	if (op->complete)
+		op->complete(op, completion);
+	else if (op->is_send && !status)
 		check_send(op, completion);
 	else if (!op->is_send && (!status || status == -EMSGSIZE))
 		check_receive(op, completion);
@@ -144,8 +146,8 @@ void op_complete(struct node *node, const struct weft_completion *completion)
 		end_in_failure(op, status);
 }
 
-static int handle_of(struct node *node, const struct node *other,
-		     weft_peer_t *handle)
+int op_handle_of(struct node *node, const struct node *other,
+		 weft_peer_t *handle)
 {
 	int err = 0;
 
@@ -161,7 +163,7 @@ static int handle_of(struct node *node, const struct node *other,
 struct op *op_send(struct node *node, struct node *to, struct order order)
 {
 	struct weft_send_args args = { .size = sizeof(args) };
-	int result = handle_of(node, to, &args.peer);
+	int result = op_handle_of(node, to, &args.peer);
 	struct op *op = op_new(node, to, order, true);
 
 	args.tag = order.tag;
@@ -202,7 +204,7 @@ struct op *op_recv(struct node *node, struct node *from, struct order order)
 {
 	const bool immediate = order.flags & WEFT_RECV_IMMEDIATE;
 	struct weft_recv_args args = { .size = sizeof(args) };
-	int result = handle_of(node, from, &args.peer);
+	int result = op_handle_of(node, from, &args.peer);
 	struct op *op = op_new(node, from, order, false);
 	struct weft_completion completion;
 

@@ -32,6 +32,9 @@ struct op {
 	uint64_t done_at;
 	struct weft_message *claimed;
 
+	/* For what is no message, and so unknown to the reference. */
+	void (*complete)(struct op *op, const struct weft_completion *result);
+
 	/* The reference matcher's. */
 	struct weft_list node;
 	struct op *match;
@@ -46,6 +49,10 @@ extern uint32_t op_count;
 struct op *op_send(struct node *node, struct node *to, struct order order);
 struct op *op_recv(struct node *node, struct node *from, struct order order);
 void op_cancel(struct op *op);
+
+/* Add @other if need be. NULL stands for any peer. */
+int op_handle_of(struct node *node, const struct node *other,
+		 weft_peer_t *handle);
 
 void op_complete(struct node *node, const struct weft_completion *completion);
 void op_forget_all(void);

@@ -166,6 +166,7 @@ static void commit(struct weft_link *base, size_t len, bool last)
 	link->reserved = NULL;
 	link->ended = last;
 	link->credits--;
+	port_of(base->path)->node->packets++;
 	fabric_send(link, packet);
 }
 

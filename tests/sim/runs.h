@@ -16,7 +16,8 @@ struct scenario {
 };
 
 /* Each ends with a NULL name. */
-extern const struct scenario connect_scenarios[], traffic_scenarios[];
+extern const struct scenario connect_scenarios[], traffic_scenarios[],
+	access_scenarios[];
 
 void play_storm(void);
 

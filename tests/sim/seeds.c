@@ -3,6 +3,7 @@
  * Random worlds. Each seed turns on only some of the troubles, since a world
  * in which everything fails excuses everything.
  */
+#include "tests/sim/access.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
@@ -20,6 +21,9 @@ enum action {
 	RECEIVE,
 	RECEIVE_CLAIMED,
 	CANCEL,
+	ACCESS,
+	FLUSH,
+	CLOSE_REGION,
 	ADD,
 	REMOVE,
 	REPLAY,
@@ -66,6 +70,9 @@ static void choose_plan(void)
 	weights[RECEIVE] = ONE_OF(10, 40, 80);
 	weights[RECEIVE_CLAIMED] = 5;
 	weights[CANCEL] = ONE_OF(0, 8);
+	weights[ACCESS] = ONE_OF(0, 0, 10, 40);
+	weights[FLUSH] = weights[ACCESS] / 3;
+	weights[CLOSE_REGION] = weights[ACCESS] / ONE_OF(2, 8);
 	weights[ADD] = ONE_OF(0, 3);
 	weights[REMOVE] = ONE_OF(0, 5, 40);
 	weights[REPLAY] = ONE_OF(0, 5, 30);
@@ -198,6 +205,39 @@ static void cancel_one(struct node *node)
 		op_cancel(op);
 }
 
+static void access_some(struct node *node)
+{
+	struct node *target = pick_peer(node);
+	struct zone *zone = zone_pick();
+
+	if (node_can_act(target) && (!zone || chance(60)))
+		zone = zone_open(target,
+				 ONE_OF(WEFT_REGION_GET, WEFT_REGION_PUT,
+					WEFT_REGION_ATOMIC),
+				 pick_len(node));
+	for (uint64_t left = ONE_OF(1, 1, 1, 4); zone && left; left--) {
+		struct order order = pick_order(node);
+
+		order.flags |= chance(30) ? WEFT_ACCESS_QUIET : 0;
+		order.flags |= chance(15) ? WEFT_ACCESS_FENCE : 0;
+		access_start(node, zone, order, chance(8));
+	}
+}
+
+static void flush_one(struct node *node)
+{
+	access_flush(node, pick_peer(node));
+}
+
+static void close_region(struct node *node)
+{
+	struct zone *zone = zone_pick();
+
+	(void)node;
+	if (zone)
+		zone_close(zone);
+}
+
 static void add_one(struct node *node)
 {
 	node_add(node, pick_peer(node));
@@ -249,19 +289,14 @@ static void shut_one_down(struct node *node)
 static void act(struct node *node)
 {
 	static void (*const actions[NACTIONS])(struct node *) = {
-		[SEND] = send_one,
-		[BURST] = send_burst,
-		[RECEIVE] = receive_one,
-		[RECEIVE_CLAIMED] = receive_claimed,
-		[CANCEL] = cancel_one,
-		[ADD] = add_one,
-		[REMOVE] = remove_one,
-		[REPLAY] = replay_one,
-		[PAUSE] = pause_one,
-		[KILL] = kill_one,
-		[CUT] = cut_one_off,
-		[STARVE] = starve_one,
-		[SHUT_DOWN] = shut_one_down,
+		[SEND] = send_one,	 [BURST] = send_burst,
+		[RECEIVE] = receive_one, [RECEIVE_CLAIMED] = receive_claimed,
+		[CANCEL] = cancel_one,	 [ACCESS] = access_some,
+		[FLUSH] = flush_one,	 [CLOSE_REGION] = close_region,
+		[ADD] = add_one,	 [REMOVE] = remove_one,
+		[REPLAY] = replay_one,	 [PAUSE] = pause_one,
+		[KILL] = kill_one,	 [CUT] = cut_one_off,
+		[STARVE] = starve_one,	 [SHUT_DOWN] = shut_one_down,
 	};
 	uint64_t total = 0, pick;
 	size_t action = 0;

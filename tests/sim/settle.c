@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "tests/sim/access.h"
+
 /* A pause, a handshake that is given up, and then a dial that is. */
 #define STALL (1000 * WEFT_SECOND)
 
@@ -89,7 +91,7 @@ static const struct op *receive_all(void)
 	for (uint32_t i = 0; i < op_count && !unsettled; i++)
 		if (!is_settled(all_ops[i]))
 			unsettled = all_ops[i];
-	return unsettled;
+	return unsettled ? unsettled : access_pending();
 }
 
 static void await_traffic(void)

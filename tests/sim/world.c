@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tests/sim/access.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/op.h"
 
@@ -201,6 +202,7 @@ void world_end(void)
 		run_for(WEFT_SECOND);
 	fabric_end();
 	op_forget_all();
+	access_forget_all();
 	node_forget_all();
 	world.running = NULL;
 }

@@ -24,7 +24,8 @@ unit_tests() {
 # library_tests PATH BUILD LABEL [PROGRAM...]
 library_tests() {
 	local name programs=("${@:4}")
-	((${#programs[@]})) || programs=(contract failure teardown unload threads memory)
+	((${#programs[@]})) ||
+		programs=(contract failure teardown unload threads memory access)
 	for name in "${programs[@]}"; do
 		check "$3: $name" on "$1" cmocka "$2/tests/api/$name"
 	done
@@ -73,7 +74,7 @@ suite_fuzz() {
 }
 
 suite_sanitizers() {
-	library_tests shm "$build/asan" 'asan: shm' contract teardown
+	library_tests shm "$build/asan" 'asan: shm' contract teardown access
 	library_tests ofi "$build/asan" 'asan: ofi' threads
 	check 'tsan: unit: guard' cmocka "$build/tsan/tests/unit/guard"
 	library_tests shm "$build/tsan" 'tsan: shm' threads teardown
