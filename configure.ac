@@ -49,6 +49,7 @@ dnl 1.12 came with rdma-core 35, the first to tell whether fork() is safe.
 WEFT_OPTIONAL([verbs], [VERBS], [libibverbs >= 1.12.35], [libibverbs-dev])
 WEFT_OPTIONAL([ofi], [OFI], [libfabric >= 1.11], [libfabric-dev])
 WEFT_OPTIONAL([hwloc], [HWLOC], [hwloc >= 2.1 hwloc < 3], [libhwloc-dev])
+WEFT_CUDA
 WEFT_OMPI
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
