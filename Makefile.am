@@ -57,8 +57,10 @@ libinner_la_SOURCES += \
 
 if HAVE_VERBS
 libinner_la_SOURCES += \
-	cm/queues.c cm/queues.h cm/ud.c cm/ud.h net/path/verbs/link.c \
+	cm/port.c cm/port.h cm/queues.c cm/queues.h cm/ud.c cm/ud.h \
+	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/link.c \
 	net/path/verbs/poll.c net/path/verbs/port.c net/path/verbs/post.c \
+	net/path/verbs/rail.c net/path/verbs/stripe.c \
 	net/path/verbs/verbs.c net/path/verbs/verbs.h
 endif
 

@@ -13,27 +13,7 @@ enum {
 	/* Precedes every payload, and holds junk as often as not. */
 	GRH_BYTES = 40,
 	BUFFER_BYTES = GRH_BYTES + WEFT_CM_PACKET_MAX,
-	SUBNET_PREFIX_BYTES = 8,
-	HOP_LIMIT = 255,
 };
-
-struct ibv_ah_attr weft_ud_route(const struct weft_ud_port *port,
-				 const struct weft_ud_address *peer)
-{
-	struct ibv_ah_attr route = { .dlid = peer->lid,
-				     .port_num = port->number };
-
-	route.is_global =
-		(port->address.flags | peer->flags) &
-			(WEFT_UD_ETHERNET | WEFT_UD_NEEDS_GRH) ||
-		memcmp(port->address.gid, peer->gid, SUBNET_PREFIX_BYTES) != 0;
-	if (route.is_global) {
-		memcpy(route.grh.dgid.raw, peer->gid, sizeof(peer->gid));
-		route.grh.sgid_index = port->gid_index;
-		route.grh.hop_limit = HOP_LIMIT;
-	}
-	return route;
-}
 
 static char *buffer(const struct weft_ud *ud, uint64_t index)
 {
@@ -89,7 +69,7 @@ static int make_ready(struct weft_ud *ud)
 	return err ? err : -ibv_req_notify_cq(ud->recv_cq, 0);
 }
 
-int weft_ud_open(struct weft_ud *ud, struct weft_ud_port *port,
+int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		 struct weft_undo *undo)
 {
 	struct ibv_qp_init_attr attr = {
@@ -138,12 +118,12 @@ static void reap_sends(struct weft_ud *ud)
 	}
 }
 
-void weft_ud_send(struct weft_ud *ud, const struct weft_ud_address *to,
+void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
 		  struct weft_bytes bytes)
 {
 	const unsigned int slot = ud->sent % WEFT_UD_SENDS;
 	char *from = buffer(ud, WEFT_UD_RECEIVES + slot);
-	struct ibv_ah_attr route = weft_ud_route(ud->port, to);
+	struct ibv_ah_attr route = weft_port_route(ud->port, to);
 	struct ibv_sge sge = { (uintptr_t)from, (uint32_t)bytes.len,
 			       ud->mr->lkey };
 	struct ibv_send_wr *bad, wr = {

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -27,6 +28,20 @@ int weft_parse_strip(const char *text, char *out, size_t size)
 		out[len++] = *text;
 	}
 	out[len] = '\0';
+	return 0;
+}
+
+int weft_parse_number(const char *text, unsigned int max, void *out)
+{
+	char *end;
+	/* A leading zero does not mean octal. */
+	const unsigned long value =
+		strtoul(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+
+	if (!isdigit((unsigned char)*text) || *end || value > max)
+		return weft_fail(-EINVAL, "use a whole number from 0 to %u",
+				 max);
+	*(uint64_t *)out = value;
 	return 0;
 }
 

@@ -11,6 +11,9 @@
 /* Copy @text without its white space. */
 int weft_parse_strip(const char *text, char *out, size_t size);
 
+/* A whole number up to @max, from "26" or "0x1a". */
+int weft_parse_number(const char *text, unsigned int max, void *out);
+
 /* Bytes, from "100", "64k" or "1.5MiB". Every unit is a power of 1024. */
 int weft_parse_size(const char *text, void *out);
 

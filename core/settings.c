@@ -54,6 +54,35 @@ static int parse_timeout(const char *text, void *out)
 	return err;
 }
 
+static int parse_service_level(const char *text, void *out)
+{
+	return weft_parse_number(text, 15, out);
+}
+
+static int parse_byte(const char *text, void *out)
+{
+	return weft_parse_number(text, UINT8_MAX, out);
+}
+
+static int parse_gid_index(const char *text, void *out)
+{
+	*(uint64_t *)out = WEFT_SETTING_AUTO;
+	return strcasecmp(text, "auto") ? parse_byte(text, out) : 0;
+}
+
+/* The top bit tells the membership, and the rest names the partition. */
+static int parse_pkey(const char *text, void *out)
+{
+	uint64_t *pkey = out;
+
+	*pkey = WEFT_SETTING_AUTO;
+	if (strcasecmp(text, "auto") != 0 &&
+	    (weft_parse_number(text, UINT16_MAX, pkey) || !(*pkey & 0x7fff)))
+		return weft_fail(-EINVAL, "use auto, or a partition's key from "
+					  "0x8001 to 0xffff, not its index");
+	return 0;
+}
+
 #define FIELD(name) offsetof(struct weft_settings, name)
 
 static const struct setting {
@@ -67,8 +96,8 @@ static const struct setting {
 	  "The only paths to use, out of shm, verbs and ofi; self is always "
 	  "on" },
 	{ "WEFT_DEVICE", "auto", parse_name, FIELD(device),
-	  "The verbs device, as mlx5_0 or mlx5_0:1; without verbs, the "
-	  "libfabric domain" },
+	  "The verbs ports, up to four, as mlx5_0 or mlx5_0:1,mlx5_1:1; "
+	  "without verbs, the libfabric domain" },
 	{ "WEFT_OFI_PROVIDER", "auto", parse_name, FIELD(ofi_provider),
 	  "The libfabric provider, such as cxi or tcp" },
 	{ "WEFT_LOG", "warn", parse_level, FIELD(log),
@@ -87,6 +116,15 @@ static const struct setting {
 	{ "WEFT_ACK_TIMEOUT", "500ms", parse_timeout, FIELD(ack_timeout),
 	  "How long a verbs port waits before it resends; seven in a row "
 	  "fail the peer" },
+	{ "WEFT_SERVICE_LEVEL", "0", parse_service_level, FIELD(service_level),
+	  "The InfiniBand service level, or on RoCE the Ethernet priority" },
+	{ "WEFT_TRAFFIC_CLASS", "0", parse_byte, FIELD(traffic_class),
+	  "The traffic class of verbs packets; on RoCE v2, four times the "
+	  "DSCP" },
+	{ "WEFT_PKEY", "auto", parse_pkey, FIELD(pkey),
+	  "The InfiniBand partition, by its key, such as 0x8001" },
+	{ "WEFT_GID_INDEX", "auto", parse_gid_index, FIELD(gid_index),
+	  "The only entry of a verbs port's GID table to use" },
 	{ "WEFT_WATCHDOG", "0", weft_parse_time, FIELD(watchdog),
 	  "Print what a worker waits for when an operation has waited this "
 	  "long; 0 never does" },

@@ -17,6 +17,7 @@ enum weft_path_id {
 extern const char *const weft_path_names[WEFT_NPATHS + 1];
 
 #define WEFT_SETTING_MAX 64
+#define WEFT_SETTING_AUTO UINT64_MAX
 
 struct weft_settings {
 	uint64_t paths; /* a bit for each weft_path_id; zero for "auto" */
@@ -29,6 +30,10 @@ struct weft_settings {
 	uint64_t connect_timeout;
 	uint64_t ack_timeout;
 	uint64_t watchdog;
+	uint64_t service_level;
+	uint64_t traffic_class;
+	uint64_t pkey;	    /* or WEFT_SETTING_AUTO */
+	uint64_t gid_index; /* likewise */
 };
 
 /* Read the defaults, then the environment, then @overrides, if not NULL. */

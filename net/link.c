@@ -70,11 +70,18 @@ static int open_link(struct weft_conn *conn, const struct weft_signal *signal)
 	return 0;
 }
 
+static void name_ends(const struct weft_link *link, struct weft_text *text)
+{
+	if (link && link->path->ops->name_ends)
+		link->path->ops->name_ends(link, text);
+}
+
 static void connected(struct weft_conn *conn)
 {
 	struct weft_host *host = &conn->worker->host;
 	const struct weft_path *path = conn->link->path;
 	struct weft_address address;
+	char ends[256] = "";
 
 	conn->connected = true;
 	conn->eager_limit = weft_min(host->settings.eager_limit,
@@ -84,8 +91,12 @@ static void connected(struct weft_conn *conn)
 		return;
 	conn->announced = true;
 	weft_peer_decode(conn->peer, &address);
-	weft_log(&host->log, WEFT_LOG_INFO, "reaches %s over %s", address.name,
-		 weft_path_name(path));
+	if (host->log.level >= WEFT_LOG_INFO)
+		name_ends(conn->link, &WEFT_TEXT(ends));
+	weft_log(&host->log, WEFT_LOG_INFO, "reaches %s%s over %s",
+		 address.name, ends, weft_path_name(path));
+	if (path->ops->id == WEFT_PATH_OFI)
+		weft_route_regret(conn->worker, &address);
 }
 
 /* After a dial failed on one path. Return: whether another is left to try. */
@@ -256,13 +267,23 @@ void weft_link_receive(struct weft_conn *conn, const struct weft_signal *signal)
 	act(conn, actions, signal, refusals[signal->packet.refusal]);
 }
 
+static void expire(struct weft_conn *conn, uint64_t now)
+{
+	const unsigned int actions =
+		weft_cm_expire(&conn->cm, &conn->worker->cm, now);
+	char why[400];
+	struct weft_text text = WEFT_TEXT(why);
+
+	weft_text_add(&text, "it never answered our dial");
+	if (actions & WEFT_CM_FAIL_PEER)
+		name_ends(conn->link, &text);
+	weft_text_add(&text, "; check that it runs and that the network "
+			     "connects us, or raise WEFT_CONNECT_TIMEOUT");
+	act(conn, actions, NULL, (struct cause){ -ETIMEDOUT, why });
+}
+
 uint64_t weft_link_expire(struct weft_worker *worker, uint64_t now)
 {
-	static const struct cause silence = {
-		-ETIMEDOUT, "it never answered our dial; check that it runs "
-			    "and that the network connects us, or raise "
-			    "WEFT_CONNECT_TIMEOUT"
-	};
 	struct weft_list round;
 	uint64_t next = WEFT_NEVER;
 
@@ -274,8 +295,7 @@ uint64_t weft_link_expire(struct weft_worker *worker, uint64_t now)
 		weft_list_move(&worker->timed, &conn->timed);
 		if (conn->cm.retry_at <= now) {
 			worker->host.counters[WEFT_COUNTER_RETRIES]++;
-			act(conn, weft_cm_expire(&conn->cm, &worker->cm, now),
-			    NULL, silence);
+			expire(conn, now);
 		}
 		next = weft_min(next, conn->cm.retry_at);
 	}

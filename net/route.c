@@ -6,12 +6,13 @@
 
 #include "net/worker.h"
 
-static bool is_open(const struct weft_worker *worker, enum weft_path_id id)
+static const struct weft_path *find_open(const struct weft_worker *worker,
+					 enum weft_path_id id)
 {
 	for (unsigned int i = 0; i < worker->path_count; i++)
 		if (worker->paths[i]->ops->id == id)
-			return true;
-	return false;
+			return worker->paths[i];
+	return NULL;
 }
 
 /*
@@ -26,12 +27,21 @@ static const char *ofi_needless(const struct weft_worker *worker,
 
 	if (*settings->ofi_provider || (recipe->ofi_nic && recipe->ofi_nic()))
 		return NULL;
-	if (is_open(worker, WEFT_PATH_VERBS))
+	if (find_open(worker, WEFT_PATH_VERBS))
 		return "verbs has a port";
-	if ((flags & WEFT_WORKER_ONE_NODE) && is_open(worker, WEFT_PATH_SHM) &&
-	    !*settings->device)
+	if ((flags & WEFT_WORKER_ONE_NODE) &&
+	    find_open(worker, WEFT_PATH_SHM) && !*settings->device)
 		return "the job has one node";
 	return NULL;
+}
+
+/* Whether only tcp is left for other nodes, and nobody has asked for that. */
+static bool tcp_follows(const struct weft_worker *worker,
+			const struct weft_recipe *recipe, uint64_t flags)
+{
+	return !*worker->host.settings.ofi_provider &&
+	       !(recipe->ofi_nic && recipe->ofi_nic()) &&
+	       !ofi_needless(worker, recipe, flags);
 }
 
 static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
@@ -62,7 +72,7 @@ static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
 
 /* A path that was asked for must open; any other may be missing. */
 static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
-			 int err)
+			 int err, bool tcp_next)
 {
 	const struct weft_settings *settings = &worker->host.settings;
 	const char *name = weft_path_names[id];
@@ -71,8 +81,20 @@ static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
 		return weft_fail(err,
 				 "cannot use %s, which WEFT_PATHS asks for: %s",
 				 name, weft_last_error());
-	if (id == WEFT_PATH_OFI && *settings->ofi_provider)
-		return weft_fail(err, "cannot use ofi: %s", weft_last_error());
+	if ((id == WEFT_PATH_OFI && *settings->ofi_provider) ||
+	    (id == WEFT_PATH_VERBS && err == -EADDRNOTAVAIL))
+		return weft_fail(err, "cannot use %s: %s", name,
+				 weft_last_error());
+	if (id == WEFT_PATH_VERBS && err == -ENETDOWN) {
+		weft_log(&worker->host.log,
+			 tcp_next ? WEFT_LOG_WARN : WEFT_LOG_INFO,
+			 "going on without verbs%s: %s; WEFT_PATHS=shm,verbs "
+			 "makes this an error",
+			 tcp_next ? ", so other nodes may be reached by tcp"
+				  : "",
+			 weft_last_error());
+		return 0;
+	}
 	if (err != -ENODEV)
 		weft_log(&worker->host.log, WEFT_LOG_WARN,
 			 "going on without %s: %s", name, weft_last_error());
@@ -101,7 +123,8 @@ int weft_route_open(struct weft_worker *worker,
 		if (err) {
 			weft_text_add(&report, "not usable: %s\n",
 				      weft_last_error());
-			err = judge_failure(worker, id, err);
+			err = judge_failure(worker, id, err,
+					    tcp_follows(worker, recipe, flags));
 		} else if (id >= WEFT_PATH_VERBS) {
 			/* The first network path to find the device has it. */
 			*settings->device = '\0';
@@ -132,6 +155,21 @@ struct weft_path *weft_route(const struct weft_worker *worker,
 			return path;
 	}
 	return NULL;
+}
+
+void weft_route_regret(struct weft_worker *worker,
+		       const struct weft_address *peer)
+{
+	const struct weft_bytes section = peer->paths[WEFT_PATH_VERBS];
+	const struct weft_path *verbs = find_open(worker, WEFT_PATH_VERBS);
+
+	if (!verbs || !section.len || verbs->ops->reaches(verbs, section))
+		return;
+	weft_log(&worker->host.log,
+		 worker->fell_back ? WEFT_LOG_INFO : WEFT_LOG_WARN,
+		 "using ofi to reach %s, since verbs does not: %s", peer->name,
+		 weft_last_error());
+	worker->fell_back = true;
 }
 
 static void list_paths(struct weft_text *text,

@@ -21,6 +21,10 @@ struct weft_path *weft_route(const struct weft_worker *worker,
 int weft_route_explain(const struct weft_worker *worker,
 		       const struct weft_address *peer);
 
+/* @peer goes by ofi. Warn if that is because verbs does not reach it. */
+void weft_route_regret(struct weft_worker *worker,
+		       const struct weft_address *peer);
+
 static inline const char *weft_path_name(const struct weft_path *path)
 {
 	return weft_path_names[path->ops->id];

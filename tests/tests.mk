@@ -36,6 +36,7 @@ tests_doubles_stuck_exit_la_LDFLAGS = -module -avoid-version -rpath $(libdir)
 endif
 
 include tests/mpi/ompi.mk
+include tests/api/transfer.mk
 include tests/sim/sim.mk
 if HAVE_CMOCKA
 include tests/unit/unit.mk

@@ -132,6 +132,9 @@ struct weft_path_ops {
 	/* Optional: how many packets or bytes @link may still send. */
 	void (*describe)(const struct weft_link *link, struct weft_text *text);
 
+	/* Optional: " from X to Y", the devices and addresses that it joins. */
+	void (*name_ends)(const struct weft_link *link, struct weft_text *text);
+
 	/*
 	 * Return: the events stored. Fewer than @max means that each link with
 	 * a packet waiting has yielded at least one.

@@ -24,6 +24,7 @@ tcp_is_never_silent() {
 }
 
 suite_verbs() {
+	two_soft_roce_devices
 	check 'verbs: weft-info names the port' info_names_the_port
 	check 'ofi: a fall-back to tcp is announced' on ofi tcp_is_never_silent
 	path_suite verbs 20 10 262144 100
@@ -40,7 +41,7 @@ lab_itself() {
 
 suite_lab() {
 	check 'the lab returns output and status' lab_itself
-	in_lab -- verbs
+	in_lab --rails 2 -- verbs
 }
 
 loss() {

@@ -88,6 +88,18 @@ static void sizes(void **state UNUSED)
 	check_samples(weft_parse_size, good);
 }
 
+static void numbers(void **state UNUSED)
+{
+	assert_int_equal(load("WEFT_TRAFFIC_CLASS=010"), 0);
+	assert_int_equal(settings.traffic_class, 10);
+	assert_int_equal(settings.pkey, WEFT_SETTING_AUTO);
+	assert_int_equal(settings.gid_index, WEFT_SETTING_AUTO);
+	assert_int_equal(load("WEFT_PKEY=0XFfff"), 0);
+	assert_int_equal(settings.pkey, 0xffff);
+	assert_int_equal(load("WEFT_GID_INDEX=0"), 0);
+	assert_int_equal(settings.gid_index, 0);
+}
+
 static void times(void **state UNUSED)
 {
 	static const struct sample good[] = {
@@ -172,6 +184,15 @@ static void errors_list_the_good_values(void **state UNUSED)
 		{ "WEFT_CONNECT_TIMEOUT=1k", "250ms, 1.5s" },
 		{ "WEFT_CONNECT_TIMEOUT=0", "above zero" },
 		{ "WEFT_ACK_TIMEOUT=0ms", "above zero" },
+		{ "WEFT_SERVICE_LEVEL=16", "from 0 to 15" },
+		{ "WEFT_SERVICE_LEVEL=auto", "from 0 to 15" },
+		{ "WEFT_TRAFFIC_CLASS=0x100", "from 0 to 255" },
+		{ "WEFT_TRAFFIC_CLASS=0x", "from 0 to 255" },
+		{ "WEFT_GID_INDEX=-0", "from 0 to 255" },
+		{ "WEFT_GID_INDEX=1.5", "from 0 to 255" },
+		{ "WEFT_PKEY=0", "not its index" },
+		{ "WEFT_PKEY=0x8000", "0x8001 to 0xffff" },
+		{ "WEFT_PKEY=0x18001", "0x8001 to 0xffff" },
 		{ "WEFT_WATCHDOG=yes", "250ms, 1.5s" },
 	};
 
@@ -265,6 +286,7 @@ int main(void)
 		TEST(defaults),
 		TEST(every_default_is_a_good_value),
 		TEST(sizes),
+		TEST(numbers),
 		TEST(times),
 		TEST(bad_numbers_store_nothing),
 		TEST(case_and_spaces_do_not_matter),

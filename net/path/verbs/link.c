@@ -23,11 +23,6 @@ struct params {
 
 _Static_assert(sizeof(struct params) <= sizeof(struct weft_link_params), "");
 
-static struct weft_verbs_link *link_at(struct weft_list *node)
-{
-	return weft_container(node, struct weft_verbs_link, node);
-}
-
 void weft_verbs_fault(struct weft_verbs_link *link, const char *why)
 {
 	if (link->fault)
@@ -105,13 +100,13 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 			err,
 			"%s: cannot create a queue pair beside %zu "
 			"others: %s; raise 'ulimit -l' if it is too low",
-			verbs->name, verbs->links.count, strerror(-err));
+			verbs->port.name, verbs->links.count, strerror(-err));
 	}
 	/* Random, so that packets for the number's last owner fail. */
 	params.psn = link->psn = (uint32_t)weft_random64(env) & PSN_MASK;
 	params.qpn = link->qp->qp_num;
 	memcpy(&link->link.params, &params, sizeof(params));
-	memcpy(&link->peer, peer.data, sizeof(link->peer));
+	link->peer = weft_port_decode(peer);
 	link->link.path = path;
 	link->serial = ++verbs->last_serial;
 	link->by_qpn.key = params.qpn;
@@ -140,7 +135,7 @@ int weft_verbs_join_link(struct weft_link *base,
 	const struct weft_verbs *verbs = weft_verbs_of(base->path);
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
-		.ah_attr = weft_ud_route(&verbs->port, &link->peer),
+		.ah_attr = weft_port_route(&verbs->port, &link->peer),
 		.path_mtu = (enum ibv_mtu)weft_min(verbs->port.address.mtu,
 						   link->peer.mtu),
 		.max_dest_rd_atomic = verbs->max_reads_in,
@@ -175,7 +170,7 @@ int weft_verbs_join_link(struct weft_link *base,
 					    IBV_QP_MAX_QP_RD_ATOMIC);
 	if (err)
 		return weft_fail(-err, "%s: cannot connect a queue pair: %s",
-				 verbs->name, strerror(err));
+				 verbs->port.name, strerror(err));
 	link->credits = WEFT_VERBS_CREDITS;
 	return 0;
 }
@@ -195,6 +190,9 @@ void weft_verbs_close_link(struct weft_link *base)
 	weft_list_remove(&link->faulty);
 	weft_list_remove(&link->owing);
 	weft_list_move(&weft_verbs_of(base->path)->dying, &link->node);
+	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+		if (link->rails[i])
+			weft_verbs_close_rail(link->rails[i], NULL);
 }
 
 void weft_verbs_destroy_link(struct weft_verbs_link *link)
@@ -219,60 +217,4 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 	weft_map_remove(&verbs->links, &link->by_qpn);
 	weft_list_remove(&link->node);
 	verbs->path.host->env->free(link);
-}
-
-static void on_event(struct weft_verbs *verbs,
-		     const struct ibv_async_event *event)
-{
-	const char *what = ibv_event_type_str(event->event_type);
-	const struct weft_log *log = &verbs->path.host->log;
-	struct weft_verbs_link *link;
-
-	switch (event->event_type) {
-	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		link = event->element.qp->qp_context;
-		if (link)
-			link->destroy_at = 0;
-		break;
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
-		link = event->element.qp->qp_context;
-		if (link)
-			weft_verbs_fault(link, what);
-		break;
-	case IBV_EVENT_CQ_ERR:
-	case IBV_EVENT_SRQ_ERR:
-	case IBV_EVENT_DEVICE_FATAL:
-		weft_log(log, WEFT_LOG_ERROR, "%s: %s; see the kernel's log",
-			 verbs->name, what);
-		weft_list_for_each(node, &verbs->open)
-			weft_verbs_fault(link_at(node), what);
-		break;
-	case IBV_EVENT_PORT_ERR:
-		if (event->element.port_num == verbs->port.number)
-			weft_log(log, WEFT_LOG_WARN,
-				 "%s went down; its peers fail unless it "
-				 "returns within a few seconds",
-				 verbs->name);
-		break;
-	default:
-		weft_log(log, WEFT_LOG_DEBUG, "%s: %s", verbs->name, what);
-	}
-}
-
-void weft_verbs_on_device_event(struct weft_watch *watch)
-{
-	struct weft_verbs *verbs =
-		weft_container(watch, struct weft_verbs, device_watch);
-	struct ibv_async_event event;
-
-	while (!ibv_get_async_event(verbs->port.context, &event)) {
-		on_event(verbs, &event);
-		ibv_ack_async_event(&event);
-	}
-	/* A removed device stays readable for good. */
-	if (errno == EIO)
-		weft_unwatch_control(&verbs->path.host->watcher,
-				     verbs->port.context->async_fd);
 }

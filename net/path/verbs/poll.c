@@ -11,17 +11,11 @@ enum {
 	REFILL_AT = 16
 };
 
-static struct weft_verbs_link *link_of(const struct weft_verbs *verbs,
-				       const struct ibv_wc *wc)
+static const char *explain(const struct weft_verbs *verbs,
+			   enum ibv_wc_status status)
 {
-	struct weft_map_node *node = weft_map_find(&verbs->links, wc->qp_num);
-
-	return node ? weft_container(node, struct weft_verbs_link, by_qpn)
-		    : NULL;
-}
-
-static const char *explain(enum ibv_wc_status status)
-{
+	if (verbs->down)
+		return "our own port is down";
 	if (status == IBV_WC_RETRY_EXC_ERR)
 		return "its port no longer acknowledges; the process has "
 		       "ended, or the network between us is down";
@@ -31,19 +25,22 @@ static const char *explain(enum ibv_wc_status status)
 static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		       union weft_verbs_id id, struct weft_event *event)
 {
-	struct weft_verbs_link *link = link_of(verbs, wc);
+	struct weft_verbs_link *link = weft_verbs_find_link(verbs, wc->qp_num);
+	uint32_t immediate = 0;
 
 	verbs->spent[verbs->spent_count++] = id.index;
 	if (weft_unlikely(!link || wc->status != IBV_WC_SUCCESS)) {
 		/* A flush may be the last word of the number's former owner. */
 		if (link && wc->status != IBV_WC_WR_FLUSH_ERR)
-			weft_verbs_fault(link, explain(wc->status));
+			weft_verbs_fault(link, explain(verbs, wc->status));
 		return false;
 	}
-	if (wc->wc_flags & IBV_WC_WITH_IMM)
+	if (wc->wc_flags & IBV_WC_WITH_IMM) {
+		immediate = ntohl(wc->imm_data);
 		link->credits = (unsigned int)weft_min(
-			(uint64_t)link->credits + ntohl(wc->imm_data),
+			link->credits + immediate % WEFT_VERBS_GREETING,
 			WEFT_VERBS_CREDITS);
+	}
 	if (!wc->byte_len)
 		return false;
 	if (++link->owed >= WEFT_VERBS_CREDITS / 2 && link->link.conn)
@@ -52,25 +49,32 @@ static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	event->link = &link->link;
 	event->bytes.data = weft_verbs_buffer(verbs, id.index);
 	event->bytes.len = wc->byte_len;
-	return true;
+	if (weft_likely(immediate < WEFT_VERBS_GREETING))
+		return true;
+	weft_verbs_on_greeting(link, event->bytes);
+	return false;
 }
 
-static struct weft_event end_read(struct weft_verbs *verbs, uint16_t index,
-				  int status)
+/* Return: whether there is an @event. */
+static bool end_read(struct weft_verbs *verbs, uint16_t index, int status,
+		     struct weft_event *event)
 {
-	verbs->reads[index].link = NULL;
+	struct weft_verbs_loan *loan = &verbs->reads[index];
+
+	loan->link = NULL;
 	verbs->free_reads[verbs->free_read_count++] = index;
-	return (struct weft_event){
+	*event = (struct weft_event){
 		.kind = WEFT_EVENT_READ,
 		.status = status,
-		.cookie = verbs->reads[index].cookie,
+		.cookie = loan->cookie,
 	};
+	return !loan->piece || weft_verbs_end_piece(verbs, event);
 }
 
 static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		    union weft_verbs_id id, struct weft_event *event)
 {
-	struct weft_verbs_link *link = link_of(verbs, wc);
+	struct weft_verbs_link *link = weft_verbs_find_link(verbs, wc->qp_num);
 	const bool failed = wc->status != IBV_WC_SUCCESS;
 
 	/* Some drivers still deliver for a queue pair that is destroyed. */
@@ -79,11 +83,11 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	link->slots -= id.slots;
 	verbs->slots -= id.slots;
 	if (weft_unlikely(failed))
-		weft_verbs_fault(link, explain(wc->status));
+		weft_verbs_fault(link, explain(verbs, wc->status));
 	if (id.kind == WEFT_VERBS_READ) {
 		link->reads--;
-		*event = end_read(verbs, id.index, failed ? -EHOSTDOWN : 0);
-		return true;
+		return end_read(verbs, id.index, failed ? -EHOSTDOWN : 0,
+				event);
 	}
 	if (id.kind == WEFT_VERBS_BUFFERED) {
 		verbs->buffers[id.index].link = NULL;
@@ -127,9 +131,9 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 	unsigned int count = 0, signals = 0;
 
 	while (verbs->lost_read_count && count < max)
-		events[count++] = end_read(
-			verbs, verbs->lost_reads[--verbs->lost_read_count],
-			-EHOSTDOWN);
+		count += end_read(verbs,
+				  verbs->lost_reads[--verbs->lost_read_count],
+				  -EHOSTDOWN, &events[count]);
 	while (!weft_list_empty(&verbs->faulty) && count < max) {
 		struct weft_verbs_link *link = weft_container(
 			verbs->faulty.next, struct weft_verbs_link, faulty);
@@ -169,6 +173,42 @@ static bool has_rare(const struct weft_verbs *verbs)
 	       !weft_list_empty(&verbs->faulty);
 }
 
+/* The main port's own poll, less what a rail does not have. */
+static unsigned int poll_rail(struct weft_verbs *rail,
+			      struct weft_event *events, unsigned int max)
+{
+	unsigned int count = poll_completions(rail, events, max);
+
+	if (!count && !weft_list_empty(&rail->dying))
+		bury(rail);
+	if (has_rare(rail))
+		count += poll_rare(rail, events + count, max - count);
+	return count;
+}
+
+WEFT_APART static unsigned int poll_rails(struct weft_verbs *verbs,
+					  struct weft_event *events,
+					  unsigned int max)
+{
+	unsigned int count = 0;
+
+	for (size_t i = 0; i < verbs->rail_count && count < max;) {
+		struct weft_verbs *rail = verbs->rails[i];
+		const struct weft_event *polled = events + count;
+		unsigned int got = 0;
+
+		if (rail->slots || has_rare(rail) ||
+		    !weft_list_empty(&rail->dying))
+			got = poll_rail(rail, events + count, max - count);
+		for (unsigned int j = 0; j < got; j++)
+			if (!weft_verbs_on_rail_event(&polled[j]))
+				events[count++] = polled[j];
+		i += !got;
+	}
+	return count +
+	       weft_verbs_retry_pieces(verbs, events + count, max - count);
+}
+
 unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 			     unsigned int max)
 {
@@ -178,6 +218,8 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 	/* First, so that a flood of data cannot keep a dial waiting. */
 	if (weft_unlikely(has_rare(verbs)))
 		count = poll_rare(verbs, events, max / 2);
+	if (weft_unlikely(verbs->rail_count))
+		count += poll_rails(verbs, events + count, max / 4);
 	count += poll_completions(verbs, events + count, max - count);
 	if (count)
 		return count;
@@ -185,6 +227,10 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 		bury(verbs);
 	if (weft_unlikely(has_rare(verbs)))
 		count = poll_rare(verbs, events, max / 2);
+	/* This poll may have freed the slot that one waits for. */
+	if (weft_unlikely(!weft_list_empty(&verbs->second_tries)))
+		count += weft_verbs_retry_pieces(verbs, events + count,
+						 max - count);
 	if (!count)
 		weft_verbs_release(path);
 	return count;
@@ -203,15 +249,23 @@ void weft_verbs_release(struct weft_path *path)
 		weft_ud_release(&verbs->ud);
 }
 
-uint64_t weft_verbs_arm(struct weft_path *path)
+static uint64_t arm(struct weft_verbs *verbs)
 {
-	struct weft_verbs *verbs = weft_verbs_of(path);
-
 	weft_queues_rearm(verbs->cq);
 	if (weft_list_empty(&verbs->dying))
 		return WEFT_NEVER;
 	return weft_until(
 		weft_container(verbs->dying.next, struct weft_verbs_link, node)
 			->destroy_at,
-		path->host->env->now());
+		verbs->path.host->env->now());
+}
+
+uint64_t weft_verbs_arm(struct weft_path *path)
+{
+	struct weft_verbs *verbs = weft_verbs_of(path);
+	uint64_t nap = arm(verbs);
+
+	for (size_t i = 0; i < verbs->rail_count; i++)
+		nap = weft_min(nap, arm(verbs->rails[i]));
+	return nap;
 }

@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Finding the verbs port to use, and its GID. */
+/* Examining one port: its state, speed, partition and GIDs. */
+#include <arpa/inet.h>
 #include <errno.h>
-#include <netinet/in.h>
-#include <stdio.h>
-#include <strings.h>
 
 #include "net/path/verbs/verbs.h"
 
-struct candidate {
-	struct ibv_device *device;
-	struct weft_ud_port port;
-	unsigned int gbps;
+enum {
+	FULL_MEMBER = 0x8000,
+	DEFAULT_PKEY = 0xffff,
+	MAX_PRIORITY = 7,
 };
 
 static unsigned int speed_in_gbps(const struct ibv_port_attr *attr)
@@ -26,163 +24,163 @@ static unsigned int speed_in_gbps(const struct ibv_port_attr *attr)
 	       tenths[__builtin_ctz(attr->active_speed)] / 10;
 }
 
-/* RoCE v2 can be routed, and IPv4 is what most fabrics route. */
-static int gid_rank(const struct ibv_gid_entry *entry)
+/* Return: zero for an empty slot. */
+static uint16_t pkey_at(const struct weft_port *port, int index)
 {
-	struct in6_addr address;
+	__be16 pkey;
 
-	memcpy(&address, entry->gid.raw, sizeof(address));
-	if (entry->gid_type != IBV_GID_TYPE_ROCE_V2)
-		return 1;
-	if (IN6_IS_ADDR_V4MAPPED(&address))
-		return 4;
-	return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
+	if (ibv_query_pkey(port->context, port->number, index, &pkey))
+		return 0;
+	return ntohs(pkey) & ~FULL_MEMBER ? ntohs(pkey) : 0;
 }
 
-static bool choose_gid(struct weft_ud_port *port,
-		       const struct ibv_port_attr *attr)
+/*
+ * By value, since the order of a table differs between nodes: the default
+ * partition, or else the lowest. Two limited members could not talk.
+ */
+static int choose_pkey(struct weft_port *port, int entries, uint64_t setting)
 {
-	const int entries = port->address.flags & WEFT_UD_ETHERNET
-				    ? (int)weft_min(attr->gid_tbl_len, 256)
-				    : 1;
-	int best = 0;
+	const bool any = setting == WEFT_SETTING_AUTO;
+	const uint16_t wanted =
+		any ? DEFAULT_PKEY : (uint16_t)(setting | FULL_MEMBER);
+	uint16_t *const best = &port->address.pkey;
+	char keys[100] = "";
+	struct weft_text text = WEFT_TEXT(keys);
 
-	for (int i = 0; i < entries; i++) {
-		struct ibv_gid_entry entry;
+	for (int i = 0; i < entries && *best != wanted; i++) {
+		const uint16_t pkey = pkey_at(port, i);
 
-		/* Tables have holes. */
-		if (ibv_query_gid_ex(port->context, port->number, i, &entry,
-				     0) ||
-		    gid_rank(&entry) <= best)
-			continue;
-		best = gid_rank(&entry);
-		port->gid_index = (uint8_t)i;
-		memcpy(port->address.gid, entry.gid.raw, sizeof(entry.gid.raw));
+		if (pkey)
+			weft_text_add(&text, " 0x%04x", pkey);
+		if (pkey == wanted ||
+		    (any && pkey & FULL_MEMBER && (!*best || pkey < *best))) {
+			*best = pkey;
+			port->pkey_index = (uint16_t)i;
+		}
 	}
-	return best;
+	if (*best)
+		return 0;
+	if (any)
+		return weft_fail(-ENETDOWN,
+				 "a full member of no partition, with keys%s",
+				 keys);
+	return weft_fail(-EADDRNOTAVAIL,
+			 "no full member of WEFT_PKEY=%#x, with keys%s", wanted,
+			 keys);
 }
 
-/* Return: why the port is of no use, or NULL. */
-static const char *examine(struct candidate *candidate)
+/* Return: one of no kind for a hole in the table. */
+static struct weft_gid gid_at(const struct weft_port *port, unsigned int index)
 {
-	struct weft_ud_port *port = &candidate->port;
+	struct ibv_gid_entry entry;
+
+	if (ibv_query_gid_ex(port->context, port->number, index, &entry, 0))
+		return (struct weft_gid){ 0 };
+	return weft_gid_of(&entry);
+}
+
+static void keep_if_good(struct weft_port *port, uint8_t index)
+{
+	const struct weft_gid gid = gid_at(port, index);
+	struct weft_gid *const kept = port->address.gids;
+
+	for (size_t at = WEFT_PORT_GIDS; at-- && kept[at].kind < gid.kind;) {
+		if (at + 1 < WEFT_PORT_GIDS) {
+			kept[at + 1] = kept[at];
+			port->gid_indexes[at + 1] = port->gid_indexes[at];
+		}
+		kept[at] = gid;
+		port->gid_indexes[at] = index;
+	}
+}
+
+/* Which of a RoCE port's GIDs is the right one depends on the peer. */
+static int choose_gids(struct weft_port *port, int entries, uint64_t setting)
+{
+	const bool roce = port->address.flags & WEFT_PORT_ETHERNET;
+
+	if (setting != WEFT_SETTING_AUTO) {
+		if (setting < (uint64_t)entries)
+			keep_if_good(port, (uint8_t)setting);
+		if (port->address.gids[0].kind)
+			return 0;
+		return weft_fail(-EADDRNOTAVAIL,
+				 "no GID at WEFT_GID_INDEX=%u, see "
+				 "'ibv_devinfo -v'",
+				 (unsigned int)setting);
+	}
+	for (int i = 0; i < entries && i <= (roce ? UINT8_MAX : 0); i++)
+		keep_if_good(port, (uint8_t)i);
+	return port->address.gids[0].kind ? 0 : weft_fail(-ENETDOWN, "no GID");
+}
+
+int weft_verbs_examine(struct weft_port *port,
+		       const struct weft_settings *settings)
+{
 	struct ibv_port_attr attr;
+	int err;
 
 	if (ibv_query_port(port->context, port->number, &attr))
-		return "cannot be queried";
+		return weft_fail(-ENETDOWN, "cannot be queried");
 	if (attr.state != IBV_PORT_ACTIVE)
-		return "not active";
+		return weft_fail(-ENETDOWN, "not active, %s",
+				 attr.state == IBV_PORT_DOWN
+					 ? "its link is down"
+					 : "it waits for a subnet manager");
 	if (attr.active_mtu < IBV_MTU_512)
-		return "its MTU is under 512 bytes";
+		return weft_fail(-ENETDOWN, "its MTU is under 512 bytes");
+	port->service_level = (uint8_t)settings->service_level;
+	port->traffic_class = (uint8_t)settings->traffic_class;
 	port->address.lid = attr.lid;
+	port->address.sm_lid = attr.sm_lid;
 	port->address.mtu = (uint8_t)attr.active_mtu;
-	if (attr.link_layer == IBV_LINK_LAYER_ETHERNET)
-		port->address.flags |= WEFT_UD_ETHERNET;
 	if (attr.flags & IBV_QPF_GRH_REQUIRED)
-		port->address.flags |= WEFT_UD_NEEDS_GRH;
-	candidate->gbps = speed_in_gbps(&attr);
-	return choose_gid(port, &attr) ? NULL : "it has no GID";
+		port->address.flags |= WEFT_PORT_NEEDS_GRH;
+	if (attr.link_layer == IBV_LINK_LAYER_ETHERNET)
+		port->address.flags |= WEFT_PORT_ETHERNET;
+	if (port->address.flags & WEFT_PORT_ETHERNET &&
+	    port->service_level > MAX_PRIORITY)
+		return weft_fail(-EADDRNOTAVAIL,
+				 "RoCE takes a WEFT_SERVICE_LEVEL up to %d",
+				 MAX_PRIORITY);
+	err = choose_pkey(port, attr.pkey_tbl_len, settings->pkey);
+	if (!err)
+		err = choose_gids(port, attr.gid_tbl_len, settings->gid_index);
+	return err ? err : (int)speed_in_gbps(&attr);
 }
 
-static void consider(struct candidate *best, struct candidate *candidate,
-		     const char *wanted, struct weft_text *report)
+void weft_verbs_describe_port(const struct weft_port *port, unsigned int gbps,
+			      struct weft_text *text)
 {
-	const char *device = ibv_get_device_name(candidate->device);
-	const struct weft_ud_port *port = &candidate->port;
-	const char *flaw = examine(candidate);
-	char name[IBV_SYSFS_NAME_MAX + 8];
+	const struct weft_port_address *address = &port->address;
+	const bool roce = address->flags & WEFT_PORT_ETHERNET;
 
-	snprintf(name, sizeof(name), "%s:%u", device, port->number);
-	if (flaw) {
-		weft_text_add(report, "%s: %s\n", name, flaw);
-		return;
+	weft_text_add(text, "%s: active, %s, %u Gb/s, MTU %u", port->name,
+		      roce ? "RoCE" : "InfiniBand", gbps, 128u << address->mtu);
+	if (!roce)
+		weft_text_add(text, ", LID %u, P_Key %#x at index %u",
+			      address->lid, address->pkey, port->pkey_index);
+	for (size_t i = 0; i < WEFT_PORT_GIDS && address->gids[i].kind; i++) {
+		weft_text_add(text, "%s GID index %u: ", i ? "  or" : ",",
+			      port->gid_indexes[i]);
+		weft_gid_describe(&address->gids[i], text);
+		weft_text_add(text, "\n");
 	}
-	weft_text_add(
-		report,
-		"%s: active, %s, %u Gb/s, MTU %u, LID %u, GID index %u\n", name,
-		port->address.flags & WEFT_UD_ETHERNET ? "RoCE" : "InfiniBand",
-		candidate->gbps, 128u << port->address.mtu, port->address.lid,
-		port->gid_index);
-	if (*wanted && strcasecmp(wanted, name) != 0 &&
-	    strcasecmp(wanted, device) != 0)
-		return;
-	if (!best->device || candidate->gbps > best->gbps)
-		*best = *candidate;
 }
 
-static void survey(struct candidate *best, struct ibv_device *device,
-		   const char *wanted, struct weft_text *report)
+const char *weft_verbs_port_change(const struct weft_port *port)
 {
-	struct ibv_context *const before = best->port.context;
-	struct ibv_context *context;
-	struct ibv_device_attr attr = { 0 };
-	const char *flaw = NULL;
+	const struct weft_gid gid = gid_at(port, port->gid_indexes[0]);
+	struct ibv_port_attr attr;
 
-	context = ibv_open_device(device);
-	if (!context || ibv_query_device(context, &attr))
-		flaw = strerror(errno);
-	else if (device->transport_type != IBV_TRANSPORT_IB || !attr.max_srq)
-		flaw = "it lacks UD or shared receive queues";
-	if (flaw)
-		weft_text_add(report, "%s: %s\n", ibv_get_device_name(device),
-			      flaw);
-	for (unsigned int i = 1; !flaw && i <= attr.phys_port_cnt; i++) {
-		struct candidate candidate = {
-			.device = device,
-			.port = { .context = context, .number = (uint8_t)i },
-		};
-
-		consider(best, &candidate, wanted, report);
-	}
-	if (context && best->port.context != context)
-		ibv_close_device(context);
-	else if (context && before)
-		ibv_close_device(before);
-}
-
-static int fail_no_port(const char *wanted, const struct weft_text *report)
-{
-	char found[400];
-
-	if (!report->len)
-		return weft_fail(-ENODEV,
-				 "this node has no RDMA device; load its "
-				 "driver, or choose other paths, as with "
-				 "WEFT_PATHS=shm,ofi");
-	snprintf(found, sizeof(found), "%.*s", (int)report->len - 1,
-		 report->data);
-	for (char *end; (end = strchr(found, '\n'));)
-		*end = '|';
-	if (*wanted)
-		return weft_fail(-ENODEV,
-				 "WEFT_DEVICE=%s is no active port here (%s); "
-				 "name one that is, or unset it",
-				 wanted, found);
-	return weft_fail(
-		-ENODEV,
-		"no port is usable (%s); check the cable and the "
-		"subnet manager, or choose other paths with WEFT_PATHS",
-		found);
-}
-
-int weft_verbs_choose_port(const char *wanted, struct weft_ud_port *port,
-			   struct weft_text *report)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	struct candidate best = { 0 };
-
-	for (size_t i = 0; devices && devices[i]; i++)
-		survey(&best, devices[i], wanted, report);
-	if (best.device)
-		weft_text_add(
-			report, "chose %s:%u: %s\n",
-			ibv_get_device_name(best.device), best.port.number,
-			*wanted ? "WEFT_DEVICE names it"
-				: "the first of the fastest active ports");
-	if (devices)
-		ibv_free_device_list(devices);
-	if (!best.device)
-		return fail_no_port(wanted, report);
-	*port = best.port;
-	return 0;
+	/* A port that is down has lost its addresses, and is reported as such.
+	 */
+	if (ibv_query_port(port->context, port->number, &attr) ||
+	    attr.state != IBV_PORT_ACTIVE)
+		return NULL;
+	if (attr.lid != port->address.lid)
+		return "LID";
+	if (pkey_at(port, port->pkey_index) != port->address.pkey)
+		return "P_Key";
+	return memcmp(&gid, port->address.gids, sizeof(gid)) ? "GID" : NULL;
 }

@@ -116,20 +116,30 @@ void weft_verbs_repay(struct weft_verbs_link *link)
 {
 	struct ibv_send_wr wr = { 0 };
 
+	if (weft_unlikely(link->greeting_due))
+		weft_verbs_greet(link);
 	if (link->owed >= WEFT_VERBS_CREDITS / 2 && has_slot(link, 0)) {
 		attach_credits(link, &wr);
 		post(link, &wr,
 		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
 	}
-	if (link->owed < WEFT_VERBS_CREDITS / 2 || link->fault)
+	if ((link->owed < WEFT_VERBS_CREDITS / 2 && !link->greeting_due) ||
+	    link->fault)
 		weft_list_remove(&link->owing);
 }
 
-bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
+bool weft_verbs_can_read(const struct weft_verbs_link *link)
 {
-	struct weft_verbs_link *link = weft_verbs_link(base);
-	struct weft_verbs *verbs = weft_verbs_of(base->path);
-	const struct ibv_mr *mr = read->region->handle;
+	return has_share(link->reads,
+			 weft_verbs_of(link->link.path)->free_read_count) &&
+	       has_slot(link, SPARE_SLOTS);
+}
+
+bool weft_verbs_post_read(struct weft_verbs_link *link,
+			  const struct weft_read *read, const struct ibv_mr *mr,
+			  bool piece)
+{
+	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 	struct ibv_sge sge = { (uintptr_t)read->to, (uint32_t)read->len,
 			       mr->lkey };
 	struct ibv_send_wr wr = {
@@ -141,16 +151,27 @@ bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
 	};
 	union weft_verbs_id id = { .kind = WEFT_VERBS_READ };
 
-	if (!has_share(link->reads, verbs->free_read_count) ||
-	    !has_slot(link, SPARE_SLOTS))
+	if (!weft_verbs_can_read(link))
 		return false;
 	id.index = (uint8_t)verbs->free_reads[verbs->free_read_count - 1];
 	if (!post(link, &wr, id))
 		return false;
 	verbs->free_read_count--;
 	link->reads++;
-	verbs->reads[id.index] = (struct weft_verbs_loan){ link, read->cookie };
+	verbs->reads[id.index] =
+		(struct weft_verbs_loan){ link, read->cookie, piece };
 	return true;
+}
+
+bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+
+	if (read->len >= WEFT_VERBS_STRIPE_MIN &&
+	    (read->key >> 32 || read->more_keys) &&
+	    weft_verbs_of(base->path)->rail_count)
+		return weft_verbs_stripe(link, read);
+	return weft_verbs_post_read(link, read, read->region->handle, false);
 }
 
 /* The peer's adapter answers an empty write even if its process is stopped. */
@@ -159,11 +180,13 @@ void weft_verbs_probe(struct weft_link *base)
 	struct weft_verbs_link *link = weft_verbs_link(base);
 	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE,
 				  .send_flags = IBV_SEND_SIGNALED };
+	/* A rail wants to hear of success too. */
+	const union weft_verbs_id id = { .kind = WEFT_VERBS_PLAIN,
+					 .last = link->main != NULL };
 
 	/* A signalled request that is still out is probe enough. */
 	if (link->slots == link->unsignalled && has_slot(link, 0))
-		post(link, &wr,
-		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
+		post(link, &wr, id);
 }
 
 int weft_verbs_refill(struct weft_verbs *verbs)

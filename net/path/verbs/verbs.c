@@ -3,7 +3,6 @@
 #include "net/path/verbs/verbs.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "cm/queues.h"
 #include "core/fork.h"
@@ -11,38 +10,43 @@
 
 enum {
 	CQ_ENTRIES = 8191,
+	RAIL_CQ_ENTRIES = 1023,
 	MAX_READS_IN_FLIGHT = 16
 };
 
 /* The smallest pools, the UD buffers, and what a driver pins for queues. */
 #define LEAST_LOCKED (2 * WEFT_MIB)
 
+/* So that a rail which connects during a long message still gets a share. */
+#define MAX_STRIPED_READ (4 * WEFT_MIB)
+
+_Static_assert(WEFT_COUNT((struct weft_region){ 0 }.more_handles) ==
+		       WEFT_VERBS_RAILS,
+	       "a region has a handle for each rail");
 _Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
 	       "a work request's id has a byte for each");
 
 static bool verbs_reaches(const struct weft_path *path, struct weft_bytes peer)
 {
-	const struct weft_ud_address *ours = &weft_verbs_of(path)->port.address;
-	struct weft_ud_address theirs;
+	const struct weft_port_address theirs = weft_port_decode(peer);
 
-	if (peer.len == sizeof(theirs)) {
-		memcpy(&theirs, peer.data, sizeof(theirs));
-		if (!((theirs.flags ^ ours->flags) & WEFT_UD_ETHERNET))
-			return true;
-	}
-	weft_set_reason("one port is InfiniBand and the other RoCE, which "
-			"WEFT_DEVICE can change");
-	return false;
+	return weft_port_reaches(&weft_verbs_of(path)->port, &theirs);
 }
 
 static void verbs_signal(struct weft_path *path, struct weft_bytes peer,
 			 struct weft_link *link, struct weft_bytes bytes)
 {
-	struct weft_ud_address to;
+	const struct weft_port_address to = weft_port_decode(peer);
 
 	(void)link;
-	memcpy(&to, peer.data, sizeof(to));
 	weft_ud_send(&weft_verbs_of(path)->ud, &to, bytes);
+}
+
+static void verbs_name_ends(const struct weft_link *link,
+			    struct weft_text *text)
+{
+	weft_port_describe_route(&weft_verbs_of(link->path)->port,
+				 &weft_verbs_link(link)->peer, text);
 }
 
 static void verbs_describe(const struct weft_link *link, struct weft_text *text)
@@ -51,10 +55,9 @@ static void verbs_describe(const struct weft_link *link, struct weft_text *text)
 		      weft_verbs_link(link)->credits, WEFT_VERBS_CREDITS);
 }
 
-static int pin(struct weft_cache *cache, struct weft_region *region)
+struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
+				   const struct weft_region *region)
 {
-	const struct weft_verbs *verbs =
-		weft_container(cache, struct weft_verbs, cache);
 	const bool source = region->access == WEFT_ACCESS_SOURCE;
 	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
 	void *start = (void *)region->range.start;
@@ -69,15 +72,31 @@ static int pin(struct weft_cache *cache, struct weft_region *region)
 	/* Read-only memory, which the cache never keeps. */
 	if (!mr && source && errno == EFAULT)
 		mr = ibv_reg_mr(verbs->port.pd, start, len, access);
+	return mr;
+}
+
+static int pin(struct weft_cache *cache, struct weft_region *region)
+{
+	const struct weft_verbs *verbs =
+		weft_container(cache, struct weft_verbs, cache);
+	struct ibv_mr *mr = weft_verbs_register(verbs, region);
+
 	if (!mr)
 		return weft_queues_errno();
 	region->handle = mr;
 	region->key = mr->rkey;
+	/* A sink can wait until it is known which rails its peer has. */
+	if (region->access == WEFT_ACCESS_SOURCE &&
+	    region->range.end - region->range.start >= WEFT_VERBS_STRIPE_MIN)
+		weft_verbs_share_region(verbs, region);
 	return 0;
 }
 
 static void unpin(struct weft_region *region)
 {
+	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+		if (region->more_handles[i])
+			ibv_dereg_mr(region->more_handles[i]);
 	ibv_dereg_mr(region->handle);
 }
 
@@ -120,14 +139,21 @@ static void destroy_srq(void *srq)
 }
 
 /* The protocol has closed every link by now. */
-static void destroy_links(void *arg)
+static void destroy_links_of(struct weft_verbs *verbs)
 {
-	struct weft_verbs *verbs = arg;
-
 	weft_list_for_each_safe(node, &verbs->dying)
 		weft_verbs_destroy_link(
 			weft_container(node, struct weft_verbs_link, node));
 	weft_map_destroy(&verbs->links);
+}
+
+static void destroy_links(void *arg)
+{
+	struct weft_verbs *verbs = arg;
+
+	destroy_links_of(verbs);
+	for (size_t i = 0; i < verbs->rail_count; i++)
+		destroy_links_of(verbs->rails[i]);
 }
 
 /* Under a low locked-memory limit, smaller pools will do. */
@@ -151,18 +177,16 @@ static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 		verbs->spent[verbs->spent_count++] = i;
 	for (unsigned int i = 0; i < count / 2; i++)
 		verbs->free_buffers[verbs->free_buffer_count++] = i;
-	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
-		verbs->free_reads[verbs->free_read_count++] = i;
 	return err;
 }
 
-static int open_queues(struct weft_verbs *verbs, struct weft_undo *undo)
+/* What the main port and the rails all have. Return: the most receives. */
+static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 {
 	struct ibv_context *context = verbs->port.context;
-	struct ibv_srq_init_attr srq = { .attr.max_sge = 1 };
 	struct ibv_device_attr device;
 	struct ibv_port_attr port;
-	int entries, err;
+	int entries, receives, err;
 
 	if (ibv_query_device(context, &device) ||
 	    ibv_query_port(context, verbs->port.number, &port))
@@ -172,21 +196,39 @@ static int open_queues(struct weft_verbs *verbs, struct weft_undo *undo)
 						 MAX_READS_IN_FLIGHT);
 	verbs->max_reads_in =
 		(uint8_t)weft_min(device.max_qp_rd_atom, MAX_READS_IN_FLIGHT);
-	entries = (int)weft_min(device.max_cqe, CQ_ENTRIES);
-	srq.attr.max_wr = (uint32_t)weft_min(
-		weft_min(device.max_srq_wr, entries / 2), WEFT_VERBS_RECEIVES);
-	verbs->max_slots = entries - srq.attr.max_wr;
+	entries = (int)weft_min(device.max_cqe,
+				verbs->main ? RAIL_CQ_ENTRIES : CQ_ENTRIES);
+	receives = (int)weft_min(weft_min(device.max_srq_wr, entries / 2),
+				 verbs->main ? 0 : WEFT_VERBS_RECEIVES);
+	verbs->max_slots = entries - receives;
+	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
+		verbs->free_reads[verbs->free_read_count++] = i;
+	weft_map_init(&verbs->links, verbs->path.host->env);
+	weft_list_init(&verbs->open);
+	weft_list_init(&verbs->dying);
+	weft_list_init(&verbs->faulty);
+	weft_list_init(&verbs->owing);
+	weft_list_init(&verbs->second_tries);
 
 	verbs->port.pd = ibv_alloc_pd(context);
 	if (!verbs->port.pd)
 		return weft_queues_errno();
 	weft_undo_push(undo, free_pd, verbs->port.pd);
-	err = weft_ud_open(&verbs->ud, &verbs->port, undo);
-	if (!err)
-		err = weft_queues_channel(context, &verbs->channel, undo);
+	err = weft_queues_channel(context, &verbs->channel, undo);
 	if (!err)
 		err = weft_queues_cq(context, entries, verbs->channel,
 				     &verbs->cq, undo);
+	return err ? err : receives;
+}
+
+static int open_main_port(struct weft_verbs *verbs, struct weft_undo *undo)
+{
+	const int receives = open_port(verbs, undo);
+	struct ibv_srq_init_attr srq = { .attr = { .max_wr = (uint32_t)receives,
+						   .max_sge = 1 } };
+	int err = receives < 0 ? receives
+			       : weft_ud_open(&verbs->ud, &verbs->port, undo);
+
 	if (!err)
 		err = open_buffers(verbs, srq.attr.max_wr, undo);
 	if (err)
@@ -195,23 +237,62 @@ static int open_queues(struct weft_verbs *verbs, struct weft_undo *undo)
 	if (!verbs->srq)
 		return weft_queues_errno();
 	weft_undo_push(undo, destroy_srq, verbs->srq);
+	verbs->max_inline = WEFT_VERBS_INLINE;
 	return weft_verbs_refill(verbs);
+}
+
+/* One that lacks only locked memory is done without. */
+static int add_rail(struct weft_verbs *verbs, const struct weft_port *port)
+{
+	struct weft_host *host = verbs->path.host;
+	const size_t depth = host->undo.depth;
+	struct weft_verbs *rail =
+		weft_path_new(host, &weft_verbs_ops, sizeof(*rail));
+	int err;
+
+	if (!rail)
+		return weft_fail_memory();
+	rail->main = verbs;
+	rail->port = *port;
+	err = open_port(rail, &host->undo);
+	if (err == -ENOMEM) {
+		weft_undo_to(&host->undo, depth);
+		weft_log(&host->log, WEFT_LOG_WARN,
+			 "going on without %s, for want of memory; raise "
+			 "'ulimit -l' if it is too low",
+			 port->name);
+		return 0;
+	}
+	if (err < 0)
+		return weft_pages_fail_pin(err, port->name, LEAST_LOCKED);
+	verbs->rails[verbs->rail_count++] = rail;
+	verbs->path.max_read =
+		weft_min(weft_min(verbs->path.max_read, rail->path.max_read),
+			 MAX_STRIPED_READ);
+	return 0;
+}
+
+static int watch_port(struct weft_verbs *verbs, struct weft_watcher *watcher)
+{
+	const int err = weft_watch_data(watcher, verbs->channel->fd);
+
+	verbs->device_watch.ready = weft_verbs_on_device_event;
+	return err ? err
+		   : weft_watch_control(watcher, verbs->port.context->async_fd,
+					&verbs->device_watch);
 }
 
 static int watch_descriptors(struct weft_verbs *verbs,
 			     struct weft_watcher *watcher)
 {
-	int err = weft_watch_data(watcher, verbs->channel->fd);
+	int err = watch_port(verbs, watcher);
 
+	for (size_t i = 0; i < verbs->rail_count && !err; i++)
+		err = watch_port(verbs->rails[i], watcher);
 	verbs->ud_watch.ready = on_signals;
-	verbs->device_watch.ready = weft_verbs_on_device_event;
-	if (!err)
-		err = weft_watch_control(watcher, verbs->ud.channel->fd,
-					 &verbs->ud_watch);
-	if (!err)
-		err = weft_watch_control(watcher, verbs->port.context->async_fd,
-					 &verbs->device_watch);
-	return err;
+	return err ? err
+		   : weft_watch_control(watcher, verbs->ud.channel->fd,
+					&verbs->ud_watch);
 }
 
 static int verbs_open(struct weft_host *host, struct weft_text *report,
@@ -219,45 +300,43 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 {
 	struct weft_verbs *verbs =
 		weft_path_new(host, &weft_verbs_ops, sizeof(*verbs));
-	int err;
+	struct weft_port ports[WEFT_VERBS_PORTS];
+	int count, err;
 
 	if (!verbs)
 		return weft_fail_memory();
-	err = weft_verbs_choose_port(host->settings.device, &verbs->port,
-				     report);
-	if (err)
-		return err;
-	weft_undo_push(&host->undo, close_device, verbs->port.context);
-	weft_fd_private(verbs->port.context->cmd_fd);
-	weft_queues_adopt(verbs->port.context->async_fd);
+	count = weft_verbs_choose_ports(host, ports, report);
+	if (count < 0)
+		return count;
+	for (int i = 0; i < count; i++) {
+		weft_undo_push(&host->undo, close_device, ports[i].context);
+		weft_fd_private(ports[i].context->cmd_fd);
+		weft_queues_adopt(ports[i].context->async_fd);
+	}
 	verbs->fork_hook.in_child = let_go_in_child;
 	weft_fork_hook_add(&verbs->fork_hook);
 	weft_undo_push(&host->undo, weft_fork_hook_remove, &verbs->fork_hook);
-	snprintf(verbs->name, sizeof(verbs->name), "%s:%u",
-		 ibv_get_device_name(verbs->port.context->device),
-		 verbs->port.number);
 	/* Kernels before 5.12 would let a fork take pinned pages from us. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
 
-	err = open_queues(verbs, &host->undo);
+	verbs->port = ports[0];
+	err = open_main_port(verbs, &host->undo);
 	if (err)
-		return weft_pages_fail_pin(err, verbs->name, LEAST_LOCKED);
+		return weft_pages_fail_pin(err, verbs->port.name, LEAST_LOCKED);
+	for (int i = 1; i < count && !err; i++)
+		err = add_rail(verbs, &ports[i]);
+	if (!err && verbs->rail_count)
+		err = weft_verbs_open_stripes(verbs);
+	if (err)
+		return err;
 	verbs->cache.pin = pin;
 	verbs->cache.unpin = unpin;
 	weft_path_start_cache(&verbs->path, &verbs->cache,
 			      host->settings.cache_limit);
-	weft_map_init(&verbs->links, host->env);
-	weft_list_init(&verbs->open);
-	weft_list_init(&verbs->dying);
-	weft_list_init(&verbs->faulty);
-	weft_list_init(&verbs->owing);
 	weft_undo_push(&host->undo, destroy_links, verbs);
 
-	verbs->max_inline = WEFT_VERBS_INLINE;
-	verbs->path.address =
-		(struct weft_bytes){ &verbs->port.address,
-				     sizeof(verbs->port.address) };
+	verbs->path.address = weft_port_encode(&verbs->port.address);
 	verbs->path.max_packet = WEFT_VERBS_PACKET;
 	verbs->path.batches = true;
 	*path = &verbs->path;
@@ -277,6 +356,7 @@ const struct weft_path_ops weft_verbs_ops = {
 	.read = weft_verbs_read,
 	.probe = weft_verbs_probe,
 	.describe = verbs_describe,
+	.name_ends = verbs_name_ends,
 	.poll = weft_verbs_poll,
 	.release = weft_verbs_release,
 	.arm = weft_verbs_arm,

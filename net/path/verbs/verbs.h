@@ -6,6 +6,9 @@
  * Real adapters free a send slot only when a later signalled completion is
  * polled, so slots are counted here and each signalled request says how many
  * it frees. Credits keep one sender from emptying the shared receive queue.
+ *
+ * A rail is a further port, which only shares the long reads. It is a verbs
+ * path too, with links of its own, but one that the protocol never sees.
  */
 #ifndef WEFT_NET_PATH_VERBS_VERBS_H
 #define WEFT_NET_PATH_VERBS_VERBS_H
@@ -25,6 +28,18 @@ enum {
 	/* Fills four 64-byte blocks of an mlx5 request. */
 	WEFT_VERBS_INLINE = 220,
 	WEFT_VERBS_BATCH = 32,
+	WEFT_VERBS_RAILS = 3,
+	WEFT_VERBS_PORTS = 1 + WEFT_VERBS_RAILS,
+	/* Some 10 us on one fast port; below that, splitting gains little. */
+	WEFT_VERBS_STRIPE_MIN = 256 << 10,
+	/* In immediate data, beside the credits: the packet is about rails. */
+	WEFT_VERBS_GREETING = 1 << 30,
+};
+
+enum weft_verbs_rail_state {
+	WEFT_VERBS_RAILS_UNUSED,
+	WEFT_VERBS_RAILS_OPEN,
+	WEFT_VERBS_RAILS_JOINED,
 };
 
 struct weft_verbs_link {
@@ -45,15 +60,26 @@ struct weft_verbs_link {
 	struct weft_list owing;
 	struct weft_list faulty;
 	const char *fault;
-	struct weft_ud_address peer;
+	struct weft_port_address peer;
 	uint32_t psn;
 	uint64_t destroy_at;
+
+	/* On the main port. */
+	struct weft_verbs_link *rails[WEFT_VERBS_RAILS];
+	enum weft_verbs_rail_state rail_state;
+	bool greeting_due;
+
+	/* On a rail. */
+	bool proven;	 /* the peer has acknowledged something */
+	uint8_t partner; /* which of the peer's rails it leads to */
+	struct weft_verbs_link *main; /* NULL once closed */
 };
 
 /* A send buffer or a read, with whom to give it back for. */
 struct weft_verbs_loan {
 	struct weft_verbs_link *link;
 	void *cookie;
+	bool piece; /* of a striped read */
 };
 
 struct weft_verbs {
@@ -87,7 +113,13 @@ struct weft_verbs {
 	struct weft_list owing;
 	bool signals_waiting;
 
-	struct weft_ud_port port;
+	size_t rail_count;
+	struct weft_verbs *rails[WEFT_VERBS_RAILS];
+	struct weft_list free_stripes;
+	struct weft_list second_tries;
+	struct weft_verbs *main; /* set on a rail only */
+
+	struct weft_port port;
 	struct weft_ud ud;
 	struct ibv_comp_channel *channel;
 	struct weft_watch ud_watch;
@@ -98,7 +130,9 @@ struct weft_verbs {
 	uint32_t max_inline;
 	uint8_t max_reads_out;
 	uint8_t max_reads_in;
-	char name[IBV_SYSFS_NAME_MAX + 8];
+	bool down;
+	bool changed; /* each of these two is warned of once */
+	bool blamed;
 };
 
 static inline struct weft_verbs *weft_verbs_of(const struct weft_path *path)
@@ -112,9 +146,31 @@ weft_verbs_link(const struct weft_link *link)
 	return weft_container(link, struct weft_verbs_link, link);
 }
 
-/* port.c: open the best port's device, and fill in all of @port but its PD. */
-int weft_verbs_choose_port(const char *wanted, struct weft_ud_port *port,
-			   struct weft_text *report);
+static inline struct weft_verbs_link *
+weft_verbs_find_link(const struct weft_verbs *verbs, uint64_t qpn)
+{
+	struct weft_map_node *node = weft_map_find(&verbs->links, qpn);
+
+	return node ? weft_container(node, struct weft_verbs_link, by_qpn)
+		    : NULL;
+}
+
+/* verbs.c. Return: NULL with errno set, on failure. */
+struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
+				   const struct weft_region *region);
+
+/* choose.c. Return: how many @ports are open, the main one first. */
+int weft_verbs_choose_ports(const struct weft_host *host,
+			    struct weft_port ports[WEFT_VERBS_PORTS],
+			    struct weft_text *report);
+
+/* port.c: fill in @port from its context and number. Return: its Gb/s. */
+int weft_verbs_examine(struct weft_port *port,
+		       const struct weft_settings *settings);
+void weft_verbs_describe_port(const struct weft_port *port, unsigned int gbps,
+			      struct weft_text *text);
+/* Return: the part of its address that no longer holds, or NULL. */
+const char *weft_verbs_port_change(const struct weft_port *port);
 
 /* link.c */
 int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
@@ -124,7 +180,29 @@ int weft_verbs_join_link(struct weft_link *link,
 void weft_verbs_close_link(struct weft_link *link);
 void weft_verbs_destroy_link(struct weft_verbs_link *link);
 void weft_verbs_fault(struct weft_verbs_link *link, const char *why);
+
+/* event.c */
 void weft_verbs_on_device_event(struct weft_watch *watch);
+
+/* rail.c */
+void weft_verbs_greet(struct weft_verbs_link *link) WEFT_COLD;
+void weft_verbs_on_greeting(struct weft_verbs_link *link,
+			    struct weft_bytes bytes) WEFT_COLD;
+/* Return: whether that is all, or else the protocol must hear of it. */
+bool weft_verbs_on_rail_event(const struct weft_event *event);
+void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);
+
+/* stripe.c */
+int weft_verbs_open_stripes(struct weft_verbs *verbs);
+void weft_verbs_share_region(const struct weft_verbs *verbs,
+			     struct weft_region *region);
+bool weft_verbs_stripe(struct weft_verbs_link *link,
+		       const struct weft_read *read);
+/* Return: whether it was the last; @event is then that of the whole read. */
+bool weft_verbs_end_piece(struct weft_verbs *over, struct weft_event *event);
+unsigned int weft_verbs_retry_pieces(struct weft_verbs *verbs,
+				     struct weft_event *events,
+				     unsigned int max);
 
 /* post.c */
 enum weft_verbs_kind {
@@ -149,6 +227,10 @@ union weft_verbs_id {
 void *weft_verbs_reserve(struct weft_link *link, size_t *room);
 void weft_verbs_commit(struct weft_link *link, size_t len, bool last);
 bool weft_verbs_read(struct weft_link *link, const struct weft_read *read);
+bool weft_verbs_can_read(const struct weft_verbs_link *link);
+bool weft_verbs_post_read(struct weft_verbs_link *link,
+			  const struct weft_read *read, const struct ibv_mr *mr,
+			  bool piece);
 void weft_verbs_probe(struct weft_link *link);
 void weft_verbs_repay(struct weft_verbs_link *link);
 int weft_verbs_refill(struct weft_verbs *verbs);

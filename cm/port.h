@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A verbs port's address, and the way from one port to another. */
+#ifndef WEFT_CM_PORT_H
+#define WEFT_CM_PORT_H
+
+#include <infiniband/verbs.h>
+
+#include "cm/address.h"
+
+enum weft_port_flag {
+	WEFT_PORT_ETHERNET = 1 << 0,
+	WEFT_PORT_NEEDS_GRH = 1 << 1,
+};
+
+/* Only two of a kind can talk. Later ones cross more routers. */
+enum weft_gid_kind {
+	WEFT_GID_NONE,
+	WEFT_GID_INFINIBAND,
+	WEFT_GID_V1_LINK_LOCAL,
+	WEFT_GID_V1_IPV6,
+	WEFT_GID_V1_IPV4,
+	WEFT_GID_V2_LINK_LOCAL,
+	WEFT_GID_V2_IPV6,
+	WEFT_GID_V2_IPV4,
+};
+
+#define WEFT_PORT_GIDS 4
+
+struct weft_gid {
+	uint8_t raw[16];
+	uint8_t kind;
+};
+
+/* A port's section of an address. Table indexes are local, so none is in it. */
+struct weft_port_address {
+	uint32_t qpn; /* of the UD queue pair */
+	uint16_t lid;
+	uint16_t sm_lid;
+	uint16_t pkey;
+	uint8_t mtu; /* an ibv_mtu */
+	uint8_t flags;
+	struct weft_gid gids[WEFT_PORT_GIDS]; /* best first; unused ones cut */
+};
+
+_Static_assert(sizeof(struct weft_port_address) == 80, "wire format");
+
+struct weft_port {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	uint8_t number;
+	uint8_t service_level;
+	uint8_t traffic_class;
+	uint8_t gid_indexes[WEFT_PORT_GIDS];
+	uint16_t pkey_index;
+	struct weft_port_address address;
+	char name[IBV_SYSFS_NAME_MAX + 8];
+};
+
+struct weft_gid weft_gid_of(const struct ibv_gid_entry *entry);
+void weft_gid_describe(const struct weft_gid *gid, struct weft_text *text);
+
+/* The result points into @address. */
+struct weft_bytes weft_port_encode(const struct weft_port_address *address);
+
+/* Any bytes are safe; bad ones give an address that nothing reaches. */
+struct weft_port_address weft_port_decode(struct weft_bytes bytes);
+
+/* Whether the two agree on all that packets need. If not, sets the reason. */
+bool weft_port_reaches(const struct weft_port *port,
+		       const struct weft_port_address *peer);
+
+/* Whether two ports look as if they were on one fabric or IP subnet. */
+bool weft_port_same_network(const struct weft_port_address *a,
+			    const struct weft_port_address *b);
+
+/* How to get to @peer, by LID or by GID. Both ends pick the same GIDs. */
+struct ibv_ah_attr weft_port_route(const struct weft_port *port,
+				   const struct weft_port_address *peer);
+
+/* The same in words: " from X to Y". */
+void weft_port_describe_route(const struct weft_port *port,
+			      const struct weft_port_address *peer,
+			      struct weft_text *text);
+
+#endif

@@ -1,0 +1,341 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Choosing among this node's ports, and saying why. */
+#include <errno.h>
+#include <glob.h>
+#include <stdio.h>
+#include <strings.h>
+#include <weft.h>
+
+#include "core/near.h"
+#include "net/path/verbs/verbs.h"
+
+enum {
+	MAX_PORTS = 32
+};
+
+/* Each has opened its device for itself. */
+struct candidate {
+	struct weft_port port;
+	unsigned int gbps;
+	struct weft_place place;
+	bool taken;
+};
+
+struct survey {
+	const struct weft_host *host;
+	struct weft_text *report;
+	struct candidate usable[MAX_PORTS];
+	size_t count;
+	struct weft_text found; /* the ports in brief, for an error */
+	int err;		/* what to fail with if none is chosen */
+	struct weft_port *chosen;
+	int chosen_count;
+};
+
+/* @word, which ends at a comma, is a port's name or its device's. */
+static bool names(const char *word, const char *port)
+{
+	const size_t len = strcspn(word, ",");
+
+	return !strncasecmp(word, port, len) &&
+	       (!port[len] || port[len] == ':');
+}
+
+static const char *next_word(const char *word)
+{
+	word += strcspn(word, ",");
+	return word + strspn(word, ",");
+}
+
+static const char *first_word(const struct survey *survey)
+{
+	const char *list = survey->host->settings.device;
+
+	return list + strspn(list, ",");
+}
+
+static bool is_named(const struct survey *survey, const char *port)
+{
+	for (const char *at = first_word(survey); *at; at = next_word(at))
+		if (names(at, port))
+			return true;
+	return false;
+}
+
+static void note(struct survey *survey, const char *name, const char *what)
+{
+	weft_text_add(&survey->found, "%s%s: %s", survey->found.len ? "; " : "",
+		      name, what);
+}
+
+static void reject(struct survey *survey, const char *name, const char *flaw)
+{
+	note(survey, name, flaw);
+	weft_text_add(survey->report, "%s: %s\n", name, flaw);
+	/* WEFT_DEVICE may mean a libfabric domain. */
+	if (survey->err == -ENODEV && !*first_word(survey))
+		survey->err = -ENETDOWN;
+}
+
+static void consider(struct survey *survey, struct ibv_context *context,
+		     unsigned int number)
+{
+	struct candidate *candidate = &survey->usable[survey->count];
+	struct weft_port *port = &candidate->port;
+	int gbps;
+
+	*port = (struct weft_port){ .context = context,
+				    .number = (uint8_t)number };
+	snprintf(port->name, sizeof(port->name), "%s:%u",
+		 ibv_get_device_name(context->device), port->number);
+	gbps = weft_verbs_examine(port, &survey->host->settings);
+	if (gbps < 0) {
+		reject(survey, port->name, weft_last_error());
+		if (*first_word(survey) ? is_named(survey, port->name)
+					: gbps == -EADDRNOTAVAIL)
+			survey->err = -EADDRNOTAVAIL;
+		ibv_close_device(context);
+		return;
+	}
+	candidate->gbps = (unsigned int)gbps;
+	weft_near_locate(&candidate->place, context->device->ibdev_path);
+	weft_verbs_describe_port(port, candidate->gbps, survey->report);
+	note(survey, port->name, "active");
+	survey->count++;
+}
+
+static void survey_device(struct survey *survey, struct ibv_device *device)
+{
+	struct ibv_device_attr attr = { .phys_port_cnt = 1 };
+
+	for (unsigned int number = 1;
+	     number <= attr.phys_port_cnt && survey->count < MAX_PORTS;
+	     number++) {
+		struct ibv_context *context = ibv_open_device(device);
+		const char *flaw = NULL;
+
+		if (!context || ibv_query_device(context, &attr))
+			flaw = strerror(errno);
+		else if (device->transport_type != IBV_TRANSPORT_IB ||
+			 !attr.max_srq)
+			flaw = "it lacks UD or shared receive queues";
+		if (flaw) {
+			reject(survey, ibv_get_device_name(device), flaw);
+			if (context)
+				ibv_close_device(context);
+			return;
+		}
+		consider(survey, context, number);
+	}
+}
+
+/* As in a container that was not given the device files. */
+static void survey_kernel(struct survey *survey)
+{
+	glob_t found;
+
+	if (!glob("/sys/class/infiniband/*", 0, NULL, &found))
+		reject(survey, strrchr(found.gl_pathv[0], '/') + 1,
+		       "the kernel has it, but libibverbs lacks its provider "
+		       "or /dev/infiniband");
+	globfree(&found);
+}
+
+/* At one speed, an Ethernet port is less likely to be the job's network. */
+static unsigned int rank(const struct candidate *candidate)
+{
+	return 2 * candidate->gbps +
+	       !(candidate->port.address.flags & WEFT_PORT_ETHERNET);
+}
+
+/* Return: the first of the best that are left, and that @word names if set. */
+static struct candidate *fastest(struct survey *survey, const char *word)
+{
+	struct candidate *best = NULL;
+
+	for (size_t i = 0; i < survey->count; i++) {
+		struct candidate *next = &survey->usable[i];
+
+		if (!next->taken && (!word || names(word, next->port.name)) &&
+		    (!best || rank(next) > rank(best)))
+			best = next;
+	}
+	return best;
+}
+
+static void take(struct survey *survey, struct candidate *candidate,
+		 const char *why)
+{
+	const char *verb = survey->chosen_count ? "stripes over" : "chose";
+
+	candidate->taken = true;
+	survey->chosen[survey->chosen_count++] = candidate->port;
+	weft_text_add(survey->report, "%s %s: %s\n", verb, candidate->port.name,
+		      why);
+	weft_log(&survey->host->log, WEFT_LOG_INFO, "%s %s: %s", verb,
+		 candidate->port.name, why);
+}
+
+static void choose_named(struct survey *survey)
+{
+	const char *missing = NULL;
+
+	for (const char *at = first_word(survey); *at; at = next_word(at)) {
+		struct candidate *candidate = fastest(survey, at);
+
+		if (candidate)
+			take(survey, candidate, "WEFT_DEVICE names it");
+		else
+			missing = at;
+	}
+	if (missing && survey->chosen_count)
+		weft_log(&survey->host->log, WEFT_LOG_WARN,
+			 "going on without %.*s, which WEFT_DEVICE names but "
+			 "is no further usable port (%s)",
+			 (int)strcspn(missing, ","), missing,
+			 survey->found.data);
+}
+
+/* Ports that tie for speed. */
+struct tie {
+	struct candidate *ports[MAX_PORTS];
+	struct weft_place places[MAX_PORTS];
+	size_t count;
+	unsigned int turn;
+};
+
+/* List the nearest, or those on @network if it is set. Return: how many. */
+static size_t nearest(const struct tie *tie,
+		      const struct weft_port_address *network,
+		      struct candidate **list)
+{
+	unsigned int least = UINT32_MAX;
+	size_t count = 0;
+
+	for (size_t i = 0; i < tie->count; i++) {
+		const struct weft_port_address *address =
+			&tie->ports[i]->port.address;
+
+		if (tie->places[i].distance > least ||
+		    (network && network != address &&
+		     !weft_port_same_network(network, address)))
+			continue;
+		if (tie->places[i].distance < least)
+			count = 0;
+		least = tie->places[i].distance;
+		list[count++] = tie->ports[i];
+	}
+	return count;
+}
+
+/*
+ * Every process must reach every other's main port. So that is on the network
+ * of the first of the fastest ports, on which all agree however they are bound.
+ */
+static void break_tie(struct survey *survey, struct tie *tie)
+{
+	const char *unknown =
+		weft_near_measure(tie->places, tie->count, &tie->turn);
+	struct candidate *mains[MAX_PORTS], *rails[MAX_PORTS], *best;
+	const size_t main_count =
+		nearest(tie, &tie->ports[0]->port.address, mains);
+	const size_t rail_count = nearest(tie, NULL, rails);
+	const char *why = "the first network has none nearer or faster";
+
+	if (unknown)
+		weft_text_add(survey->report, "nearness is unknown: %s\n",
+			      unknown);
+	if (!main_count || !rail_count)
+		return;
+	best = mains[tie->turn % main_count];
+	if (main_count > 1)
+		why = "this rank's turn among equally fast and near ports";
+	else if (rail_count == 1 && rails[0] == best)
+		why = "the nearest of the fastest active ports";
+	take(survey, best, why);
+	for (size_t i = 0; i < rail_count; i++) {
+		struct candidate *rail = rails[(tie->turn + i) % rail_count];
+
+		if (!rail->taken && survey->chosen_count < WEFT_VERBS_PORTS)
+			take(survey, rail, "none is faster or nearer");
+	}
+}
+
+static void choose_best(struct survey *survey)
+{
+	struct candidate *const first = fastest(survey, NULL);
+	struct tie tie = { 0 };
+
+	if (!first)
+		return;
+	for (size_t i = 0; i < survey->count; i++) {
+		if (rank(&survey->usable[i]) != rank(first))
+			continue;
+		tie.places[tie.count] = survey->usable[i].place;
+		tie.ports[tie.count++] = &survey->usable[i];
+	}
+	if (tie.count > 1)
+		break_tie(survey, &tie);
+	else
+		take(survey, first,
+		     survey->count > 1 ? "the fastest active port"
+				       : "the only usable port");
+}
+
+static int fail_no_port(const struct survey *survey)
+{
+	const char *found = survey->found.data;
+
+	if (!*found)
+		return weft_fail(-ENODEV,
+				 "this node has no RDMA device; load its "
+				 "driver, or choose other paths, as with "
+				 "WEFT_PATHS=shm,ofi");
+	if (*first_word(survey))
+		return weft_fail(survey->err,
+				 "WEFT_DEVICE=%s is no usable port here (%s); "
+				 "name one that is, or unset it",
+				 first_word(survey), found);
+	return weft_fail(survey->err, "no port is usable (%s); %s", found,
+			 survey->err == -EADDRNOTAVAIL
+				 ? "change that setting, or unset it"
+				 : "mend that, or choose other paths, as with "
+				   "WEFT_PATHS=shm,ofi");
+}
+
+int weft_verbs_choose_ports(const struct weft_host *host,
+			    struct weft_port ports[WEFT_VERBS_PORTS],
+			    struct weft_text *report)
+{
+	char found[600] = "";
+	struct survey survey = { .host = host,
+				 .report = report,
+				 .found = WEFT_TEXT(found),
+				 .err = -ENODEV,
+				 .chosen = ports };
+	struct ibv_device **devices;
+	unsigned int words = 0;
+
+	for (const char *at = first_word(&survey); *at; at = next_word(at))
+		words++;
+	if (words > WEFT_VERBS_PORTS)
+		return weft_fail(-EADDRNOTAVAIL,
+				 "WEFT_DEVICE=%s names %u ports; name up to %d",
+				 first_word(&survey), words, WEFT_VERBS_PORTS);
+	devices = ibv_get_device_list(NULL);
+	for (size_t i = 0; devices && devices[i]; i++)
+		survey_device(&survey, devices[i]);
+	if (!*found)
+		survey_kernel(&survey);
+	if (words)
+		choose_named(&survey);
+	else
+		choose_best(&survey);
+	for (size_t i = 0; i < survey.count; i++)
+		if (!survey.usable[i].taken)
+			ibv_close_device(survey.usable[i].port.context);
+	if (devices)
+		ibv_free_device_list(devices);
+	return survey.chosen_count ? survey.chosen_count
+				   : fail_no_port(&survey);
+}

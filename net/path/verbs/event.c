@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* What a device reports of its queue pairs, its ports and itself. */
+#include <errno.h>
+
+#include "net/path/verbs/verbs.h"
+
+static void fault_all(struct weft_verbs *verbs, const char *why)
+{
+	weft_list_for_each(node, &verbs->open)
+		weft_verbs_fault(
+			weft_container(node, struct weft_verbs_link, node),
+			why);
+}
+
+static void on_port_down(struct weft_verbs *verbs)
+{
+	verbs->down = true;
+	weft_log(&verbs->path.host->log, WEFT_LOG_WARN,
+		 "%s went down; %s; check its cable and its switch",
+		 verbs->port.name,
+		 verbs->main ? "long messages go on over the other ports"
+			     : "its peers fail unless it returns within seven "
+			       "times WEFT_ACK_TIMEOUT");
+	/* A rail's reads can move, so they need not wait for it. */
+	if (verbs->main)
+		fault_all(verbs, "our port is down");
+}
+
+/* Most such events concern entries that we do not use. */
+static void on_port_change(struct weft_verbs *verbs)
+{
+	const char *what = weft_verbs_port_change(&verbs->port);
+
+	if (what && !verbs->down && !verbs->changed) {
+		verbs->changed = true;
+		weft_log(&verbs->path.host->log, WEFT_LOG_WARN,
+			 "the %s of %s has changed, and peers know only the "
+			 "old one; restart the job if they fail",
+			 what, verbs->port.name);
+	}
+}
+
+static void on_event(struct weft_verbs *verbs,
+		     const struct ibv_async_event *event)
+{
+	const char *what = ibv_event_type_str(event->event_type);
+	const struct weft_log *log = &verbs->path.host->log;
+	struct weft_verbs_link *link;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		link = event->element.qp->qp_context;
+		if (link)
+			link->destroy_at = 0;
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		link = event->element.qp->qp_context;
+		if (link)
+			weft_verbs_fault(link, what);
+		break;
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_DEVICE_FATAL:
+		weft_log(log, WEFT_LOG_ERROR, "%s: %s; see the kernel's log",
+			 verbs->port.name, what);
+		verbs->down = true;
+		fault_all(verbs, what);
+		break;
+	case IBV_EVENT_PORT_ERR:
+		if (event->element.port_num == verbs->port.number &&
+		    !verbs->down)
+			on_port_down(verbs);
+		break;
+	case IBV_EVENT_PORT_ACTIVE:
+		if (event->element.port_num != verbs->port.number ||
+		    !verbs->down)
+			break;
+		verbs->down = false;
+		weft_log(log, WEFT_LOG_WARN, "%s is active again",
+			 verbs->port.name);
+		break;
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_GID_CHANGE:
+		on_port_change(verbs);
+		break;
+	default:
+		weft_log(log, WEFT_LOG_DEBUG, "%s: %s", verbs->port.name, what);
+	}
+}
+
+void weft_verbs_on_device_event(struct weft_watch *watch)
+{
+	struct weft_verbs *verbs =
+		weft_container(watch, struct weft_verbs, device_watch);
+	struct ibv_async_event event;
+
+	while (!ibv_get_async_event(verbs->port.context, &event)) {
+		on_event(verbs, &event);
+		ibv_ack_async_event(&event);
+	}
+	/* A removed device stays readable for good. */
+	if (errno == EIO)
+		weft_unwatch_control(&verbs->path.host->watcher,
+				     verbs->port.context->async_fd);
+}

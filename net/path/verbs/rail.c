@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Connecting a link's rails, over the link itself. Each side says which queue
+ * pairs it has opened, and again once it has joined them to the other's. Then
+ * an empty write shows whether a rail leads anywhere.
+ */
+#include <weft.h>
+
+#include "net/path/verbs/verbs.h"
+
+struct greeting {
+	struct weft_port_address addresses[WEFT_VERBS_RAILS];
+	struct weft_link_params params[WEFT_VERBS_RAILS];
+	uint8_t open[WEFT_VERBS_RAILS];
+	uint8_t joined;
+};
+
+_Static_assert(sizeof(struct greeting) == 292, "wire format");
+
+void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why)
+{
+	const struct weft_verbs *verbs = weft_verbs_of(rail->link.path);
+
+	if (why)
+		weft_log(&verbs->path.host->log, WEFT_LOG_INFO,
+			 "no longer stripes over %s to a peer: %s",
+			 verbs->port.name, why);
+	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+		if (rail->main->rails[i] == rail)
+			rail->main->rails[i] = NULL;
+	rail->main = NULL;
+	rail->link.conn = NULL;
+	weft_verbs_close_link(&rail->link);
+}
+
+static void open_rails(struct weft_verbs_link *link)
+{
+	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+
+	for (size_t i = 0; i < verbs->rail_count; i++) {
+		struct weft_link *rail;
+
+		if (verbs->rails[i]->down)
+			continue;
+		if (weft_verbs_open_link(&verbs->rails[i]->path,
+					 (struct weft_bytes){ 0 }, NULL,
+					 &rail)) {
+			weft_log(&verbs->path.host->log, WEFT_LOG_INFO, "%s",
+				 weft_last_error());
+			continue;
+		}
+		rail->conn = link->link.conn;
+		link->rails[i] = weft_verbs_link(rail);
+		link->rails[i]->main = link;
+	}
+	link->rail_state = WEFT_VERBS_RAILS_OPEN;
+}
+
+void weft_verbs_greet(struct weft_verbs_link *link)
+{
+	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+	struct greeting greeting = { .joined = link->rail_state ==
+					       WEFT_VERBS_RAILS_JOINED };
+	size_t room = sizeof(greeting);
+	void *to;
+
+	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
+		open_rails(link);
+	to = weft_verbs_reserve(&link->link, &room);
+	link->greeting_due = !to;
+	if (!to) {
+		/* It may be on the list, and that being walked. */
+		if (!weft_list_linked(&link->owing))
+			weft_list_append(&verbs->owing, &link->owing);
+		return;
+	}
+	for (size_t i = 0; i < verbs->rail_count; i++) {
+		greeting.addresses[i] = verbs->rails[i]->port.address;
+		greeting.open[i] = link->rails[i] != NULL;
+		if (link->rails[i])
+			greeting.params[i] = link->rails[i]->link.params;
+	}
+	memcpy(to, &greeting, sizeof(greeting));
+	/* It leaves with the credits, in the immediate data. */
+	link->owed |= WEFT_VERBS_GREETING;
+	weft_verbs_commit(&link->link, sizeof(greeting), false);
+}
+
+/*
+ * Ports on one network pair up first, then the rest in order. Both sides
+ * prefer low indexes, so they arrive at the same pairs.
+ */
+static void pair_up(const struct weft_verbs *verbs,
+		    const struct greeting *greeting, int *partners)
+{
+	bool taken[WEFT_VERBS_RAILS] = { false };
+
+	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+		partners[i] = -1;
+	for (size_t step = 0; step < 2 * verbs->rail_count; step++) {
+		const size_t i = step % verbs->rail_count;
+		const struct weft_port *ours = &verbs->rails[i]->port;
+
+		for (int j = 0; j < WEFT_VERBS_RAILS && partners[i] < 0; j++) {
+			const struct weft_port_address *theirs =
+				&greeting->addresses[j];
+
+			if (taken[j] || !weft_port_reaches(ours, theirs) ||
+			    (step < verbs->rail_count &&
+			     !weft_port_same_network(&ours->address, theirs)))
+				continue;
+			partners[i] = j;
+			taken[j] = true;
+		}
+	}
+}
+
+static void join_rails(struct weft_verbs_link *link,
+		       const struct greeting *greeting)
+{
+	int partners[WEFT_VERBS_RAILS];
+
+	pair_up(weft_verbs_of(link->link.path), greeting, partners);
+	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++) {
+		struct weft_verbs_link *rail = link->rails[i];
+		const int partner = partners[i];
+
+		if (!rail)
+			continue;
+		if (partner < 0 || !greeting->open[partner]) {
+			weft_verbs_close_rail(rail, "it has no port to match");
+			continue;
+		}
+		rail->partner = (uint8_t)partner;
+		rail->peer = greeting->addresses[partner];
+		if (weft_verbs_join_link(&rail->link,
+					 &greeting->params[partner]))
+			weft_verbs_close_rail(rail, "no route leads there");
+	}
+	link->rail_state = WEFT_VERBS_RAILS_JOINED;
+}
+
+void weft_verbs_on_greeting(struct weft_verbs_link *link,
+			    struct weft_bytes bytes)
+{
+	struct greeting greeting;
+
+	if (bytes.len != sizeof(greeting))
+		weft_verbs_fault(link, "it sent a malformed packet");
+	if (link->fault)
+		return;
+	memcpy(&greeting, bytes.data, sizeof(greeting));
+	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
+		open_rails(link);
+	if (link->rail_state == WEFT_VERBS_RAILS_OPEN) {
+		join_rails(link, &greeting);
+		weft_verbs_greet(link);
+	}
+	for (size_t i = 0; greeting.joined && i < WEFT_VERBS_RAILS; i++) {
+		struct weft_verbs_link *rail = link->rails[i];
+
+		if (rail && greeting.open[rail->partner])
+			weft_verbs_probe(&rail->link);
+		else if (rail)
+			weft_verbs_close_rail(rail, "it has no route back");
+	}
+}
+
+bool weft_verbs_on_rail_event(const struct weft_event *event)
+{
+	struct weft_verbs_link *rail;
+
+	if (event->kind == WEFT_EVENT_READ)
+		return false;
+	rail = weft_verbs_link(event->link);
+	if (rail->main && event->kind == WEFT_EVENT_BROKEN)
+		weft_verbs_close_rail(rail, rail->fault);
+	rail->proven = event->kind == WEFT_EVENT_FLUSHED;
+	return true;
+}
