@@ -53,6 +53,7 @@ WEFT_CUDA
 WEFT_OMPI
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
+WEFT_GPU_TESTS
 
 AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT

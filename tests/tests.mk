@@ -42,3 +42,6 @@ if HAVE_CMOCKA
 include tests/unit/unit.mk
 include tests/api/api.mk
 endif
+if HAVE_GPU_TESTS
+include tests/gpu/gpu.mk
+endif
