@@ -44,4 +44,6 @@ include tests/api/api.mk
 endif
 if HAVE_GPU_TESTS
 include tests/gpu/gpu.mk
+if HAVE_VERBS
+include tests/doubles/verbs/verbs.mk
 endif

@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <malloc.h>
 
+#include "../doubles/verbs/hca.h"
 #include "process.h"
 
 /* malloc counts its per-thread caches as in use. */
@@ -43,6 +44,11 @@ int64_t status_figure(const char *name)
 	fclose(status);
 	CHECK(figure >= 0);
 	return figure;
+}
+
+int64_t pinned_bytes(void)
+{
+	return hca_usage ? hca_usage().pinned_bytes : status_figure("VmPin:");
 }
 
 static int64_t count_descriptors(void)
@@ -94,10 +100,12 @@ struct census take_census(void)
 {
 	struct census census = { 0 };
 
-	census.held[QUEUE_PAIRS] = on_path(VERBS) ? count_queue_pairs() : 0;
+	if (on_path(VERBS))
+		census.held[QUEUE_PAIRS] = hca_usage ? hca_usage().queue_pairs
+						     : count_queue_pairs();
 	census.held[DESCRIPTORS] = count_descriptors();
 	census.held[THREADS] = status_figure("Threads:");
-	census.held[PINNED_BYTES] = status_figure("VmPin:");
+	census.held[PINNED_BYTES] = pinned_bytes();
 	count_mappings(&census);
 	census.held[HEAP_BYTES] = heap_bytes();
 	return census;

@@ -37,5 +37,6 @@ int64_t status_figure(const char *name);
 
 /* The bytes that malloc has handed out. */
 int64_t heap_bytes(void);
+int64_t pinned_bytes(void);
 
 #endif

@@ -218,14 +218,14 @@ static void unmapped_pages_are_unpinned(void)
 {
 	struct pair pair;
 	const bool child = connect_pair(&pair);
-	const int64_t before = status_figure("VmPin:");
+	const int64_t before = pinned_bytes();
 	const int64_t deadline = now_ms() + PATIENCE_MS;
 	char *area = new_anonymous();
 
 	transfer(&pair, child, area, 0);
-	CHECK_EQ(status_figure("VmPin:") - before, AREA);
+	CHECK_EQ(pinned_bytes() - before, AREA);
 	CHECK(!munmap(area, AREA));
-	for (; status_figure("VmPin:") > before; sleep_ms(50))
+	for (; pinned_bytes() > before; sleep_ms(50))
 		CHECK_BELOW(now_ms(), deadline);
 	end_pair(&pair);
 }
@@ -289,7 +289,7 @@ static void memlock_of_64_kib_gets_limit_need_and_remedy(void)
 	CHECK_HAS(weft_last_error(), "limit is 64 KiB");
 	CHECK_HAS(weft_last_error(), "needs at least");
 	CHECK_HAS(weft_last_error(), "ulimit -l");
-	CHECK_EQ(status_figure("VmPin:"), 0);
+	CHECK_EQ(pinned_bytes(), 0);
 }
 
 /* Idle registrations fill the limit first; a new peer must still get in. */

@@ -4,7 +4,7 @@
 
 # No settings of the caller's, no traffic beyond loopback, nothing left behind.
 isolate() {
-	unset "${!WEFT_@}"
+	unset "${!WEFT_@}" "${!HCA_@}"
 	export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 	export OMPI_MCA_rmaps_base_oversubscribe=1 PYTHONDONTWRITEBYTECODE=1
 	export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
@@ -68,9 +68,12 @@ need() {
 	done
 }
 
+# A program that the commands of a test are run through.
+through=()
+
 # Run with a time limit, and keep what it prints in $out and $err.
 capture() {
-	timeout --kill-after=10 "$limit" "$@" >"$out" 2>"$err"
+	timeout --kill-after=10 "$limit" "${through[@]}" "$@" >"$out" 2>"$err"
 }
 
 # The same, for a run that must succeed with nothing on stderr.
@@ -109,16 +112,19 @@ within() {
 
 # Start a job that this test ends, however the test itself ends.
 background() {
-	timeout --kill-after=10 "$limit" "$@" >"$out" 2>"$err" &
+	timeout --kill-after=10 "$limit" "${through[@]}" "$@" >"$out" 2>"$err" &
 	job=$!
 	trap 'kill "$job" 2>/dev/null || true; wait' EXIT
 }
 
-# on PATH COMMAND...: "rxm" is ofi through the provider with multi-receive.
+# on PATH COMMAND...: "rxm" is ofi through the provider with multi-receive,
+# and "hca" is verbs on the strict double.
 on() {
 	export WEFT_PATHS=$1
 	if [[ $1 == rxm ]]; then
 		export WEFT_PATHS=ofi WEFT_OFI_PROVIDER='tcp;ofi_rxm'
+	elif [[ $1 == hca ]]; then
+		use_hca
 	fi
 	shift
 	"$@"

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The half of the double that plays the kernel, the adapters and the switch. */
+#ifndef TESTS_DOUBLES_VERBS_FABRIC_FABRIC_H
+#define TESTS_DOUBLES_VERBS_FABRIC_FABRIC_H
+
+#include <stdlib.h>
+
+#include "../protocol.h"
+
+#define NEVER UINT64_MAX
+#define MICROSECOND UINT64_C(1000)
+
+struct region {
+	struct hca_region is;
+	char *mapping; /* NULL for the process's own memory */
+	size_t mapped;
+};
+
+/* One open device of one process. */
+struct adapter {
+	struct weft_list node;
+	struct weft_list objects;
+	struct hca_device is;
+	pid_t pid;
+	int socket, memory, events;
+	bool halted;
+	struct pins *pins;
+	uint64_t bytes_out[HCA_PORTS], bytes_in[HCA_PORTS];
+	struct region *regions[HCA_PIN_SLOTS];
+};
+
+/* A channel or a queue, or the start of a queue pair. */
+struct object {
+	struct weft_list node;
+	struct adapter *adapter;
+	enum hca_command kind;
+	uint32_t id, pd;
+	int fd; /* a channel's, which its completion queues borrow */
+	struct hca_ring *ring;
+	size_t bytes;
+	void *owner;
+	uint64_t taken;
+	bool shared;
+};
+
+struct qp {
+	struct object sends;
+	struct weft_list node;
+	struct object *send_cq, *recv_cq, *receives;
+	enum ibv_qp_type type;
+	uint32_t qpn;
+	struct ibv_qp_attr attr; /* its PSNs advance */
+	/* Tells the owners of one number apart. */
+	uint64_t epoch, responder_epoch;
+	bool established;
+
+	/* Requests from here to sends.taken have left, and await an answer. */
+	uint64_t retired;
+	unsigned int reads, timeouts, refusals;
+	enum ibv_wc_status verdict;
+	uint64_t wake_at, paused_until, reads_due;
+	struct datagram *held;
+};
+
+/* Bytes of a region, or else plain memory of the fabric's. */
+struct buffer {
+	int count;
+	struct piece {
+		struct adapter *adapter;
+		const struct region *region;
+		uint64_t at, len;
+	} pieces[HCA_SGES];
+};
+
+static inline struct adapter *adapter_of(const struct qp *qp)
+{
+	return qp->sends.adapter;
+}
+
+static inline const struct hca_port *port_of(const struct qp *qp)
+{
+	return &adapter_of(qp)->is.ports[qp->attr.port_num - 1];
+}
+
+static inline struct qp *qp_at(struct weft_list *node)
+{
+	return weft_container(node, struct qp, node);
+}
+
+static inline struct buffer plain(const void *bytes, size_t len)
+{
+	return (struct buffer){ 1, { { .at = (uintptr_t)bytes, .len = len } } };
+}
+
+/* main.c */
+extern uint64_t now;
+/* End the run unless the fabric's own step @worked. */
+void must(bool worked, const char *step);
+void *allocate(size_t bytes);
+/* Abort the process, and halt its adapter. */
+void breach(struct adapter *adapter, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+void record(const struct adapter *adapter, unsigned int port,
+	    const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* commands.c */
+extern struct weft_list queue_pairs;
+struct adapter *open_adapter(int socket);
+/* Obey a command, or free @adapter if its socket has closed. */
+void serve(struct adapter *adapter);
+void raise_event(const struct object *object, enum ibv_event_type type);
+void port_event(struct adapter *adapter, unsigned int port,
+		enum ibv_event_type type);
+
+/* route.c: Return: the queue pair that a packet would arrive at, or NULL. */
+struct qp *route_to(const struct qp *from, const struct ibv_ah_attr *route,
+		    uint32_t qpn);
+
+/* dma.c */
+void open_wire(void);
+struct pins *open_pins(pid_t pid, int theirs,
+		       const struct io_uring_params *params);
+void close_pins(struct pins *pins);
+/* These return whether the keys allow it. A bad local key is a breach. */
+bool local_buffer(const struct object *queue, const struct ibv_sge *sges,
+		  int count, unsigned int access, struct buffer *buffer);
+bool remote_buffer(const struct qp *target, uint32_t rkey, uint64_t address,
+		   uint64_t len, unsigned int access, struct buffer *buffer);
+bool source_of(const struct qp *qp, const struct hca_send *send,
+	       struct buffer *buffer);
+/* Return: false if one of the processes is dead. */
+bool copy(struct buffer to, struct buffer from, uint64_t len);
+
+/* complete.c */
+void retire(struct qp *qp, enum ibv_wc_status status);
+/* Return: whether a receive was posted. @wc says what is special about it. */
+bool deliver(struct qp *qp, const struct ibv_send_wr *wr, struct buffer from,
+	     struct ibv_wc wc);
+void enter_error(struct qp *qp);
+void flush(struct qp *qp);
+void count_bytes(const struct qp *from, const struct qp *to, uint64_t len);
+
+/* rc.c and ud.c: do what is due, and set wake_at. */
+void run_connected(struct qp *qp);
+void run_datagrams(struct qp *qp);
+
+#endif

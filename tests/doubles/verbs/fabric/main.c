@@ -1,0 +1,329 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* hca-run: start a command on the double, and serve it until it ends. */
+#include <fcntl.h>
+#include <ftw.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "fabric.h"
+
+#define SECOND (1000000 * MICROSECOND)
+
+enum {
+	STATUS_USAGE = 2,
+	STATUS_BROKEN = 125,
+	STATUS_SIGNAL = 128
+};
+
+uint64_t now;
+static bool breached;
+static int log_fd = -1, listener, signals, poller;
+static char sysfs[] = "/tmp/hca-XXXXXX";
+
+void must(bool worked, const char *step)
+{
+	if (worked)
+		return;
+	fprintf(stderr, "hca-run: cannot %s: %m\n", step);
+	exit(STATUS_BROKEN);
+}
+
+void *allocate(size_t bytes)
+{
+	void *memory = calloc(1, bytes);
+
+	must(memory, "allocate");
+	return memory;
+}
+
+void breach(struct adapter *adapter, const char *format, ...)
+{
+	char text[HCA_MESSAGE];
+	va_list args;
+
+	if (adapter->halted)
+		return;
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	fprintf(stderr, "hca: breach in process %d: %s\n", (int)adapter->pid,
+		text);
+	breached = adapter->halted = true;
+	/* 0 is a process of a PID namespace that we cannot see. */
+	if (adapter->pid)
+		kill(adapter->pid, SIGABRT);
+}
+
+void record(const struct adapter *adapter, unsigned int port,
+	    const char *format, ...)
+{
+	char text[HCA_MESSAGE];
+	va_list args;
+
+	if (log_fd < 0)
+		return;
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	dprintf(log_fd, "%d %s:%u %s\n", (int)adapter->pid, adapter->is.name,
+		port, text);
+}
+
+static int usage(void)
+{
+	fputs("Usage: hca-run COMMAND...\n"
+	      "       hca-run -e down|up|fatal|lid|pkey|gid|sm NAME:PORT "
+	      "[PID]\n",
+	      stderr);
+	return STATUS_USAGE;
+}
+
+static int inject(int argc, char **argv)
+{
+	static const char *const names[] = {
+		[IBV_EVENT_DEVICE_FATAL] = "fatal",
+		[IBV_EVENT_PORT_ACTIVE] = "up",
+		[IBV_EVENT_PORT_ERR] = "down",
+		[IBV_EVENT_LID_CHANGE] = "lid",
+		[IBV_EVENT_PKEY_CHANGE] = "pkey",
+		[IBV_EVENT_SM_CHANGE] = "sm",
+		[IBV_EVENT_GID_CHANGE] = "gid",
+	};
+	struct hca_request request = { .command = HCA_INJECT };
+	const char *colon = argc >= 2 ? strchr(argv[1], ':') : NULL;
+	int socket, answer;
+
+	if (!colon || argc > 3)
+		return usage();
+	for (size_t i = 0; i < WEFT_COUNT(names); i++)
+		if (names[i] && !strcmp(names[i], argv[0]))
+			request.inject.type = (enum ibv_event_type)i;
+	snprintf(request.inject.name, sizeof(request.inject.name), "%.*s",
+		 (int)(colon - argv[1]), argv[1]);
+	request.inject.port = strtoul(colon + 1, NULL, 10);
+	request.inject.pid = argc == 3 ? (pid_t)strtol(argv[2], NULL, 10) : 0;
+	if (!request.inject.type || !request.inject.port)
+		return usage();
+	socket = hca_connect();
+	must(socket >= 0 && hca_tell(socket, &request, sizeof(request), -1) &&
+		     hca_hear(socket, &answer, sizeof(answer), NULL) > 0,
+	     "reach the fabric that HCA_FABRIC names");
+	return 0;
+}
+
+static _Noreturn void run_command(char **argv)
+{
+	const char *others = getenv("LD_PRELOAD");
+	char *preload;
+
+	must(asprintf(&preload, "%s%s%s", LIBRARY_PATH, others ? ":" : "",
+		      others ? others : "") > 0,
+	     "allocate");
+	setenv("LD_PRELOAD", preload, 1);
+	execvp(argv[0], argv);
+	fprintf(stderr, "hca-run: cannot run %s: %m\n", argv[0]);
+	_exit(STATUS_BROKEN);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type,
+			struct FTW *place)
+{
+	(void)status, (void)type, (void)place;
+	return remove(path);
+}
+
+static void remove_sysfs(void)
+{
+	nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+static pid_t start(char **argv)
+{
+	const pid_t parent = getpid();
+	sigset_t set, before;
+	pid_t child;
+
+	must(mkdtemp(sysfs) && !chmod(sysfs, 01777), "make a folder");
+	atexit(remove_sysfs);
+	setenv("HCA_SYSFS", sysfs, 1);
+	sigemptyset(&set);
+	sigaddset(&set, SIGCHLD);
+	sigaddset(&set, SIGHUP);
+	sigaddset(&set, SIGINT);
+	sigaddset(&set, SIGTERM);
+	sigprocmask(SIG_BLOCK, &set, &before);
+	signals = signalfd(-1, &set, SFD_CLOEXEC);
+	child = fork();
+	must(signals >= 0 && child >= 0, "start the command");
+	if (child)
+		return child;
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	if (prctl(PR_SET_PDEATHSIG, SIGTERM) || getppid() != parent)
+		_exit(STATUS_BROKEN);
+	run_command(argv);
+}
+
+/* Hardware does not queue for a core behind the processes that poll it. */
+static void become_prompt(void)
+{
+	const struct sched_param lowest = { .sched_priority = 1 };
+	struct rlimit files;
+
+	sched_setscheduler(0, SCHED_FIFO, &lowest);
+	prctl(PR_SET_TIMERSLACK, 1);
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
+static void watch(int fd, void *what)
+{
+	struct epoll_event event = { .events = EPOLLIN, .data.ptr = what };
+
+	must(!epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event), "watch a socket");
+}
+
+static void read_clock(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	now = time.tv_sec * SECOND + time.tv_nsec;
+}
+
+/* Return: when next to run. */
+static uint64_t run_adapters(void)
+{
+	uint64_t next = NEVER;
+
+	weft_list_for_each(node, &queue_pairs) {
+		struct qp *qp = qp_at(node);
+
+		if (adapter_of(qp)->halted)
+			continue;
+		if (qp->wake_at <= now) {
+			qp->wake_at = NEVER;
+			qp->sends.ring->signal = 0;
+			if (qp->attr.qp_state == IBV_QPS_ERR)
+				flush(qp);
+			else if (qp->type == IBV_QPT_RC)
+				run_connected(qp);
+			else
+				run_datagrams(qp);
+		}
+		next = weft_min(next, qp->wake_at);
+	}
+	return next;
+}
+
+/* Return: the child's exit status, or -1 if it still runs. */
+static int on_signal(pid_t child)
+{
+	struct signalfd_siginfo info;
+	int status;
+
+	must(read(signals, &info, sizeof(info)) > 0, "read a signal");
+	if (info.ssi_signo != SIGCHLD)
+		kill(child, (int)info.ssi_signo);
+	if (waitpid(child, &status, WNOHANG) != child)
+		return -1;
+	return WIFEXITED(status) ? WEXITSTATUS(status)
+				 : STATUS_SIGNAL + WTERMSIG(status);
+}
+
+/* Return: how many descriptors were ready. */
+static int turn(uint64_t until, pid_t child, int *status)
+{
+	struct epoll_event events[64];
+	struct timespec wait = { 0 };
+	int count;
+
+	read_clock();
+	if (until > now)
+		wait = (struct timespec){ (time_t)((until - now) / SECOND),
+					  (long)((until - now) % SECOND) };
+	count = epoll_pwait2(poller, events, WEFT_COUNT(events),
+			     until == NEVER ? NULL : &wait, NULL);
+	must(count >= 0 || errno == EINTR, "wait");
+	read_clock();
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.ptr == &listener) {
+			const int fd =
+				accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+
+			must(fd >= 0, "accept");
+			watch(fd, open_adapter(fd));
+		} else if (events[i].data.ptr != &signals) {
+			serve(events[i].data.ptr);
+		} else {
+			*status = on_signal(child);
+			if (*status >= 0)
+				epoll_ctl(poller, EPOLL_CTL_DEL, signals, NULL);
+		}
+	}
+	return count;
+}
+
+/* Return: false if the fabric is there already. */
+static bool open_listener(void)
+{
+	struct sockaddr_un address;
+	char name[32];
+	socklen_t len;
+
+	read_clock();
+	snprintf(name, sizeof(name), "%d-%zx", (int)getpid(), (size_t)now);
+	setenv("HCA_FABRIC", name, 0);
+	len = hca_address(&address);
+	listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	if (bind(listener, (struct sockaddr *)&address, len)) {
+		must(errno == EADDRINUSE, "open the fabric");
+		return false;
+	}
+	must(!listen(listener, SOMAXCONN), "open the fabric");
+	return true;
+}
+
+int main(int argc, char **argv)
+{
+	const char *log = getenv("HCA_LOG");
+	int status = -1;
+	pid_t child;
+
+	if (argc > 1 && !strcmp(argv[1], "-e"))
+		return inject(argc - 2, argv + 2);
+	if (argc < 2 || argv[1][0] == '-')
+		return usage();
+	if (!open_listener())
+		run_command(argv + 1);
+	if (log) {
+		log_fd = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
+			      0644);
+		must(log_fd >= 0, "open HCA_LOG");
+	}
+	child = start(argv + 1);
+	signal(SIGPIPE, SIG_IGN);
+	become_prompt();
+	open_wire();
+	poller = epoll_create1(EPOLL_CLOEXEC);
+	watch(listener, &listener);
+	watch(signals, &signals);
+	while (status < 0)
+		turn(run_adapters(), child, &status);
+	/* The last devices to close have yet to be recorded. */
+	while (turn(0, child, &status) > 0)
+		;
+	return breached ? STATUS_SIGNAL + SIGABRT : status;
+}

@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# The strict double of libibverbs; see hca.h.
+
+hca_flags = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
+hca_shared = tests/doubles/verbs/protocol.c tests/doubles/verbs/protocol.h
+
+check_LTLIBRARIES += tests/doubles/verbs/hca.la
+tests_doubles_verbs_hca_la_CPPFLAGS = $(hca_flags)
+tests_doubles_verbs_hca_la_LDFLAGS = -module -avoid-version -rpath $(libdir) \
+	-export-symbols-regex '^(_?ibv_|hca_usage)'
+tests_doubles_verbs_hca_la_SOURCES = $(hca_shared) tests/doubles/verbs/hca.h \
+	tests/doubles/verbs/library/context.c \
+	tests/doubles/verbs/library/describe.c \
+	tests/doubles/verbs/library/events.c \
+	tests/doubles/verbs/library/library.h \
+	tests/doubles/verbs/library/memory.c \
+	tests/doubles/verbs/library/post.c tests/doubles/verbs/library/qp.c \
+	tests/doubles/verbs/library/query.c \
+	tests/doubles/verbs/library/queues.c
+
+check_PROGRAMS += tests/doubles/verbs/hca-run
+tests_doubles_verbs_hca_run_CPPFLAGS = $(hca_flags) \
+	-DLIBRARY_PATH='"$(abs_builddir)/tests/doubles/verbs/.libs/hca.so"'
+EXTRA_tests_doubles_verbs_hca_run_DEPENDENCIES = tests/doubles/verbs/hca.la
+tests_doubles_verbs_hca_run_SOURCES = $(hca_shared) \
+	tests/doubles/verbs/fabric/commands.c \
+	tests/doubles/verbs/fabric/complete.c tests/doubles/verbs/fabric/dma.c \
+	tests/doubles/verbs/fabric/fabric.h tests/doubles/verbs/fabric/main.c \
+	tests/doubles/verbs/fabric/rc.c tests/doubles/verbs/fabric/route.c \
+	tests/doubles/verbs/fabric/ud.c
