@@ -44,6 +44,7 @@ include tests/api/api.mk
 endif
 if HAVE_GPU_TESTS
 include tests/gpu/gpu.mk
+endif
 if HAVE_VERBS
 include tests/doubles/verbs/verbs.mk
 endif
