@@ -35,7 +35,7 @@ libinner_la_SOURCES = \
 	core/service.h core/settings.c core/settings.h core/sized.c \
 	core/sized.h core/socket.c core/socket.h core/thread.c core/thread.h \
 	core/undo.c core/undo.h core/util.h core/watch.c core/watch.h \
-	gpu/gpu.h mem/cache.c mem/cache.h mem/maps.c mem/maps.h \
+	mem/cache.c mem/cache.h mem/maps.c mem/maps.h \
 	mem/monitor.c mem/monitor.h mem/pages.c mem/pages.h net/arrive.c \
 	net/arrive.h net/background.c net/buffer.c net/buffer.h net/conn.c \
 	net/conn.h net/flow.c net/flow.h net/housekeeping.c net/link.c \
@@ -54,6 +54,17 @@ libinner_la_SOURCES += core/near.c core/near.h
 libinner_la_SOURCES += \
 	net/access.c net/access.h net/burst.h net/region.c net/region.h \
 	net/serve.c net/serve.h
+
+libinner_la_SOURCES += \
+	gpu/gpu.c gpu/gpu.h net/direct.c net/direct.h net/rows.c net/rows.h
+
+# The driver is the program's to load, so only its header is needed here.
+if HAVE_CUDA
+libinner_la_CPPFLAGS += $(CUDA_CFLAGS)
+libinner_la_SOURCES += \
+	gpu/context.c gpu/context.h gpu/copy.c gpu/cuda.c gpu/driver.c \
+	gpu/driver.h gpu/ipc.c
+endif
 
 if HAVE_VERBS
 libinner_la_SOURCES += \

@@ -67,7 +67,7 @@ row "shared memory and self" yes
 row "verbs (InfiniBand, RoCE)" $have_verbs "$verbs_note"
 row "libfabric (Slingshot, tcp)" $have_ofi "$ofi_note"
 row "nearest NIC (hwloc)" $have_hwloc "$hwloc_note"
-row "GPU buffers" no "this release has no CUDA back end"
+row "GPU buffers (CUDA)" $have_cuda "$cuda_note"
 row "Open MPI component and weftrun" $have_pml "$ompi_note"
 row "weft-bench" $have_mpi
 row "unit tests (cmocka)" $have_cmocka

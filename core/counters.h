@@ -32,6 +32,10 @@
 	X(COPY_FALLBACKS, "copy_fallbacks",                                    \
 	  "transfers copied because registration failed")                      \
 	X(STAGED, "staged", "device buffers staged through host memory")       \
+	X(GPU_IPC, "gpu_ipc", "messages copied from GPU to GPU on one node")   \
+	X(GPU_DMABUF, "gpu_dmabuf", "GPU registrations through dmabuf")        \
+	X(GPU_PEERMEM, "gpu_peermem", "GPU registrations through peermem")     \
+	X(GPU_HMEM, "gpu_hmem", "GPU registrations through FI_HMEM")           \
 	X(CONNECTS, "connects", "connections made")                            \
 	X(DISCONNECTS, "disconnects", "connections ended")                     \
 	X(RETRIES, "connect_retries", "connection packets sent again")         \

@@ -33,6 +33,13 @@ static int parse_level(const char *text, void *out)
 	return weft_parse_choice(text, levels, out);
 }
 
+static int parse_gpu(const char *text, void *out)
+{
+	static const char *const modes[] = { "auto", "staging", "off", NULL };
+
+	return weft_parse_choice(text, modes, out);
+}
+
 static int parse_name(const char *text, void *out)
 {
 	const size_t len = strcasecmp(text, "auto") ? strlen(text) : 0;
@@ -100,6 +107,9 @@ static const struct setting {
 	  "without verbs, the libfabric domain" },
 	{ "WEFT_OFI_PROVIDER", "auto", parse_name, FIELD(ofi_provider),
 	  "The libfabric provider, such as cxi or tcp" },
+	{ "WEFT_GPU", "auto", parse_gpu, FIELD(gpu),
+	  "How GPU buffers travel: auto; staging, always through host memory; "
+	  "or off, which takes all memory for the host's" },
 	{ "WEFT_LOG", "warn", parse_level, FIELD(log),
 	  "What to print: off, error, warn, info or debug" },
 	{ "WEFT_EAGER_LIMIT", "32KiB", weft_parse_size, FIELD(eager_limit),

@@ -16,6 +16,12 @@ enum weft_path_id {
 
 extern const char *const weft_path_names[WEFT_NPATHS + 1];
 
+enum weft_gpu_mode {
+	WEFT_GPU_AUTO,
+	WEFT_GPU_STAGING,
+	WEFT_GPU_OFF,
+};
+
 #define WEFT_SETTING_MAX 64
 #define WEFT_SETTING_AUTO UINT64_MAX
 
@@ -23,6 +29,7 @@ struct weft_settings {
 	uint64_t paths; /* a bit for each weft_path_id; zero for "auto" */
 	char device[WEFT_SETTING_MAX];
 	char ofi_provider[WEFT_SETTING_MAX];
+	uint64_t gpu;
 	uint64_t log;
 	uint64_t eager_limit;
 	uint64_t unexpected_limit;

@@ -6,17 +6,45 @@
 #ifndef WEFT_GPU_GPU_H
 #define WEFT_GPU_GPU_H
 
-#include <stddef.h>
+#include "core/env.h"
+#include "core/settings.h"
 
-#include "core/util.h"
+/* What people call the route between two processes of one node. */
+#define WEFT_GPU_SHARING "CUDA IPC"
 
-struct weft_gpu;
+/* One allocation on a device. */
+struct weft_gpu_memory {
+	uintptr_t start;
+	size_t size;
+	uint64_t id; /* never used again, unlike the address */
+	void *context;
+	int device;
+	const char *unfit; /* why it can only be copied, or NULL */
+};
 
-/* An asynchronous copy between host and device memory, either way. */
+enum weft_gpu_way {
+	WEFT_GPU_TO_HOST,
+	WEFT_GPU_TO_DEVICE,
+	WEFT_GPU_TO_PEER,
+	WEFT_GPU_NWAYS,
+};
+
+/* @rows pieces of @len bytes. With several, no pitch is less than @len. */
 struct weft_gpu_copy {
-	void *to;
-	const void *from;
+	char *to;
+	const char *from;
 	size_t len;
+	size_t rows;
+	size_t to_pitch;
+	size_t from_pitch;
+};
+
+/* Copies into or out of @memory that are reported as one. */
+struct weft_gpu_batch {
+	const struct weft_gpu_memory *memory;
+	enum weft_gpu_way way;
+	const struct weft_gpu_copy *copies;
+	size_t count;
 	void *cookie;
 };
 
@@ -25,26 +53,102 @@ struct weft_gpu_result {
 	int status;
 };
 
-/* All run under the guard, so none may wait for the device. */
+/* Lets another process of this node map an allocation. Goes on the wire. */
+struct weft_gpu_ticket {
+	uint8_t handle[64];
+	uint64_t id;
+	uint64_t start;
+	uint64_t size;
+};
+
+struct weft_gpu;
+
+/* All but close() run under the guard, so none may wait for the device. */
 struct weft_gpu_ops {
-	/* Whether the CPU must keep off the memory at @address. */
-	bool (*owns)(struct weft_gpu *gpu, const void *address);
-	/* Start a copy. Unless this fails, poll() reports it exactly once. */
-	int (*copy)(struct weft_gpu *gpu, const struct weft_gpu_copy *copy);
-	/* Return: how many finished copies it stored, up to @max. */
+	/* Whether the CPU must keep off @address. If so, fills @memory. */
+	bool (*locate)(struct weft_gpu *gpu, const void *address,
+		       struct weft_gpu_memory *memory);
+	/* Whether the program has not freed @memory. */
+	bool (*exists)(struct weft_gpu *gpu,
+		       const struct weft_gpu_memory *memory);
+
+	/* Start @batch. Unless this fails, poll() reports it exactly once. */
+	int (*copy)(struct weft_gpu *gpu, const struct weft_gpu_batch *batch);
+	/* Return: how many finished batches it stored, up to @max. */
 	unsigned int (*poll)(struct weft_gpu *gpu,
 			     struct weft_gpu_result *results, unsigned int max);
+
+	int (*share)(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
+		     struct weft_gpu_ticket *ticket);
+	/* As copy(), for one copy whose source is an address of @owner's. */
+	int (*fetch)(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
+		     uint64_t owner, const struct weft_gpu_ticket *ticket);
+
+	/* Return: a dmabuf descriptor for whole host pages, or an error. */
+	int (*export)(struct weft_gpu *gpu,
+		      const struct weft_gpu_memory *memory, uintptr_t start,
+		      size_t len);
+	/* Have the device see what an adapter has written to @memory. */
+	int (*flush)(struct weft_gpu *gpu,
+		     const struct weft_gpu_memory *memory);
+
+	/* Twice a second: give back what lies unused. */
+	void (*sweep)(struct weft_gpu *gpu);
+	/* No batch is under way. */
+	void (*close)(struct weft_gpu *gpu);
 };
 
-/* The first member of a back end's own state. */
 struct weft_gpu {
-	const struct weft_gpu_ops *ops;
+	/* Points at NULL for as long as all memory is surely the host's. */
+	void *const *sign;
+	const struct weft_gpu_ops *ops; /* NULL without a back end */
+	void *state;
+
+	/* Set by the owner. */
+	const struct weft_env *env;
+	const struct weft_log *log;
+	const struct weft_settings *settings;
+	void *pool; /* the host side of every copy, which the back end pins */
+	size_t pool_size;
+
+	uint64_t said[16];
+	unsigned int sayings;
 };
 
-/* @gpu is NULL where there is no back end: all memory is then the host's. */
-static inline bool weft_gpu_owns(struct weft_gpu *gpu, const void *address)
+/* Sets up @gpu's sign, operations and state. Touches no driver. */
+typedef int weft_gpu_backend(struct weft_gpu *gpu);
+
+weft_gpu_backend weft_gpu_native;
+
+/* @backend may be NULL. */
+int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend);
+void weft_gpu_close(struct weft_gpu *gpu);
+
+/* Whether the program, or a library of its, has loaded a driver by now. */
+bool weft_gpu_loaded(struct weft_gpu *gpu);
+
+/* Log @what and then @detail, unless that was said before. */
+void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
+		  const char *what, const char *detail);
+
+/* The fast paths' one test. */
+static inline bool weft_gpu_possible(const struct weft_gpu *gpu)
 {
-	return weft_unlikely(gpu) && gpu->ops->owns(gpu, address);
+	return weft_unlikely(__atomic_load_n(gpu->sign, __ATOMIC_RELAXED));
+}
+
+static inline bool weft_gpu_locate(struct weft_gpu *gpu, const void *address,
+				   struct weft_gpu_memory *memory)
+{
+	return weft_gpu_possible(gpu) && gpu->ops->locate(gpu, address, memory);
+}
+
+static inline bool weft_gpu_holds(const struct weft_gpu_memory *memory,
+				  const void *address, size_t len)
+{
+	const size_t offset = (uintptr_t)address - memory->start;
+
+	return offset < memory->size && len <= memory->size - offset;
 }
 
 #endif

@@ -477,6 +477,16 @@ struct weft_flush_args {
  */
 int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args);
 
+/**
+ * weft_on_gpu() - whether @address is in a GPU's memory.
+ *
+ * Buffers may be, in any layout but a stream, and weft finds out by itself.
+ * This is for a caller that chooses between a stream and a list.
+ *
+ * Return: 1, 0, or an error.
+ */
+int weft_on_gpu(struct weft_worker *worker, const void *address);
+
 /* Progress */
 
 /**
@@ -541,6 +551,15 @@ struct weft_path_info {
 
 int weft_path_info(struct weft_worker *worker, unsigned int index,
 		   struct weft_path_info *info);
+
+/**
+ * weft_gpu_describe() - write lines about this node's GPUs to @text.
+ *
+ * For tools: unlike all else in weft, it loads and starts the GPU driver.
+ *
+ * Return: how many GPUs weft can use, or an error.
+ */
+int weft_gpu_describe(char *text, size_t size);
 
 struct weft_counter_info {
 	size_t size;

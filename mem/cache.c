@@ -10,7 +10,8 @@
 
 /* Bounds the device's key table, and the scan for each unmap event. */
 enum {
-	MAX_REGIONS = 1024
+	MAX_REGIONS = 1024,
+	GPU_KEY = 1 << 8, /* within a page, beside the access */
 };
 
 static struct weft_region *region_at(struct weft_list *node)
@@ -27,6 +28,7 @@ void weft_cache_init(struct weft_cache *cache)
 {
 	weft_map_init(&cache->map, cache->env);
 	weft_list_init(&cache->regions);
+	cache->gpu_refusal = "the path cannot register GPU memory";
 	cache->page_size = (size_t)sysconf(_SC_PAGESIZE);
 }
 
@@ -88,13 +90,27 @@ void weft_cache_sweep(struct weft_cache *cache)
 	}
 }
 
+void weft_cache_review(struct weft_cache *cache)
+{
+	weft_cache_sweep(cache);
+	weft_list_for_each_safe(node, &cache->regions) {
+		struct weft_region *region = region_at(node);
+
+		if (!region->on_gpu ||
+		    cache->gpu->ops->exists(cache->gpu, &region->memory))
+			continue;
+		cache->counters[WEFT_COUNTER_CACHE_STALE]++;
+		drop(cache, region);
+	}
+}
+
 /* The monitor starts on first need: many programs never send a long message. */
 static bool trustworthy(struct weft_cache *cache)
 {
-	if (cache->limit && !cache->monitored) {
+	if (cache->limit && !cache->monitored && !cache->unwatched) {
 		cache->monitored = !weft_monitor_join(&cache->cursor);
 		if (!cache->monitored) {
-			cache->limit = 0;
+			cache->unwatched = true;
 			weft_log(cache->log, WEFT_LOG_INFO,
 				 "the registration cache is off: %s",
 				 weft_last_error());
@@ -107,13 +123,19 @@ static bool trustworthy(struct weft_cache *cache)
 }
 
 static struct weft_region *pin(struct weft_cache *cache,
-			       struct weft_range range, enum weft_access access)
+			       struct weft_range range, enum weft_access access,
+			       const struct weft_gpu_memory *memory)
 {
 	struct weft_region *region = weft_zalloc(cache->env, sizeof(*region));
 	int err;
 
-	if (!region)
+	if (!region) {
+		weft_fail_memory();
 		return NULL;
+	}
+	region->on_gpu = memory;
+	if (memory)
+		region->memory = *memory;
 	region->range = range;
 	region->access = access;
 	region->cache = cache;
@@ -130,7 +152,7 @@ static struct weft_region *pin(struct weft_cache *cache,
 }
 
 static struct weft_region *lookup(struct weft_cache *cache, uint64_t key,
-				  struct weft_range range)
+				  struct weft_range range, uint64_t gpu_id)
 {
 	struct weft_map_node *node = weft_map_find(&cache->map, key);
 	struct weft_region *region;
@@ -138,7 +160,9 @@ static struct weft_region *lookup(struct weft_cache *cache, uint64_t key,
 	if (!node)
 		return NULL;
 	region = weft_container(node, struct weft_region, by_start);
-	if (region->range.end < range.end) {
+	if (region->range.end < range.end || region->memory.id != gpu_id) {
+		cache->counters[WEFT_COUNTER_CACHE_STALE] +=
+			region->memory.id != gpu_id;
 		drop(cache, region);
 		return NULL;
 	}
@@ -149,32 +173,66 @@ static struct weft_region *lookup(struct weft_cache *cache, uint64_t key,
 	return region;
 }
 
-struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
-				   size_t len, enum weft_access access)
+/* Never merged with neighbours: a key opens only what was offered. */
+static struct weft_range pages_of(const struct weft_cache *cache,
+				  const void *buf, size_t len)
 {
-	/* Never merged with neighbours: a key opens only what was offered. */
-	const struct weft_range range = {
+	return (struct weft_range){
 		(uintptr_t)buf & ~(cache->page_size - 1),
 		weft_round_up((uintptr_t)buf + len, cache->page_size),
 	};
+}
+
+static void keep(struct weft_cache *cache, struct weft_region *region,
+		 uint64_t key)
+{
+	region->cached = true;
+	region->by_start.key = key;
+	weft_map_insert(&cache->map, &region->by_start);
+	weft_list_append(&cache->regions, &region->node);
+}
+
+struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
+				   size_t len, enum weft_access access)
+{
+	const struct weft_range range = pages_of(cache, buf, len);
 	const uint64_t key = range.start | access;
 	struct weft_region *region;
 	bool watched;
 
 	if (!trustworthy(cache))
-		return pin(cache, range, access);
-	region = lookup(cache, key, range);
+		return pin(cache, range, access, NULL);
+	region = lookup(cache, key, range, 0);
 	if (region)
 		return region;
 
 	watched = weft_monitor_watch(range);
-	region = pin(cache, range, access);
-	if (region && watched) {
-		region->cached = true;
-		region->by_start.key = key;
-		weft_map_insert(&cache->map, &region->by_start);
-		weft_list_append(&cache->regions, &region->node);
-	}
+	region = pin(cache, range, access, NULL);
+	if (region && watched)
+		keep(cache, region, key);
+	return region;
+}
+
+struct weft_region *weft_cache_get_gpu(struct weft_cache *cache,
+				       const struct weft_gpu_memory *memory,
+				       const void *buf, size_t len,
+				       enum weft_access access)
+{
+	const struct weft_range range = pages_of(cache, buf, len);
+	const uint64_t key = range.start | GPU_KEY | access;
+	struct weft_region *region = lookup(cache, key, range, memory->id);
+
+	if (region)
+		return region;
+	/* A registration can keep freed memory from being released. */
+	weft_cache_review(cache);
+	/* A sink is of no use unless the flush after each message works. */
+	if (access == WEFT_ACCESS_SINK &&
+	    cache->gpu->ops->flush(cache->gpu, memory))
+		return NULL;
+	region = pin(cache, range, access, memory);
+	if (region && cache->limit)
+		keep(cache, region, key);
 	return region;
 }
 

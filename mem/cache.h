@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The registration cache. A stale entry raises no error, it delivers wrong
- * bytes, so only memory that the monitor watches is ever cached.
+ * bytes, so only host memory that the monitor watches is ever cached, and an
+ * entry for a GPU's memory counts only while its allocation's id is the same.
  */
 #ifndef WEFT_MEM_CACHE_H
 #define WEFT_MEM_CACHE_H
@@ -9,6 +10,7 @@
 #include "core/list.h"
 #include "core/log.h"
 #include "core/map.h"
+#include "gpu/gpu.h"
 #include "mem/monitor.h"
 
 enum weft_access {
@@ -19,6 +21,8 @@ enum weft_access {
 struct weft_region {
 	struct weft_range range; /* whole pages */
 	enum weft_access access;
+	bool on_gpu;
+	struct weft_gpu_memory memory; /* if so */
 
 	/* Set by the device. */
 	void *handle;
@@ -43,6 +47,9 @@ struct weft_cache {
 	const struct weft_env *env;
 	const struct weft_log *log;
 	uint64_t *counters;
+	struct weft_gpu *gpu;
+	/* Why pin() takes no GPU memory. The owner clears it if it does. */
+	const char *gpu_refusal;
 
 	struct weft_map map;
 	struct weft_list
@@ -51,6 +58,7 @@ struct weft_cache {
 	size_t page_size;
 	uint64_t cursor;
 	bool monitored;
+	bool unwatched; /* the monitor could not start */
 };
 
 void weft_cache_init(struct weft_cache *cache);
@@ -62,10 +70,19 @@ void weft_cache_destroy(void *cache);
 struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
 				   size_t len, enum weft_access access);
 
+/* The same within @memory. A failure sets a reason. */
+struct weft_region *weft_cache_get_gpu(struct weft_cache *cache,
+				       const struct weft_gpu_memory *memory,
+				       const void *buf, size_t len,
+				       enum weft_access access);
+
 /* With @revoke, its key stops working as soon as nobody else uses it. */
 void weft_cache_put(struct weft_region *region, bool revoke);
 
 /* Unpin what the program has unmapped. */
 void weft_cache_sweep(struct weft_cache *cache);
+
+/* The same, and what it has freed on GPUs, which takes driver calls. */
+void weft_cache_review(struct weft_cache *cache);
 
 #endif

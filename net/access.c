@@ -190,17 +190,6 @@ static int find_peer(struct weft_worker *worker, weft_peer_t handle,
 	return (*peer)->status ? weft_peer_refuse(worker, *peer) : 0;
 }
 
-static void stage(struct weft_worker *worker, struct weft_op *op)
-{
-	if (op->flags & WEFT_OP_SEND) {
-		weft_stage_send(worker, op);
-		return;
-	}
-	weft_stage_recv(worker, op);
-	if (op->result.status)
-		weft_op_finish(worker, op, 0);
-}
-
 /* All three kinds come in the arguments of a get. */
 static int start(struct weft_worker *worker, const struct weft_get_args *args,
 		 const struct weft_request *request)
@@ -230,7 +219,7 @@ static int start(struct weft_worker *worker, const struct weft_get_args *args,
 	weft_list_append(&conn->queued, &op->node);
 	join_line(conn, op);
 	if (weft_on_device(worker, args->buf, args->len, args->layout))
-		stage(worker, op);
+		weft_stage_begin(worker, op);
 	if (begin_next(conn))
 		weft_burst_add(worker, conn, (uint32_t)args->flags,
 			       sizeof(request->place) +

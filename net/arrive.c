@@ -34,6 +34,11 @@ bool weft_arrive_decode_offer(const struct weft_conn *conn, uint8_t flags,
 			memcpy(&message->more_keys, behind, rest);
 		return !rest || body.len == WEFT_OFFER_MAX;
 	}
+	if (flags == WEFT_OFFER_SHARED) {
+		message->keyed_for = conn->link->path;
+		message->ticket = behind;
+		return rest == sizeof(struct weft_gpu_ticket);
+	}
 	return !rest && (!flags || (flags == WEFT_OFFER_HELD &&
 				    message->offer.len <= UINT16_MAX));
 }
@@ -80,6 +85,8 @@ static int on_pull(struct weft_conn *conn, const struct weft_header *header,
 	op->remote_op = pull.recv;
 	op->moved = 0;
 	weft_conn_park(conn, op, WEFT_OP_TO_STREAM);
+	if (op->stage)
+		weft_stage_prefetch(op);
 	return 0;
 }
 

@@ -91,7 +91,10 @@ static void relieve(struct weft_worker *worker)
 struct weft_message *weft_flow_store(struct weft_worker *worker,
 				     const struct weft_message *arrival)
 {
-	const size_t len = arrival->payload ? arrival->offer.len : 0;
+	const bool shared = arrival->flags & WEFT_OFFER_SHARED;
+	const size_t len = arrival->payload ? arrival->offer.len
+			   : shared	    ? sizeof(struct weft_gpu_ticket)
+					    : 0;
 	struct weft_message *message =
 		worker->host.env->alloc(sizeof(*message) + len);
 	struct weft_conn *conn = arrival->peer->conn;
@@ -101,6 +104,8 @@ struct weft_message *weft_flow_store(struct weft_worker *worker,
 	*message = *arrival;
 	if (arrival->payload)
 		message->payload = memcpy(message + 1, arrival->payload, len);
+	else if (shared)
+		message->ticket = memcpy(message + 1, arrival->ticket, len);
 	message->peer->refs++;
 	weft_match_keep(&worker->match, message);
 	worker->host.counters[WEFT_COUNTER_UNEXPECTED]++;

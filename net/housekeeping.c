@@ -87,7 +87,9 @@ static void round_of_checks(struct weft_worker *worker, uint64_t now)
 	worker->looked = false;
 	for (unsigned int i = 0; i < worker->path_count; i++)
 		if (worker->paths[i]->cache)
-			weft_cache_sweep(worker->paths[i]->cache);
+			weft_cache_review(worker->paths[i]->cache);
+	if (worker->host.gpu.ops)
+		worker->host.gpu.ops->sweep(&worker->host.gpu);
 	watchdog(worker, census.oldest);
 }
 

@@ -10,7 +10,7 @@
 #include "net/worker.h"
 
 /* Return: whether no device uses the buffer any more. */
-static bool release_buffer(struct weft_worker *worker, struct weft_op *op)
+static bool release_buffer(struct weft_op *op)
 {
 	if (op->reads || op->copies)
 		return false;
@@ -20,7 +20,9 @@ static bool release_buffer(struct weft_worker *worker, struct weft_op *op)
 			       op->result.status && (op->flags & WEFT_OP_SEND));
 		op->region = NULL;
 	}
-	return !op->stage || weft_stage_end(worker, op);
+	if (op->stage)
+		weft_stage_end(op);
+	return true;
 }
 
 /* Each of these may take the completion back, and free @op. */
@@ -42,7 +44,7 @@ WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
 	if (status)
 		op->result.status = status;
 	if (weft_unlikely(op->region || op->stage || op->reads) &&
-	    !release_buffer(worker, op)) {
+	    !release_buffer(op)) {
 		op->state = WEFT_OP_DRAINING;
 		weft_list_move(&worker->stalled, &op->node);
 		return;

@@ -50,7 +50,6 @@ enum weft_op_state {
 /* Flags beside the public ones. */
 enum {
 	WEFT_OP_SEND = 1 << 16,
-	WEFT_OP_ON_DEVICE = 1 << 17,
 	WEFT_OP_REGISTERED = 1 << 18, /* or has tried to */
 	WEFT_OP_INTERNAL = 1 << 19,   /* pulls @result.message into memory */
 	WEFT_OP_ACCESS = 1 << 24,     /* ours, to the peer's region */
@@ -120,9 +119,12 @@ struct weft_message {
 	int16_t status;
 	struct weft_offer offer; /* @send is zero if no answer is due */
 	const void *payload;	 /* with WEFT_OFFER_WHOLE */
-	uint64_t more_keys;	 /* with WEFT_OFFER_KEYED */
 	union {
-		const struct weft_path *keyed_for; /* with WEFT_OFFER_KEYED */
+		uint64_t more_keys; /* with WEFT_OFFER_KEYED */
+		const void *ticket; /* with WEFT_OFFER_SHARED */
+	};
+	union {
+		const struct weft_path *keyed_for; /* with either */
 		struct weft_op *pull;		   /* with WEFT_OFFER_HELD */
 	};
 };

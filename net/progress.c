@@ -4,7 +4,6 @@
 
 #include "net/arrive.h"
 #include "net/signal.h"
-#include "net/stage.h"
 #include "net/transmit.h"
 #include "net/worker.h"
 
@@ -71,7 +70,7 @@ static bool poll_path(struct weft_worker *worker, struct weft_path *path)
 WEFT_HOT WEFT_APART bool weft_progress(struct weft_worker *worker,
 				       bool all_paths)
 {
-	bool moved = false;
+	bool moved = false, paused = false;
 
 	if (weft_unlikely(worker->phase == WEFT_STOPPED))
 		return false;
@@ -81,11 +80,14 @@ WEFT_HOT WEFT_APART bool weft_progress(struct weft_worker *worker,
 		weft_queue_run(&worker->queue);
 		all_paths = true;
 	}
-	for (unsigned int i = 0; i < worker->path_count; i++)
+	if (weft_unlikely(worker->copies)) {
+		moved = weft_stage_poll(worker);
+		/* Take in no more until the device has caught up. */
+		paused = worker->staging.backlog > WEFT_STAGE_BACKLOG;
+	}
+	for (unsigned int i = 0; !paused && i < worker->path_count; i++)
 		if (worker->paths[i]->links || all_paths)
 			moved |= poll_path(worker, worker->paths[i]);
-	if (weft_unlikely(worker->copies))
-		moved |= weft_stage_poll(worker);
 	if (!weft_list_empty(&worker->busy))
 		moved |= weft_conn_tend_all(worker);
 	worker->host.stirred |= moved;

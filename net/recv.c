@@ -5,7 +5,7 @@
 #include <errno.h>
 
 #include "core/sized.h"
-#include "net/stage.h"
+#include "net/direct.h"
 #include "net/worker.h"
 
 enum {
@@ -47,6 +47,9 @@ void weft_recv_answer(struct weft_worker *worker, struct weft_op *op,
 		op->remote_more_keys = message->more_keys;
 		op->keyed_for = message->keyed_for;
 		weft_conn_park(peer->conn, op, WEFT_OP_TO_READ);
+	} else if (message->flags & WEFT_OFFER_SHARED && op->stage &&
+		   weft_direct_fetch(op, message)) {
+		weft_conn_park(peer->conn, op, WEFT_OP_READING);
 	} else {
 		weft_conn_park(peer->conn, op, WEFT_OP_TO_PULL);
 	}
@@ -67,8 +70,6 @@ void weft_recv_accept(struct weft_worker *worker, struct weft_op *op,
 		result->status = -EMSGSIZE;
 	else
 		result->len = result->sent_len;
-	if (weft_unlikely(op->flags & WEFT_OP_ON_DEVICE))
-		weft_stage_recv(worker, op);
 	if (message->flags & WEFT_OFFER_WHOLE &&
 	    weft_buffer_unpack(&op->buffer, 0, message->payload, result->len))
 		result->status = -EIO;
@@ -159,8 +160,8 @@ int weft_recv_eager(struct weft_worker *worker, struct weft_peer *peer,
 	struct weft_op *op =
 		weft_match_receive(&worker->match, peer, header.tag);
 
-	if (weft_unlikely(!op || op->flags & (PROBE | WEFT_OP_ON_DEVICE) ||
-			  op->buffer.layout || op->result.len < header.len))
+	if (weft_unlikely(!op || op->flags & PROBE || op->buffer.layout ||
+			  op->result.len < header.len))
 		return deliver_eager(worker, op, peer, header, payload);
 	/* The fast path: one copy into a plain receive. */
 	weft_copy(op->buffer.base, payload, header.len);
@@ -205,8 +206,6 @@ static struct weft_op *new_receive(struct weft_worker *worker,
 	op->buffer.base = args->buf;
 	op->buffer.layout = args->layout;
 	op->result.len = args->flags & PROBE ? 0 : args->len;
-	if (weft_on_device(worker, args->buf, op->result.len, args->layout))
-		op->flags |= WEFT_OP_ON_DEVICE;
 	if (args->op)
 		*args->op = op->slot.id;
 	return op;
@@ -265,6 +264,9 @@ WEFT_APART static int receive(struct weft_worker *worker,
 	op = new_receive(worker, peer, args);
 	if (weft_unlikely(!op))
 		return weft_fail_memory();
+	if (weft_on_device(worker, args->buf, op->result.len, args->layout) &&
+	    !weft_stage_begin(worker, op))
+		return WEFT_PENDING;
 	if (message)
 		return take_now(worker, op, message, args->result);
 	weft_match_post(&worker->match, op);
@@ -278,7 +280,8 @@ static inline bool post_plain(struct weft_worker *worker,
 	struct weft_peer *peer = weft_peer_of(worker, args.peer);
 	struct weft_op *op;
 
-	if (weft_unlikely(!peer || peer->status || worker->gpu ||
+	if (weft_unlikely(!peer || peer->status ||
+			  weft_gpu_possible(&worker->host.gpu) ||
 			  worker->match.unexpected.count || !worker->ops.free ||
 			  worker->phase != WEFT_RUNNING))
 		return false;

@@ -4,8 +4,16 @@
 
 #include "core/sized.h"
 #include "net/burst.h"
-#include "net/stage.h"
 #include "net/worker.h"
+
+static bool may_leave_now(const struct weft_worker *worker,
+			  const struct weft_conn *conn,
+			  const struct weft_send_args *args)
+{
+	return conn->open && !conn->held && args->len <= conn->eager_limit &&
+	       weft_list_empty(&conn->outbox) &&
+	       !weft_joins_burst(worker, conn, args->flags, args->len);
+}
 
 /* The fast path: one copy, and no operation. */
 static bool send_at_once(struct weft_worker *worker, struct weft_conn *conn,
@@ -22,9 +30,7 @@ static bool send_at_once(struct weft_worker *worker, struct weft_conn *conn,
 	size_t room = size;
 	char *to;
 
-	if (!conn->open || conn->held || args->len > conn->eager_limit ||
-	    !weft_list_empty(&conn->outbox) ||
-	    weft_joins_burst(worker, conn, args->flags, args->len))
+	if (!may_leave_now(worker, conn, args))
 		return false;
 	to = link->path->ops->reserve(link, &room);
 	if (!to || room < size)
@@ -67,10 +73,22 @@ WEFT_APART static int send_parked(struct weft_worker *worker,
 		*args->op = op->slot.id;
 
 	weft_conn_park(conn, op, WEFT_OP_TO_SEND);
-	if (on_device)
-		weft_stage_send(worker, op);
+	if (on_device && weft_stage_begin(worker, op) && conn->open &&
+	    args->len <= conn->eager_limit)
+		weft_stage_prefetch(op);
 	weft_burst_add(worker, conn, args->flags, args->len);
 	return WEFT_PENDING;
+}
+
+/* A send that is refused as not immediate comes again, and is asked then. */
+WEFT_APART static bool is_on_device(struct weft_worker *worker,
+				    const struct weft_conn *conn,
+				    const struct weft_send_args *args)
+{
+	if (args->flags & WEFT_SEND_IMMEDIATE &&
+	    !(conn && may_leave_now(worker, conn, args)))
+		return false;
+	return weft_stage_needed(worker, args->buf, args->len, args->layout);
 }
 
 static inline int send_message(struct weft_worker *worker,
@@ -92,7 +110,8 @@ static inline int send_message(struct weft_worker *worker,
 		if (err)
 			return err;
 	}
-	on_device = weft_on_device(worker, args->buf, args->len, args->layout);
+	on_device = weft_gpu_possible(&worker->host.gpu) &&
+		    is_on_device(worker, peer->conn, args);
 	if (weft_likely(
 		    peer->conn && !on_device && !args->layout &&
 		    !(args->flags & ~(WEFT_BLOCKING | WEFT_SEND_IMMEDIATE))) &&

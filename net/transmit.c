@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "net/direct.h"
 #include "net/link.h"
 #include "net/worker.h"
 
@@ -95,7 +96,9 @@ static size_t record_size(const struct weft_conn *conn,
 	if (op->state != WEFT_OP_TO_SEND)
 		return step_size(conn, op);
 	if (!is_short(conn, op))
-		return WEFT_HEADER + WEFT_OFFER_MAX;
+		return op->stage
+			       ? WEFT_ENVELOPE + sizeof(struct weft_gpu_ticket)
+			       : WEFT_HEADER + WEFT_OFFER_MAX;
 	if (conn->held)
 		return WEFT_ENVELOPE;
 	return op->result.len +
@@ -108,6 +111,8 @@ static bool prepare_read(struct weft_conn *conn, struct weft_op *op,
 {
 	struct weft_path *path = conn->link->path;
 
+	if (weft_unlikely(op->stage))
+		return weft_direct_register(conn, op, access);
 	if (!path->max_read || op->buffer.layout)
 		return false;
 	if (!path->cache)
@@ -142,6 +147,10 @@ static size_t put_offer(struct weft_conn *conn, struct weft_op *op, char *to,
 			       sizeof(region->more_keys));
 			size = WEFT_OFFER_MAX;
 		}
+	} else if (op->stage && weft_direct_share(conn, op, to + size)) {
+		header->flags = WEFT_OFFER_SHARED;
+		offer.address = (uintptr_t)op->buffer.base;
+		size += sizeof(struct weft_gpu_ticket);
 	}
 	memcpy(to, &offer, sizeof(offer));
 	return size;
@@ -290,10 +299,15 @@ static size_t put_record(struct weft_conn *conn, struct weft_op *op, char *to,
 /* The head of the outbox, unless it still waits for the device. */
 static struct weft_op *next_record(struct weft_conn *conn)
 {
-	if (weft_list_empty(&conn->outbox) ||
-	    weft_op_at(conn->outbox.next)->copies)
+	struct weft_op *op;
+
+	if (weft_list_empty(&conn->outbox))
 		return NULL;
-	return weft_op_at(conn->outbox.next);
+	op = weft_op_at(conn->outbox.next);
+	if (weft_unlikely(op->stage) && op->flags & WEFT_OP_SEND &&
+	    is_short_access(conn, op) && !weft_stage_ready(op))
+		return NULL;
+	return op;
 }
 
 /* Fill one packet from the outbox. */
@@ -399,6 +413,8 @@ void weft_transmit_read_done(struct weft_worker *worker, struct weft_op *op,
 		weft_conn_park(conn, op, WEFT_OP_READING);
 		weft_link_doubt(conn, status, "reading its memory failed");
 	} else if (!op->reads && op->moved == op->result.len) {
+		if (op->stage)
+			weft_direct_arrived(op);
 		weft_conn_park(conn, op, WEFT_OP_TO_ANSWER);
 	}
 }
@@ -410,8 +426,9 @@ static bool send_stream(struct weft_conn *conn)
 	if (weft_list_empty(&conn->streams))
 		return false;
 	op = weft_op_at(conn->streams.next);
-	return op->state == WEFT_OP_TO_READ ? start_read(conn, op)
-					    : send_data(conn, op);
+	if (op->state == WEFT_OP_TO_READ)
+		return start_read(conn, op);
+	return (!op->stage || weft_stage_ready(op)) && send_data(conn, op);
 }
 
 bool weft_transmit(struct weft_conn *conn)

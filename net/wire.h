@@ -50,6 +50,8 @@ enum weft_record_flag {
 	WEFT_OFFER_KEYED = 1 << 1,
 	/* OFFER: a short message held back, which may be pulled unmatched. */
 	WEFT_OFFER_HELD = 1 << 2,
+	/* OFFER: its address is on a GPU, and a weft_gpu_ticket follows. */
+	WEFT_OFFER_SHARED = 1 << 3,
 	/* BYE: the worker is closing, so there is no point in dialling. */
 	WEFT_BYE_FINAL = 1 << 0,
 	/* ATOMIC: the word has 32 bits. */

@@ -124,7 +124,9 @@ static int start(struct weft_worker *worker, const struct weft_recipe *recipe,
 		return err;
 	host->log.level = (enum weft_log_level)host->settings.log;
 	set_name(&host->log, options->name);
-	err = start_protocol(worker);
+	err = weft_stage_open(worker, recipe->gpu);
+	if (!err)
+		err = start_protocol(worker);
 	if (!err && !recipe->threadless)
 		err = start_descriptors(worker);
 	if (err)
@@ -164,7 +166,6 @@ int weft_worker_create(const struct weft_recipe *recipe,
 	if (!worker)
 		return weft_fail_memory();
 	worker->host.env = recipe->env;
-	worker->gpu = recipe->gpu;
 	worker->threadless = recipe->threadless;
 	err = start(worker, recipe, &known);
 	if (err) {
@@ -193,6 +194,7 @@ int weft_worker_open(const struct weft_worker_options *options,
 {
 	static const struct weft_recipe recipe = {
 		.env = &weft_system_env,
+		.gpu = weft_gpu_native,
 		.paths[WEFT_PATH_SELF] = &weft_self_ops,
 		.paths[WEFT_PATH_SHM] = &weft_shm_ops,
 #ifdef HAVE_VERBS
@@ -241,4 +243,15 @@ int weft_worker_address(struct weft_worker *worker, const void **address,
 	*len = worker->address_len;
 	weft_worker_leave(worker);
 	return 0;
+}
+
+int weft_on_gpu(struct weft_worker *worker, const void *address)
+{
+	int result = weft_worker_enter(worker);
+
+	if (result)
+		return result;
+	result = weft_on_device(worker, address, 1, NULL);
+	weft_worker_leave(worker);
+	return result;
 }

@@ -10,10 +10,10 @@
 #include "core/guard.h"
 #include "core/service.h"
 #include "core/socket.h"
-#include "gpu/gpu.h"
 #include "net/conn.h"
 #include "net/flow.h"
 #include "net/match.h"
+#include "net/stage.h"
 
 enum weft_phase {
 	WEFT_RUNNING,
@@ -26,7 +26,7 @@ struct weft_recipe {
 	const struct weft_env *env;
 	const struct weft_path_ops *paths[WEFT_NPATHS];
 	bool (*ofi_nic)(void);
-	struct weft_gpu *gpu;
+	weft_gpu_backend *gpu;
 	bool threadless; /* no thread and no descriptor; see weft_worker_tick()
 			  */
 };
@@ -65,8 +65,7 @@ struct weft_worker {
 	struct weft_list busy; /* connections to tend */
 	struct weft_path *paths[WEFT_NPATHS];
 	unsigned int path_count;
-	struct weft_gpu *gpu;
-	size_t copies;
+	size_t copies; /* chunks that wait for a device */
 
 	struct weft_pool ops;
 	struct weft_pool peers;
@@ -101,6 +100,7 @@ struct weft_worker {
 	size_t undo_before_paths;
 
 	struct weft_host host;
+	struct weft_stage_pool staging;
 	uint8_t secret[WEFT_SECRET_BYTES];
 	uint8_t address[WEFT_ADDRESS_MAX];
 	size_t address_len;
@@ -187,6 +187,14 @@ static inline struct weft_peer *weft_peer_of(struct weft_worker *worker,
 	if (peer)
 		worker->last_peer = peer;
 	return peer;
+}
+
+/* Asked about every user buffer. */
+static inline bool weft_on_device(struct weft_worker *worker, const void *base,
+				  size_t len, const struct weft_layout *layout)
+{
+	return weft_gpu_possible(&worker->host.gpu) &&
+	       weft_stage_needed(worker, base, len, layout);
 }
 
 /* Take the guard for a caller. */

@@ -27,6 +27,7 @@ struct weft_host {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool stirred; /* there is news for whoever sleeps on the descriptors */
+	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
 	struct weft_undo undo;
 };
@@ -195,6 +196,7 @@ static inline void weft_path_start_cache(struct weft_path *path,
 	cache->env = path->host->env;
 	cache->log = &path->host->log;
 	cache->counters = path->host->counters;
+	cache->gpu = &path->host->gpu;
 	weft_cache_init(cache);
 	weft_undo_push(&path->host->undo, weft_cache_destroy, cache);
 	path->cache = cache;

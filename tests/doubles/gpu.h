@@ -8,31 +8,34 @@
 
 #include "gpu/gpu.h"
 
-#define FAKE_GPU_BYTES WEFT_MIB
-#define FAKE_GPU_COPIES 4096
+#define FAKE_GPU_BYTES (64 * WEFT_MIB)
+#define FAKE_GPU_BATCHES 4096
 
 struct fake_gpu {
-	struct weft_gpu gpu;
 	char *memory; /* PROT_NONE */
 	char *mirror; /* the same bytes, for the test to fill and check */
 
-	/* The test sets these. Copies are counted from one; zero is none. */
-	size_t allowed; /* copies that may still finish */
+	/* The test sets these. Batches are counted from one; zero is none. */
+	size_t allowed; /* batches that may still finish */
 	bool newest_first;
-	size_t refused_copy; /* does not start, with -ENOSPC */
-	size_t failed_copy;  /* ends with -EIO, and moves nothing */
+	size_t refused_batch; /* does not start, with -ENOSPC */
+	size_t failed_batch;  /* ends with -EIO, and moves nothing */
 
 	const void *last_asked;
+	size_t questions;
 	size_t started;
+	size_t copies;
 	size_t in_flight;
-	struct fake_gpu_copy {
-		struct weft_gpu_copy copy;
-		int status;
-	} copies[FAKE_GPU_COPIES];
+	struct fake_gpu_batch {
+		struct weft_gpu_copy *copies;
+		size_t count;
+		struct weft_gpu_result result;
+	} batches[FAKE_GPU_BATCHES];
 };
 
-/* Return: whether it could get its memory. */
-bool fake_gpu_open(struct fake_gpu *gpu);
-void fake_gpu_close(struct fake_gpu *gpu);
+extern struct fake_gpu fake_gpu;
+
+/* Closing the worker undoes it. */
+weft_gpu_backend fake_gpu_open;
 
 #endif

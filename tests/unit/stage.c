@@ -8,6 +8,7 @@ enum {
 	SHORT = 100,
 	LONG = 20000,
 	HALF = FAKE_GPU_BYTES / 2,
+	HUGE = 5 * WEFT_STAGE_CHUNK + 1000,
 	PIECES = 4,
 	UNTOUCHED = 0x5a,
 };
@@ -31,7 +32,6 @@ struct end {
 	struct weft_completion result;
 };
 
-static struct fake_gpu gpu;
 static struct weft_worker *worker;
 static weft_peer_t self;
 static char host[FAKE_GPU_BYTES];
@@ -42,12 +42,11 @@ static int begin(void **state)
 	const struct weft_recipe recipe = {
 		.env = &fake_env,
 		.paths[WEFT_PATH_SELF] = &weft_self_ops,
-		.gpu = &gpu.gpu,
+		.gpu = fake_gpu_open,
 		.threadless = true,
 	};
 
 	unit_begin(state);
-	require(fake_gpu_open(&gpu));
 	require(!weft_worker_create(&recipe, NULL, &worker));
 	return weft_peer_add(worker, worker->address, worker->address_len,
 			     &self);
@@ -55,10 +54,12 @@ static int begin(void **state)
 
 static int end(void **state)
 {
-	assert_int_equal(gpu.in_flight, 0);
+	assert_int_equal(fake_gpu.in_flight, 0);
 	assert_int_equal(weft_worker_shutdown(worker, 0), 0);
+	assert_int_equal(worker->staging.free_count, WEFT_STAGE_SLOTS);
+	assert_int_equal(worker->staging.resting, 0);
+	assert_int_equal(worker->staging.backlog, 0);
 	weft_worker_close(worker);
-	fake_gpu_close(&gpu);
 	return unit_end(state);
 }
 
@@ -72,8 +73,8 @@ static void lay_out(struct end *end, bool device, enum shape shape, size_t len)
 	const size_t offset = end == &sink ? HALF : 0;
 
 	*end = (struct end){
-		.base = (device ? gpu.memory : host) + offset,
-		.view = (device ? gpu.mirror : host) + offset,
+		.base = (device ? fake_gpu.memory : host) + offset,
+		.view = (device ? fake_gpu.mirror : host) + offset,
 		.len = len,
 		.block = shape == CONTIGUOUS ? len : len / PIECES,
 	};
@@ -132,7 +133,7 @@ static void run(void)
 {
 	struct weft_completion result;
 
-	for (int i = 0; i < 32; i++) {
+	for (int i = 0; i < 64; i++) {
 		struct end *end;
 
 		if (weft_poll(worker, &result, 1) != 1 || !result.context)
@@ -152,7 +153,7 @@ static void assert_ended(const struct end *end, int status)
 /* The first @len bytes have arrived, and nothing else has changed. */
 static void assert_delivered(size_t len)
 {
-	static char expected[2 * LONG];
+	static char expected[2 * HUGE];
 
 	memset(expected, UNTOUCHED, 2 * sink.len);
 	for (size_t i = 0; i < len; i++)
@@ -177,7 +178,7 @@ static void every_shape(size_t len)
 	for (int i = 0; i < NSHAPES * NSHAPES * 3; i++) {
 		const int places = i / (NSHAPES * NSHAPES) + 1;
 
-		gpu.newest_first = fake_below(2);
+		fake_gpu.newest_first = fake_below(2);
 		lay_out(&source, places & 1, i % NSHAPES, len);
 		lay_out(&sink, places & 2, i / NSHAPES % NSHAPES, len);
 		transfer(fake_below(2), fake_below(2) ? WEFT_SEND_SYNC : 0);
@@ -195,6 +196,11 @@ static void eager_in_every_shape(void **state UNUSED)
 static void long_in_every_shape(void **state UNUSED)
 {
 	every_shape(LONG / 2);
+}
+
+static void several_chunks_in_every_shape(void **state UNUSED)
+{
+	every_shape(HUGE);
 }
 
 static void lengths_that_differ(void **state UNUSED)
@@ -233,15 +239,15 @@ static void nothing_completes_before_its_last_copy(void **state UNUSED)
 {
 	lay_out(&source, true, STRIDED, SHORT);
 	lay_out(&sink, true, IOV, SHORT);
-	gpu.newest_first = true;
-	gpu.allowed = 0;
+	fake_gpu.newest_first = true;
+	fake_gpu.allowed = 0;
 	post_receive();
 	post_send(0);
-	for (int copies = 0; copies < 2 * PIECES; copies++) {
+	for (int batches = 0; batches < 2; batches++) {
 		run();
-		assert_int_equal(source.completions, copies >= PIECES);
+		assert_int_equal(source.completions, batches);
 		assert_int_equal(sink.completions, 0);
-		gpu.allowed = 1;
+		fake_gpu.allowed = 1;
 	}
 	assert_int_equal(weft_cancel(worker, sink.op), -EBUSY);
 	run();
@@ -255,7 +261,7 @@ static void later_sends_wait_behind_a_staged_one(void **state UNUSED)
 
 	lay_out(&source, true, CONTIGUOUS, SHORT);
 	lay_out(&sink, false, CONTIGUOUS, SHORT);
-	gpu.allowed = 0;
+	fake_gpu.allowed = 0;
 	post_receive();
 	post_send(0);
 	assert_int_equal(weft_send(worker, self, 0, "two", 4, NULL),
@@ -264,49 +270,51 @@ static void later_sends_wait_behind_a_staged_one(void **state UNUSED)
 			 WEFT_PENDING);
 	run();
 	assert_int_equal(sink.completions, 0);
-	gpu.allowed = SIZE_MAX;
+	fake_gpu.allowed = SIZE_MAX;
 	run();
 	assert_delivered(SHORT);
 	assert_string_equal(second, "two");
 }
 
-/* Copies 1 to PIECES are the send's, and the next PIECES the receive's. */
+/* The first batch is the send's, and the second the receive's. */
 static void break_each_copy(size_t *knob, int status)
 {
-	for (size_t i = 0; i < 4 * PIECES; i++) {
-		const size_t len = i % 2 ? LONG / 2 : SHORT;
+	for (size_t i = 0; i < 4; i++) {
+		const bool is_long = i % 2, at_source = i < 2;
 
-		lay_out(&source, true, IOV, len);
-		lay_out(&sink, true, STRIDED, len);
-		*knob = gpu.started + i / 2 + 1;
+		lay_out(&source, true, IOV, is_long ? LONG / 2 : SHORT);
+		lay_out(&sink, true, STRIDED, source.len);
+		*knob = fake_gpu.started + i / 2 + 1;
 		post_receive();
 		post_send(0);
 		run();
-		assert_ended(&source, i / 2 < PIECES ? status : 0);
-		if (i / 2 < PIECES) {
+		assert_ended(&source, at_source ? status : 0);
+		if (at_source && !is_long) {
 			assert_int_equal(weft_cancel(worker, sink.op), 0);
 			run();
 		}
-		assert_ended(&sink, i / 2 < PIECES ? -ECANCELED : status);
-		assert_int_equal(gpu.in_flight, 0);
+		assert_ended(&sink, !at_source ? status
+				    : is_long  ? -EIO
+					       : -ECANCELED);
+		assert_int_equal(fake_gpu.in_flight, 0);
 	}
 }
 
 static void a_copy_that_fails(void **state UNUSED)
 {
-	break_each_copy(&gpu.failed_copy, -EIO);
+	break_each_copy(&fake_gpu.failed_batch, -EIO);
 }
 
 static void a_copy_that_does_not_start(void **state UNUSED)
 {
-	break_each_copy(&gpu.refused_copy, -ENOSPC);
+	break_each_copy(&fake_gpu.refused_batch, -ENOSPC);
 }
 
 static void a_failed_copy_outranks_truncation(void **state UNUSED)
 {
 	lay_out(&source, false, CONTIGUOUS, SHORT);
 	lay_out(&sink, true, CONTIGUOUS, SHORT / 2);
-	gpu.failed_copy = 1;
+	fake_gpu.failed_batch = 1;
 	transfer(true, 0);
 	assert_ended(&sink, -EIO);
 }
@@ -317,28 +325,34 @@ static void no_memory_to_stage_in(void **state UNUSED)
 	lay_out(&sink, true, CONTIGUOUS, SHORT);
 	post_send(0);
 	run();
-	fake.allowed = 0;
-	post_receive();
-	lay_out(&source, true, CONTIGUOUS, SHORT);
-	post_send(0);
-	fake.allowed = SIZE_MAX;
-	run();
-	assert_ended(&source, -ENOMEM);
-	assert_ended(&sink, -ENOMEM);
-	assert_delivered(0);
+	/* For the stage, and then for its first chunk. */
+	for (size_t allowed = 0; allowed < 2; allowed++) {
+		lay_out(&source, true, CONTIGUOUS, SHORT);
+		sink.completions = 0;
+		fake.allowed = allowed;
+		post_receive();
+		fake.allowed = allowed;
+		post_send(0);
+		fake.allowed = SIZE_MAX;
+		run();
+		assert_ended(&source, -ENOMEM);
+		assert_ended(&sink, -ENOMEM);
+		assert_delivered(0);
+	}
 }
 
 static void cancel_with_copies_in_flight(void **state UNUSED)
 {
 	for (size_t failing = 0; failing < 2; failing++) {
 		lay_out(&source, true, STRIDED, SHORT);
-		gpu.allowed = PIECES - 1;
-		gpu.failed_copy = failing * (gpu.started + PIECES);
+		fake_gpu.allowed = 0;
+		fake_gpu.failed_batch = failing * (fake_gpu.started + 1);
 		post_send(0);
+		run();
 		assert_int_equal(weft_cancel(worker, source.op), 0);
 		run();
 		assert_int_equal(source.completions, 0);
-		gpu.allowed = 1;
+		fake_gpu.allowed = 1;
 		run();
 		assert_ended(&source, -ECANCELED);
 	}
@@ -349,19 +363,166 @@ static void shutdown_with_copies_in_flight(void **state UNUSED)
 {
 	lay_out(&source, false, CONTIGUOUS, SHORT);
 	lay_out(&sink, true, STRIDED, SHORT);
-	gpu.allowed = 0;
+	fake_gpu.allowed = 0;
 	transfer(true, 0);
-	source.base = gpu.memory;
+	source.base = fake_gpu.memory;
 	source.completions = 0;
 	post_send(0);
-	assert_int_equal(gpu.in_flight, PIECES + 1);
-	gpu.allowed = SIZE_MAX;
+	assert_int_equal(fake_gpu.in_flight, 2);
+	fake_gpu.allowed = SIZE_MAX;
 	assert_int_equal(weft_worker_shutdown(worker, 0), 0);
-	assert_int_equal(gpu.in_flight, 0);
+	assert_int_equal(fake_gpu.in_flight, 0);
 	run();
 	assert_ended(&source, -ESHUTDOWN);
 	assert_ended(&sink, 0);
 	assert_delivered(SHORT);
+}
+
+static uint64_t counter(enum weft_counter which)
+{
+	return worker->host.counters[which];
+}
+
+static void device_to_device_is_one_copy(void **state UNUSED)
+{
+	for (size_t failing = 0; failing < 2; failing++) {
+		lay_out(&source, true, CONTIGUOUS, HUGE);
+		lay_out(&sink, true, CONTIGUOUS, HUGE);
+		fake_gpu.failed_batch = failing * (fake_gpu.started + 1);
+		transfer(failing, 0);
+		assert_ended(&sink, 0);
+		assert_delivered(HUGE);
+		assert_int_equal(counter(WEFT_COUNTER_GPU_IPC), 1);
+		assert_int_equal(counter(WEFT_COUNTER_STAGED), 2 * failing);
+		assert_true(failing || fake_gpu.copies == 1);
+	}
+}
+
+/* Pieces of 1 to @period bytes, or of any length, with gaps between them. */
+static size_t copies_for_list(size_t period)
+{
+	enum {
+		COUNT = 60000
+	};
+	static struct iovec iov[COUNT];
+	const size_t before = fake_gpu.copies;
+	size_t len = 0, at = 0;
+
+	lay_out(&source, true, IOV, HUGE);
+	for (size_t i = 0; i < COUNT; i++) {
+		iov[i].iov_base = source.base + at;
+		iov[i].iov_len = period ? i % period + 1 : fake_below(8);
+		len += iov[i].iov_len;
+		at += iov[i].iov_len + 3;
+	}
+	source.layout.iov = iov;
+	source.layout.iov_count = COUNT;
+	source.len = len;
+	lay_out(&sink, false, CONTIGUOUS, len);
+	transfer(true, 0);
+	assert_ended(&sink, 0);
+	for (size_t i = at = 0; i < COUNT; at += iov[i++].iov_len)
+		assert_true(!memcmp(
+			sink.view + at,
+			source.view + ((char *)iov[i].iov_base - source.base),
+			iov[i].iov_len));
+	return fake_gpu.copies - before;
+}
+
+static void pieces_that_repeat_share_copies(void **state UNUSED)
+{
+	/* For each of up to three chunks: its rows, and two ragged ends. */
+	for (size_t period = 1; period <= 8; period++)
+		assert_in_range(copies_for_list(period), period,
+				3 * (2 * period + 1));
+	assert_in_range(copies_for_list(0), 1000, 60000);
+}
+
+static void strides_go_backwards_too(void **state UNUSED)
+{
+	const size_t block = SHORT / PIECES;
+
+	lay_out(&source, true, STRIDED, SHORT);
+	lay_out(&sink, false, CONTIGUOUS, SHORT);
+	source.base += (PIECES - 1) * source.layout.stride;
+	source.layout.stride *= -1;
+	transfer(true, 0);
+	for (size_t i = 0; i < PIECES; i++)
+		assert_memory_equal(sink.view + i * block,
+				    byte_at(&source, SHORT - (i + 1) * block),
+				    block);
+}
+
+static void run_until_ended(const struct end *end)
+{
+	for (int i = 0; i < 1000 && !end->completions; i++)
+		run();
+	assert_ended(end, 0);
+}
+
+static void a_slow_device_holds_the_sender_back(void **state UNUSED)
+{
+	const size_t pool = WEFT_STAGE_SLOTS * WEFT_STAGE_CHUNK;
+
+	lay_out(&source, false, CONTIGUOUS, SHORT);
+	lay_out(&sink, true, CONTIGUOUS, SHORT);
+	source.len = sink.len = pool + 8 * WEFT_MIB;
+	for (size_t i = 0; i < source.len; i += 997)
+		source.view[i] = (char)fake_random();
+	fake_gpu.allowed = 0;
+	post_receive();
+	post_send(0);
+	for (int i = 0; i < 20; i++)
+		run();
+	assert_in_range(counter(WEFT_COUNTER_SELF_RECEIVED), pool,
+			pool + 2 * WEFT_STAGE_BACKLOG);
+	assert_int_equal(source.completions, 0);
+	fake_gpu.allowed = SIZE_MAX;
+	run_until_ended(&sink);
+	assert_true(!memcmp(sink.view, source.view, sink.len));
+}
+
+/* Held back, each keeps its copy until a receive asks for it. */
+static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
+{
+	enum {
+		COUNT = 2 * WEFT_STAGE_SLOTS
+	};
+	const size_t from = 2 * HUGE;
+	size_t got[COUNT];
+
+	lay_out(&source, false, CONTIGUOUS, SHORT);
+	lay_out(&sink, false, CONTIGUOUS, SHORT);
+	transfer(true, 0);
+	worker->last_peer->conn->held = true;
+	worker->flow.budget = 0;
+	worker->flow.used++;
+	for (size_t i = 0; i < COUNT; i++) {
+		const size_t at = from + i * sizeof(i);
+
+		memcpy(fake_gpu.mirror + at, &i, sizeof(i));
+		assert_int_equal(weft_send(worker, self, 1,
+					   fake_gpu.memory + at, sizeof(i),
+					   NULL),
+				 WEFT_PENDING);
+	}
+	lay_out(&source, true, STRIDED, HUGE);
+	lay_out(&sink, true, IOV, HUGE);
+	post_receive();
+	post_send(0);
+	run_until_ended(&sink);
+	assert_delivered(HUGE);
+	assert_true(worker->staging.free_count < WEFT_STAGE_SLOTS / 2);
+
+	worker->flow.used--;
+	for (size_t i = 0; i < COUNT; i++)
+		assert_int_equal(weft_recv(worker, self, 1, &got[i],
+					   sizeof(got[i]), NULL),
+				 WEFT_PENDING);
+	for (int i = 0; i < 20; i++)
+		run();
+	for (size_t i = 0; i < COUNT; i++)
+		assert_int_equal(got[i], i);
 }
 
 /* The second round has a connection, and so takes the fast path. */
@@ -371,20 +532,21 @@ static void every_buffer_is_asked_about(void **state UNUSED)
 		lay_out(&source, false, CONTIGUOUS, SHORT);
 		lay_out(&sink, false, CONTIGUOUS, SHORT);
 		post_send(0);
-		assert_ptr_equal(gpu.last_asked, source.base);
+		assert_ptr_equal(fake_gpu.last_asked, source.base);
 		post_receive();
-		assert_ptr_equal(gpu.last_asked, sink.base);
+		assert_ptr_equal(fake_gpu.last_asked, sink.base);
 		run();
 		assert_delivered(SHORT);
 	}
-	assert_int_equal(gpu.started, 0);
+	assert_int_equal(fake_gpu.questions, 4);
+	assert_int_equal(fake_gpu.started, 0);
 	assert_int_equal(
 		weft_send_ex(worker,
 			     &(struct weft_send_args){
 				     .size = sizeof(struct weft_send_args),
 				     .peer = self,
 				     .flags = WEFT_SEND_IMMEDIATE,
-				     .buf = gpu.memory,
+				     .buf = fake_gpu.memory,
 				     .len = SHORT,
 			     }),
 		-ENOBUFS);
@@ -396,6 +558,7 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, begin, end)
 		TEST(eager_in_every_shape),
 		TEST(long_in_every_shape),
+		TEST(several_chunks_in_every_shape),
 		TEST(lengths_that_differ),
 		TEST(a_list_may_mix_host_and_device),
 		TEST(nothing_completes_before_its_last_copy),
@@ -406,6 +569,11 @@ int main(void)
 		TEST(no_memory_to_stage_in),
 		TEST(cancel_with_copies_in_flight),
 		TEST(shutdown_with_copies_in_flight),
+		TEST(device_to_device_is_one_copy),
+		TEST(pieces_that_repeat_share_copies),
+		TEST(strides_go_backwards_too),
+		TEST(a_slow_device_holds_the_sender_back),
+		TEST(sends_that_wait_leave_slots_for_others),
 		TEST(every_buffer_is_asked_about),
 	};
 

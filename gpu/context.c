@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Borrowing the program's contexts, and outliving them. */
+#include "gpu/context.h"
+
+#include <errno.h>
+#include <weft.h>
+
+/* Return: false if @address is not, or is no longer, the driver's. */
+static bool id_at(const struct weft_cuda_driver *cu, uintptr_t address,
+		  uint64_t *id)
+{
+	CUpointer_attribute names[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+					CU_POINTER_ATTRIBUTE_BUFFER_ID };
+	unsigned int type = 0;
+	void *values[] = { &type, id };
+
+	*id = 0;
+	return !cu->cuPointerGetAttributes(WEFT_COUNT(names), names, values,
+					   address) &&
+	       type;
+}
+
+bool weft_cuda_exists(struct weft_gpu *gpu,
+		      const struct weft_gpu_memory *memory)
+{
+	const struct weft_cuda *cuda = gpu->state;
+	uint64_t id;
+
+	return id_at(&cuda->cu, memory->start, &id) && id == memory->id;
+}
+
+static bool lives(struct weft_cuda *cuda, struct weft_cuda_context *context)
+{
+	if (context->handle && !weft_cuda_exists(cuda->gpu, &context->canary))
+		context->handle = NULL;
+	if (!context->handle && cuda->pinner == context)
+		cuda->pinner = NULL;
+	return context->handle;
+}
+
+static int push(struct weft_cuda *cuda, struct weft_cuda_context *context)
+{
+	const struct weft_cuda_driver *cu = &cuda->cu;
+	const int err =
+		weft_cuda_check(cu, cu->cuCtxPushCurrent(context->handle),
+				"enter the buffer's CUDA context");
+
+	if (err)
+		return err;
+	/* Else our calls would spoil a graph that some thread is capturing. */
+	context->outer_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	cu->cuThreadExchangeStreamCaptureMode(&context->outer_mode);
+	return 0;
+}
+
+bool weft_cuda_reenter(struct weft_cuda *cuda,
+		       struct weft_cuda_context *context)
+{
+	if (lives(cuda, context) && push(cuda, context))
+		context->handle = NULL;
+	return context->handle;
+}
+
+void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context)
+{
+	CUcontext popped;
+
+	cuda->cu.cuThreadExchangeStreamCaptureMode(&context->outer_mode);
+	cuda->cu.cuCtxPopCurrent(&popped);
+}
+
+/* @context is current, or has ended and taken its resources along. */
+static void dismantle(struct weft_cuda *cuda, struct weft_cuda_context *context)
+{
+	const struct weft_cuda_driver *cu = &cuda->cu;
+
+	weft_cuda_unmap_idle(cuda, context, WEFT_NEVER);
+	weft_list_for_each_safe(node, &context->spare_fences) {
+		if (context->handle)
+			cu->cuEventDestroy(weft_cuda_fence_at(node)->event);
+		cuda->gpu->env->free(weft_cuda_fence_at(node));
+	}
+	if (context->handle) {
+		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
+			if (context->streams[way])
+				cu->cuStreamDestroy(context->streams[way]);
+		if (cuda->pinner == context && cuda->pinned)
+			cu->cuMemHostUnregister(cuda->gpu->pool);
+		if (context->canary.start)
+			cu->cuMemFreeHost((void *)context->canary.start);
+		weft_cuda_leave(cuda, context);
+	}
+	if (cuda->pinner == context)
+		cuda->pinner = NULL;
+	weft_list_remove(&context->node);
+	cuda->gpu->env->free(context);
+}
+
+void weft_cuda_context_free(struct weft_cuda *cuda,
+			    struct weft_cuda_context *context)
+{
+	weft_cuda_reenter(cuda, context);
+	dismantle(cuda, context);
+}
+
+static int furnish(struct weft_cuda *cuda, struct weft_cuda_context *context)
+{
+	const struct weft_cuda_driver *cu = &cuda->cu;
+	void *canary = NULL;
+	CUresult result = cu->cuMemAllocHost(&canary, sizeof(uint64_t));
+
+	context->canary.start = (uintptr_t)canary;
+	if (!result && !id_at(cu, context->canary.start, &context->canary.id))
+		result = CUDA_ERROR_NOT_SUPPORTED;
+	for (int way = 0; !result && way < WEFT_GPU_NWAYS; way++)
+		result = cu->cuStreamCreate(&context->streams[way],
+					    CU_STREAM_NON_BLOCKING);
+	return weft_cuda_check(cu, result, "set up CUDA streams");
+}
+
+static int adopt(struct weft_cuda *cuda, CUcontext handle,
+		 struct weft_cuda_context **out)
+{
+	struct weft_cuda_context *context =
+		weft_zalloc(cuda->gpu->env, sizeof(*context));
+	int err;
+
+	if (!context)
+		return weft_fail(-ENOMEM, "out of memory");
+	context->handle = handle;
+	weft_list_append(&cuda->contexts, &context->node);
+	weft_list_init(&context->spare_fences);
+	weft_list_init(&context->mappings);
+	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
+		weft_list_init(&context->fences[way]);
+	err = push(cuda, context);
+	if (err)
+		context->handle = NULL;
+	else
+		err = furnish(cuda, context);
+	if (err)
+		dismantle(cuda, context);
+	else
+		*out = context;
+	return err;
+}
+
+/* For memory that belongs to no context. Return: NULL if there is none. */
+static CUcontext stand_in(const struct weft_cuda_driver *cu, int ordinal)
+{
+	CUcontext handle = NULL;
+	unsigned int flags;
+	CUdevice device;
+	int active = 0;
+
+	/* Retaining an inactive one would create it. */
+	if (!cu->cuDeviceGet(&device, ordinal) &&
+	    !cu->cuDevicePrimaryCtxGetState(device, &flags, &active) &&
+	    active && !cu->cuDevicePrimaryCtxRetain(&handle, device))
+		cu->cuDevicePrimaryCtxRelease(device);
+	else
+		cu->cuCtxGetCurrent(&handle);
+	return handle;
+}
+
+int weft_cuda_enter(struct weft_cuda *cuda,
+		    const struct weft_gpu_memory *memory,
+		    struct weft_cuda_context **out)
+{
+	CUcontext handle = memory->context
+				   ? memory->context
+				   : stand_in(&cuda->cu, memory->device);
+
+	weft_list_for_each(node, &cuda->contexts) {
+		*out = weft_cuda_context_at(node);
+		if ((!handle || (*out)->handle == handle) &&
+		    weft_cuda_reenter(cuda, *out))
+			return 0;
+	}
+	/* A handle from an earlier call is good only while its memory is. */
+	if (!handle ||
+	    (memory->context && !weft_cuda_exists(cuda->gpu, memory)))
+		return weft_fail(-ENODEV,
+				 "the GPU buffer has no live CUDA context");
+	return adopt(cuda, handle, out);
+}
+
+void weft_cuda_pin_pool(struct weft_cuda *cuda,
+			struct weft_cuda_context *current)
+{
+	const struct weft_cuda_driver *cu = &cuda->cu;
+	struct weft_gpu *gpu = cuda->gpu;
+	CUresult result;
+
+	if (cuda->pinner == current ||
+	    (cuda->pinner && lives(cuda, cuda->pinner)))
+		return;
+	result = cu->cuMemHostRegister(gpu->pool, gpu->pool_size,
+				       CU_MEMHOSTREGISTER_PORTABLE);
+	cuda->pinner = current;
+	cuda->pinned = result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ||
+		       !weft_cuda_check(cu, result, "pin the staging buffers");
+	if (!cuda->pinned)
+		weft_gpu_say(gpu, WEFT_LOG_WARN,
+			     "copies to and from the GPU will be slow: ",
+			     weft_last_error());
+}

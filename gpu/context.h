@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The CUDA back end's state. Weft creates no context and keeps none alive: it
+ * borrows the program's, which may end at any time between two calls.
+ */
+#ifndef WEFT_GPU_CONTEXT_H
+#define WEFT_GPU_CONTEXT_H
+
+#include "core/list.h"
+#include "gpu/driver.h"
+
+/* What weft has made in one of the program's contexts. */
+struct weft_cuda_context {
+	struct weft_list node;
+	CUcontext handle; /* NULL once it has ended */
+	/*
+	 * A reset context keeps its handle, and its old streams are then
+	 * dangling pointers. This allocation ends with it, and asking about
+	 * an address is always safe.
+	 */
+	struct weft_gpu_memory canary;
+	CUstreamCaptureMode outer_mode;
+	CUstream streams[WEFT_GPU_NWAYS];
+	struct weft_list fences[WEFT_GPU_NWAYS]; /* under way, oldest first */
+	struct weft_list spare_fences;
+	struct weft_list mappings; /* least recently used first */
+};
+
+/* Marks the end of a batch. */
+struct weft_cuda_fence {
+	struct weft_list node;
+	CUevent event;
+	struct weft_gpu_result result;
+	unsigned int *users; /* of the mapping that it reads, or NULL */
+};
+
+struct weft_cuda {
+	struct weft_cuda_driver cu;
+	struct weft_gpu *gpu;
+	struct weft_list contexts;
+	struct weft_cuda_context *pinner; /* has tried to pin the pool */
+	bool pinned;
+};
+
+static inline struct weft_cuda_context *
+weft_cuda_context_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_cuda_context, node);
+}
+
+static inline struct weft_cuda_fence *weft_cuda_fence_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_cuda_fence, node);
+}
+
+/* context.c */
+bool weft_cuda_exists(struct weft_gpu *gpu,
+		      const struct weft_gpu_memory *memory);
+
+/* Make a context that can reach @memory current, until weft_cuda_leave(). */
+int weft_cuda_enter(struct weft_cuda *cuda,
+		    const struct weft_gpu_memory *memory,
+		    struct weft_cuda_context **context);
+/* The same for a known one. Return: false if it has ended. */
+bool weft_cuda_reenter(struct weft_cuda *cuda,
+		       struct weft_cuda_context *context);
+void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context);
+
+void weft_cuda_pin_pool(struct weft_cuda *cuda,
+			struct weft_cuda_context *current);
+void weft_cuda_context_free(struct weft_cuda *cuda,
+			    struct weft_cuda_context *context);
+
+/* copy.c. @context is current; *@users counts the batch until it ends. */
+int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
+		     const struct weft_gpu_batch *batch, unsigned int *users);
+int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch);
+unsigned int weft_cuda_poll(struct weft_gpu *gpu,
+			    struct weft_gpu_result *results, unsigned int max);
+
+/* ipc.c */
+int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
+		    struct weft_gpu_ticket *ticket);
+int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
+		    uint64_t owner, const struct weft_gpu_ticket *ticket);
+void weft_cuda_sweep(struct weft_gpu *gpu);
+
+/* Close the mappings unused since @before. @context is current, or ended. */
+void weft_cuda_unmap_idle(struct weft_cuda *cuda,
+			  struct weft_cuda_context *context, uint64_t before);
+
+#endif

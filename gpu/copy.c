@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Asynchronous copies: a stream for each way, and an event behind each batch.
+ */
+#include <errno.h>
+#include <weft.h>
+
+#include "gpu/context.h"
+
+/* CU_DEVICE_ATTRIBUTE_MAX_PITCH of every device with unified addressing. */
+#define MAX_PITCH INT32_MAX
+
+static CUresult start(const struct weft_cuda_driver *cu,
+		      const struct weft_gpu_copy *copy, CUstream stream)
+{
+	const CUDA_MEMCPY2D plane = {
+		.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+		.srcDevice = (uintptr_t)copy->from,
+		.srcPitch = copy->from_pitch,
+		.dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+		.dstDevice = (uintptr_t)copy->to,
+		.dstPitch = copy->to_pitch,
+		.WidthInBytes = copy->len,
+		.Height = copy->rows,
+	};
+	CUresult result = CUDA_SUCCESS;
+
+	if (copy->rows > 1 &&
+	    weft_max(plane.srcPitch, plane.dstPitch) <= MAX_PITCH &&
+	    !cu->cuMemcpy2DAsync(&plane, stream))
+		return CUDA_SUCCESS;
+	/* Also for a plane that the driver refuses, as one over a hole. */
+	for (size_t row = 0; !result && row < copy->rows; row++)
+		result = cu->cuMemcpyAsync(
+			plane.dstDevice + row * plane.dstPitch,
+			plane.srcDevice + row * plane.srcPitch, copy->len,
+			stream);
+	return result;
+}
+
+/* A completion has no room for words. A context that ended needs none. */
+static int reported(struct weft_cuda *cuda, int err)
+{
+	if (err)
+		weft_gpu_say(cuda->gpu,
+			     err == -ENODEV ? WEFT_LOG_INFO : WEFT_LOG_ERROR,
+			     "a GPU transfer failed: ", weft_last_error());
+	return err;
+}
+
+static int check_copy(struct weft_cuda *cuda, CUresult result)
+{
+	return reported(cuda, weft_cuda_check(&cuda->cu, result, "copy"));
+}
+
+static int add_fence(struct weft_cuda *cuda, struct weft_cuda_context *context)
+{
+	const struct weft_cuda_driver *cu = &cuda->cu;
+	struct weft_cuda_fence *fence = cuda->gpu->env->alloc(sizeof(*fence));
+	int err;
+
+	if (!fence)
+		return weft_fail_memory();
+	err = weft_cuda_check(
+		cu, cu->cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING),
+		"create a CUDA event");
+	if (err)
+		cuda->gpu->env->free(fence);
+	else
+		weft_list_append(&context->spare_fences, &fence->node);
+	return reported(cuda, err);
+}
+
+int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
+		     const struct weft_gpu_batch *batch, unsigned int *users)
+{
+	const struct weft_cuda_driver *cu = &cuda->cu;
+	CUstream stream = context->streams[batch->way];
+	CUresult result = CUDA_SUCCESS;
+	struct weft_cuda_fence *fence;
+	int err = 0;
+
+	if (weft_list_empty(&context->spare_fences))
+		err = add_fence(cuda, context);
+	if (err)
+		return err;
+	fence = weft_cuda_fence_at(context->spare_fences.prev);
+	for (size_t i = 0; !result && i < batch->count; i++)
+		result = start(cu, &batch->copies[i], stream);
+	/* After a failure too: the earlier copies still use the buffers. */
+	fence->result = (struct weft_gpu_result){ batch->cookie,
+						  check_copy(cuda, result) };
+	err = check_copy(cuda, cu->cuEventRecord(fence->event, stream));
+	if (err) {
+		cu->cuStreamSynchronize(stream);
+		return err;
+	}
+	fence->users = users;
+	if (users)
+		++*users;
+	weft_list_move(&context->fences[batch->way], &fence->node);
+	return 0;
+}
+
+int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
+{
+	struct weft_cuda *cuda = gpu->state;
+	struct weft_cuda_context *context;
+	int err = weft_cuda_enter(cuda, batch->memory, &context);
+
+	if (err)
+		return reported(cuda, err);
+	if (batch->way != WEFT_GPU_TO_PEER)
+		weft_cuda_pin_pool(cuda, context);
+	err = weft_cuda_submit(cuda, context, batch, NULL);
+	weft_cuda_leave(cuda, context);
+	return err;
+}
+
+static bool is_busy(const struct weft_cuda_context *context)
+{
+	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
+		if (!weft_list_empty(&context->fences[way]))
+			return true;
+	return false;
+}
+
+/* Return: whether the oldest of @fences had ended, with @result. */
+static bool reap(struct weft_cuda *cuda, struct weft_cuda_context *context,
+		 struct weft_list *fences, struct weft_gpu_result *result)
+{
+	struct weft_cuda_fence *fence;
+	CUresult state;
+
+	if (weft_list_empty(fences))
+		return false;
+	fence = weft_cuda_fence_at(fences->next);
+	state = context->handle ? cuda->cu.cuEventQuery(fence->event)
+				: CUDA_ERROR_CONTEXT_IS_DESTROYED;
+	if (state == CUDA_ERROR_NOT_READY)
+		return false;
+	*result = fence->result;
+	if (state)
+		result->status = check_copy(cuda, state);
+	if (fence->users)
+		--*fence->users;
+	weft_list_move(&context->spare_fences, &fence->node);
+	return true;
+}
+
+unsigned int weft_cuda_poll(struct weft_gpu *gpu,
+			    struct weft_gpu_result *results, unsigned int max)
+{
+	struct weft_cuda *cuda = gpu->state;
+	unsigned int count = 0;
+
+	weft_list_for_each_safe(node, &cuda->contexts) {
+		struct weft_cuda_context *context = weft_cuda_context_at(node);
+		const bool entered =
+			is_busy(context) && weft_cuda_reenter(cuda, context);
+
+		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
+			while (count < max &&
+			       reap(cuda, context, &context->fences[way],
+				    &results[count]))
+				count++;
+		if (entered)
+			weft_cuda_leave(cuda, context);
+		else if (!context->handle && !is_busy(context))
+			weft_cuda_context_free(cuda, context);
+	}
+	return count;
+}

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The CUDA driver, taken up once the program has loaded it. */
+#ifndef WEFT_GPU_DRIVER_H
+#define WEFT_GPU_DRIVER_H
+
+#include <cuda.h>
+
+#include "gpu/gpu.h"
+
+#define WEFT_CUDA_LIBRARY "libcuda.so.1"
+
+/* cuda.h renames many of these, and the members and symbols with them. */
+#define WEFT_CUDA_CALLS(X)            \
+	X(cuCtxGetCurrent)            \
+	X(cuCtxPopCurrent)            \
+	X(cuCtxPushCurrent)           \
+	X(cuDeviceGet)                \
+	X(cuDeviceGetAttribute)       \
+	X(cuDevicePrimaryCtxGetState) \
+	X(cuDevicePrimaryCtxRelease)  \
+	X(cuDevicePrimaryCtxRetain)   \
+	X(cuEventCreate)              \
+	X(cuEventDestroy)             \
+	X(cuEventQuery)               \
+	X(cuEventRecord)              \
+	X(cuGetErrorName)             \
+	X(cuIpcCloseMemHandle)        \
+	X(cuIpcGetMemHandle)          \
+	X(cuIpcOpenMemHandle)         \
+	X(cuMemAllocHost)             \
+	X(cuMemFreeHost)              \
+	X(cuMemHostRegister)          \
+	X(cuMemHostUnregister)        \
+	X(cuMemcpy2DAsync)            \
+	X(cuMemcpyAsync)              \
+	X(cuPointerGetAttributes)     \
+	X(cuPointerSetAttribute)      \
+	X(cuStreamCreate)             \
+	X(cuStreamDestroy)            \
+	X(cuStreamSynchronize)        \
+	X(cuThreadExchangeStreamCaptureMode)
+
+/* These may be NULL. Only weft_gpu_describe() calls the last three. */
+#define WEFT_CUDA_OPTIONAL_CALLS(X)      \
+	X(cuFlushGPUDirectRDMAWrites)    \
+	X(cuMemGetHandleForAddressRange) \
+	X(cuDeviceGetName)               \
+	X(cuDriverGetVersion)            \
+	X(cuInit)
+
+#define WEFT_CUDA_MEMBER(name) __typeof__(name) *(name);
+struct weft_cuda_driver {
+	WEFT_CUDA_CALLS(WEFT_CUDA_MEMBER)
+	WEFT_CUDA_OPTIONAL_CALLS(WEFT_CUDA_MEMBER)
+	bool bound;
+	void *newest; /* the library that the sign points into */
+};
+#undef WEFT_CUDA_MEMBER
+
+int weft_cuda_bind(struct weft_cuda_driver *cu, void *library);
+
+/* Bind the driver if it is loaded, else have @gpu's sign wait for that. */
+bool weft_cuda_look(struct weft_cuda_driver *cu, struct weft_gpu *gpu);
+
+/* Let go of what weft_cuda_look() holds, and have the sign say "look". */
+void weft_cuda_unwatch(struct weft_cuda_driver *cu, struct weft_gpu *gpu);
+
+/* Return: 0, or an error whose reason reads "cannot @what". */
+int weft_cuda_check(const struct weft_cuda_driver *cu, CUresult result,
+		    const char *what);
+
+/* Return: the device's value, or zero if the driver does not know of it. */
+int weft_cuda_attribute(const struct weft_cuda_driver *cu, int ordinal,
+			CUdevice_attribute attribute);
+
+#endif

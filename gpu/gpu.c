@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* What the accelerator layer does whatever its back end. */
+#include "gpu/gpu.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <weft.h>
+
+int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend)
+{
+	static void *const never;
+
+	gpu->sign = &never;
+	if (!backend || gpu->settings->gpu == WEFT_GPU_OFF)
+		return 0;
+	return backend(gpu);
+}
+
+void weft_gpu_close(struct weft_gpu *gpu)
+{
+	if (gpu->ops)
+		gpu->ops->close(gpu);
+}
+
+bool weft_gpu_loaded(struct weft_gpu *gpu)
+{
+	struct weft_gpu_memory memory;
+
+	if (!gpu->ops)
+		return false;
+	/* A question about any address brings the sign up to date. */
+	weft_gpu_locate(gpu, gpu, &memory);
+	return weft_gpu_possible(gpu);
+}
+
+void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
+		  const char *what, const char *detail)
+{
+	uint64_t hash;
+
+	if (level > gpu->log->level || gpu->sayings == WEFT_COUNT(gpu->said))
+		return;
+	hash = weft_hash(what, strlen(what)) ^
+	       weft_hash(detail, strlen(detail));
+	for (unsigned int i = 0; i < gpu->sayings; i++)
+		if (gpu->said[i] == hash)
+			return;
+	gpu->said[gpu->sayings++] = hash;
+	weft_log(gpu->log, level, "%s%s", what, detail);
+}
+
+#ifndef HAVE_CUDA
+int weft_gpu_native(struct weft_gpu *gpu)
+{
+	(void)gpu;
+	return 0;
+}
+
+int weft_gpu_describe(char *text, size_t size)
+{
+	if (!text || !size)
+		return weft_fail(-EINVAL, "there is no room for the text");
+	snprintf(text, size,
+		 "not built in; configure weft with --with-cuda=DIR\n");
+	return 0;
+}
+#endif

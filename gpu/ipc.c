@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Copying from another process's device memory. Mapping it is slow, so the
+ * mapping is kept; but memory that its owner frees is released only with the
+ * last mapping, so none is kept for long.
+ */
+#include <errno.h>
+
+#include "gpu/context.h"
+
+#define MAX_IDLE (500 * WEFT_MS)
+
+enum {
+	MAX_MAPPINGS = 64
+};
+
+struct mapping {
+	struct weft_list node;
+	uint64_t owner;
+	struct weft_gpu_ticket ticket;
+	CUresult result; /* a failure is kept too, being as slow to repeat */
+	CUdeviceptr base;
+	unsigned int users;
+	uint64_t used_at;
+};
+
+_Static_assert(sizeof(CUipcMemHandle) ==
+		       sizeof(((struct weft_gpu_ticket *)0)->handle),
+	       "wire format");
+
+static struct mapping *mapping_at(struct weft_list *node)
+{
+	return weft_container(node, struct mapping, node);
+}
+
+int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
+		    struct weft_gpu_ticket *ticket)
+{
+	struct weft_cuda *cuda = gpu->state;
+	struct weft_cuda_context *context;
+	CUipcMemHandle handle = { 0 };
+	int err = weft_cuda_enter(cuda, memory, &context);
+
+	if (err)
+		return err;
+	err = weft_cuda_check(
+		&cuda->cu, cuda->cu.cuIpcGetMemHandle(&handle, memory->start),
+		"get a CUDA IPC handle");
+	weft_cuda_leave(cuda, context);
+	memcpy(ticket->handle, &handle, sizeof(handle));
+	ticket->id = memory->id;
+	ticket->start = memory->start;
+	ticket->size = memory->size;
+	return err;
+}
+
+static void unmap(struct weft_cuda *cuda, struct weft_cuda_context *context,
+		  struct mapping *mapping)
+{
+	if (context->handle && !mapping->result)
+		cuda->cu.cuIpcCloseMemHandle(mapping->base);
+	weft_list_remove(&mapping->node);
+	cuda->gpu->env->free(mapping);
+}
+
+void weft_cuda_unmap_idle(struct weft_cuda *cuda,
+			  struct weft_cuda_context *context, uint64_t before)
+{
+	weft_list_for_each_safe(node, &context->mappings)
+		if (!mapping_at(node)->users &&
+		    mapping_at(node)->used_at < before)
+			unmap(cuda, context, mapping_at(node));
+}
+
+void weft_cuda_sweep(struct weft_gpu *gpu)
+{
+	const uint64_t before = weft_until(gpu->env->now(), MAX_IDLE);
+	struct weft_cuda *cuda = gpu->state;
+
+	weft_list_for_each(node, &cuda->contexts) {
+		struct weft_cuda_context *context = weft_cuda_context_at(node);
+
+		if (weft_list_empty(&context->mappings) ||
+		    !weft_cuda_reenter(cuda, context))
+			continue;
+		weft_cuda_unmap_idle(cuda, context, before);
+		weft_cuda_leave(cuda, context);
+	}
+}
+
+/* Its owner has freed @old if it offers another allocation in its place. */
+static bool replaces(const struct mapping *fresh, const struct mapping *old)
+{
+	return old->owner == fresh->owner &&
+	       old->ticket.start < fresh->ticket.start + fresh->ticket.size &&
+	       fresh->ticket.start < old->ticket.start + old->ticket.size;
+}
+
+static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
+		      const struct mapping *fresh)
+{
+	uint64_t room = cuda->gpu->settings->cache_limit;
+	unsigned int count = 1;
+
+	for (struct weft_list *node = context->mappings.prev;
+	     node != &context->mappings;) {
+		struct mapping *old = mapping_at(node);
+
+		node = node->prev;
+		if (!old->users &&
+		    (replaces(fresh, old) || count >= MAX_MAPPINGS ||
+		     old->ticket.size > room)) {
+			unmap(cuda, context, old);
+			continue;
+		}
+		room -= weft_min(room, old->ticket.size);
+		count++;
+	}
+}
+
+static struct mapping *map(struct weft_cuda *cuda,
+			   struct weft_cuda_context *context, uint64_t owner,
+			   const struct weft_gpu_ticket *ticket)
+{
+	struct mapping *mapping;
+	CUipcMemHandle handle;
+
+	weft_list_for_each(node, &context->mappings)
+		if (mapping_at(node)->owner == owner &&
+		    mapping_at(node)->ticket.id == ticket->id)
+			return mapping_at(node);
+	mapping = weft_zalloc(cuda->gpu->env, sizeof(*mapping));
+	if (!mapping)
+		return NULL;
+	weft_list_init(&mapping->node);
+	mapping->owner = owner;
+	mapping->ticket = *ticket;
+	make_room(cuda, context, mapping);
+	memcpy(&handle, ticket->handle, sizeof(handle));
+	mapping->result = cuda->cu.cuIpcOpenMemHandle(
+		&mapping->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+	return mapping;
+}
+
+static int read_mapping(struct weft_cuda *cuda,
+			struct weft_cuda_context *context,
+			struct mapping *mapping, struct weft_gpu_batch batch)
+{
+	struct weft_gpu_copy copy = *batch.copies;
+	const uint64_t offset = (uintptr_t)copy.from - mapping->ticket.start;
+
+	mapping->used_at = cuda->gpu->env->now();
+	weft_list_move(&context->mappings, &mapping->node);
+	if (mapping->result)
+		return weft_cuda_check(&cuda->cu, mapping->result,
+				       "open the sender's CUDA IPC handle");
+	if (offset > mapping->ticket.size ||
+	    copy.len > mapping->ticket.size - offset)
+		return weft_fail(-EPROTO, "the sender's buffer is not within "
+					  "its allocation");
+	copy.from = (const char *)(uintptr_t)(mapping->base + offset);
+	batch.copies = &copy;
+	return weft_cuda_submit(cuda, context, &batch, &mapping->users);
+}
+
+int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
+		    uint64_t owner, const struct weft_gpu_ticket *ticket)
+{
+	struct weft_cuda *cuda = gpu->state;
+	struct weft_cuda_context *context;
+	struct mapping *mapping;
+	int err = weft_cuda_enter(cuda, batch->memory, &context);
+
+	if (err)
+		return err;
+	mapping = map(cuda, context, owner, ticket);
+	err = mapping ? read_mapping(cuda, context, mapping, *batch)
+		      : weft_fail_memory();
+	weft_cuda_leave(cuda, context);
+	return err;
+}

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * A device copy costs microseconds however short it is, so pieces that repeat
+ * at a fixed stride go as the rows of one copy. A pattern of several pieces,
+ * as in an array of structs, takes one copy for each of them.
+ */
+#include "net/rows.h"
+
+enum {
+	MAX_PERIOD = 8,
+	GOOD_ROWS = 16, /* end the search for a better period */
+	MAX_COPIES = 64,
+};
+
+/* @period pieces that repeat @rows times, @stride apart on the device. */
+struct pattern {
+	const struct iovec *pieces;
+	size_t period;
+	size_t rows;
+	size_t stride;
+	size_t row_len;
+};
+
+struct batch {
+	struct weft_gpu_memory memory;
+	struct weft_gpu_copy copies[MAX_COPIES];
+	size_t count;
+};
+
+static bool on_device(struct weft_gpu *gpu, struct weft_scattered *user,
+		      const void *address)
+{
+	return weft_gpu_holds(&user->memory, address, 1) ||
+	       weft_gpu_locate(gpu, address, &user->memory);
+}
+
+bool weft_rows_locate(struct weft_gpu *gpu, struct weft_scattered *user,
+		      size_t len)
+{
+	const struct weft_layout *layout = user->buffer.layout;
+
+	/* A stream's own functions know where its memory is. */
+	if (!len || (layout && layout->kind == WEFT_LAYOUT_STREAM))
+		return false;
+	if (!layout || layout->kind != WEFT_LAYOUT_IOV)
+		return on_device(gpu, user, user->buffer.base);
+	for (const struct iovec *piece = layout->iov; len; piece++) {
+		if (piece->iov_len && on_device(gpu, user, piece->iov_base))
+			return true;
+		len -= weft_min(len, piece->iov_len);
+	}
+	return false;
+}
+
+/* How far the @count @pieces repeat with @period, within @len bytes. */
+static struct pattern repeat(const struct weft_gpu_memory *memory,
+			     const struct iovec *pieces, size_t count,
+			     size_t period, size_t len)
+{
+	struct pattern found = {
+		.pieces = pieces,
+		.period = period,
+		.stride = (uintptr_t)pieces[period].iov_base -
+			  (uintptr_t)pieces[0].iov_base,
+	};
+	size_t i;
+
+	for (i = 0; i < count; i++) {
+		const struct iovec *piece = &pieces[i];
+
+		if (!piece->iov_len || piece->iov_len > len ||
+		    piece->iov_len > found.stride ||
+		    found.stride >= memory->size ||
+		    !weft_gpu_holds(memory, piece->iov_base, piece->iov_len))
+			break;
+		if (i < period)
+			found.row_len += piece->iov_len;
+		else if (piece->iov_len != pieces[i - period].iov_len ||
+			 (uintptr_t)piece->iov_base - found.stride !=
+				 (uintptr_t)pieces[i - period].iov_base)
+			break;
+		len -= piece->iov_len;
+	}
+	found.rows = i / period;
+	return found;
+}
+
+/* The best pattern that starts with @piece and has @len bytes at most. */
+static struct pattern find_pattern(const struct weft_scattered *user,
+				   const struct iovec *piece, size_t len)
+{
+	const struct weft_layout *layout = user->buffer.layout;
+	const struct weft_gpu_memory *memory = &user->memory;
+	struct pattern best = { piece, 1, 1, 0, piece->iov_len };
+	size_t count;
+
+	if (!layout || !weft_gpu_holds(memory, piece->iov_base, piece->iov_len))
+		return best;
+	if (layout->kind == WEFT_LAYOUT_STRIDED) {
+		const size_t behind = memory->start + memory->size -
+				      (uintptr_t)piece->iov_base -
+				      piece->iov_len;
+
+		if (piece->iov_len != layout->block ||
+		    layout->stride < (ptrdiff_t)layout->block)
+			return best;
+		best.stride = (size_t)layout->stride;
+		best.rows =
+			weft_min(len / layout->block, 1 + behind / best.stride);
+		return best;
+	}
+	count = layout->iov_count - user->buffer.piece;
+	if (piece->iov_len != layout->iov[user->buffer.piece].iov_len)
+		return best;
+	for (size_t period = 1;
+	     period <= weft_min(MAX_PERIOD, count / 2) && best.rows < GOOD_ROWS;
+	     period++) {
+		const struct pattern found =
+			repeat(memory, &layout->iov[user->buffer.piece], count,
+			       period, len);
+
+		if (found.rows > best.rows)
+			best = found;
+	}
+	return best;
+}
+
+static int send_off(struct weft_rows *rows, struct batch *batch)
+{
+	const struct weft_gpu_batch whole = { &batch->memory, rows->way,
+					      batch->copies, batch->count,
+					      rows->cookie };
+	int err;
+
+	if (!batch->count)
+		return 0;
+	batch->count = 0;
+	err = rows->gpu->ops->copy(rows->gpu, &whole);
+	rows->batches += !err;
+	return err;
+}
+
+static struct weft_gpu_copy orient(const struct weft_rows *rows,
+				   const struct pattern *pattern, size_t index,
+				   char *host)
+{
+	const struct iovec *piece = &pattern->pieces[index];
+	const bool out = rows->way == WEFT_GPU_TO_HOST;
+
+	return (struct weft_gpu_copy){
+		.to = out ? host : piece->iov_base,
+		.from = out ? piece->iov_base : host,
+		.len = piece->iov_len,
+		.rows = pattern->rows,
+		.to_pitch = out ? pattern->row_len : pattern->stride,
+		.from_pitch = out ? pattern->stride : pattern->row_len,
+	};
+}
+
+static int add(struct weft_rows *rows, struct batch *batch,
+	       const struct pattern *pattern, char *host)
+{
+	int err = 0;
+
+	if (batch->count + pattern->period > MAX_COPIES ||
+	    batch->memory.id != rows->user->memory.id)
+		err = send_off(rows, batch);
+	batch->memory = rows->user->memory;
+	for (size_t i = 0; i < pattern->period; i++) {
+		batch->copies[batch->count++] = orient(rows, pattern, i, host);
+		host += pattern->pieces[i].iov_len;
+	}
+	return err;
+}
+
+int weft_rows_copy(struct weft_rows *rows, size_t offset, char *host,
+		   size_t len)
+{
+	struct weft_scattered *user = rows->user;
+	struct batch batch;
+	int err = 0;
+
+	batch.memory = user->memory;
+	batch.count = 0;
+	for (size_t done = 0; !err && done < len;) {
+		const struct iovec piece = weft_buffer_piece(
+			&user->buffer, offset + done, len - done);
+		struct pattern pattern = { &piece, 1, 1, 0, piece.iov_len };
+
+		/* Only a list may mix host and device memory. */
+		if (on_device(rows->gpu, user, piece.iov_base) ||
+		    !user->buffer.layout ||
+		    user->buffer.layout->kind != WEFT_LAYOUT_IOV) {
+			pattern = find_pattern(user, &piece, len - done);
+			err = add(rows, &batch, &pattern, host + done);
+		} else {
+			const struct weft_gpu_copy copy =
+				orient(rows, &pattern, 0, host + done);
+
+			memcpy(copy.to, copy.from, copy.len);
+		}
+		done += pattern.rows * pattern.row_len;
+	}
+	return err ? err : send_off(rows, &batch);
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Copying between host memory and a device buffer in any layout. */
+#ifndef WEFT_NET_ROWS_H
+#define WEFT_NET_ROWS_H
+
+#include "gpu/gpu.h"
+#include "net/buffer.h"
+
+/* A user's buffer with some or all of its pieces on devices. */
+struct weft_scattered {
+	struct weft_buffer buffer;
+	struct weft_gpu_memory memory; /* the allocation last met */
+};
+
+struct weft_rows {
+	struct weft_gpu *gpu;
+	struct weft_scattered *user;
+	enum weft_gpu_way way;
+	void *cookie;
+	unsigned int batches; /* started, and to be reported with @cookie */
+};
+
+/* Return: whether any of @user's first @len bytes are on a device. */
+bool weft_rows_locate(struct weft_gpu *gpu, struct weft_scattered *user,
+		      size_t len);
+
+/* Start on the @len bytes from @offset. Offsets must not go back. */
+int weft_rows_copy(struct weft_rows *rows, size_t offset, char *host,
+		   size_t len);
+
+#endif
