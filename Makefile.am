@@ -67,6 +67,7 @@ libinner_la_SOURCES += \
 endif
 
 if HAVE_VERBS
+libinner_la_SOURCES += net/path/verbs/gpu.c
 libinner_la_SOURCES += \
 	cm/port.c cm/port.h cm/queues.c cm/queues.h cm/ud.c cm/ud.h \
 	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/link.c \

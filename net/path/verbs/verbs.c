@@ -62,13 +62,17 @@ struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
 	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
 	void *start = (void *)region->range.start;
 	const size_t len = region->range.end - region->range.start;
+	struct ibv_mr *mr;
+
+	if (region->on_gpu)
+		return weft_verbs_register_gpu(verbs, region,
+					       access | IBV_ACCESS_LOCAL_WRITE);
 	/*
 	 * For writing even to send: a page pinned for reading may be a shared
 	 * one, which the program's next store would silently replace.
 	 */
-	struct ibv_mr *mr = ibv_reg_mr(verbs->port.pd, start, len,
-				       access | IBV_ACCESS_LOCAL_WRITE);
-
+	mr = ibv_reg_mr(verbs->port.pd, start, len,
+			access | IBV_ACCESS_LOCAL_WRITE);
 	/* Read-only memory, which the cache never keeps. */
 	if (!mr && source && errno == EFAULT)
 		mr = ibv_reg_mr(verbs->port.pd, start, len, access);
@@ -77,10 +81,12 @@ struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
 
 static int pin(struct weft_cache *cache, struct weft_region *region)
 {
-	const struct weft_verbs *verbs =
+	struct weft_verbs *verbs =
 		weft_container(cache, struct weft_verbs, cache);
 	struct ibv_mr *mr = weft_verbs_register(verbs, region);
 
+	if (!mr && region->on_gpu)
+		return weft_verbs_gpu_failed(verbs, weft_queues_errno());
 	if (!mr)
 		return weft_queues_errno();
 	region->handle = mr;
@@ -334,6 +340,7 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 	verbs->cache.unpin = unpin;
 	weft_path_start_cache(&verbs->path, &verbs->cache,
 			      host->settings.cache_limit);
+	verbs->cache.gpu_refusal = NULL;
 	weft_undo_push(&host->undo, destroy_links, verbs);
 
 	verbs->path.address = weft_port_encode(&verbs->port.address);

@@ -126,6 +126,8 @@ struct weft_verbs {
 	struct weft_watch device_watch;
 	struct weft_fork_hook fork_hook;
 	struct weft_cache cache;
+	unsigned int gpu_failures;
+	char gpu_refusal[256];
 	uint32_t last_serial;
 	uint32_t max_inline;
 	uint8_t max_reads_out;
@@ -246,5 +248,12 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 			     unsigned int max);
 void weft_verbs_release(struct weft_path *path);
 uint64_t weft_verbs_arm(struct weft_path *path);
+
+/* gpu.c. A failure sets errno and a reason. */
+struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
+				       const struct weft_region *region,
+				       unsigned int access);
+/* Give up if it never works. Return: the error for the cache. */
+int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err);
 
 #endif

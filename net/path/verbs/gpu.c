@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Registering a GPU's memory: as a dmabuf, or else by its address, which works
+ * where a peer-memory module is loaded. Trying is the only sure test of either.
+ */
+#include <stdio.h>
+#include <unistd.h>
+#include <weft.h>
+
+#include "net/path/verbs/verbs.h"
+
+/* One failure may be a buffer too large for the GPU's window. */
+enum {
+	MAX_FAILURES = 8
+};
+
+static struct ibv_mr *as_dmabuf(const struct weft_verbs *verbs,
+				const struct weft_region *region, int access)
+{
+	struct weft_gpu *gpu = &verbs->path.host->gpu;
+	const uintptr_t start = region->range.start;
+	const size_t len = region->range.end - start;
+	const int fd = gpu->ops->export(gpu, &region->memory, start, len);
+	struct ibv_mr *mr;
+
+	if (fd < 0)
+		return NULL;
+	mr = ibv_reg_dmabuf_mr(verbs->port.pd, 0, len, start, fd, access);
+	if (!mr)
+		weft_set_reason("%s takes no dmabuf (%s)", verbs->port.name,
+				strerror(errno));
+	close(fd);
+	return mr;
+}
+
+struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
+				       const struct weft_region *region,
+				       unsigned int access)
+{
+	struct weft_host *host = verbs->path.host;
+	struct ibv_mr *mr = as_dmabuf(verbs, region, (int)access);
+	const bool dmabuf = mr;
+
+	if (!mr)
+		mr = ibv_reg_mr(verbs->port.pd, (void *)region->range.start,
+				region->range.end - region->range.start,
+				access);
+	if (!mr) {
+		const int err = errno;
+
+		weft_set_reason("%s, and registering the address failed (%s); "
+				"use the open kernel driver on Linux 5.12 or "
+				"later, or load nvidia-peermem",
+				weft_last_error(), strerror(err));
+		errno = err;
+		return NULL;
+	}
+	host->counters[dmabuf ? WEFT_COUNTER_GPU_DMABUF
+			      : WEFT_COUNTER_GPU_PEERMEM]++;
+	weft_gpu_say(&host->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
+		     dmabuf ? "dmabuf" : "peermem");
+	return mr;
+}
+
+int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
+{
+	const uint64_t *counters = verbs->path.host->counters;
+	const bool has_worked = counters[WEFT_COUNTER_GPU_DMABUF] ||
+				counters[WEFT_COUNTER_GPU_PEERMEM];
+
+	if (!has_worked && ++verbs->gpu_failures == MAX_FAILURES) {
+		snprintf(verbs->gpu_refusal, sizeof(verbs->gpu_refusal), "%s",
+			 weft_last_error());
+		verbs->cache.gpu_refusal = verbs->gpu_refusal;
+	}
+	/* A full window shows as a bad address, and evicting makes room. */
+	return err == -EFAULT && has_worked ? -ENOMEM : err;
+}
