@@ -118,6 +118,8 @@ libweft_mpi_la_SOURCES = \
 	mpi/common/fit.c mpi/common/launcher.c \
 	mpi/common/peers.c mpi/common/progress.c mpi/common/worker.c
 
+libweft_mpi_la_SOURCES += mpi/common/accelerator.c
+
 component_LTLIBRARIES = mca_pml_weft.la
 mca_pml_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
 mca_pml_weft_la_LIBADD = libweft-mpi.la $(libweft_mpi_la_LIBADD)
@@ -127,6 +129,7 @@ mca_pml_weft_la_SOURCES = \
 	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
 	mpi/pml/probe.c mpi/pml/recv.c mpi/pml/request.c mpi/pml/send.c \
 	mpi/pml/wait.c
+mca_pml_weft_la_SOURCES += mpi/pml/device.c
 
 # Installing relinks the component against the installed libraries.
 install_components = install-componentLTLIBRARIES

@@ -83,6 +83,10 @@ static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 void weft_mpi_mend_fence(void);
 void weft_mpi_restore_fence(void);
 
+/* accelerator.c: let Open MPI's collectives take GPU buffers, if it can. */
+void weft_mpi_start_accelerator(void);
+void weft_mpi_stop_accelerator(void);
+
 /* launcher.c: end this process if the daemon that started it dies. */
 void weft_mpi_watch_launcher(void);
 void weft_mpi_unwatch_launcher(void);

@@ -76,8 +76,11 @@ int weft_mpi_open(bool several_nodes)
 		return OMPI_SUCCESS;
 	snprintf(name, sizeof(name), "rank %u of job %u",
 		 OMPI_PROC_MY_NAME->vpid, OMPI_PROC_MY_NAME->jobid & 0xffff);
+	/* First: the libfabric path asks whether a GPU driver is loaded. */
+	weft_mpi_start_accelerator();
 	if (weft_worker_open(&options, &weft_mpi_worker)) {
 		weft_mpi_complain_once(weft_last_error());
+		weft_mpi_stop_accelerator();
 		users = 0;
 		return OMPI_ERR_NOT_AVAILABLE;
 	}
@@ -102,6 +105,7 @@ void weft_mpi_close(void)
 	weft_mpi_peers_close();
 	weft_mpi_unwatch_launcher();
 	weft_mpi_restore_fence();
+	weft_mpi_stop_accelerator();
 }
 
 int weft_mpi_error(int status, weft_peer_t peer)

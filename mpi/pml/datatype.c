@@ -50,12 +50,17 @@ WEFT_PML_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
 	OBJ_CONSTRUCT(convertor, opal_convertor_t);
 	if (sending)
 		opal_convertor_copy_and_prepare_for_send(
-			ompi_mpi_local_convertor, &type->super, count, buf, 0,
-			convertor);
+			ompi_mpi_local_convertor, &type->super, count, buf,
+			WEFT_CONVERTOR_FLAGS, convertor);
 	else
 		opal_convertor_copy_and_prepare_for_recv(
-			ompi_mpi_local_convertor, &type->super, count, buf, 0,
-			convertor);
+			ompi_mpi_local_convertor, &type->super, count, buf,
+			WEFT_CONVERTOR_FLAGS, convertor);
+	buffer->layout = &buffer->stream;
+	if (weft_pml_on_gpu(buffer)) {
+		weft_pml_scatter(buffer, count, type);
+		return;
+	}
 	buffer->stream = (struct weft_layout){
 		.size = sizeof(buffer->stream),
 		.kind = WEFT_LAYOUT_STREAM,
@@ -63,5 +68,4 @@ WEFT_PML_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
 		.unpack = unpack,
 		.state = convertor,
 	};
-	buffer->layout = &buffer->stream;
 }

@@ -101,6 +101,19 @@ static inline void weft_pml_let_go(ompi_communicator_t *comm,
 void weft_pml_stream(struct weft_pml_buffer *buffer, const void *buf,
 		     size_t count, ompi_datatype_t *type, bool sending);
 
+/* device.c. Describe a GPU's @buffer, whose convertor is prepared. */
+void weft_pml_scatter(struct weft_pml_buffer *buffer, size_t count,
+		      const ompi_datatype_t *type);
+
+/* Pack a GPU's @buffer into host memory. Return: an Open MPI code. */
+int weft_pml_copy_out(const struct weft_pml_buffer *buffer, void *to);
+
+/* Its first byte speaks for all of it. */
+static inline bool weft_pml_on_gpu(const struct weft_pml_buffer *buffer)
+{
+	return weft_on_gpu(weft_mpi_worker, buffer->base) > 0;
+}
+
 static inline bool weft_pml_contiguous(const ompi_datatype_t *type,
 				       size_t count)
 {
@@ -134,6 +147,7 @@ static inline void weft_pml_release(struct weft_pml_buffer *buffer)
 	if (OPAL_LIKELY(!buffer->layout))
 		return;
 	OBJ_DESTRUCT(buffer->convertor);
+	free((void *)buffer->stream.iov);
 	buffer->layout = NULL;
 }
 

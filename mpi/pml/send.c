@@ -46,17 +46,22 @@ static int copy_aside(struct weft_pml_request *request)
 {
 	struct weft_pml_buffer *buffer = &request->buffer;
 	void *space = mca_pml_base_bsend_request_alloc_buf(buffer->len);
+	int err = OMPI_SUCCESS;
 
 	/* A failed attempt runs progress, which may have made room. */
 	if (!space)
 		space = mca_pml_base_bsend_request_alloc_buf(buffer->len);
-	if (space && buffer->layout)
+	if (!space)
+		err = MPI_ERR_BUFFER;
+	else if (buffer->layout && buffer->layout->pack)
 		buffer->layout->pack(buffer->convertor, 0, space, buffer->len);
-	else if (space)
+	else if (buffer->layout || weft_pml_on_gpu(buffer))
+		err = weft_pml_copy_out(buffer, space);
+	else
 		memcpy(space, buffer->base, buffer->len);
 	weft_pml_release(buffer);
 	buffer->base = request->bsend_space = space;
-	return space ? OMPI_SUCCESS : MPI_ERR_BUFFER;
+	return err;
 }
 
 /* A request that nobody holds carries the copy, so the caller is done. */

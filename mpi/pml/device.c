@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Buffers on a GPU. Open MPI's convertor would copy them element by element,
+ * or with the CPU, so weft is told where the pieces lie instead.
+ */
+#include "mpi/pml/pml.h"
+
+#include "opal/datatype/opal_datatype_internal.h"
+
+enum {
+	FIRST_PIECES = 64
+};
+
+/* Return: whether @count of @type are blocks at one stride, as @layout says. */
+static bool is_strided(const opal_datatype_t *type, size_t count,
+		       struct weft_layout *layout)
+{
+	const ddt_elem_desc_t *blocks = &type->opt_desc.desc->elem;
+	const ptrdiff_t extent = type->ub - type->lb;
+
+	if (type->flags & OPAL_DATATYPE_FLAG_CONTIGUOUS) {
+		layout->block = type->size;
+		layout->stride = extent;
+		return true;
+	}
+	if (type->opt_desc.used != 1 ||
+	    !(blocks->common.flags & OPAL_DATATYPE_FLAG_DATA) ||
+	    blocks->disp != type->true_lb)
+		return false;
+	layout->block = type->size / blocks->count;
+	layout->stride = blocks->extent;
+	return count == 1 || extent == blocks->count * blocks->extent;
+}
+
+/* Without memory the list stays short, and weft refuses the operation. */
+static void list_pieces(opal_convertor_t *convertor, struct weft_layout *layout)
+{
+	struct iovec *pieces = NULL;
+
+	for (int done = 0; !done;) {
+		const size_t room = layout->iov_count + FIRST_PIECES;
+		uint32_t count = room < INT32_MAX ? (uint32_t)room : INT32_MAX;
+		size_t len;
+
+		pieces = reallocarray(pieces, layout->iov_count + count,
+				      sizeof(*pieces));
+		if (!pieces)
+			return;
+		done = opal_convertor_raw(convertor, pieces + layout->iov_count,
+					  &count, &len);
+		layout->iov = pieces;
+		layout->iov_count += count;
+	}
+}
+
+void weft_pml_scatter(struct weft_pml_buffer *buffer, size_t count,
+		      const ompi_datatype_t *type)
+{
+	struct weft_layout *layout = &buffer->stream;
+
+	*layout = (struct weft_layout){ .size = sizeof(*layout),
+					.kind = WEFT_LAYOUT_STRIDED };
+	if (is_strided(&type->super, count, layout))
+		return;
+	layout->kind = WEFT_LAYOUT_IOV;
+	list_pieces(buffer->convertor, layout);
+}
+
+static int post_both(const struct weft_pml_buffer *buffer, void *to,
+		     weft_peer_t self, uint64_t tag)
+{
+	struct weft_pml_call out = { 0 }, in;
+	weft_op_t receive;
+	const struct weft_send_args send = {
+		.size = sizeof(send),
+		.peer = self,
+		.tag = tag,
+		.buf = buffer->base,
+		.len = buffer->len,
+		.layout = buffer->layout,
+		.context = &out.op,
+	};
+	const struct weft_recv_args recv = {
+		.size = sizeof(recv),
+		.peer = self,
+		.tag = tag,
+		.buf = to,
+		.len = buffer->len,
+		.context = &in.op,
+		.op = &receive,
+	};
+	int result;
+
+	weft_pml_call_init(&in);
+	weft_pml_call_init(&out);
+	result = weft_recv_ex(weft_mpi_worker, &recv);
+	if (result < 0)
+		return result;
+	weft_pml_call_wait(&out, weft_send_ex(weft_mpi_worker, &send), self);
+	if (out.completion.status)
+		weft_cancel(weft_mpi_worker, receive);
+	weft_pml_call_wait(&in, result, self);
+	return out.completion.status ? out.completion.status
+				     : in.completion.status;
+}
+
+int weft_pml_copy_out(const struct weft_pml_buffer *buffer, void *to)
+{
+	static atomic_uint copies;
+	/* No communicator's, and negative, so that no wildcard takes it. */
+	const uint64_t tag = UINT64_MAX - (copies++ & WEFT_PML_ANY_TAG);
+	weft_peer_t self;
+	int err = weft_mpi_peer(ompi_proc_local(), &self);
+
+	if (err)
+		return err;
+	err = post_both(buffer, to, self, tag);
+	return err ? weft_mpi_error(err, self) : OMPI_SUCCESS;
+}
