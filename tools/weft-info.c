@@ -16,8 +16,8 @@ enum {
 
 static const char usage[] =
 	"Usage: weft-info [OPTION]\n"
-	"Show the paths and devices of this node, which ones weft would use\n"
-	"and why, and the settings.\n"
+	"Show the GPUs, paths and devices of this node, which ones weft would\n"
+	"use and why, and the settings.\n"
 	"\n"
 	"  -s, --settings  show and check the settings only\n"
 	"  -p, --pid PID   show what your running process PID waits for\n"
@@ -26,6 +26,15 @@ static const char usage[] =
 	"\n"
 	"The exit status is 1 if a worker could not open with these "
 	"settings.\n";
+
+static const char gpu_routes[] =
+	"long contiguous buffers go from GPU to GPU on one node, and between\n"
+	"nodes as each path says below; all others are staged through host\n"
+	"memory. WEFT_LOG=info shows the route that a job takes, and why\n"
+	"MPI's point-to-point calls take GPU buffers under any Open MPI; its\n"
+	"collectives and MPI_Pack only if 'ompi_info --all' shows it built\n"
+	"with support for them. If not, MPIX_Query_cuda_support returns 0,\n"
+	"and libraries that ask, such as PyTorch, refuse GPU buffers\n";
 
 static int complain(void)
 {
@@ -87,6 +96,18 @@ static int print_paths(void)
 	return EXIT_SUCCESS;
 }
 
+static void print_gpus(void)
+{
+	char text[4096];
+	const int count = weft_gpu_describe(text, sizeof(text));
+
+	printf("GPUs: %s\n", count > 0 ? "in use" : "none in use");
+	print_indented(count < 0 ? weft_last_error() : text);
+	if (count > 0)
+		print_indented(gpu_routes);
+	printf("\n");
+}
+
 static void print_settings(void)
 {
 	struct weft_setting_info setting = { .size = sizeof(setting) };
@@ -143,6 +164,8 @@ int main(int argc, char **argv)
 		return complain();
 	if (option != 's') {
 		printf("weft %s\n\n", weft_version());
+		/* First, so that the paths find the driver loaded. */
+		print_gpus();
 		status = print_paths();
 	}
 	print_settings();
