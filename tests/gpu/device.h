@@ -18,10 +18,12 @@
 	X(cuCtxSetCurrent)               \
 	X(cuDeviceGetAttribute)          \
 	X(cuDeviceGetCount)              \
+	X(cuDeviceGetName)               \
 	X(cuDevicePrimaryCtxGetState)    \
 	X(cuDevicePrimaryCtxRelease)     \
 	X(cuDevicePrimaryCtxReset)       \
 	X(cuDevicePrimaryCtxRetain)      \
+	X(cuDriverGetVersion)            \
 	X(cuEventCreate)                 \
 	X(cuEventDestroy)                \
 	X(cuEventQuery)                  \

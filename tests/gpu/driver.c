@@ -239,7 +239,7 @@ static void a_dmabuf_keeps_its_pages(void)
 
 		write_buffer(&tail, text, sizeof(text));
 		if (pinned)
-			fd = CUDA_DOUBLE(cuda_double_pin)(tail.at + 1, 1);
+			fd = pin_if_on_gpu(tail.at + 1, 1);
 		else
 			CU(cuMemGetHandleForAddressRange(
 				&fd, DEVICE_POINTER(tail.at), page,
@@ -282,7 +282,7 @@ static void no_nic_reaches_other_memory(void)
 		const struct buffer buffer = new_buffer(kind, SIZE);
 
 		if (kind != PLAIN)
-			CHECK_EQ(CUDA_DOUBLE(cuda_double_pin)(buffer.at, SIZE),
+			CHECK_EQ(pin_if_on_gpu(buffer.at, SIZE),
 				 kind < PLAIN ? -ENOENT : -EFAULT);
 		free_buffer(&buffer);
 	}
@@ -409,13 +409,33 @@ static const struct test strictness[] = {
 	{ 0 },
 };
 
-/* Usage: driver truths|strictness [FILTER] */
+static int describe(void)
+{
+	int version, dmabuf, ordering;
+	const int count = device_count();
+	char name[128];
+
+	CU(cuDriverGetVersion(&version));
+	CU(cuDeviceGetName(name, sizeof(name), 0));
+	CU(cuDeviceGetAttribute(&dmabuf, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
+				0));
+	CU(cuDeviceGetAttribute(
+		&ordering, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING,
+		0));
+	printf("%d x %s; driver API %d; dmabuf %d; RDMA write ordering %d\n",
+	       count, name, version, dmabuf, ordering);
+	return 0;
+}
+
+/* Usage: driver describe|truths|strictness [FILTER] */
 int main(int argc, char **argv)
 {
 	const bool strict = argc > 1 && !strcmp(argv[1], "strictness");
 	const struct test *const tables[] = { strict ? strictness : truths,
 					      NULL };
 
+	if (argc > 1 && !strcmp(argv[1], "describe"))
+		return describe();
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
 	return run_tables(argc > 2 ? argv[2] : NULL, NULL, tables);
 }

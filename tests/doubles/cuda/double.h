@@ -7,7 +7,10 @@
 #define TESTS_DOUBLES_CUDA_DOUBLE_H
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
 #include <stddef.h>
+#include <string.h>
 
 /*
  * What weft has done: its calls to the function @name; or "calls", to any;
@@ -30,13 +33,27 @@ void cuda_double_suspect_all(void);
  */
 int cuda_double_pin(const void *address, size_t len);
 
-/* The device that holds @address, or -1 if the CPU may touch it. */
-int cuda_double_device(const void *address);
+/*
+ * Return: where the CPU can reach the byte at @address, and its device in
+ * *@ordinal; or NULL for memory that the CPU may touch anyway.
+ */
+void *device_double_alias(const void *address, int *ordinal);
+
+static inline int is_cuda(struct dl_phdr_info *object, size_t size,
+			  void *unused)
+{
+	(void)size, (void)unused;
+	return strstr(object->dlpi_name, "/libcuda.so") != NULL;
+}
 
 /* Return: NULL unless the process has loaded the double. */
 static inline void *cuda_double_symbol(const char *name)
 {
-	void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	/* A dlopen() that fails searches the disk, and keeps its message. */
+	void *library =
+		dl_iterate_phdr(is_cuda, NULL)
+			? dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)
+			: NULL;
 	void *symbol = library ? dlsym(library, name) : NULL;
 
 	if (library)
@@ -46,5 +63,13 @@ static inline void *cuda_double_symbol(const char *name)
 
 #define CUDA_DOUBLE(function) \
 	((__typeof__(&(function)))cuda_double_symbol(#function))
+
+/* cuda_double_pin(), in a process that may not have the double. */
+static inline int pin_if_on_gpu(const void *address, size_t len)
+{
+	__typeof__(cuda_double_pin) *pin = CUDA_DOUBLE(cuda_double_pin);
+
+	return pin ? pin(address, len) : -ENOENT;
+}
 
 #endif

@@ -222,15 +222,19 @@ int cuda_double_pin(const void *address, size_t len)
 	return fd;
 }
 
-int cuda_double_device(const void *address)
+void *device_double_alias(const void *address, int *ordinal)
 {
 	const struct region *region;
-	int device = -1;
+	void *alias = NULL;
 
 	lock_driver();
 	region = region_at(address);
-	if (region && is_device_address(address))
-		device = region->device;
+	if (is_device_address(address)) {
+		if (!region)
+			breach("a NIC reaches for %p, which is free", address);
+		*ordinal = region->device;
+		alias = backstage(address);
+	}
 	unlock_driver();
-	return device;
+	return alias;
 }

@@ -41,7 +41,9 @@
  *   max_mr=    4096
  *   pin=                 bytes that a process may pin, queues included;
  *                        RLIMIT_MEMLOCK holds too, except for root
- *   dmabuf=    1         takes any descriptor that can be mapped; 0: absent
+ *   dmabuf=    1         takes any descriptor that can be mapped, from its file
+ *                        position on; 0: absent
+ *   peermem=   0         1: ibv_reg_mr() takes the CUDA double's device memory
  *   atomics=   big       byte order of results: big, host, or none
  *   lag=       0         microseconds until the adapter heeds a post
  * Of a port

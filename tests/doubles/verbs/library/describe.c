@@ -28,6 +28,7 @@ static const struct key {
 	{ "max_mr", DEVICE(max_mr), HCA_PIN_SLOTS, HCA_PIN_SLOTS, { 0 } },
 	{ "pin", DEVICE(pin), HCA_ANY, HCA_ANY, { 0 } },
 	{ "dmabuf", DEVICE(dmabuf), 1, 1, { 0 } },
+	{ "peermem", DEVICE(peermem), 0, 1, { 0 } },
 	{ "atomics", DEVICE(atomics), 0, 0, { "big", "host", "none" } },
 	{ "lag", DEVICE(lag), 0, 10000000, { 0 } },
 	{ "link", PORT(roce), 0, 0, { "ib", "roce" } },

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "library.h"
+#include "tests/doubles/cuda/double.h"
 
 #define REMOTE_CHANGE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
@@ -198,14 +199,36 @@ static int copy_pages(const char *start, size_t len)
 	return fd;
 }
 
+/* @fd is the answer of cuda_double_pin(). */
+static struct ibv_mr *register_peer_memory(struct ibv_pd *pd, void *start,
+					   size_t len, uint64_t iova,
+					   unsigned int access, int fd)
+{
+	const bool reached = fd >= 0 && CONTEXT(pd->context)->is->peermem;
+	struct mr *mr = reached ? new_mr(pd, len, 0, access) : refuse(EFAULT);
+	const uint64_t offset = (uintptr_t)start % getpagesize();
+	struct ibv_mr *result = NULL;
+
+	if (mr) {
+		mr->ibv.addr = start;
+		result = publish(mr, iova, lseek(fd, 0, SEEK_CUR) + offset,
+				 access, fd);
+	}
+	if (fd >= 0)
+		close(fd);
+	return result;
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t len,
 				uint64_t iova, unsigned int access)
 {
-	struct mr *mr =
-		new_mr(pd, len, (uintptr_t)start % getpagesize() + len, access);
+	int err, fd = pin_if_on_gpu(start, len);
 	struct ibv_mr *result;
-	int err, fd;
+	struct mr *mr;
 
+	if (fd != -ENOENT)
+		return register_peer_memory(pd, start, len, iova, access, fd);
+	mr = new_mr(pd, len, (uintptr_t)start % getpagesize() + len, access);
 	if (!mr)
 		return NULL;
 	mr->ibv.addr = start;
@@ -255,7 +278,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t len,
 	if (!mr)
 		return NULL;
 	mr->ibv.addr = (void *)(uintptr_t)offset;
-	return publish(mr, iova, offset, access, fd);
+	return publish(mr, iova, lseek(fd, 0, SEEK_CUR) + offset, access, fd);
 }
 
 int ibv_dereg_mr(struct ibv_mr *ibv)
