@@ -10,7 +10,7 @@ include_HEADERS = include/weft.h
 pkgconfig_DATA = weft.pc
 dist_doc_DATA = README.md LICENSE
 EXTRA_DIST = libweft.map tools/weftrun.in dev docs examples \
-	bench/compare mpi/headers
+	mpi/headers
 CLEANFILES =
 
 # The library. Tests link the inner one, which hides no symbol.
@@ -100,6 +100,8 @@ weft_bench_SOURCES = \
 	bench/main.c bench/options.c bench/options.h bench/pattern.c \
 	bench/pattern.h bench/spawn.c bench/sweep.c bench/sweep.h \
 	bench/test.h
+weft_bench_SOURCES += bench/collective.c bench/halo.c bench/matching.c \
+	bench/overlap.c bench/timing.c bench/timing.h
 endif
 
 # Open MPI components
@@ -157,4 +159,5 @@ installed/weftrun: tools/weftrun.in Makefile
 		$(srcdir)/tools/weftrun.in >$@ && chmod +x $@
 endif
 
+include bench/bench.mk
 include tests/tests.mk

@@ -86,7 +86,7 @@ static bool run_bw(const struct options *options, MPI_Comm comm)
 static bool run_bibw(const struct options *options, MPI_Comm comm)
 {
 	static const struct sweep sweep = {
-		.both_ways = true,
+		.flow = BOTH_WAYS,
 		.columns = { "Bandwidth (MB/s)" },
 		.exchange = stream_both_ways,
 		.figures = throughput_both_ways,
@@ -108,6 +108,7 @@ static bool run_rate(const struct options *options, MPI_Comm comm)
 
 const struct test bw_test = {
 	.name = "bw",
+	.two_sided = true,
 	.summary = "bandwidth in one direction (2 ranks)",
 	.title = "Bandwidth",
 	.ranks = TWO_RANKS,
@@ -117,6 +118,7 @@ const struct test bw_test = {
 
 const struct test bibw_test = {
 	.name = "bibw",
+	.two_sided = true,
 	.summary = "bandwidth in both directions at once (2 ranks)",
 	.title = "Bi-Directional Bandwidth",
 	.ranks = TWO_RANKS,
@@ -126,6 +128,7 @@ const struct test bibw_test = {
 
 const struct test rate_test = {
 	.name = "rate",
+	.two_sided = true,
 	.summary = "bandwidth and message rate of all pairs (2, 4, ... ranks)",
 	.title = "Multiple Bandwidth / Message Rate",
 	.ranks = RANK_PAIRS,

@@ -60,7 +60,7 @@ void *job_alloc(size_t count, size_t size)
 		exit(EXIT_FAILURE);
 	}
 	/* Untouched pages are all one page, which would flatter the cache. */
-	return memset(memory, 0xa5, bytes);
+	return memset(memory, JOB_FRESH_BYTE, bytes);
 }
 
 void job_print_title(const struct options *options)
@@ -69,4 +69,8 @@ void job_print_title(const struct options *options)
 	       PACKAGE_VERSION);
 	if (options->spawned)
 		puts("# Between a parent and its spawned child");
+	if (options->threads)
+		printf("# Threads in each rank: %d\n", options->threads);
+	if (options->rewrite)
+		puts("# Buffers are rewritten and read in the timed loop");
 }

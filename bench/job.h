@@ -7,6 +7,9 @@
 
 #include <stddef.h>
 
+/* What job_alloc() fills its memory with. */
+#define JOB_FRESH_BYTE 0xa5
+
 /* This process and a spawned copy of it. */
 struct family {
 	MPI_Comm inter;

@@ -26,7 +26,7 @@ static void one_way_time(const struct link *link, double seconds,
 static bool run_latency(const struct options *options, MPI_Comm comm)
 {
 	static const struct sweep sweep = {
-		.both_ways = true,
+		.flow = BOTH_WAYS,
 		.columns = { "Latency (us)" },
 		.exchange = ping_pong,
 		.figures = one_way_time,
@@ -35,8 +35,20 @@ static bool run_latency(const struct options *options, MPI_Comm comm)
 	return sweep_run(&sweep, options, comm);
 }
 
+const struct test multi_latency_test = {
+	.name = "multi-latency",
+	.summary = "mean latency of all pairs at once (2, 4, ... ranks)",
+	.title = "Multiple Latency",
+	.ranks = RANK_PAIRS,
+	.sized = true,
+	.two_sided = true,
+	GROUP_DEFAULTS,
+	.run = run_latency,
+};
+
 const struct test latency_test = {
 	.name = "latency",
+	.two_sided = true,
 	.summary = "one-way time of a ping-pong (2 ranks)",
 	.title = "Latency",
 	.ranks = TWO_RANKS,

@@ -39,6 +39,8 @@ static const char *ranks_needed(const struct options *options, int count)
 {
 	if (options->spawned || options->test->ranks == ONE_RANK)
 		return count == 1 ? NULL : "1 rank";
+	if (options->test->ranks == ANY_RANKS)
+		return NULL;
 	if (options->test->ranks == TWO_RANKS)
 		return count == 2 ? NULL : "2 ranks";
 	return count % 2 == 0 ? NULL : "an even number of ranks";
@@ -75,6 +77,20 @@ static bool run_test(const struct options *options)
 	return passed;
 }
 
+static bool start_mpi(const struct options *options, int *argc, char ***argv)
+{
+	int level;
+
+	if (!options->threads)
+		return MPI_Init(argc, argv) == MPI_SUCCESS;
+	MPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &level);
+	if (level < MPI_THREAD_MULTIPLE && is_first_process())
+		fputs(PROGRAM
+		      ": this MPI lacks MPI_THREAD_MULTIPLE; leave out -T\n",
+		      stderr);
+	return level >= MPI_THREAD_MULTIPLE;
+}
+
 int main(int argc, char **argv)
 {
 	struct options options;
@@ -83,8 +99,7 @@ int main(int argc, char **argv)
 	if (!options_parse(&options, argc, argv) || options.action != RUN_TEST)
 		return answer_without_mpi(&options);
 
-	MPI_Init(&argc, &argv);
-	if (check_ranks(&options))
+	if (start_mpi(&options, &argc, &argv) && check_ranks(&options))
 		status = run_test(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
 	fflush(stdout);
 	MPI_Finalize();

@@ -16,23 +16,42 @@
 #define SEE_HELP "; see '" PROGRAM " --help'"
 
 enum {
-	OPTION_SPAWNED = UCHAR_MAX + 1
+	OPTION_SPAWNED = UCHAR_MAX + 1,
+	OPTION_REWRITE,
+	OPTION_WINDOW_BYTES,
 };
 
 /* Options may precede the test's name, so they are read once that is known. */
 struct words {
 	const char *test, *sizes, *iterations, *warmup, *window;
+	const char *time, *threads, *window_bytes;
 };
 
 static const struct test *const tests[] = {
-	&latency_test, &bw_test, &bibw_test, &rate_test, &spawn_test, NULL,
+	&latency_test,
+	&bw_test,
+	&bibw_test,
+	&rate_test,
+	&multi_latency_test,
+	&matching_test,
+	&overlap_test,
+	&barrier_test,
+	&allreduce_test,
+	&alltoall_test,
+	&halo_test,
+	&spawn_test,
+	NULL,
 };
 
 static const struct option long_options[] = {
 	{ "message-size", required_argument, NULL, 'm' },
 	{ "iterations", required_argument, NULL, 'i' },
 	{ "warmup", required_argument, NULL, 'x' },
+	{ "time", required_argument, NULL, 't' },
 	{ "window-size", required_argument, NULL, 'W' },
+	{ "window-bytes", required_argument, NULL, OPTION_WINDOW_BYTES },
+	{ "threads", required_argument, NULL, 'T' },
+	{ "rewrite", no_argument, NULL, OPTION_REWRITE },
 	{ "validation", no_argument, NULL, 'c' },
 	{ "spawned", no_argument, NULL, OPTION_SPAWNED },
 	{ "help", no_argument, NULL, 'h' },
@@ -44,14 +63,22 @@ void options_print_help(void)
 {
 	puts("Usage: mpirun -n RANKS " PROGRAM " TEST [options]\n\nTests:");
 	for (const struct test *const *test = tests; *test; test++)
-		printf("  %-9s%s\n", (*test)->name, (*test)->summary);
+		printf("  %-16s%s\n", (*test)->name, (*test)->summary);
 	puts("\nOptions:\n"
 	     "  -m, --message-size [MIN:]MAX\n"
 	     "                       sizes to run, such as 8:64k or 4MiB\n"
-	     "                       (default: 1 to 4MiB; latency from 0)\n"
+	     "                       (default for most: 1 to 4MiB)\n"
 	     "  -i, --iterations N   timed iterations for each size\n"
 	     "  -x, --warmup N       untimed iterations before those\n"
-	     "  -W, --window-size N  messages in flight (default: 64)\n"
+	     "  -t, --time MS        in place of those: about MS for each "
+	     "size\n"
+	     "  -W, --window-size N  messages in flight (64; matching: 20000)\n"
+	     "      --window-bytes SIZE\n"
+	     "                       fewer, where they would hold more than "
+	     "SIZE\n"
+	     "  -T, --threads N      run the test on N threads of each rank\n"
+	     "      --rewrite        write and read all data in the timed "
+	     "loop\n"
 	     "  -c, --validation     check every byte of every message\n"
 	     "      --spawned        start with one rank and spawn the other\n"
 	     "  -h, --help           print this text\n"
@@ -149,7 +176,7 @@ static bool parse_count(struct options *options, const char *what,
 
 static bool choose_test(struct options *options, const char *name)
 {
-	char names[128] = "";
+	char names[224] = "";
 
 	for (const struct test *const *test = tests; *test; test++) {
 		size_t used = strlen(names);
@@ -176,7 +203,40 @@ static const char *option_out_of_place(const struct options *options,
 		return "-W";
 	if (options->spawned && options->test->ranks == ONE_RANK)
 		return "--spawned";
+	if (words->window_bytes && !options->test->windowed)
+		return "--window-bytes";
+	if (words->time && options->test->ranks == ONE_RANK)
+		return "-t";
+	if (words->threads && !options->test->two_sided)
+		return "-T";
+	if (options->rewrite &&
+	    (!options->test->two_sided || options->test->no_data))
+		return "--rewrite";
+	if (options->validate && options->test->no_data)
+		return "-c";
 	return NULL;
+}
+
+static bool apply_limits(struct options *options, const struct words *words)
+{
+	const char *end = "";
+
+	if (words->time && (words->iterations || words->warmup))
+		return reject(
+			options,
+			"-t chooses the counts itself; leave out -i and -x");
+	if (words->window_bytes)
+		end = scan_size(words->window_bytes, &options->window_bytes);
+	if (!end || *end || (words->window_bytes && !options->window_bytes))
+		return reject(
+			options,
+			"bad window size '%s'; give 1 byte or more, below "
+			"2GiB, such as 16MiB",
+			words->window_bytes);
+	return parse_count(options, "time", words->time, 1,
+			   &options->budget_ms) &&
+	       parse_count(options, "thread count", words->threads, 1,
+			   &options->threads);
 }
 
 static bool apply_words(struct options *options, const struct words *words)
@@ -189,12 +249,17 @@ static bool apply_words(struct options *options, const struct words *words)
 			      misplaced, test->name);
 
 	options->min_size = test->min_size;
-	options->max_size = DEFAULT_MAX_SIZE;
+	options->max_size = test->sized ? DEFAULT_MAX_SIZE : test->min_size;
 	options->window = test->windowed ? DEFAULT_WINDOW : 1;
 	options->small = test->small;
 	options->large = test->large;
+	if (test->max_size)
+		options->max_size = test->max_size;
+	if (test->window)
+		options->window = test->window;
 
-	if (!parse_count(options, "iteration count", words->iterations, 1,
+	if (!apply_limits(options, words) ||
+	    !parse_count(options, "iteration count", words->iterations, 1,
 			 &options->small.timed) ||
 	    !parse_count(options, "warm-up count", words->warmup, 0,
 			 &options->small.warmup) ||
@@ -233,6 +298,18 @@ static bool take_option(struct options *options, struct words *words,
 	case 'W':
 		words->window = optarg;
 		break;
+	case OPTION_WINDOW_BYTES:
+		words->window_bytes = optarg;
+		break;
+	case 't':
+		words->time = optarg;
+		break;
+	case 'T':
+		words->threads = optarg;
+		break;
+	case OPTION_REWRITE:
+		options->rewrite = true;
+		break;
 	case 'c':
 		options->validate = true;
 		break;
@@ -261,7 +338,7 @@ bool options_parse(struct options *options, int argc, char **argv)
 	while (options->action == RUN_TEST) {
 		const char *word = argv[optind];
 		/* "-" keeps argv in order, and ":" keeps getopt quiet. */
-		int option = getopt_long(argc, argv, "-:m:i:x:W:chv",
+		int option = getopt_long(argc, argv, "-:m:i:x:t:W:T:chv",
 					 long_options, NULL);
 
 		if (option == -1)

@@ -19,7 +19,11 @@ struct options {
 	const struct test *test;
 	int min_size, max_size;
 	struct repeats small, large;
+	int budget_ms; /* for each size, in place of the counts; or 0 */
 	int window;
+	int window_bytes; /* the most that a window may hold, or 0 */
+	int threads;	  /* 0 without MPI_THREAD_MULTIPLE */
+	bool rewrite;
 	bool validate;
 	bool spawned;
 	char **args;	 /* without the program's name, for a spawned copy */

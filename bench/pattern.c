@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Write and verify test data a word at a time. */
+/* Write and verify test data. */
 #include "bench/pattern.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 /*
@@ -10,6 +11,10 @@
  */
 #define STEP UINT64_C(0x9e3779b97f4a7c15)
 #define WORD sizeof(uint64_t)
+
+/* Long runs go by vectors, so that a timed loop can afford them. */
+typedef uint64_t word_pair __attribute__((vector_size(2 * WORD)));
+#define BLOCK (8 * sizeof(word_pair))
 
 uint64_t pattern_mix(uint64_t seed, uint64_t fact)
 {
@@ -22,12 +27,29 @@ uint64_t pattern_mix(uint64_t seed, uint64_t fact)
 void pattern_fill(void *buf, size_t len, uint64_t seed)
 {
 	unsigned char *bytes = buf;
-	uint64_t word = seed;
-	size_t at;
+	word_pair pair = { seed, seed + STEP };
+	uint64_t word;
+	size_t at = 0;
 
-	for (at = 0; len - at >= WORD; at += WORD, word += STEP)
+#pragma GCC unroll 4
+	for (; at < len - len % BLOCK; at += sizeof(pair), pair += 2 * STEP)
+		memcpy(bytes + at, &pair, sizeof(pair));
+	for (word = pair[0]; len - at >= WORD; at += WORD, word += STEP)
 		memcpy(bytes + at, &word, WORD);
 	memcpy(bytes + at, &word, len - at);
+}
+
+static bool block_is_right(const unsigned char *bytes, uint64_t word)
+{
+	word_pair wanted = { word, word + STEP }, wrong = { 0 }, found;
+
+#pragma GCC unroll 8
+	for (size_t at = 0; at < BLOCK; at += sizeof(found)) {
+		memcpy(&found, bytes + at, sizeof(found));
+		wrong |= found ^ wanted;
+		wanted += 2 * STEP;
+	}
+	return !(wrong[0] | wrong[1]);
 }
 
 size_t pattern_verify(const void *buf, size_t len, uint64_t seed)
@@ -37,6 +59,10 @@ size_t pattern_verify(const void *buf, size_t len, uint64_t seed)
 	uint64_t word = seed;
 	size_t at = 0;
 
+	while (len - at >= BLOCK && block_is_right(bytes + at, word)) {
+		at += BLOCK;
+		word += BLOCK / WORD * STEP;
+	}
 	while (len - at >= WORD && memcmp(bytes + at, &word, WORD) == 0) {
 		at += WORD;
 		word += STEP;

@@ -4,6 +4,7 @@
 
 #include "bench/job.h"
 #include "bench/pattern.h"
+#include "bench/timing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,19 +13,28 @@
 #define FIRST_COLUMN_WIDTH 10
 #define COLUMN_WIDTH 20
 
+/* One for each thread, in an array. */
 struct trial {
 	const struct sweep *sweep;
 	const struct options *options;
 	struct link link;
 	long iteration; /* counts the warm-up too */
+	int thread;
 	int passed;
 };
 
-static struct lane lane_create(const struct link *link, bool separate_slots)
+static int thread_count(const struct trial *trial)
 {
+	return trial->options->threads ? trial->options->threads : 1;
+}
+
+static struct lane lane_create(const struct trial *trial, bool separate_slots)
+{
+	const struct contents *contents = trial->sweep->contents;
+	const struct link *link = &trial->link;
 	size_t page = sysconf(_SC_PAGESIZE);
-	size_t bytes =
-		link->size ? (link->size + page - 1) / page * page : page;
+	size_t size = contents ? contents->bytes(link) : (size_t)link->size;
+	size_t bytes = size ? (size + page - 1) / page * page : page;
 
 	return (struct lane){
 		.memory = job_alloc(separate_slots ? link->window : 1, bytes),
@@ -44,6 +54,7 @@ static uint64_t seed_of(const struct trial *trial, int sender, int slot)
 	uint64_t seed = pattern_mix(0, trial->link.size);
 
 	seed = pattern_mix(seed, trial->iteration);
+	seed = pattern_mix(seed, trial->thread);
 	seed = pattern_mix(seed, sender);
 	return pattern_mix(seed, slot);
 }
@@ -79,6 +90,45 @@ static bool verify_window(const struct trial *trial)
 	return true;
 }
 
+static void fill(const struct trial *trial)
+{
+	if (trial->sweep->contents)
+		trial->sweep->contents->fill(&trial->link,
+					     seed_of(trial, 0, 0));
+	else if (trial->link.out.memory)
+		fill_window(trial);
+}
+
+static bool verify(const struct trial *trial)
+{
+	const struct contents *contents = trial->sweep->contents;
+	const struct link *link = &trial->link;
+	size_t good;
+
+	if (!contents)
+		return !link->in.memory || verify_window(trial);
+	good = contents->verify(link, seed_of(trial, 0, 0));
+	if (good < contents->bytes(link))
+		fprintf(stderr,
+			PROGRAM ": wrong data at rank %d: first bad byte near "
+				"offset %zu of %zu, iteration %ld\n",
+			link->rank, good, contents->bytes(link),
+			trial->iteration);
+	return good == contents->bytes(link);
+}
+
+static double time_rewritten(struct trial *trial, int iterations)
+{
+	double start = MPI_Wtime();
+
+	for (int i = 0; i < iterations; i++, trial->iteration++) {
+		fill(trial);
+		trial->sweep->exchange(&trial->link);
+		trial->passed = trial->passed && verify(trial);
+	}
+	return MPI_Wtime() - start;
+}
+
 static double time_plain(struct trial *trial, int iterations)
 {
 	double start = MPI_Wtime();
@@ -93,36 +143,61 @@ static double time_validated(struct trial *trial, int iterations)
 	double seconds = 0;
 
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
-		if (trial->link.out.memory)
-			fill_window(trial);
+		fill(trial);
 		/* Keep the peer's filling and checking off our clock too. */
 		MPI_Barrier(trial->link.comm);
 		seconds += time_plain(trial, 1);
 		/* Nor may its checking delay the end of our iteration. */
 		MPI_Barrier(trial->link.comm);
-		if (trial->link.in.memory && trial->passed)
-			trial->passed = verify_window(trial);
+		trial->passed = trial->passed && verify(trial);
 	}
 	return seconds;
 }
 
-/* Return the seconds that one iteration takes, averaged over the pairs. */
-static double measure(struct trial *trial)
+static double time_thread(void *state, int iterations)
+{
+	struct trial *trial = state;
+
+	if (trial->options->rewrite)
+		return time_rewritten(trial, iterations);
+	if (trial->options->validate)
+		return time_validated(trial, iterations);
+	return time_plain(trial, iterations);
+}
+
+static double time_loop(void *trials, int iterations)
+{
+	return timing_in_threads(time_thread, trials, sizeof(struct trial),
+				 thread_count(trials), iterations);
+}
+
+static double time_counted(struct trial *trial)
 {
 	const struct options *options = trial->options;
 	const struct link *link = &trial->link;
 	struct repeats repeats =
 		link->size > LARGE_SIZE ? options->large : options->small;
-	double (*time_loop)(struct trial *, int) =
-		options->validate ? time_validated : time_plain;
-	double seconds;
 
-	MPI_Barrier(link->comm);
 	time_loop(trial, repeats.warmup);
 	/* The warm-up leaves one pair in step, but not several. */
 	if (link->pairs > 1)
 		MPI_Barrier(link->comm);
-	seconds = time_loop(trial, repeats.timed);
+	return time_loop(trial, repeats.timed) / repeats.timed;
+}
+
+/* Return the seconds that one iteration takes, averaged over the pairs. */
+static double measure(struct trial *trial)
+{
+	const double budget = trial->options->budget_ms / 1e3;
+	const struct link *link = &trial->link;
+	double seconds;
+
+	MPI_Barrier(link->comm);
+	seconds = budget > 0
+			  ? timing_within(budget, time_loop, trial, link->comm)
+			  : time_counted(trial);
+	for (int i = 1; i < thread_count(trial); i++)
+		trial->passed &= trial[i].passed;
 
 	if (!link->leads)
 		seconds = 0;
@@ -130,7 +205,7 @@ static double measure(struct trial *trial)
 		      link->comm);
 	MPI_Allreduce(MPI_IN_PLACE, &trial->passed, 1, MPI_INT, MPI_LAND,
 		      link->comm);
-	return seconds / link->pairs / repeats.timed;
+	return seconds / link->pairs;
 }
 
 static void print_header(const struct trial *trial)
@@ -141,6 +216,8 @@ static void print_header(const struct trial *trial)
 	if (trial->options->test->ranks == RANK_PAIRS)
 		printf("# [ pairs: %d ] [ window size: %d ]\n",
 		       trial->link.pairs, trial->link.window);
+	if (trial->options->test->ranks == ANY_RANKS)
+		printf("# [ ranks: %d ]\n", trial->link.pairs);
 	printf("%-*s", FIRST_COLUMN_WIDTH, "# Size");
 	for (int i = 0; i < MAX_COLUMNS && columns[i]; i++)
 		printf("%*s", COLUMN_WIDTH, columns[i]);
@@ -150,49 +227,99 @@ static void print_header(const struct trial *trial)
 	fflush(stdout);
 }
 
+/* Four digits of any figure that is likely. */
+static int decimals(double figure)
+{
+	return figure < 0.1 ? 6 : figure < 1 ? 4 : figure < 10 ? 3 : 2;
+}
+
 static void print_row(const struct trial *trial, double seconds)
 {
+	struct link all = trial->link;
 	double figures[MAX_COLUMNS];
 
-	trial->sweep->figures(&trial->link, seconds, figures);
+	all.pairs *= thread_count(trial);
+	trial->sweep->figures(&all, seconds, figures);
 	printf("%-*d", FIRST_COLUMN_WIDTH, trial->link.size);
 	for (int i = 0; i < MAX_COLUMNS && trial->sweep->columns[i]; i++)
-		printf("%*.2f", COLUMN_WIDTH, figures[i]);
+		printf("%*.*f", COLUMN_WIDTH, decimals(figures[i]), figures[i]);
 	if (trial->options->validate)
 		printf("%*s", COLUMN_WIDTH, trial->passed ? "Pass" : "Fail");
 	putchar('\n');
 	fflush(stdout);
 }
 
-static bool run_size(struct trial trial, int size)
+static void open_link(struct trial *trial, int size)
 {
-	struct link *link = &trial.link;
-	double seconds;
+	const struct options *options = trial->options;
+	const struct contents *contents = trial->sweep->contents;
+	const bool both = trial->sweep->flow == BOTH_WAYS;
+	const bool separate = options->validate || options->rewrite;
+	const int most = options->window_bytes;
+	struct link *link = &trial->link;
 
 	link->size = size;
-	if (link->leads || trial.sweep->both_ways)
-		link->out = lane_create(link, trial.options->validate);
-	if (!link->leads || trial.sweep->both_ways)
-		link->in = lane_create(link, trial.options->validate);
+	if (most && (int64_t)link->window * size > most)
+		link->window = size < most ? most / size : 1;
+	if (trial->thread)
+		MPI_Comm_dup(link->comm, &link->comm);
+	link->type = contents && contents->type ? contents->type(link)
+						: MPI_DATATYPE_NULL;
+	if (link->leads || both)
+		link->out = lane_create(trial, separate);
+	if (!link->leads || both)
+		link->in = lane_create(trial, separate);
+}
 
-	seconds = measure(&trial);
-	if (link->rank == 0)
-		print_row(&trial, seconds);
+static void close_link(struct trial *trial)
+{
+	struct link *link = &trial->link;
 
 	lane_destroy(&link->in);
 	lane_destroy(&link->out);
-	return trial.passed;
+	if (link->type != MPI_DATATYPE_NULL)
+		MPI_Type_free(&link->type);
+	if (trial->thread)
+		MPI_Comm_free(&link->comm);
+}
+
+static bool run_size(struct trial model, int size)
+{
+	const int threads = thread_count(&model);
+	struct trial *trials = job_alloc(threads, sizeof(*trials));
+	double seconds;
+	bool passed;
+
+	for (int i = 0; i < threads; i++) {
+		trials[i] = model;
+		trials[i].thread = i;
+		open_link(&trials[i], size);
+	}
+	seconds = measure(trials);
+	if (model.sweep->twice) {
+		for (int i = 0; i < threads; i++)
+			trials[i].link.alone = seconds;
+		seconds = measure(trials);
+	}
+	if (model.link.rank == 0)
+		print_row(trials, seconds);
+
+	passed = trials->passed;
+	for (int i = 0; i < threads; i++)
+		close_link(&trials[i]);
+	free(trials);
+	return passed;
 }
 
 /* Each rank of the lower half leads the same rank of the upper half. */
-static struct link pair_up(MPI_Comm comm, int window)
+static struct link pair_up(MPI_Comm comm, const struct options *options)
 {
-	struct link link = { .comm = comm, .window = window };
+	struct link link = { .comm = comm, .window = options->window };
 	int ranks;
 
 	MPI_Comm_rank(comm, &link.rank);
 	MPI_Comm_size(comm, &ranks);
-	link.pairs = ranks / 2;
+	link.pairs = options->test->ranks == ANY_RANKS ? ranks : ranks / 2;
 	link.leads = link.rank < link.pairs;
 	link.peer = (link.rank + link.pairs) % ranks;
 	return link;
@@ -204,7 +331,7 @@ bool sweep_run(const struct sweep *sweep, const struct options *options,
 	const struct trial trial = {
 		.sweep = sweep,
 		.options = options,
-		.link = pair_up(comm, options->window),
+		.link = pair_up(comm, options),
 		.passed = true,
 	};
 
@@ -215,4 +342,25 @@ bool sweep_run(const struct sweep *sweep, const struct options *options,
 		if (!run_size(trial, (int)size))
 			return false;
 	return true;
+}
+
+void sweep_microseconds(const struct link *link, double seconds,
+			double figures[MAX_COLUMNS])
+{
+	figures[0] = seconds / link->window * 1e6;
+}
+
+bool sweep_run_group(void (*exchange)(const struct link *link),
+		     const struct contents *contents,
+		     const struct options *options, MPI_Comm comm)
+{
+	const struct sweep sweep = {
+		.flow = BOTH_WAYS,
+		.columns = { "Avg Latency (us)" },
+		.contents = contents,
+		.exchange = exchange,
+		.figures = sweep_microseconds,
+	};
+
+	return sweep_run(&sweep, options, comm);
 }

@@ -6,8 +6,9 @@
 #include "bench/options.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
-#define MAX_COLUMNS 2
+#define MAX_COLUMNS 3
 
 /* A window's worth of messages in one direction. */
 struct lane {
@@ -20,16 +21,35 @@ struct lane {
 struct link {
 	MPI_Comm comm;
 	int rank, peer;
-	int pairs;
+	int pairs;  /* in a group, where all lead: the ranks */
 	bool leads; /* this end sends first and keeps the time */
 	int size;
 	int window;
+	double alone; /* in a second pass: seconds an iteration of the first */
+	MPI_Datatype type; /* if the contents have one */
 	struct lane out, in;
 };
 
+enum flow {
+	ONE_WAY, /* the leading end sends */
+	BOTH_WAYS,
+};
+
+/* What the lanes hold, where that is not a window of messages. */
+struct contents {
+	size_t (*bytes)(const struct link *link);
+	MPI_Datatype (*type)(const struct link *link); /* may be NULL */
+	/* All ranks get the same @seed. */
+	void (*fill)(const struct link *link, uint64_t seed);
+	/* Return how many bytes are right, up to the first wrong one. */
+	size_t (*verify)(const struct link *link, uint64_t seed);
+};
+
 struct sweep {
-	bool both_ways; /* or only the leading end sends data */
+	enum flow flow;
 	const char *columns[MAX_COLUMNS];
+	const struct contents *contents; /* NULL for a window of messages */
+	bool twice; /* measure again, with @alone set in the link */
 
 	/* One iteration: move a window of messages. */
 	void (*exchange)(const struct link *link);
@@ -46,5 +66,14 @@ static inline void *lane_slot(const struct lane *lane, int slot)
 /* Print the table. Stops, returning false, at a size that fails validation. */
 bool sweep_run(const struct sweep *sweep, const struct options *options,
 	       MPI_Comm comm);
+
+/* The same for an operation of all ranks, with their mean time as figure. */
+bool sweep_run_group(void (*exchange)(const struct link *link),
+		     const struct contents *contents,
+		     const struct options *options, MPI_Comm comm);
+
+/* The one figure is the time for each message of the window. */
+void sweep_microseconds(const struct link *link, double seconds,
+			double figures[MAX_COLUMNS]);
 
 #endif

@@ -14,7 +14,16 @@ enum ranks {
 	ONE_RANK,
 	TWO_RANKS,
 	RANK_PAIRS,
+	ANY_RANKS,
 };
+
+#define GROUP_DEFAULTS                             \
+	.small = { .warmup = 100, .timed = 1000 }, \
+	.large = { .warmup = 10, .timed = 100 }
+
+#define GROUP_OF_SIZES(smallest)                              \
+	.ranks = ANY_RANKS, .sized = true, .two_sided = true, \
+	.min_size = (smallest), .max_size = 1 << 20, GROUP_DEFAULTS
 
 struct repeats {
 	int warmup;
@@ -26,11 +35,14 @@ struct test {
 	const char *summary; /* one line of --help */
 	const char *title;   /* the first line of the results */
 	enum ranks ranks;
-	bool sized;    /* takes -m */
-	bool windowed; /* takes -W */
+	bool sized;	/* takes -m */
+	bool windowed;	/* takes -W */
+	bool two_sided; /* takes -T and --rewrite */
+	bool no_data;	/* so there is nothing to check or rewrite */
 
 	/* Defaults. */
 	int min_size;
+	int max_size, window; /* 0 for the usual ones */
 	struct repeats small, large;
 
 	/* Collective over @comm. Returns false if any data arrived wrong. */
@@ -39,5 +51,7 @@ struct test {
 
 extern const struct test latency_test, bw_test, bibw_test, rate_test;
 extern const struct test spawn_test;
+extern const struct test multi_latency_test, matching_test, overlap_test;
+extern const struct test barrier_test, allreduce_test, alltoall_test, halo_test;
 
 #endif

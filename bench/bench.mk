@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# The measuring tools beside weft-bench.
+
+EXTRA_DIST += bench/weft-compare.in
+
+if HAVE_PML
+comparedir = $(pkgdatadir)/weft_compare
+dist_compare_DATA = \
+	bench/weft_compare/__init__.py bench/weft_compare/main.py \
+	bench/weft_compare/measures.py bench/weft_compare/report.py \
+	bench/weft_compare/rounds.py bench/weft_compare/site.py
+
+# As with weftrun, one runs from the build tree and another is installed.
+noinst_SCRIPTS += weft-compare
+bin_SCRIPTS += installed/weft-compare
+CLEANFILES += weft-compare installed/weft-compare
+
+weft-compare: bench/weft-compare.in Makefile
+	$(make_weftrun) -e 's|@modules[@]|$(abs_srcdir)/bench|' \
+		-e 's|@programs[@]|$(abs_builddir)|' \
+		$(srcdir)/bench/weft-compare.in >$@ && chmod +x $@
+
+installed/weft-compare: bench/weft-compare.in Makefile
+	$(make_weftrun) -e 's|@modules[@]|$(pkgdatadir)|' \
+		-e 's|@programs[@]|$(bindir)|' \
+		$(srcdir)/bench/weft-compare.in >$@ && chmod +x $@
+endif

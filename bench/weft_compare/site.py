@@ -1,0 +1,208 @@
+# SPDX-License-Identifier: BSD-3-Clause
+"""Where jobs run, and how mpirun starts one on each transport."""
+import os
+import re
+import subprocess
+from typing import Dict, List, NamedTuple, Optional
+
+from .measures import SPAWN, THREADS, Series
+
+WEFT = "weft"
+
+
+class Install(NamedTuple):
+    version: str
+    programs: str  # the folder of weftrun, weft-info and weft-bench
+    mpirun: str
+    ompi_version: str
+
+    def program(self, name: str) -> str:
+        return os.path.join(self.programs, name)
+
+
+class Transport(NamedTuple):
+    name: str
+    parameters: Dict[str, str]  # for --mca
+    variables: Dict[str, str]
+
+
+class Failure(Exception):
+    """A job gave no result; the text says why."""
+
+
+def ob1(name: str, btls: str, **parameters: str) -> Transport:
+    return Transport(name, dict(parameters, pml="ob1", btl="self," + btls), {})
+
+
+def ucx(name: str, transports: str, **variables: str) -> Transport:
+    # Without "any", the PML declines all but Mellanox devices.
+    parameters = dict(pml="ucx", pml_ucx_tls="any", pml_ucx_devices="any")
+    return Transport(name, parameters,
+                     dict(variables, UCX_TLS=transports + ",self"))
+
+
+def mtl_ofi(provider: str, **variables: str) -> Transport:
+    parameters = dict(pml="cm", mtl="ofi", mtl_ofi_provider_include=provider)
+    return Transport("mtl/ofi", parameters, variables)
+
+
+def first_words(text: str) -> str:
+    """The start of an error, without the rules that Open MPI frames it in."""
+    words = re.sub(r"-{10,}", " ", text).split()
+    line = " ".join(words)
+    return line if len(line) <= 200 else line[:197] + "..."
+
+
+class Site:
+    """The nodes, and what weft uses on them for one path."""
+
+    def __init__(self, install: Install, path: str, hostfile: Optional[str],
+                 timeout: int) -> None:
+        self.install = install
+        self.path = path
+        self.hostfile = hostfile
+        self.timeout = timeout
+        self.in_slurm = "SLURM_JOB_ID" in os.environ
+        self.weft = Transport(WEFT, {}, {"WEFT_PATHS": path})
+        self.nodes: List[str] = []
+        self.choice = ""  # as "mlx5_0:1" or "cxi on cxi0"
+        self.gid_index = ""
+        self._survey()
+
+    def _survey(self) -> None:
+        """Ask a node of the job, since this one may have no NIC."""
+        script = ('echo "on node $(uname -n) "; '
+                  '[ "$OMPI_COMM_WORLD_RANK" != 0 ] || exec "$0"')
+        report = self._launch(
+            self.weft, self._placement(2, bind=False),
+            ["sh", "-c", script, self.install.program("weft-info")], False)
+        self.nodes = sorted(set(re.findall(r"on node (\S+) ", report)))
+        if self.path == "shm":
+            return
+        section = report.partition(f"  {self.path}: in use")[2]
+        choice = re.search(r"chose (.+?): ", section)
+        if not choice:
+            raise Failure(f"weft-info names no device for {self.path}")
+        self.choice = choice.group(1)
+        gid = re.search(re.escape(self.choice) + r": .*GID index (\d+)",
+                        section)
+        self.gid_index = gid.group(1) if gid else "auto"
+
+    @property
+    def is_soft_roce(self) -> bool:
+        return self.path == "verbs" and self.choice.startswith("rxe")
+
+    def describe(self) -> str:
+        device = f" ({self.choice})" if self.choice else ""
+        return (f"weft {self.install.version}{device} under Open MPI "
+                f"{self.install.ompi_version}, on {' and '.join(self.nodes)}")
+
+    def peers(self) -> List[Transport]:
+        if self.path == "shm":
+            old = self.install.ompi_version.startswith("4.")
+            return [ob1("ob1", "vader" if old else "sm"), ucx("ucx", "sm")]
+        if self.path == "verbs":
+            return [ob1("ob1", "openib", btl_openib_allow_ib="1"),
+                    self._ucx_on_verbs(), mtl_ofi("verbs;ofi_rxm")]
+        provider, _, domain = self.choice.partition(" on ")
+        if provider.partition(";")[0] not in ("tcp", "net"):
+            return [mtl_ofi(provider)]
+        return [mtl_ofi("tcp;ofi_rxm", FI_TCP_IFACE=domain),
+                ob1("ob1/tcp", "tcp", btl_tcp_if_include=domain),
+                ucx("ucx/tcp", "tcp", UCX_NET_DEVICES=domain)]
+
+    def _ucx_on_verbs(self) -> Transport:
+        if not self.is_soft_roce:
+            return ucx("ucx", "ib")
+        # With its GID check on, UCX drops every UD packet of Soft-RoCE.
+        return ucx("ucx", "rc_verbs,ud_verbs", UCX_IB_GID_INDEX=self.gid_index,
+                   UCX_UD_VERBS_ETH_DGID_CHECK="n")
+
+    def run(self, transport: Transport, series: Series, ranks: int,
+            program: List[str]) -> str:
+        """Return what the job printed, or raise Failure."""
+        if self.path == "shm" and series.spawns and transport.name == "ob1":
+            # Its shared memory does not reach another job.
+            transport = ob1("ob1", transport.parameters["btl"][5:] + ",tcp",
+                            btl_tcp_if_include="lo")
+        if self.path == "shm" and series == SPAWN and transport == self.weft:
+            # A child's start-up includes opening the paths that it never uses.
+            transport = Transport(WEFT, {}, {"WEFT_PATHS": "auto"})
+        bind = series not in (SPAWN, THREADS)
+        return self._launch(transport, self._placement(ranks, bind), program,
+                            series.spawns)
+
+    def _placement(self, ranks: int, bind: bool) -> List[str]:
+        if self.path != "shm":
+            mapping = "node"
+        else:
+            mapping = f"ppr:{ranks}:node" if ranks > 1 else "slot"
+        hosts = ["--hostfile", self.hostfile] if self.hostfile else []
+        # A child that has disconnected may still hold its slot.
+        return hosts + ["-np", str(ranks), "--map-by",
+                        mapping + ":oversubscribe", "--bind-to",
+                        "core:overload-allowed" if bind else "none"]
+
+    def _launcher_defaults(self, spawns: bool) -> Dict[str, str]:
+        """What weftrun sets for the launcher's sake, so that peers have it."""
+        old = self.install.ompi_version.startswith("4.")
+        prefix = "OMPI_MCA_" if old else "PRTE_MCA_"
+        defaults = {}
+        if old:
+            defaults["EVENT_NOEPOLL"] = "1"
+        if old and spawns and len(self.nodes) > 1:
+            defaults[prefix + "orte_launch_agent"] = "env EVENT_NOEPOLL=1 orted"
+        if self.in_slurm and os.getenv(prefix + "plm", "slurm") == "slurm":
+            defaults[prefix + "ras_base_launch_orted_on_hn"] = "1"
+        if "SLURM_STEP_ID" in os.environ:
+            defaults["SLURM_OVERLAP"] = "1"
+        return defaults
+
+    def _launch(self, transport: Transport, placement: List[str],
+                program: List[str], spawns: bool) -> str:
+        environment: Dict[str, str] = {}
+        if not self.hostfile and not self.in_slurm:
+            environment.update(FI_TCP_IFACE="lo", FI_NET_IFACE="lo")
+        if transport.name == WEFT:
+            command = [self.install.program("weftrun")]
+        else:
+            command = [self.install.mpirun]
+            environment.update(self._launcher_defaults(spawns))
+            for name in transport.variables:
+                command += ["-x", name]
+        environment.update(os.environ, **transport.variables)
+        for name, value in transport.parameters.items():
+            command += ["--mca", name, value]
+        # The command line makes these choices, and they would clash with it.
+        for name in ("pml", "btl", "mtl"):
+            environment.pop("OMPI_MCA_" + name, None)
+        if "btl_tcp_if_include" in transport.parameters:
+            environment.pop("OMPI_MCA_btl_tcp_if_exclude", None)
+        return execute(command + placement + program, environment, self.timeout)
+
+
+def stop(process: "subprocess.Popen[str]") -> None:
+    """Ask first: mpirun then takes its ranks with it."""
+    process.terminate()
+    try:
+        process.wait(10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def execute(command: List[str], environment: Dict[str, str],
+            timeout: int) -> str:
+    with subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                          encoding="utf-8", errors="replace") as process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"no result in {timeout} s; raise --timeout if it "
+                          "is only slow") from None
+        finally:
+            stop(process)
+    if process.returncode:
+        raise Failure(first_words(err or out) or
+                      f"mpirun ended with status {process.returncode}")
+    return out

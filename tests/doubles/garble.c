@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Preloaded, it spoils the first byte of what some MPI calls receive. */
+#include <mpi.h>
+
+static _Thread_local unsigned char *last_posted;
+
+int MPI_Irecv(void *buf, int count, MPI_Datatype type, int source, int tag,
+	      MPI_Comm comm, MPI_Request *request)
+{
+	last_posted = buf;
+	return PMPI_Irecv(buf, count, type, source, tag, comm, request);
+}
+
+int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
+{
+	const int err = PMPI_Waitall(count, requests, statuses);
+
+	if (last_posted)
+		*last_posted ^= 1;
+	last_posted = NULL;
+	return err;
+}
+
+int MPI_Alltoall(const void *out, int out_count, MPI_Datatype out_type,
+		 void *in, int in_count, MPI_Datatype in_type, MPI_Comm comm)
+{
+	const int err = PMPI_Alltoall(out, out_count, out_type, in, in_count,
+				      in_type, comm);
+
+	*(unsigned char *)in ^= 1;
+	return err;
+}
+
+/* The ranks' verdicts travel in place, and have to arrive. */
+int MPI_Allreduce(const void *out, void *in, int count, MPI_Datatype type,
+		  MPI_Op op, MPI_Comm comm)
+{
+	const int err = PMPI_Allreduce(out, in, count, type, op, comm);
+
+	if (out != MPI_IN_PLACE)
+		*(unsigned char *)in ^= 1;
+	return err;
+}

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# The measuring tools: their data checks and their arithmetic, never a speed.
+
+# bench_passes RANKS SIZES ARGUMENT...: so many sizes pass their data check.
+bench_passes() {
+	need "$build/weftrun"
+	WEFT_PATHS=shm quietly "$build/weftrun" --bind-to none -np "$1" \
+		"$build/weft-bench" "${@:3}" -c
+	lines "$2" '^[0-9]+( +[0-9]+\.[0-9]+)+ +Pass$' "$out"
+}
+
+bench_barrier() {
+	WEFT_PATHS=shm quietly "$build/weftrun" -np 3 "$build/weft-bench" barrier -t 1
+	has '^# \[ ranks: 3 \]' "$out"
+	lines 1 '^0 +[0-9]+\.[0-9]+$' "$out"
+}
+
+bench_sees_wrong_data() {
+	WEFT_PATHS=shm refused "$build/weftrun" --bind-to none -np 2 \
+		-x LD_PRELOAD="$build/tests/doubles/.libs/garble.so" \
+		"$build/weft-bench" "$@" -m 1k:1k -i 1 -x 0
+	has '^weft-bench: wrong data' "$err"
+}
+
+# refuses REGEX COMMAND...
+refuses() {
+	refused "${@:2}"
+	has "$1" "$err"
+}
+
+tools_refuse_bad_options() {
+	local bench=$build/weft-bench compare=$build/weft-compare
+	refuses 'leave out -i and -x' "$bench" latency -t 5 -i 9
+	refuses '-c does not apply to barrier' "$bench" barrier -c
+	refuses '-T does not apply to spawn' "$bench" spawn -T 2
+	refuses "bad window size '1x'" "$bench" bw --window-bytes 1x
+	refuses "'tcp' is no path" "$compare" tcp
+	refuses 'no measure matches' "$compare" -m absent
+	refuses 'no regular expression' "$compare" -m '('
+	refuses "'0' is no count" "$compare" -r 0
+}
+
+# Through --via, as for the lab.
+compare_measures() {
+	need "$build/weft-compare"
+	capture "$build/weft-compare" shm -r 2 -t 1 \
+		-m 'latency-(8|sweep)|rate-8' -o real --via env
+	"$source_dir/tests/compare/audit.py" real/shm "$out" 2 weft ob1 ucx
+	has 'latency \(us\)' real/shm.svg
+}
+
+# A stand-in for osu_latency gives known figures, and none under UCX.
+compare_runs_osu() {
+	need "$build/weft-compare"
+	capture "$build/weft-compare" shm -r 1 -m 'latency-(8|sweep)|matching' \
+		-o known --osu "$source_dir/tests/compare"
+	has '^shm: ucx does not start, and is left out: no UCX here' "$out"
+	has '^shm: matching is left out' "$out"
+	has '\(ob1\): 0.50x; target 0.8x or less: met$' "$out"
+	has ': 1.50x at worst, at 64 KiB; target 1.1x or less: MISSED$' "$out"
+}
+
+suite_bench() {
+	local test
+	check 'bench: rewritten buffers' bench_passes 2 21 latency --rewrite \
+		-m 1:1M -t 1
+	check 'bench: many pairs' bench_passes 4 2 multi-latency -m 8:16 -t 1
+	check 'bench: threads' bench_passes 2 2 bw -T 2 -m 32k:64k -i 2 -x 0 \
+		--window-bytes 128k
+	check 'bench: matching' bench_passes 2 1 matching -W 1000 -i 2
+	check 'bench: overlap' bench_passes 2 2 overlap -m 32k:64k -i 2 -x 0
+	check 'bench: barrier' bench_barrier
+	for test in allreduce alltoall halo; do
+		check "bench: $test" bench_passes 3 15 $test -m 5:80k -i 2 -x 0
+		check "bench: $test sees wrong data" bench_sees_wrong_data $test -c
+	done
+	check 'bench: rewriting threads see wrong data' bench_sees_wrong_data \
+		bw --rewrite -T 2
+	check 'bench: bad options get a message' tools_refuse_bad_options
+	check 'compare: tables and ratios agree with the samples' compare_measures
+	check 'compare: known OSU figures give known ratios' compare_runs_osu
+}
