@@ -61,6 +61,10 @@ WEFT_PML_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
 
 	if (!err)
 		atomic_store(&comm->c_pml_comm->peers[rank], *peer);
+	/* While it makes a communicator, 4.1 drops errors and tries for ever.
+	 */
+	else if (comm->error_handler == MPI_ERRORS_ARE_FATAL)
+		OMPI_ERRHANDLER_INVOKE(comm, err, "weft's look-up of a peer");
 	return err;
 }
 
