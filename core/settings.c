@@ -52,6 +52,15 @@ static int parse_name(const char *text, void *out)
 	return 0;
 }
 
+static int parse_vni(const char *text, void *out)
+{
+	*(uint64_t *)out = 0;
+	if (strcasecmp(text, "auto") != 0 &&
+	    (weft_parse_number(text, UINT16_MAX, out) || !*(uint64_t *)out))
+		return weft_fail(-EINVAL, "use auto, or one of SLINGSHOT_VNIS");
+	return 0;
+}
+
 static int parse_timeout(const char *text, void *out)
 {
 	const int err = weft_parse_time(text, out);
@@ -107,6 +116,9 @@ static const struct setting {
 	  "without verbs, the libfabric domain" },
 	{ "WEFT_OFI_PROVIDER", "auto", parse_name, FIELD(ofi_provider),
 	  "The libfabric provider, such as cxi or tcp" },
+	{ "WEFT_VNI", "auto", parse_vni, FIELD(vni),
+	  "The Slingshot virtual network; auto prefers the job's to the "
+	  "step's" },
 	{ "WEFT_GPU", "auto", parse_gpu, FIELD(gpu),
 	  "How GPU buffers travel: auto; staging, always through host memory; "
 	  "or off, which takes all memory for the host's" },

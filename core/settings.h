@@ -29,6 +29,7 @@ struct weft_settings {
 	uint64_t paths; /* a bit for each weft_path_id; zero for "auto" */
 	char device[WEFT_SETTING_MAX];
 	char ofi_provider[WEFT_SETTING_MAX];
+	uint64_t vni; /* zero for "auto" */
 	uint64_t gpu;
 	uint64_t log;
 	uint64_t eager_limit;

@@ -6,12 +6,27 @@
 
 #include "net/worker.h"
 
+#define UNUSABLE "not usable: "
+
 static const struct weft_path *find_open(const struct weft_worker *worker,
 					 enum weft_path_id id)
 {
 	for (unsigned int i = 0; i < worker->path_count; i++)
 		if (worker->paths[i]->ops->id == id)
 			return worker->paths[i];
+	return NULL;
+}
+
+/* Return: why the open paths should reach the whole job, or NULL. */
+static const char *covered(const struct weft_worker *worker, uint64_t flags)
+{
+	const struct weft_settings *settings = &worker->host.settings;
+
+	if (find_open(worker, WEFT_PATH_VERBS))
+		return "verbs has a port";
+	if ((flags & WEFT_WORKER_ONE_NODE) &&
+	    find_open(worker, WEFT_PATH_SHM) && !*settings->device)
+		return "the job has one node";
 	return NULL;
 }
 
@@ -27,12 +42,7 @@ static const char *ofi_needless(const struct weft_worker *worker,
 
 	if (*settings->ofi_provider || (recipe->ofi_nic && recipe->ofi_nic()))
 		return NULL;
-	if (find_open(worker, WEFT_PATH_VERBS))
-		return "verbs has a port";
-	if ((flags & WEFT_WORKER_ONE_NODE) &&
-	    find_open(worker, WEFT_PATH_SHM) && !*settings->device)
-		return "the job has one node";
-	return NULL;
+	return covered(worker, flags);
 }
 
 /* Whether only tcp is left for other nodes, and nobody has asked for that. */
@@ -41,7 +51,7 @@ static bool tcp_follows(const struct weft_worker *worker,
 {
 	return !*worker->host.settings.ofi_provider &&
 	       !(recipe->ofi_nic && recipe->ofi_nic()) &&
-	       !ofi_needless(worker, recipe, flags);
+	       !covered(worker, flags);
 }
 
 static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
@@ -119,9 +129,11 @@ int weft_route_open(struct weft_worker *worker,
 			weft_text_add(&report, "not needed: %s\n", needless);
 			continue;
 		}
+		worker->host.covered =
+			!settings->paths && covered(worker, flags);
 		err = open_one(worker, recipe->paths[id], &report);
 		if (err) {
-			weft_text_add(&report, "not usable: %s\n",
+			weft_text_add(&report, UNUSABLE "%s\n",
 				      weft_last_error());
 			err = judge_failure(worker, id, err,
 					    tcp_follows(worker, recipe, flags));
@@ -191,6 +203,10 @@ int weft_route_explain(const struct weft_worker *worker,
 {
 	char line[768];
 	struct weft_text text = WEFT_TEXT(line);
+	const char *no_ofi =
+		strstr(worker->path_reports[WEFT_PATH_OFI], UNUSABLE);
+	const char *remedy =
+		"; give both sides a network path, as with WEFT_PATHS=shm,ofi";
 	struct weft_address ours;
 
 	weft_address_decode(
@@ -203,13 +219,19 @@ int weft_route_explain(const struct weft_worker *worker,
 	for (unsigned int i = 1; i < worker->path_count; i++) {
 		const struct weft_path *path = worker->paths[i];
 		const struct weft_bytes section = peer->paths[path->ops->id];
+		const bool is_ofi = path->ops->id == WEFT_PATH_OFI;
 
-		if (section.len && !path->ops->reaches(path, section))
-			weft_text_add(&text, "; on %s, %s",
-				      weft_path_name(path), weft_last_error());
+		/* A peer may lack ofi for want of a VNI, which ofi can tell. */
+		if ((!section.len && !is_ofi) ||
+		    path->ops->reaches(path, section))
+			continue;
+		weft_text_add(&text, "; on %s, %s", weft_path_name(path),
+			      weft_last_error());
+		if (is_ofi && section.len)
+			remedy = "";
 	}
-	return weft_fail(-EHOSTUNREACH,
-			 "%s; give both sides a network path, as with "
-			 "WEFT_PATHS=shm,ofi",
-			 line);
+	if (no_ofi)
+		weft_text_add(&text, "; our ofi is %.*s",
+			      (int)strcspn(no_ofi, "\n"), no_ofi);
+	return weft_fail(-EHOSTUNREACH, "%s%s", line, no_ofi ? "" : remedy);
 }

@@ -27,6 +27,7 @@ struct weft_host {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool stirred; /* there is news for whoever sleeps on the descriptors */
+	bool covered; /* the paths opened so far should reach the whole job */
 	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
 	struct weft_undo undo;

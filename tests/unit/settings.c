@@ -193,6 +193,8 @@ static void errors_list_the_good_values(void **state UNUSED)
 		{ "WEFT_PKEY=0", "not its index" },
 		{ "WEFT_PKEY=0x8000", "0x8001 to 0xffff" },
 		{ "WEFT_PKEY=0x18001", "0x8001 to 0xffff" },
+		{ "WEFT_VNI=0", "SLINGSHOT_VNIS" },
+		{ "WEFT_VNI=65536", "SLINGSHOT_VNIS" },
 		{ "WEFT_WATCHDOG=yes", "250ms, 1.5s" },
 	};
 

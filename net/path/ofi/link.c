@@ -102,7 +102,7 @@ void weft_ofi_close_link(struct weft_link *base)
 	weft_list_for_each_safe(node, &link->backlog)
 		if (weft_ofi_op_at(node)->kind != WEFT_OFI_SIGNAL)
 			weft_ofi_end_op(ofi, weft_ofi_op_at(node));
-	link->owes_receipt = false;
+	link->receipt = WEFT_OFI_GIVEN;
 	weft_ofi_drop_lifeline(link);
 	weft_map_remove(&ofi->links, &link->by_token);
 	weft_list_remove(&link->eventful);
@@ -118,6 +118,7 @@ void weft_ofi_free_link(struct weft_ofi_link *link)
 		env->free(weft_container(node, struct weft_ofi_early, node));
 	weft_list_remove(&link->backlogged);
 	weft_list_remove(&link->node);
+	ofi->faults -= link->fault != NULL;
 	put_peer(ofi, link->peer);
 	env->free(link);
 }
@@ -135,5 +136,22 @@ void weft_ofi_fault(struct weft_ofi_link *link, const char *why)
 	if (link->fault)
 		return;
 	link->fault = why;
+	weft_ofi_of(link->link.path)->faults++;
 	weft_ofi_notice(link);
+}
+
+/*
+ * A dial can fail on a connection to an earlier owner of the address, so it
+ * gets a second try. Over tcp, the lifeline judges it.
+ */
+void weft_ofi_failed(struct weft_ofi_link *link, int err)
+{
+	const struct weft_ofi *ofi = weft_ofi_of(link->link.path);
+
+	if (!link->peer_token && (ofi->over_tcp || ++link->strikes < 2))
+		return;
+	weft_ofi_fault(link, err == FI_EHOSTUNREACH
+				     ? "its process has ended or closed its "
+				       "worker, or the network to it is down"
+				     : ofi->library->strerror(err));
 }

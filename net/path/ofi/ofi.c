@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Opening the libfabric path, and registering memory with it. */
+/* Opening the libfabric path. */
 #include "net/path/ofi/ofi.h"
 
 #include <weft.h>
@@ -7,33 +7,36 @@
 enum {
 	MULTI_RECEIVES = 4,
 	CQ_ENTRIES = 8192,
-	KEY_ATTEMPTS = 8,
-	/* cxi has special kinds of key below this. */
-	LOWEST_KEY = 256,
 };
 
 #define SEND_BYTES ((size_t)WEFT_OFI_SENDS * WEFT_OFI_MESSAGE)
 #define RECEIVE_BYTES ((size_t)WEFT_OFI_RECEIVES * WEFT_OFI_MESSAGE)
 
-static bool has_mode(const struct weft_ofi *ofi, int mr_mode)
-{
-	return ofi->info->domain_attr->mr_mode & mr_mode;
-}
-
 static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
 {
 	const struct weft_ofi *ofi = weft_ofi_of(path);
+	struct weft_ofi_address theirs = { 0 };
+	bool alike;
 
+	if (peer.len)
+		memcpy(&theirs, peer.data, weft_min(peer.len, sizeof(theirs)));
 	/* Only names that are strings differ in length. */
-	if ((peer.len == path->address.len ||
-	     (ofi->info->addr_format == FI_ADDR_STR &&
-	      peer.len > sizeof(ofi->address.provider) &&
-	      peer.len < sizeof(ofi->address))) &&
-	    !memcmp(peer.data, &ofi->address, sizeof(ofi->address.provider)))
+	alike = theirs.provider == ofi->address.provider &&
+		(peer.len == path->address.len ||
+		 (ofi->info->addr_format == FI_ADDR_STR &&
+		  peer.len > offsetof(struct weft_ofi_address, name) &&
+		  peer.len < sizeof(theirs)));
+	if (alike && theirs.vnis.used == ofi->address.vnis.used)
 		return true;
-	weft_set_reason("it does not use provider %s with our kind of address, "
-			"which WEFT_OFI_PROVIDER and WEFT_DEVICE can change",
-			ofi->info->fabric_attr->prov_name);
+	weft_set_reason("it does not use provider %s%s",
+			ofi->info->fabric_attr->prov_name,
+			peer.len
+				? " with our kind of address, which "
+				  "WEFT_OFI_PROVIDER and WEFT_DEVICE can change"
+				: "");
+	if (theirs.vnis.used != ofi->address.vnis.used)
+		weft_ofi_explain_vnis(&ofi->address.vnis, &theirs.vnis,
+				      alike ? NULL : weft_last_error());
 	return false;
 }
 
@@ -46,74 +49,6 @@ static void ofi_describe(const struct weft_link *link, struct weft_text *text)
 		text, ", credits %u of %u operations",
 		most - (unsigned int)weft_min(weft_ofi_link(link)->ops, most),
 		most);
-}
-
-/* Random, so that a key tells nothing about the next. */
-static uint64_t invent_key(const struct weft_ofi *ofi)
-{
-	const size_t bytes = weft_min(ofi->info->domain_attr->mr_key_size, 8);
-
-	if (has_mode(ofi, FI_MR_PROV_KEY) || !bytes)
-		return 0;
-	return weft_random64(ofi->path.host->env) >> (64 - 8 * bytes) |
-	       LOWEST_KEY;
-}
-
-/* The key is valid only after the bind and the enable. */
-static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
-			   uint64_t access, struct fid_mr **out)
-{
-	struct fid_mr *mr = NULL;
-	int err = -FI_ENOKEY;
-
-	for (int i = 0; i < KEY_ATTEMPTS && err == -FI_ENOKEY; i++)
-		err = fi_mr_reg(ofi->domain, start, len, access, 0,
-				invent_key(ofi), 0, &mr, NULL);
-	if (err)
-		return err;
-	if (has_mode(ofi, FI_MR_ENDPOINT)) {
-		err = fi_mr_bind(mr, &ofi->ep->fid, 0);
-		if (!err)
-			err = fi_mr_enable(mr);
-	}
-	if (err)
-		fi_close(&mr->fid);
-	else
-		*out = mr;
-	return err;
-}
-
-static int pin(struct weft_cache *cache, struct weft_region *region)
-{
-	struct weft_ofi *ofi = weft_container(cache, struct weft_ofi, cache);
-	const bool source = region->access == WEFT_ACCESS_SOURCE;
-	/* For writing where we can: see the verbs path for why. */
-	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0);
-	const void *start = (const void *)region->range.start;
-	const size_t len = region->range.end - region->range.start;
-	struct fid_mr *mr;
-	int err;
-
-	if (!source && !has_mode(ofi, FI_MR_LOCAL | FI_MR_ALLOCATED))
-		return 0;
-	err = register_memory(ofi, start, len, access, &mr);
-	if (err && source && err != -FI_ENOMEM)
-		err = register_memory(ofi, start, len, FI_REMOTE_READ, &mr);
-	if (err)
-		return err;
-	region->handle = mr;
-	region->key = fi_mr_key(mr);
-	region->origin =
-		has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : region->range.start;
-	return 0;
-}
-
-static void unpin(struct weft_region *region)
-{
-	struct fid_mr *mr = region->handle;
-
-	if (mr)
-		fi_close(&mr->fid);
 }
 
 static void close_fid(void *fid)
@@ -180,8 +115,7 @@ static void close_endpoint(void *arg)
 {
 	struct weft_ofi *ofi = arg;
 
-	fi_close(&ofi->ep->fid);
-	ofi->ep = NULL;
+	weft_ofi_close_endpoint(ofi);
 	weft_list_for_each_safe(node, &ofi->closed)
 		weft_ofi_free_link(
 			weft_container(node, struct weft_ofi_link, node));
@@ -228,19 +162,7 @@ static int start_buffers(struct weft_ofi *ofi)
 	const size_t receives =
 		ofi->multi_receive ? MULTI_RECEIVES : WEFT_OFI_RECEIVES;
 	struct weft_ofi_op *op = ofi->ops;
-	struct fid_mr *mr;
 
-	if (has_mode(ofi, FI_MR_LOCAL)) {
-		const int err = opened(ofi,
-				       register_memory(ofi, ofi->pages.base,
-						       ofi->pages.size,
-						       FI_SEND | FI_RECV, &mr),
-				       &mr);
-
-		if (err)
-			return err;
-		ofi->desc = fi_mr_desc(mr);
-	}
 	for (size_t i = 0; i < WEFT_OFI_SENDS; i++, op++) {
 		op->buffer = ofi->pages.base + i * WEFT_OFI_MESSAGE;
 		weft_list_append(&ofi->free_sends, &op->node);
@@ -269,13 +191,26 @@ static int write_address(struct weft_ofi *ofi)
 	return err;
 }
 
-static int start(struct weft_ofi *ofi, bool tcp_only, struct weft_text *report)
+static int start_path(struct weft_ofi *ofi)
 {
-	struct weft_host *host = ofi->path.host;
-	int err = weft_ofi_choose(ofi, tcp_only, report);
+	int err = open_endpoint(ofi);
 
-	if (err)
-		return err;
+	if (!err)
+		err = weft_ofi_start_memory(ofi);
+	if (!err)
+		err = start_buffers(ofi);
+	return err ? err : write_address(ofi);
+}
+
+int weft_ofi_start(struct weft_ofi *ofi)
+{
+	const size_t longest = ofi->info->ep_attr->max_msg_size;
+	struct weft_host *host = ofi->path.host;
+	int err;
+
+	if (longest < WEFT_PACKET_SURE + sizeof(struct weft_ofi_header))
+		return weft_fail(-EMSGSIZE, "its messages end at %zu bytes",
+				 longest);
 	weft_map_init(&ofi->links, host->env);
 	weft_map_init(&ofi->peers, host->env);
 	weft_list_init(&ofi->free_sends);
@@ -290,64 +225,23 @@ static int start(struct weft_ofi *ofi, bool tcp_only, struct weft_text *report)
 		return err;
 	weft_undo_push(&host->undo, weft_pages_unmap, &ofi->pages);
 
-	err = open_endpoint(ofi);
-	if (!err)
-		err = start_buffers(ofi);
-	if (!err)
-		err = write_address(ofi);
+	err = start_path(ofi);
 	if (err)
-		return weft_fail(err > -FI_ERRNO_OFFSET ? err : -EIO,
-				 "cannot open provider %s on %s: %s; "
-				 "FI_LOG_LEVEL=warn shows libfabric's reasons",
-				 ofi->info->fabric_attr->prov_name,
-				 ofi->info->domain_attr->name,
-				 ofi->library->strerror(-err));
-
-	ofi->cache.pin = pin;
-	ofi->cache.unpin = unpin;
-	/* A registration that pins nothing is not worth keeping. */
-	weft_path_start_cache(&ofi->path, &ofi->cache,
-			      has_mode(ofi, FI_MR_ALLOCATED)
-				      ? host->settings.cache_limit
-				      : 0);
+		return weft_fail(
+			err > -FI_ERRNO_OFFSET ? err : -EIO,
+			"%s; FI_LOG_LEVEL=warn shows libfabric's reasons",
+			ofi->library->strerror(-err));
 	ofi->inject_size = ofi->info->tx_attr->inject_size;
-	ofi->path.max_packet =
-		WEFT_OFI_MESSAGE - sizeof(struct weft_ofi_header);
-	ofi->path.max_read =
-		weft_min(ofi->info->ep_attr->max_msg_size, WEFT_GIB);
+	ofi->path.max_packet = weft_min(longest, WEFT_OFI_MESSAGE) -
+			       sizeof(struct weft_ofi_header);
+	ofi->path.max_read = weft_min(longest, WEFT_GIB);
 	ofi->path.batches = true;
 	return 0;
 }
 
-static int ofi_open(struct weft_host *host, struct weft_text *report,
-		    struct weft_path **path)
-{
-	struct weft_ofi *ofi = weft_path_new(host, &weft_ofi_ops, sizeof(*ofi));
-	const struct weft_settings *settings = &host->settings;
-	const size_t depth = host->undo.depth;
-	int err;
-
-	if (!ofi)
-		return weft_fail_memory();
-	*path = &ofi->path;
-	err = start(ofi, false, report);
-	if (!err || !ofi->info || ofi->over_tcp || *settings->ofi_provider ||
-	    *settings->device)
-		return err;
-
-	/* Slow beats not at all, but never in silence. */
-	weft_log(&host->log, WEFT_LOG_WARN, "falling back to tcp: %s",
-		 weft_last_error());
-	weft_text_add(report, "%s\n", weft_last_error());
-	weft_undo_to(&host->undo, depth);
-	*ofi = (struct weft_ofi){ .path = { .ops = &weft_ofi_ops,
-					    .host = host } };
-	return start(ofi, true, report);
-}
-
 const struct weft_path_ops weft_ofi_ops = {
 	.id = WEFT_PATH_OFI,
-	.open = ofi_open,
+	.open = weft_ofi_open,
 	.reaches = ofi_reaches,
 	.open_link = weft_ofi_open_link,
 	.join_link = weft_ofi_join_link,

@@ -31,7 +31,7 @@ enum {
 	WEFT_OFI_SENDS_PER_LINK = 16,
 	WEFT_OFI_READS_PER_LINK = 16,
 	WEFT_OFI_RECEIVES = 64,
-	WEFT_OFI_NAME_MAX = WEFT_SECTION_MAX - 8,
+	WEFT_OFI_NAME_MAX = WEFT_SECTION_MAX - 18,
 };
 
 struct weft_ofi_header {
@@ -42,13 +42,28 @@ struct weft_ofi_header {
 /*
  * Closing an endpoint can destroy what the peer has not yet read, and rxm
  * ignores FI_DELIVERY_COMPLETE. So a link's last packet has this bit in its
- * sequence, and the peer answers it with a bare header.
+ * sequence, and the peer answers it with a bare header. The peer acts on that
+ * packet only once its answer has left, since it may then close at once.
  */
 #define WEFT_OFI_LAST (UINT64_C(1) << 63)
 #define WEFT_OFI_RECEIPT UINT64_MAX
 
+enum weft_ofi_receipt {
+	WEFT_OFI_NOT_DUE,
+	WEFT_OFI_OWED, /* there was no operation to send it with */
+	WEFT_OFI_POSTED,
+	WEFT_OFI_GIVEN,
+};
+
+/* Slingshot's virtual networks. Zero is none, as on every other fabric. */
+struct weft_ofi_vnis {
+	uint16_t used;
+	uint16_t given[4]; /* by the launcher */
+};
+
 struct weft_ofi_address {
 	uint64_t provider; /* a hash of its name and address format */
+	struct weft_ofi_vnis vnis;
 	uint8_t name[WEFT_OFI_NAME_MAX];
 };
 
@@ -56,6 +71,7 @@ enum weft_ofi_kind {
 	WEFT_OFI_RECEIVE,
 	WEFT_OFI_DATA,
 	WEFT_OFI_SIGNAL,
+	WEFT_OFI_ANSWER,
 	WEFT_OFI_READ,
 };
 
@@ -68,6 +84,7 @@ struct weft_ofi_op {
 	char *buffer;
 	size_t len;
 	void *cookie;
+	struct fid_mr *sink; /* of a read in flight */
 };
 
 /* An entry of the address vector, shared by the links that use it. */
@@ -79,7 +96,7 @@ struct weft_ofi_peer {
 	uint8_t name[WEFT_OFI_NAME_MAX];
 };
 
-/* A packet that completed ahead of its turn. */
+/* A packet that completed ahead of its turn, or the last one. */
 struct weft_ofi_early {
 	struct weft_list node;
 	uint64_t sequence;
@@ -94,7 +111,7 @@ struct weft_ofi_link {
 	uint64_t sent;
 	uint64_t received;
 	uint64_t total; /* to receive; zero until the last packet shows */
-	bool owes_receipt;
+	enum weft_ofi_receipt receipt;
 	unsigned int ops;
 	struct weft_map_node by_token;
 	struct weft_list node; /* on the path's list once closed */
@@ -130,6 +147,7 @@ struct weft_ofi {
 	struct weft_list closed;
 	struct weft_list lent_early;
 	unsigned int signals;
+	unsigned int faults; /* links that have one */
 	bool read_refused;
 	bool active;
 	uint64_t active_at;
@@ -140,6 +158,7 @@ struct weft_ofi {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid *wait_set;
+	struct fid_mr *buffers;
 	bool has_fd;
 	bool over_tcp;
 	bool multi_receive;
@@ -161,6 +180,15 @@ struct weft_ofi_library {
 	__typeof__(fi_version) *version;
 };
 
+/* Whether @core drives it, with or without a utility layer on top. */
+static inline bool weft_ofi_is(const struct fi_info *info, const char *core)
+{
+	const char *name = info->fabric_attr->prov_name;
+
+	return strcspn(name, ";") == strlen(core) &&
+	       !strncmp(name, core, strlen(core));
+}
+
 static inline struct weft_ofi *weft_ofi_of(const struct weft_path *path)
 {
 	return weft_container(path, struct weft_ofi, path);
@@ -176,9 +204,29 @@ static inline struct weft_ofi_op *weft_ofi_op_at(struct weft_list *node)
 	return weft_container(node, struct weft_ofi_op, node);
 }
 
-/* provider.c: load the library, and set @ofi's info and its traits. */
-int weft_ofi_choose(struct weft_ofi *ofi, bool tcp_only,
-		    struct weft_text *report);
+/* library.c. Return: the library, or NULL and why not. */
+const struct weft_ofi_library *weft_ofi_load(void);
+
+/* provider.c */
+int weft_ofi_open(struct weft_host *host, struct weft_text *report,
+		  struct weft_path **path);
+
+/* slingshot.c. Other providers pass through all of these. */
+bool weft_ofi_is_granted(const struct fi_info *info);
+int weft_ofi_choose_vni(struct weft_ofi *ofi);
+/* Add to the reason why @ofi did not start, if its VNI is to blame. */
+void weft_ofi_blame_vni(const struct weft_ofi *ofi, int err);
+/* Set the reason why two sides cannot talk. @also may be NULL. */
+void weft_ofi_explain_vnis(const struct weft_ofi_vnis *ours,
+			   const struct weft_ofi_vnis *theirs,
+			   const char *also);
+
+/* ofi.c: open the endpoint that @ofi's info describes. */
+int weft_ofi_start(struct weft_ofi *ofi);
+
+/* memory.c */
+int weft_ofi_start_memory(struct weft_ofi *ofi);
+void weft_ofi_close_endpoint(struct weft_ofi *ofi);
 
 /* link.c */
 struct weft_ofi_link *weft_ofi_new_link(struct weft_ofi *ofi,
@@ -191,6 +239,8 @@ void weft_ofi_close_link(struct weft_link *link);
 void weft_ofi_free_link(struct weft_ofi_link *link);
 void weft_ofi_notice(struct weft_ofi_link *link);
 void weft_ofi_fault(struct weft_ofi_link *link, const char *why);
+/* An operation failed with @err, which is positive. */
+void weft_ofi_failed(struct weft_ofi_link *link, int err) WEFT_COLD;
 
 /* lifeline.c */
 void weft_ofi_probe(struct weft_link *link);

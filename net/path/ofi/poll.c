@@ -25,7 +25,12 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 	struct weft_list *before = link->early.prev;
 	struct weft_ofi_early *early = NULL;
 
-	if (sequence > link->received && link->early_count < MAX_EARLY)
+	if (sequence & WEFT_OFI_LAST) {
+		sequence &= ~WEFT_OFI_LAST;
+		link->total = sequence + 1;
+		weft_ofi_notice(link);
+	}
+	if (sequence >= link->received && link->early_count < MAX_EARLY)
 		early = link->link.path->host->env->alloc(sizeof(*early) +
 							  bytes.len);
 	if (!early) {
@@ -39,12 +44,6 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 		before = before->prev;
 	weft_list_append(before->next, &early->node);
 	link->early_count++;
-}
-
-static void count_packet(struct weft_ofi_link *link)
-{
-	if (weft_unlikely(++link->received == link->total))
-		weft_ofi_send_receipt(link);
 }
 
 static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
@@ -72,15 +71,11 @@ static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
 		event->kind = WEFT_EVENT_FLUSHED;
 		return true;
 	}
-	if (weft_unlikely(header.sequence & WEFT_OFI_LAST)) {
-		header.sequence &= ~WEFT_OFI_LAST;
-		link->total = header.sequence + 1;
-	}
 	if (weft_unlikely(header.sequence != link->received)) {
 		keep_early(link, header.sequence, event->bytes);
 		return false;
 	}
-	count_packet(link);
+	link->received++;
 	if (weft_unlikely(link->early_count))
 		weft_ofi_notice(link);
 	event->kind = WEFT_EVENT_PACKET;
@@ -107,8 +102,8 @@ static bool on_completion(struct weft_ofi *ofi,
 				  ofi->multi_receive ? entry->buf : op->buffer,
 				  entry->len, event);
 	}
-	if (weft_unlikely(err) && op->link->peer_token)
-		weft_ofi_fault(op->link, ofi->library->strerror(err));
+	if (weft_unlikely(err))
+		weft_ofi_failed(op->link, err);
 	weft_ofi_end_op(ofi, op);
 	*event = (struct weft_event){
 		.kind = WEFT_EVENT_READ,
@@ -153,22 +148,34 @@ static unsigned int poll_completions(struct weft_ofi *ofi,
 			count += on_completion(ofi, &entries[i], 0,
 					       &events[count]);
 		ofi->active |= got > 0;
-		if (got < asked)
+		/* A link is judged on what is left, and queues can be short. */
+		if (got < asked && (got <= 0 || weft_likely(!ofi->faults)))
 			break;
 	}
 	return count;
 }
 
+static bool early_is_due(struct weft_ofi_link *link)
+{
+	if (!link->early_count ||
+	    early_at(link->early.next)->sequence != link->received)
+		return false;
+	if (link->received + 1 != link->total || link->fault)
+		return true;
+	if (link->receipt == WEFT_OFI_NOT_DUE)
+		weft_ofi_send_receipt(link);
+	return link->receipt == WEFT_OFI_GIVEN;
+}
+
 static bool link_event(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		       struct weft_event *event)
 {
-	if (link->early_count &&
-	    early_at(link->early.next)->sequence == link->received) {
+	if (early_is_due(link)) {
 		struct weft_ofi_early *early = early_at(link->early.next);
 
 		weft_list_move(&ofi->lent_early, &early->node);
 		link->early_count--;
-		count_packet(link);
+		link->received++;
 		*event = (struct weft_event){
 			.kind = WEFT_EVENT_PACKET,
 			.link = &link->link,

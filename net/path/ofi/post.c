@@ -25,7 +25,12 @@ static struct weft_ofi_op *take_op(struct weft_list *list,
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op)
 {
 	op->link->ops--;
+	op->sink = NULL;
 	ofi->signals -= op->kind == WEFT_OFI_SIGNAL;
+	if (weft_unlikely(op->kind == WEFT_OFI_ANSWER)) {
+		op->link->receipt = WEFT_OFI_GIVEN;
+		weft_ofi_notice(op->link);
+	}
 	weft_list_move(op->kind == WEFT_OFI_READ ? &ofi->free_reads
 						 : &ofi->free_sends,
 		       &op->node);
@@ -45,8 +50,8 @@ static bool try_send(struct weft_ofi *ofi, struct weft_ofi_op *op)
 
 	if (weft_unlikely(err == -FI_EAGAIN))
 		return false;
-	if (weft_unlikely(err) && link->peer_token)
-		weft_ofi_fault(link, ofi->library->strerror((int)-err));
+	if (weft_unlikely(err))
+		weft_ofi_failed(link, (int)-err);
 	if (err || inject)
 		weft_ofi_end_op(ofi, op);
 	else
@@ -71,10 +76,10 @@ static void send_or_park(struct weft_ofi *ofi, struct weft_ofi_op *op)
 
 /* The packet is in the buffer that weft_ofi_reserve() would give. */
 static void send_packet(struct weft_ofi *ofi, struct weft_ofi_link *link,
-			uint64_t sequence, size_t len)
+			enum weft_ofi_kind kind, uint64_t sequence, size_t len)
 {
 	const struct weft_ofi_header header = { link->peer_token, sequence };
-	struct weft_ofi_op *op = take_op(&ofi->free_sends, link, WEFT_OFI_DATA);
+	struct weft_ofi_op *op = take_op(&ofi->free_sends, link, kind);
 
 	memcpy(op->buffer, &header, HEADER);
 	op->len = HEADER + len;
@@ -85,9 +90,10 @@ void weft_ofi_send_receipt(struct weft_ofi_link *link)
 {
 	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
 
-	link->owes_receipt = weft_list_empty(&ofi->free_sends);
-	if (!link->owes_receipt)
-		send_packet(ofi, link, WEFT_OFI_RECEIPT, 0);
+	link->receipt = weft_list_empty(&ofi->free_sends) ? WEFT_OFI_OWED
+							  : WEFT_OFI_POSTED;
+	if (link->receipt == WEFT_OFI_POSTED)
+		send_packet(ofi, link, WEFT_OFI_ANSWER, WEFT_OFI_RECEIPT, 0);
 	else if (!weft_list_linked(&link->backlogged))
 		weft_list_append(&ofi->backlogged, &link->backlogged);
 }
@@ -95,7 +101,7 @@ void weft_ofi_send_receipt(struct weft_ofi_link *link)
 static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		       uint64_t now)
 {
-	if (link->owes_receipt)
+	if (link->receipt == WEFT_OFI_OWED)
 		weft_ofi_send_receipt(link);
 	weft_list_for_each_safe(node, &link->backlog) {
 		if (!link->link.conn && now - link->refused_at > PATIENCE)
@@ -107,7 +113,7 @@ static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 	}
 	link->retry_at =
 		now + weft_min((now - link->refused_at) / 8, LONGEST_PAUSE);
-	if (weft_list_empty(&link->backlog) && !link->owes_receipt)
+	if (weft_list_empty(&link->backlog) && link->receipt != WEFT_OFI_OWED)
 		weft_list_remove(&link->backlogged);
 	else if (link->link.conn && now - link->refused_at > PATIENCE)
 		weft_ofi_probe(&link->link);
@@ -143,7 +149,7 @@ void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
 
-	send_packet(weft_ofi_of(base->path), link,
+	send_packet(weft_ofi_of(base->path), link, WEFT_OFI_DATA,
 		    link->sent++ | (last ? WEFT_OFI_LAST : 0), len);
 }
 
@@ -195,6 +201,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 		return false;
 	op = take_op(&ofi->free_reads, link, WEFT_OFI_READ);
 	op->cookie = read->cookie;
+	op->sink = mr;
 	err = fi_read(ofi->ep, read->to, read->len, mr ? fi_mr_desc(mr) : NULL,
 		      link->peer->address, read->address, read->key, op);
 	ofi->read_refused = err == -FI_EAGAIN;
@@ -202,7 +209,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 		return true;
 	weft_ofi_end_op(ofi, op);
 	if (!ofi->read_refused)
-		weft_ofi_fault(link, ofi->library->strerror((int)-err));
+		weft_ofi_failed(link, (int)-err);
 	return false;
 }
 

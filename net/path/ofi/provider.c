@@ -1,78 +1,49 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Loading libfabric, and choosing among its providers. */
-#include <dlfcn.h>
-#include <glob.h>
-#include <pthread.h>
-#include <signal.h>
+/* Choosing a provider and a NIC, and the next best if that does not open. */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <weft.h>
 
+#include "core/near.h"
 #include "net/path/ofi/ofi.h"
 
-#define LIBRARY "libfabric.so.1"
+enum {
+	MAX_CANDIDATES = 64
+};
 
-static struct weft_ofi_library library;
-static char load_error[256];
+enum rank {
+	SPENT,
+	NO_NETWORK,
+	SLOW_SOCKETS,
+	LAYERED_TCP,
+	TCP,
+	UNUSABLE_NIC,
+	LAYERED_NIC,
+	NIC,
+};
 
-bool weft_ofi_has_nic(void)
-{
-	glob_t found;
-	const int missing =
-		glob("{/dev/cxi[0-9]*,/dev/hfi1_*,/sys/bus/pci/drivers/efa/0*}",
-		     GLOB_BRACE | GLOB_NOSORT, NULL, &found);
-
-	globfree(&found);
-	return !missing;
-}
-
-/* The user's own values stand. */
-static void set_defaults(void)
-{
-	/* These libraries would install signal handlers as they load. */
-	setenv("IPATH_NO_BACKTRACE", "1", 0);
-	setenv("HFI_NO_BACKTRACE", "1", 0);
-	/* Its default monitor patches libc, and weft has a cache of its own. */
-	setenv("FI_MR_CACHE_MONITOR", "disabled", 0);
-	/* Running out of hardware matching would look like a hang. */
-	setenv("FI_CXI_RX_MATCH_MODE", "hybrid", 0);
-}
-
-static void resolve(void *handle, const char *name, void *function)
-{
-	void *symbol = dlsym(handle, name);
-
-	if (!symbol)
-		snprintf(load_error, sizeof(load_error), "it lacks %s", name);
-	memcpy(function, &symbol, sizeof(symbol));
-}
-
-/* Never unloaded: its providers leave threads and exit handlers behind. */
-static void load(void)
-{
-	void *handle;
-
-	set_defaults();
-	handle = dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE);
-	if (!handle) {
-		snprintf(load_error, sizeof(load_error), "%s", dlerror());
-		return;
-	}
-	resolve(handle, "fi_getinfo", &library.getinfo);
-	resolve(handle, "fi_dupinfo", &library.dupinfo);
-	resolve(handle, "fi_freeinfo", &library.freeinfo);
-	resolve(handle, "fi_fabric", &library.fabric);
-	resolve(handle, "fi_strerror", &library.strerror);
-	resolve(handle, "fi_version", &library.version);
-}
+/* One for each provider and domain. */
+struct candidates {
+	const struct weft_ofi_library *library;
+	struct fi_info *list;
+	size_t count;
+	struct candidate {
+		const struct fi_info *info;
+		enum rank rank;
+	} all[MAX_CANDIDATES];
+	const char *why; /* the last one picked was the best */
+};
 
 /* Offers every mode that weft can honour; the provider says which apply. */
-static int query(const char *provider, struct fi_info **list)
+static int query(const struct weft_ofi_library *library, const char *provider,
+		 struct fi_info **list)
 {
 	const uint32_t version = (uint32_t)weft_min(
-		library.version(),
+		library->version(),
 		FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
-	struct fi_info *hints = library.dupinfo(NULL);
+	struct fi_info *hints = library->dupinfo(NULL);
 	int err;
 
 	if (!hints)
@@ -91,59 +62,152 @@ static int query(const char *provider, struct fi_info **list)
 				      FI_MR_ALLOCATED | FI_MR_PROV_KEY |
 				      FI_MR_ENDPOINT;
 	hints->fabric_attr->prov_name = *provider ? strdup(provider) : NULL;
-	err = library.getinfo(version, NULL, NULL, 0, hints, list);
-	library.freeinfo(hints);
+	err = library->getinfo(version, NULL, NULL, 0, hints, list);
+	library->freeinfo(hints);
 	return err;
-}
-
-static bool is_provider(const struct fi_info *info, const char *core)
-{
-	const char *name = info->fabric_attr->prov_name;
-
-	return strcspn(name, ";") == strlen(core) &&
-	       !strncmp(name, core, strlen(core));
 }
 
 static bool is_tcp(const struct fi_info *info)
 {
-	return is_provider(info, "tcp") || is_provider(info, "net");
+	return weft_ofi_is(info, "tcp") || weft_ofi_is(info, "net");
 }
 
-/* A NIC beats tcp, and a native provider beats one under a utility layer. */
-static int rank(const struct fi_info *info)
+static bool is_layered(const struct fi_info *info)
 {
-	const bool layered = strchr(info->fabric_attr->prov_name, ';');
+	return strchr(info->fabric_attr->prov_name, ';');
+}
 
+static bool is_down(const struct fi_info *info)
+{
+	return info->nic && info->nic->link_attr &&
+	       info->nic->link_attr->state == FI_LINK_DOWN;
+}
+
+static bool same_provider(const struct fi_info *a, const struct fi_info *b)
+{
+	return !strcmp(a->fabric_attr->prov_name, b->fabric_attr->prov_name);
+}
+
+static enum rank rank_of(const struct fi_info *info)
+{
 	/* It cannot leave the node. FI_REMOTE_COMM would also bar loopback. */
-	if (is_provider(info, "shm") || is_provider(info, "sm2"))
-		return 0;
-	if (is_provider(info, "udp") || is_provider(info, "sockets"))
-		return 1;
-	return (is_tcp(info) ? 2 : 4) + !layered;
+	if (weft_ofi_is(info, "shm") || weft_ofi_is(info, "sm2"))
+		return NO_NETWORK;
+	if (weft_ofi_is(info, "udp") || weft_ofi_is(info, "sockets"))
+		return SLOW_SOCKETS;
+	if (is_tcp(info))
+		return is_layered(info) ? LAYERED_TCP : TCP;
+	if (is_down(info) || !weft_ofi_is_granted(info))
+		return UNUSABLE_NIC;
+	return is_layered(info) ? LAYERED_NIC : NIC;
 }
 
-static const struct fi_info *pick(const struct fi_info *list,
-				  const char *domain, bool tcp_only,
-				  struct weft_text *report)
+static bool is_repeat(const struct fi_info *list, const struct fi_info *info)
 {
-	const struct fi_info *best = NULL;
+	for (; list != info; list = list->next)
+		if (same_provider(list, info) &&
+		    !strcmp(list->domain_attr->name, info->domain_attr->name))
+			return true;
+	return false;
+}
 
-	for (const struct fi_info *info = list; info; info = info->next) {
-		char line[128];
+static void gather(struct candidates *found, const char *domain,
+		   struct weft_text *report)
+{
+	for (const struct fi_info *info = found->list; info;
+	     info = info->next) {
+		const char *name = info->domain_attr->name;
+		const enum rank rank = rank_of(info);
 
-		snprintf(line, sizeof(line), "%s on %s\n",
-			 info->fabric_attr->prov_name, info->domain_attr->name);
-		if (!strstr(report->data, line) &&
-		    report->len < report->size / 2)
-			weft_text_add(report, "%s", line);
-		if (*domain && strcasecmp(domain, info->domain_attr->name) != 0)
+		if (is_repeat(found->list, info))
 			continue;
-		if (tcp_only && !is_tcp(info))
+		if (report->len < report->size / 2)
+			weft_text_add(report, "%s on %s%s\n",
+				      info->fabric_attr->prov_name, name,
+				      is_down(info) ? ": down" : "");
+		if (*domain && strcasecmp(domain, name) != 0)
 			continue;
-		if (!best || rank(info) > rank(best))
-			best = info;
+		/* Leave room: a node can have any number of interfaces for tcp.
+		 */
+		if (found->count <
+		    (rank > TCP ? MAX_CANDIDATES : MAX_CANDIDATES / 2))
+			found->all[found->count++] =
+				(struct candidate){ info, rank };
 	}
-	return best;
+}
+
+static void locate(const struct fi_info *info, struct weft_place *place)
+{
+	const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
+
+	*place = (struct weft_place){ 0 };
+	if (bus && bus->bus_type == FI_BUS_PCI)
+		snprintf(place->pci, sizeof(place->pci), "%04x:%02x:%02x.%x",
+			 bus->attr.pci.domain_id, bus->attr.pci.bus_id,
+			 bus->attr.pci.device_id, bus->attr.pci.function_id);
+}
+
+/* Among the NICs that are as good as @best, and on the same network. */
+static struct candidate *nearest(struct candidates *found,
+				 struct candidate *best)
+{
+	struct weft_place places[MAX_CANDIDATES];
+	struct candidate *equals[MAX_CANDIDATES];
+	unsigned int turn, least = UINT_MAX;
+	size_t count = 0, near = 0;
+
+	for (struct candidate *at = best; at < found->all + found->count;
+	     at++) {
+		if (at->rank != best->rank ||
+		    !same_provider(at->info, best->info) ||
+		    strcmp(at->info->fabric_attr->name,
+			   best->info->fabric_attr->name) != 0)
+			continue;
+		locate(at->info, &places[count]);
+		equals[count++] = at;
+	}
+	if (count < 2)
+		return best;
+	found->why =
+		weft_near_measure(places, count, &turn)
+			? "ranks take turns, since no NIC is known to be nearer"
+			: "no NIC is nearer";
+	for (size_t i = 0; i < count; i++) {
+		if (places[i].distance < least)
+			near = 0;
+		least = (unsigned int)weft_min(least, places[i].distance);
+		if (places[i].distance == least)
+			equals[near++] = equals[i];
+	}
+	return near ? equals[turn % near] : best;
+}
+
+static struct candidate *pick(struct candidates *found)
+{
+	struct candidate *best = found->all;
+
+	for (size_t i = 1; i < found->count; i++)
+		if (found->all[i].rank > best->rank)
+			best = &found->all[i];
+	if (best->rank == SPENT)
+		return NULL;
+	found->why = best->rank > TCP ? "it drives a NIC"
+				      : "no provider has a NIC to drive";
+	return best->rank > UNUSABLE_NIC ? nearest(found, best) : best;
+}
+
+/* Peers will be on the same provider's other NICs, or else on tcp. */
+static void rule_out(struct candidates *found, struct candidate *failed,
+		     bool tcp_will_do)
+{
+	const bool was_nic = failed->rank > TCP;
+
+	for (struct candidate *at = found->all; at < found->all + found->count;
+	     at++)
+		if (!was_nic || at == failed ||
+		    !(is_tcp(at->info) ? tcp_will_do
+				       : same_provider(at->info, failed->info)))
+			at->rank = SPENT;
 }
 
 static int fail_no_provider(const struct weft_settings *settings)
@@ -165,49 +229,142 @@ static int fail_no_provider(const struct weft_settings *settings)
 		"RMA; unset FI_PROVIDER, and see 'fi_info -t FI_EP_RDM'");
 }
 
-static void free_info(void *info)
+static void free_info(void *arg)
 {
-	library.freeinfo(info);
+	struct weft_ofi *ofi = arg;
+
+	ofi->library->freeinfo(ofi->info);
 }
 
-int weft_ofi_choose(struct weft_ofi *ofi, bool tcp_only,
-		    struct weft_text *report)
+static int try_one(struct weft_ofi *ofi, const struct weft_ofi_library *library,
+		   const struct fi_info *info)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct weft_host *host = ofi->path.host;
-	const struct weft_settings *settings = &host->settings;
-	const struct fi_info *best = NULL;
-	struct fi_info *list = NULL;
+	const size_t depth = host->undo.depth;
+	int err;
 
-	pthread_once(&once, load);
-	if (*load_error)
-		return weft_fail(
-			-ENODEV,
-			"cannot load " LIBRARY ": %s; install "
-			"libfabric, or add its folder to LD_LIBRARY_PATH",
-			load_error);
-	if (!query(settings->ofi_provider, &list))
-		best = pick(list, settings->device, tcp_only, report);
-	ofi->info = best ? library.dupinfo(best) : NULL;
-	library.freeinfo(list);
+	*ofi = (struct weft_ofi){
+		.path = { .ops = &weft_ofi_ops, .host = host },
+		.library = library,
+		.info = library->dupinfo(info),
+		.over_tcp = is_tcp(info),
+		/*
+		 * Native tcp releases such a buffer with the last message to
+		 * start, while another socket may still be filling it.
+		 */
+		.multi_receive = !is_tcp(info) || is_layered(info),
+	};
 	if (!ofi->info)
-		return best ? weft_fail_memory() : fail_no_provider(settings);
-	weft_undo_push(&host->undo, free_info, ofi->info);
+		return weft_fail_memory();
+	weft_undo_push(&host->undo, free_info, ofi);
+	err = is_down(info) && !ofi->over_tcp
+		      ? weft_fail(-ENETDOWN, "its link is down")
+		      : weft_ofi_choose_vni(ofi);
+	if (!err)
+		err = weft_ofi_start(ofi);
+	if (!err)
+		return 0;
+	weft_ofi_blame_vni(ofi, err);
+	weft_undo_to(&host->undo, depth);
+	return weft_fail(err, "cannot open provider %s on %s: %s",
+			 info->fabric_attr->prov_name, info->domain_attr->name,
+			 weft_last_error());
+}
 
-	ofi->library = &library;
-	ofi->over_tcp = is_tcp(ofi->info);
-	/*
-	 * Native tcp releases a multi-receive buffer with the last message to
-	 * start, while another socket may still be filling an earlier one.
-	 */
-	ofi->multi_receive = !ofi->over_tcp ||
-			     strchr(ofi->info->fabric_attr->prov_name, ';');
-	weft_text_add(report, "chose %s on %s: %s\n",
-		      ofi->info->fabric_attr->prov_name,
-		      ofi->info->domain_attr->name,
-		      *settings->ofi_provider || *settings->device
-			      ? "the settings name it"
-		      : ofi->over_tcp ? "no provider has a NIC to drive"
-				      : "it drives a NIC");
-	return 0;
+/* The best candidate's failure is the one to tell. */
+struct setback {
+	int err;
+	char reason[512];
+};
+
+static void note_setback(struct setback *setback, int err)
+{
+	if (setback->err)
+		return;
+	setback->err = err;
+	snprintf(setback->reason, sizeof(setback->reason), "%s",
+		 weft_last_error());
+}
+
+/* Slow beats not at all, but never in silence. */
+static void announce(const struct weft_ofi *ofi, const char *why,
+		     const struct setback *setback, struct weft_text *report)
+{
+	const char *provider = ofi->info->fabric_attr->prov_name;
+	const char *domain = ofi->info->domain_attr->name;
+
+	weft_text_add(report, "chose %s on %s", provider, domain);
+	if (ofi->address.vnis.used)
+		weft_text_add(report, ", VNI %u", ofi->address.vnis.used);
+	weft_text_add(report, ": %s\n", setback->err ? setback->reason : why);
+	if (setback->err)
+		weft_log(&ofi->path.host->log, WEFT_LOG_WARN,
+			 "falling back to %s on %s: %s", provider, domain,
+			 setback->reason);
+}
+
+static int open_best(struct weft_ofi *ofi, struct candidates *found,
+		     struct weft_text *report)
+{
+	const struct weft_host *host = ofi->path.host;
+	const bool named =
+		*host->settings.ofi_provider || *host->settings.device;
+	struct candidate *next = pick(found);
+	struct setback setback = { 0 };
+
+	if (!next)
+		return fail_no_provider(&host->settings);
+	if (next->rank <= TCP && !named && weft_ofi_has_nic()) {
+		note_setback(&setback,
+			     weft_fail(-ENODEV,
+				       "this node has a Slingshot, EFA or "
+				       "Omni-Path NIC, but "
+				       "libfabric offers no provider for it; "
+				       "put the site's "
+				       "libfabric first in LD_LIBRARY_PATH and "
+				       "unset FI_PROVIDER, "
+				       "or set WEFT_OFI_PROVIDER=tcp"));
+		if (host->covered)
+			return setback.err;
+	}
+	for (; next; next = pick(found)) {
+		const int err = try_one(ofi, found->library, next->info);
+
+		if (!err) {
+			announce(ofi,
+				 named && (found->count == 1 || ofi->over_tcp)
+					 ? "the settings name it"
+					 : found->why,
+				 &setback, report);
+			return 0;
+		}
+		note_setback(&setback, err);
+		if (err == -EMFILE)
+			break;
+		rule_out(found, next, !named && !host->covered);
+	}
+	/* A job on one node commonly has no VNI, and is none the worse. */
+	return weft_fail(setback.err == -ENOSYS && host->covered ? -ENODEV
+								 : setback.err,
+			 "%s", setback.reason);
+}
+
+int weft_ofi_open(struct weft_host *host, struct weft_text *report,
+		  struct weft_path **path)
+{
+	struct weft_ofi *ofi = weft_path_new(host, &weft_ofi_ops, sizeof(*ofi));
+	struct candidates found = { .library = weft_ofi_load() };
+	int err;
+
+	if (!ofi)
+		return weft_fail_memory();
+	if (!found.library)
+		return -ENODEV;
+	*path = &ofi->path;
+	if (query(found.library, host->settings.ofi_provider, &found.list))
+		return fail_no_provider(&host->settings);
+	gather(&found, host->settings.device, report);
+	err = open_best(ofi, &found, report);
+	found.library->freeinfo(found.list);
+	return err;
 }

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Loading libfabric. */
+#include <dlfcn.h>
+#include <glob.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "net/path/ofi/ofi.h"
+
+#define LIBRARY "libfabric.so.1"
+
+static struct weft_ofi_library library;
+static char load_error[256];
+
+bool weft_ofi_has_nic(void)
+{
+	glob_t found;
+	const int missing =
+		glob("{/dev/cxi[0-9]*,/dev/hfi1_*,/sys/bus/pci/drivers/efa/0*}",
+		     GLOB_BRACE | GLOB_NOSORT, NULL, &found);
+
+	globfree(&found);
+	return !missing;
+}
+
+/* The user's own values stand. */
+static void set_defaults(void)
+{
+	/* These libraries would install signal handlers as they load. */
+	setenv("IPATH_NO_BACKTRACE", "1", 0);
+	setenv("HFI_NO_BACKTRACE", "1", 0);
+	/*
+	 * Its default monitor patches libc. But cxi maps each buffer anew
+	 * unless it has one, and HPE's kernel module patches nothing.
+	 */
+	setenv("FI_MR_CACHE_MONITOR",
+	       access("/dev/kdreg2", R_OK) ? "disabled" : "kdreg2", 0);
+	/* Else a closed region can stay in reach, or its key find another. */
+	setenv("FI_CXI_MR_MATCH_EVENTS", "1", 0);
+	setenv("FI_CXI_OPTIMIZED_MRS", "0", 0);
+	/* Running out of hardware matching would look like a hang. */
+	setenv("FI_CXI_RX_MATCH_MODE", "hybrid", 0);
+}
+
+static void resolve(void *handle, const char *name, void *function)
+{
+	void *symbol = dlsym(handle, name);
+
+	if (!symbol)
+		snprintf(load_error, sizeof(load_error), "it lacks %s", name);
+	memcpy(function, &symbol, sizeof(symbol));
+}
+
+/* Never unloaded: its providers leave threads and exit handlers behind. */
+static void load(void)
+{
+	void *handle;
+
+	set_defaults();
+	handle = dlopen(LIBRARY, RTLD_NOW | RTLD_NODELETE);
+	if (!handle) {
+		snprintf(load_error, sizeof(load_error), "%s", dlerror());
+		return;
+	}
+	resolve(handle, "fi_getinfo", &library.getinfo);
+	resolve(handle, "fi_dupinfo", &library.dupinfo);
+	resolve(handle, "fi_freeinfo", &library.freeinfo);
+	resolve(handle, "fi_fabric", &library.fabric);
+	resolve(handle, "fi_strerror", &library.strerror);
+	resolve(handle, "fi_version", &library.version);
+}
+
+const struct weft_ofi_library *weft_ofi_load(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, load);
+	if (!*load_error)
+		return &library;
+	weft_set_reason("cannot load " LIBRARY ": %s; install libfabric, or "
+			"add its folder to LD_LIBRARY_PATH",
+			load_error);
+	return NULL;
+}
