@@ -49,3 +49,6 @@ endif
 if HAVE_VERBS
 include tests/doubles/verbs/verbs.mk
 endif
+if HAVE_OFI
+include tests/doubles/fabric/fabric.mk
+endif

@@ -118,13 +118,15 @@ background() {
 }
 
 # on PATH COMMAND...: "rxm" is ofi through the provider with multi-receive,
-# and "hca" is verbs on the strict double.
+# "hca" is verbs on its strict double, and "cxi" and "efa+opx" are ofi on its.
 on() {
 	export WEFT_PATHS=$1
 	if [[ $1 == rxm ]]; then
 		export WEFT_PATHS=ofi WEFT_OFI_PROVIDER='tcp;ofi_rxm'
 	elif [[ $1 == hca ]]; then
 		use_hca
+	elif [[ $1 == cxi* || $1 == efa+opx ]]; then
+		use_fabric_double "$1"
 	fi
 	shift
 	"$@"

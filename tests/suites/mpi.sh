@@ -121,6 +121,7 @@ suite_mpi() {
 suite_huge() {
 	check 'shm: past 4 GiB' on shm program 2 huge
 	check 'ofi: past 4 GiB' on ofi program 2 huge
+	check 'cxi: past 4 GiB' on cxi,max_msg=0x100000 program 2 huge
 }
 
 # These take minutes, and sleep through them.

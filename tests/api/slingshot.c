@@ -1,0 +1,422 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Choosing a NIC and a VNI, and living with small limits, on the cxi double. */
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+
+#include "pair.h"
+
+#define OPTION "--network=single_node_vni,job_vni"
+
+static void fabric(const char *personality)
+{
+	char text[128];
+
+	snprintf(text, sizeof(text), "%s,net=%d", personality, (int)getpid());
+	setenv("FABRIC_DOUBLE", text, 1);
+}
+
+/* As Slurm starts a job step. NULL is one that got no VNI. */
+static void job_step(const char *vnis)
+{
+	setenv("SLINGSHOT_VNIS", vnis ? vnis : "", 1);
+	if (vnis)
+		return;
+	unsetenv("SLINGSHOT_VNIS");
+	unsetenv("SLINGSHOT_DEVICES");
+	unsetenv("SLINGSHOT_SVC_IDS");
+}
+
+static void write_file(const char *path, const char *text)
+{
+	const int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	CHECK_EQ(write(fd, text, strlen(text)), strlen(text));
+	close(fd);
+}
+
+/* A private /dev that shows a Slingshot NIC, and no WEFT_PATHS. */
+static void on_a_slingshot_node(void)
+{
+	char users[32], groups[32];
+
+	snprintf(users, sizeof(users), "0 %d 1", (int)geteuid());
+	snprintf(groups, sizeof(groups), "0 %d 1", (int)getegid());
+	CHECK(!unshare(CLONE_NEWUSER | CLONE_NEWNS));
+	write_file("/proc/self/setgroups", "deny");
+	write_file("/proc/self/uid_map", users);
+	write_file("/proc/self/gid_map", groups);
+	CHECK(!mount("none", "/dev", "tmpfs", 0, NULL));
+	write_file("/dev/cxi0", "");
+	unsetenv("WEFT_PATHS");
+}
+
+static struct weft_worker *open_for_one_node(void)
+{
+	const struct weft_worker_options options = {
+		.size = sizeof(options),
+		.flags = WEFT_WORKER_ONE_NODE,
+	};
+	struct weft_worker *worker;
+
+	CHECK_EQ(weft_worker_open(&options, &worker), 0);
+	return worker;
+}
+
+/* What weft-info says of the libfabric path. */
+static const char *choice_of(struct weft_worker *worker)
+{
+	struct weft_path_info info = { .size = sizeof(info) };
+
+	for (unsigned int i = 0; !weft_path_info(worker, i, &info); i++)
+		if (!strcmp(info.name, "ofi"))
+			return info.detail;
+	FAIL("there is no path named ofi");
+}
+
+static void expect_choice(const char *setting, const char *choice)
+{
+	struct weft_worker *worker = open_worker(setting);
+
+	CHECK_HAS(choice_of(worker), choice);
+	weft_worker_close(worker);
+}
+
+static void expect_one_warning(const char *what, const char *why)
+{
+	const char *log = take_log();
+
+	CHECK_HAS(log, what);
+	CHECK_HAS(log, why);
+	CHECK_EQ(count_of(log, "\n"), 1);
+}
+
+static void expect_refusal(const char *setting, int err, const char *why)
+{
+	struct weft_worker *worker;
+
+	CHECK_EQ(try_open(setting, &worker), err);
+	CHECK_HAS(weft_last_error(), why);
+}
+
+static void talk(struct weft_worker *from, struct weft_worker *to)
+{
+	const struct pair out = local_pair(from, to), in = local_pair(to, from);
+	void *buf = new_pattern(LONG, 1);
+	struct request send;
+
+	SEND(&out, &send, .tag = 1, .buf = buf, .len = LONG);
+	recv_pattern(&in, 1, LONG);
+	CHECK_EQ(await(&out, &send), 0);
+	free(buf);
+}
+
+/* Return: the reason. It takes no dial to know, so there is no waiting. */
+static const char *cannot_talk(struct weft_worker *from, struct weft_worker *to)
+{
+	const struct address address = address_of(to);
+	weft_peer_t peer;
+
+	CHECK_EQ(weft_peer_add(from, address.bytes, address.len, &peer),
+		 -EHOSTUNREACH);
+	return weft_last_error();
+}
+
+static void a_nic_beats_a_bridge(void)
+{
+	fabric("cxi");
+	expect_choice(NULL, "tcp on br0\ncxi on cxi0\nchose cxi on cxi0");
+	expect_choice("WEFT_OFI_PROVIDER=tcp", "chose tcp on br0");
+}
+
+static void a_broken_nic_gives_one_warning_or_an_error(void)
+{
+	struct weft_worker *worker;
+
+	fabric("cxi,nics=2,broken=3");
+	worker = open_worker(NULL);
+	expect_one_warning("falling back to tcp on br0", "Input/output error");
+	talk(worker, open_worker("WEFT_LOG=error"));
+	expect_refusal("WEFT_OFI_PROVIDER=cxi", -EIO, "provider cxi on cxi");
+	expect_refusal("WEFT_DEVICE=cxi1", -EIO, "provider cxi on cxi1");
+	fabric("cxi,down=1");
+	expect_choice(NULL, "chose tcp");
+	expect_one_warning("falling back to tcp", "cxi0: its link is down");
+}
+
+static void a_nic_with_no_provider_gives_a_warning(void)
+{
+	fabric("tcp");
+	expect_choice(NULL, "chose tcp");
+	CHECK(!*take_log());
+	on_a_slingshot_node();
+	expect_choice("WEFT_OFI_PROVIDER=tcp", "chose tcp");
+	expect_choice(NULL, "chose tcp");
+	expect_one_warning("falling back to tcp", "LD_LIBRARY_PATH");
+}
+
+/* Rank @rank of its node, on the socket that has @cpu. */
+static void expect_nic(int cpu, const char *rank, const char *choice)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(cpu, &cpus);
+	CHECK(!sched_setaffinity(0, sizeof(cpus), &cpus));
+	setenv("HWLOC_XMLFILE", SOURCE_DIR "/tests/doubles/two-sockets.xml", 1);
+	setenv("OMPI_COMM_WORLD_NODE_RANK", rank, 1);
+	expect_choice(NULL, choice);
+}
+
+static void ranks_share_out_their_nearest_nics(void)
+{
+	fabric("cxi,nics=4");
+	expect_nic(0, "0", "chose cxi on cxi0, VNI 7: no NIC is nearer");
+	expect_nic(1, "1", "chose cxi on cxi3");
+	expect_nic(0, "2", "chose cxi on cxi1");
+	expect_nic(1, "3", "chose cxi on cxi2");
+	talk(open_worker(NULL), open_worker("WEFT_DEVICE=cxi0"));
+}
+
+static void a_far_nic_beats_a_near_one_that_is_unusable(void)
+{
+	fabric("cxi,nics=3,down=4");
+	expect_nic(1, "1", "chose cxi on cxi1");
+	fabric("cxi,nics=3,broken=4");
+	expect_nic(1, "1", "chose cxi on cxi1");
+	expect_one_warning("falling back to cxi on cxi1", "cxi2: Input/output");
+	fabric("cxi,nics=4");
+	setenv("SLINGSHOT_DEVICES", "cxi10,cxi3", 1);
+	expect_nic(0, "0", "chose cxi on cxi3");
+}
+
+static void expect_reads(const char *personality)
+{
+	struct pair pair;
+
+	fabric(personality);
+	start_pair(&pair);
+	for (size_t len = 4 * KIB; len <= 16 * KIB; len += 2 * KIB)
+		exchange(&pair, len);
+	exchange(&pair, 10 * MIB + 1);
+	CHECK(counter(pair.worker, "ofi_bytes_read") > 10 * MIB);
+	end_pair(&pair);
+}
+
+static void reads_are_split_at_the_limit(void)
+{
+	expect_reads("cxi,max_msg=0x100000");
+}
+
+static void packets_shrink_to_the_limit(void)
+{
+	expect_reads("cxi,max_msg=8192");
+}
+
+static void a_limit_too_small_is_refused(void)
+{
+	fabric("cxi,max_msg=4096");
+	expect_refusal("WEFT_OFI_PROVIDER=cxi", -EMSGSIZE, "4096 bytes");
+}
+
+/* All @count are outstanding on one side before the other side starts. */
+static void pile_up(struct pair *pair, bool sends, bool first, size_t count,
+		    size_t len)
+{
+	struct request *requests = calloc(count, sizeof(*requests));
+	char *buf = new_pattern(count * len, sends);
+
+	CHECK(requests);
+	if (!first)
+		recv_pattern(pair, 2, 0);
+	for (size_t i = 0; i < count; i++) {
+		if (sends)
+			SEND(pair, &requests[i], .tag = 1, .data = (uint32_t)i,
+			     .buf = buf + i * len, .len = len);
+		else
+			RECV(pair, &requests[i], .tag = 1, .buf = buf + i * len,
+			     .len = len);
+	}
+	if (first)
+		send_pattern(pair, 2, 0);
+	for (size_t i = 0; i < count; i++) {
+		CHECK_EQ(await(pair, &requests[i]), 0);
+		CHECK(sends || requests[i].result.data == i);
+	}
+	CHECK(holds(buf, count * len, true, 0));
+	free(buf);
+	free(requests);
+}
+
+/* Return: how many long messages were copied for want of an entry. */
+static uint64_t pile_up_both_ways(const char *personality, size_t count,
+				  size_t len)
+{
+	struct pair pair;
+	uint64_t copied;
+	bool child;
+
+	fabric(personality);
+	child = start_pair(&pair);
+	pile_up(&pair, child, !child, count, len);
+	pile_up(&pair, !child, !child, count, len);
+	copied = counter(pair.worker, "copy_fallbacks");
+	end_pair(&pair);
+	if (child)
+		exit(0);
+	await_exit(&pair.other);
+	return copied;
+}
+
+static void receives_and_sends_outnumber_the_entries(void)
+{
+	pile_up_both_ways("cxi,entries=64", 100000, 64);
+	pile_up_both_ways("cxi,entries=1", 2000, 4 * KIB);
+}
+
+static void long_sends_outnumber_the_entries(void)
+{
+	CHECK(pile_up_both_ways("cxi,entries=64", 600, 20 * KIB));
+}
+
+static void a_queue_of_16_takes_10000_requests(void)
+{
+	pile_up_both_ways("cxi,cq=16", 10000, KIB);
+	pile_up_both_ways("cxi,cq=16,entries=20000", 10000, 17 * KIB);
+}
+
+/* The receipt for a goodbye is the last thing that a worker sends. */
+static void goodbyes_get_through_when_most_calls_are_refused(void)
+{
+	for (int seed = 0; seed < 20; seed++) {
+		char personality[32];
+		struct pair pair;
+		bool child;
+
+		snprintf(personality, sizeof(personality),
+			 "cxi,chaos=70,seed=%d", seed);
+		fabric(personality);
+		child = connect_pair(&pair);
+		CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
+		weft_worker_close(pair.worker);
+		if (child)
+			exit(0);
+		await_exit(&pair.other);
+	}
+}
+
+static void one_node_needs_no_vni(void)
+{
+	struct weft_worker *local, *remote;
+	const char *reason;
+
+	fabric("cxi,nics=2");
+	on_a_slingshot_node();
+	remote = open_worker("WEFT_PATHS=ofi");
+	job_step(NULL);
+	local = open_for_one_node();
+	talk(local, open_for_one_node());
+
+	reason = cannot_talk(local, remote);
+	CHECK_HAS(reason, "this process has no Slingshot VNI");
+	CHECK_HAS(reason, OPTION);
+	reason = cannot_talk(remote, local);
+	CHECK_HAS(reason, "SLINGSHOT_VNIS=101,7 and it is on no VNI");
+	CHECK_HAS(reason, OPTION);
+}
+
+static void several_nodes_without_a_vni_get_a_warning(void)
+{
+	fabric("cxi,nics=2");
+	job_step(NULL);
+	expect_choice(NULL, "chose tcp");
+	expect_one_warning("no Slingshot VNI", OPTION);
+	expect_refusal("WEFT_OFI_PROVIDER=cxi", -ENOSYS, OPTION);
+}
+
+static struct weft_worker *open_in_step(const char *vnis, const char *setting)
+{
+	job_step(vnis);
+	return open_worker(setting);
+}
+
+static void job_steps_meet_on_the_vni_of_the_job(void)
+{
+	struct weft_worker *parent;
+
+	fabric("cxi");
+	parent = open_in_step("101,7", NULL);
+	CHECK_HAS(choice_of(parent), "VNI 7:");
+	talk(parent, open_in_step("202,7", NULL));
+	talk(open_in_step("7", NULL), parent);
+}
+
+static void job_steps_with_no_vni_in_common_are_told_both_lists(void)
+{
+	struct weft_worker *parent;
+	const char *reason;
+
+	fabric("cxi");
+	parent = open_in_step("101", NULL);
+	reason = cannot_talk(parent, open_in_step("202,8", NULL));
+	CHECK_HAS(reason, "we are on VNI 101 with SLINGSHOT_VNIS=101 and it is "
+			  "on VNI 8 with SLINGSHOT_VNIS=202,8");
+	CHECK_HAS(reason, OPTION);
+}
+
+static void a_vni_can_be_named(void)
+{
+	struct weft_worker *parent;
+
+	fabric("cxi");
+	parent = open_in_step("5,6", "WEFT_VNI=5");
+	talk(parent, open_in_step("5", NULL));
+	setenv("WEFT_VNI", "9", 1);
+	expect_refusal("WEFT_OFI_PROVIDER=cxi", -EINVAL,
+		       "does not allow VNI 9 with SLINGSHOT_VNIS=5");
+}
+
+static void a_default_service_needs_no_launcher(void)
+{
+	struct weft_worker *launched, *plain;
+
+	fabric("cxi,default_vni=10");
+	launched = open_worker(NULL);
+	plain = open_in_step(NULL, NULL);
+	talk(plain, open_worker(NULL));
+	CHECK_HAS(cannot_talk(plain, launched),
+		  "we are on VNI 10 and it is on VNI 7");
+}
+
+static const struct test tests[] = {
+	TEST(a_nic_beats_a_bridge, OFI),
+	TEST(a_broken_nic_gives_one_warning_or_an_error, OFI),
+	TEST(a_nic_with_no_provider_gives_a_warning, OFI),
+	TEST(ranks_share_out_their_nearest_nics, OFI),
+	TEST(a_far_nic_beats_a_near_one_that_is_unusable, OFI),
+	TEST(reads_are_split_at_the_limit, OFI),
+	TEST(packets_shrink_to_the_limit, OFI),
+	TEST(a_limit_too_small_is_refused, OFI),
+	TEST(receives_and_sends_outnumber_the_entries, OFI),
+	TEST(long_sends_outnumber_the_entries, OFI),
+	TEST(a_queue_of_16_takes_10000_requests, OFI),
+	TEST(goodbyes_get_through_when_most_calls_are_refused, OFI),
+	TEST(one_node_needs_no_vni, OFI),
+	TEST(several_nodes_without_a_vni_get_a_warning, OFI),
+	TEST(job_steps_meet_on_the_vni_of_the_job, OFI),
+	TEST(job_steps_with_no_vni_in_common_are_told_both_lists, OFI),
+	TEST(a_vni_can_be_named, OFI),
+	TEST(a_default_service_needs_no_launcher, OFI),
+	{ 0 },
+};
+
+int main(int argc, char **argv)
+{
+	unsetenv("WEFT_OFI_PROVIDER");
+	fabric("cxi");
+	job_step("101,7");
+	setenv("SLINGSHOT_DEVICES", "cxi0,cxi1,cxi2,cxi3", 1);
+	setenv("SLINGSHOT_SVC_IDS", "5,6,7,8", 1);
+	return run_pair_tests(argc > 1 ? argv[1] : NULL,
+			      (const struct test *[]){ tests, NULL });
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The personalities and options, and what all parts of the double share. */
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "double.h"
+
+#define CAPS                                                                \
+	(FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_READ | FI_WRITE |         \
+	 FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV | FI_LOCAL_COMM | \
+	 FI_REMOTE_COMM)
+#define EFA_MEMORY \
+	(FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+enum {
+	MAX_FDS = 1 << 16
+};
+
+/* Listed first under every personality, as on a node with a bridge. */
+const struct provider tcp_provider = {
+	.name = "tcp",
+	.caps = CAPS,
+	.order = FI_ORDER_SAS,
+	.key_size = 8,
+	.inject_size = 128,
+	.max_msg_size = SIZE_MAX,
+	.has_fd = true,
+};
+
+static const struct personality {
+	const char *name;
+	struct provider provider;
+} personalities[] = {
+	{ "cxi",
+	  { .name = "cxi",
+	    .caps = CAPS | FI_HMEM,
+	    .order = FI_ORDER_SAS | FI_ORDER_WAW | FI_ORDER_RMA_WAW,
+	    .mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
+	    .key_size = 8,
+	    .inject_size = 192,
+	    .max_msg_size = UINT32_MAX,
+	    .has_fd = true,
+	    .is_cxi = true } },
+	{ "efa",
+	  { .name = "efa",
+	    .caps = CAPS | FI_HMEM,
+	    .order = FI_ORDER_SAS,
+	    .mr_mode = EFA_MEMORY,
+	    .key_size = 4,
+	    .max_msg_size = SIZE_MAX } },
+	{ "opx",
+	  { .name = "opx",
+	    .caps = CAPS,
+	    .mode = FI_CONTEXT2,
+	    .order = FI_ORDER_SAS,
+	    .key_size = 8,
+	    .inject_size = 16,
+	    .max_msg_size = SIZE_MAX } },
+	{ "efa+opx",
+	  { .name = "efa",
+	    .caps = CAPS | FI_HMEM,
+	    .mode = FI_CONTEXT2,
+	    .order = FI_ORDER_SAS,
+	    .mr_mode = EFA_MEMORY,
+	    .key_size = 4,
+	    .inject_size = 16,
+	    .max_msg_size = SIZE_MAX } },
+	/* A library that was built without the NIC's provider. */
+	{ "tcp", { 0 } },
+};
+
+static const struct config defaults = {
+	.nics = 1,
+	.cq = 64,
+	.entries = 64,
+	.max_msg = 4 * WEFT_MIB,
+	.chaos = 10,
+	.seed = 1,
+};
+
+#define OPTION(name)                                 \
+	{                                            \
+#name, offsetof(struct config, name) \
+	}
+
+static const struct option {
+	const char *name;
+	size_t offset;
+} options[] = {
+	OPTION(nics), OPTION(down),    OPTION(broken),	OPTION(default_vni),
+	OPTION(cq),   OPTION(entries), OPTION(max_msg), OPTION(chaos),
+	OPTION(seed), OPTION(net),
+};
+
+static struct config current;
+static char current_text[256];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool private_fds[MAX_FDS];
+
+void breach(const char *format, ...)
+{
+	char text[512];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	dprintf(STDERR_FILENO, "libfabric double (%s), process %d: %s\n",
+		current_text, (int)getpid(), text);
+	abort();
+}
+
+/* calloc() fills the thread's cache and never draws on it: a seeming leak. */
+void *allocate(size_t size)
+{
+	void *memory = malloc(size);
+
+	RULE(memory, "out of memory");
+	explicit_bzero(memory, size);
+	return memory;
+}
+
+static void set_option(char *text)
+{
+	const char *name = strsep(&text, "=");
+
+	for (size_t i = 0; text && i < WEFT_COUNT(options); i++) {
+		char *end;
+		const uint64_t value = strtoull(text, &end, 0);
+
+		if (strcmp(name, options[i].name) != 0 || end == text || *end)
+			continue;
+		memcpy((char *)&current + options[i].offset, &value,
+		       sizeof(value));
+		return;
+	}
+	breach("'%s' is not an option with a number", name);
+}
+
+static void parse(const char *text)
+{
+	const struct personality *chosen = NULL;
+	char copy[sizeof(current_text)], *rest = copy;
+	const char *name;
+
+	snprintf(current_text, sizeof(current_text), "%s", text);
+	memcpy(copy, current_text, sizeof(copy));
+	name = strsep(&rest, ",");
+	for (size_t i = 0; i < WEFT_COUNT(personalities); i++)
+		if (!strcmp(name, personalities[i].name))
+			chosen = &personalities[i];
+	RULE(chosen, "set FABRIC_DOUBLE to cxi, efa, opx, efa+opx or tcp");
+	current = defaults;
+	current.provider = chosen->provider.name ? &chosen->provider : NULL;
+	while (rest)
+		set_option(strsep(&rest, ","));
+}
+
+void configure(void)
+{
+	const char *text = getenv("FABRIC_DOUBLE");
+
+	pthread_mutex_lock(&lock);
+	if (!text || !*text || strcmp(text, current_text) != 0)
+		parse(text ? text : "");
+	pthread_mutex_unlock(&lock);
+}
+
+const struct config *config(void)
+{
+	return &current;
+}
+
+uint64_t draw(struct domain *domain)
+{
+	const uint64_t mixed = weft_mix(++domain->random);
+
+	return weft_mix(mixed ^ mixed >> 32) >> 16;
+}
+
+bool by_chance(struct domain *domain)
+{
+	return draw(domain) % 100 < current.chaos;
+}
+
+static void not_modelled(void)
+{
+	breach("a call that the provider lacks, or that is not modelled");
+}
+
+/* Every table is its size, and then functions. */
+void *seal(void *table)
+{
+	void (**slots)(void) = table;
+	size_t size;
+
+	memcpy(&size, table, sizeof(size));
+	pthread_mutex_lock(&lock);
+	for (size_t i = 1; i < size / sizeof(*slots); i++)
+		if (!slots[i])
+			slots[i] = not_modelled;
+	pthread_mutex_unlock(&lock);
+	return table;
+}
+
+int keep_private(int fd)
+{
+	if (fd >= 0 && fd < MAX_FDS)
+		private_fds[fd] = true;
+	return fd;
+}
+
+void close_private(int fd)
+{
+	if (fd >= 0 && fd < MAX_FDS)
+		private_fds[fd] = false;
+	if (fd >= 0)
+		close(fd);
+}
+
+static void in_child(void)
+{
+	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	for (int fd = 0; fd < MAX_FDS; fd++)
+		if (private_fds[fd])
+			close_private(fd);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, in_child);
+}

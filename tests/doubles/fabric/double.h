@@ -1,0 +1,285 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A strict stand-in for libfabric.so.1. It keeps the rules of providers that
+ * need a NIC, takes every liberty that they may take, and aborts on a breach.
+ * Endpoints talk over local sockets, and only when their queue is read.
+ *
+ * FABRIC_DOUBLE=PERSONALITY[,OPTION=NUMBER...] chooses; see config.c.
+ */
+#ifndef TESTS_DOUBLES_FABRIC_DOUBLE_H
+#define TESTS_DOUBLES_FABRIC_DOUBLE_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/list.h"
+#include "core/util.h"
+
+enum {
+	FRAME_BYTES = 64 << 10,
+	/* On cxi, a longer send waits for its receive, and only so many may. */
+	EAGER_BYTES = 16384 + 2049,
+	MAX_RENDEZVOUS = 256,
+};
+
+struct provider {
+	const char *name;
+	uint64_t caps;
+	uint64_t mode;
+	uint64_t order;
+	int mr_mode;
+	size_t key_size;
+	size_t inject_size;
+	size_t max_msg_size;
+	bool has_fd;
+	bool is_cxi;
+};
+
+struct config {
+	const struct provider *provider; /* NULL if there is only tcp */
+	uint64_t nics;
+	uint64_t down;	      /* a bit for each NIC without a link */
+	uint64_t broken;      /* a bit for each NIC that does not open */
+	uint64_t default_vni; /* of a service open to all; zero for none */
+	uint64_t cq;
+	uint64_t entries;
+	uint64_t max_msg;
+	uint64_t chaos; /* the percentage of chances that it takes */
+	uint64_t seed;
+	uint64_t net; /* endpoints on different nets never meet */
+};
+
+/* As on cxi, the lowest free port is taken, so a dead one's is soon reused. */
+struct name {
+	uint16_t zero; /* no address family, so never taken for a socket's */
+	uint16_t nic;
+	uint16_t port;
+	uint16_t vni;
+};
+
+/* What cxi keeps in auth_key, and in a NIC's prov_attr. */
+struct auth_key {
+	uint32_t service;
+	uint16_t vni;
+};
+
+struct nic_attr {
+	uint32_t version, address, service, vni;
+};
+
+struct fabric {
+	struct fid_fabric fid;
+	unsigned int users;
+};
+
+struct domain {
+	struct fid_domain fid;
+	struct fabric *fabric;
+	const struct provider *provider;
+	uint64_t caps;
+	int mr_mode;
+	size_t key_size;
+	uint16_t nic;
+	struct auth_key auth;
+	uint64_t random;
+	unsigned int users;
+	struct weft_list regions;
+	atomic_bool entered;
+};
+
+struct region {
+	struct fid_mr fid;
+	struct weft_list node;
+	struct domain *domain;
+	struct endpoint *ep;
+	char *base;
+	size_t len;
+	uint64_t access;
+	uint64_t key;
+	bool enabled;
+	unsigned int ops;
+};
+
+struct av_entry {
+	struct name name;
+	unsigned int inserts;
+	unsigned int ops;
+};
+
+struct av {
+	struct fid_av fid;
+	struct domain *domain;
+	struct endpoint *ep;
+	struct av_entry *entries;
+	size_t count;
+};
+
+struct cq {
+	struct fid_cq fid;
+	struct domain *domain;
+	struct endpoint *ep;
+	size_t entry_size;
+	size_t size;
+	size_t count;
+	struct weft_list entries;
+	int epoll;
+	bool waitable;
+};
+
+struct endpoint {
+	struct fid_ep fid;
+	struct domain *domain;
+	struct av *av;
+	struct cq *cq;
+	struct name name;
+	uint64_t caps;
+	uint64_t order;
+	size_t max_msg_size;
+	size_t min_multi_recv;
+	bool enabled;
+	bool spills; /* matching goes on in software when entries run out */
+	int listener;
+	uint64_t last_op;
+	size_t regions; /* bound to it */
+	size_t entries; /* held by receives and by regions that peers reach */
+	size_t posted;
+	size_t transmits;
+	size_t rendezvous;
+	size_t unexpected_count;
+	struct weft_list channels;
+	struct weft_list receives;
+	struct weft_list unexpected;
+	struct weft_list held; /* RMA that lets later sends overtake it */
+	struct weft_list failed;
+	char bounce[FRAME_BYTES];
+};
+
+enum kind {
+	SEND,
+	READ,
+	WRITE,
+	READ_DATA,
+	ANSWER,
+	RECEIVE,
+};
+
+/* The head of each packet. */
+struct frame {
+	uint64_t kind;
+	uint64_t op;
+	uint64_t flags;
+	uint64_t key;
+	uint64_t address;
+	uint64_t offset;
+	uint64_t total;
+	uint64_t data; /* for the queue; in an ANSWER, a positive error */
+};
+
+struct op {
+	struct weft_list node;
+	struct frame frame;
+	char *buf;
+	struct region *region;
+	void *context;
+	fi_addr_t peer;
+	size_t answered;
+	int err;
+	bool reports; /* it has a completion, even if it succeeds */
+	char copy[];
+};
+
+/* What came in and waits: a message, or a part of an RMA operation. */
+struct parcel {
+	struct weft_list node;
+	struct channel *channel; /* NULL once the sender is gone */
+	struct frame frame;
+	unsigned int delay;
+	size_t len;
+	char bytes[];
+};
+
+/* config.c */
+extern const struct provider tcp_provider;
+/* Each fi_getinfo() reads the variable again, so a test may change it. */
+void configure(void);
+const struct config *config(void);
+_Noreturn void breach(const char *format, ...) WEFT_PRINTF(1, 2);
+#define RULE(holds, ...) ((holds) ? (void)0 : breach(__VA_ARGS__))
+void *allocate(size_t size);
+uint64_t draw(struct domain *domain);
+bool by_chance(struct domain *domain);
+/* Make each empty slot of a table of operations a breach. */
+void *seal(void *table);
+/* A forked child closes these, or it would hide its parent's death. */
+int keep_private(int fd);
+void close_private(int fd);
+
+/* info.c */
+const struct provider *provider_of(const struct fi_info *info);
+struct auth_key default_auth(unsigned int nic);
+bool auth_is_valid(unsigned int nic, struct auth_key auth);
+
+/* domain.c. Until the end of the scope, no other thread may enter. */
+struct domain *enter(struct domain *domain);
+void leave(struct domain *const *domain);
+#define ENTER(which)                                                           \
+	struct domain *const entered __attribute__((cleanup(leave), unused)) = \
+		enter(which)
+struct av_entry *av_entry(const struct av *av, fi_addr_t address);
+
+/* memory.c */
+extern struct fi_ops_mr region_table;
+void find_device_driver(void);
+struct region *local_region(struct endpoint *ep, const void *buf, size_t len,
+			    void *desc, uint64_t access);
+/* Return: where @len bytes of a peer's @frame lie, or NULL for a stale key. */
+char *remote_memory(struct endpoint *ep, const struct frame *frame, size_t len,
+		    uint64_t access);
+/* The NIC's only way to the program's memory. */
+void dma(void *to, const void *from, size_t len);
+
+/* cq.c */
+int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr,
+	    struct fid_cq **out, void *context);
+int cq_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
+void cq_add(struct cq *cq, struct fi_cq_err_entry entry);
+
+/* endpoint.c */
+int endpoint_open(struct fid_domain *fid, struct fi_info *info,
+		  struct fid_ep **out, void *context);
+
+/* post.c */
+extern struct fi_ops_msg message_table;
+extern struct fi_ops_rma rma_table;
+/* Take @op off its list and free it; with @report, as its caller asked. */
+void end_op(struct endpoint *ep, struct op *op, bool report);
+
+/* target.c */
+void take_frame(struct endpoint *ep, struct channel *channel,
+		struct parcel **partial, const struct frame *frame, size_t len);
+void serve(struct endpoint *ep);
+void forget_channel(struct endpoint *ep, const struct channel *channel);
+
+/* wire.c */
+int wire_listen(struct endpoint *ep);
+void wire_close(struct endpoint *ep);
+/* Return: false if too much already waits to go there. */
+bool wire_has_room(struct endpoint *ep, struct name name);
+void wire_post(struct endpoint *ep, struct name name, struct op *op);
+void wire_reply(struct channel *channel, struct frame frame);
+void wire_forget(struct endpoint *ep, struct name name);
+void wire_progress(struct endpoint *ep);
+/* Whether there is work that no descriptor would announce. */
+bool wire_is_busy(const struct endpoint *ep);
+
+#define OP(at) weft_container(at, struct op, node)
+#define PARCEL(at) weft_container(at, struct parcel, node)
+
+#endif

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* An endpoint's life: open, bind, set options, enable, close. */
+#include "double.h"
+
+static int endpoint_bind(struct fid *fid, struct fid *to, uint64_t flags)
+{
+	struct endpoint *ep = (struct endpoint *)fid;
+
+	RULE(!ep->enabled, "an endpoint is bound after it is enabled");
+	if (to->fclass == FI_CLASS_AV) {
+		ep->av = (struct av *)to;
+		RULE(!ep->av->ep, "a shared address vector is not modelled");
+		ep->av->ep = ep;
+		return 0;
+	}
+	ep->cq = (struct cq *)to;
+	RULE(to->fclass == FI_CLASS_CQ && flags == (FI_TRANSMIT | FI_RECV) &&
+		     !ep->cq->ep,
+	     "only one queue of its own for both directions is modelled");
+	ep->cq->ep = ep;
+	return 0;
+}
+
+static int endpoint_control(struct fid *fid, int command, void *arg)
+{
+	struct endpoint *ep = (struct endpoint *)fid;
+	int err;
+
+	(void)arg;
+	RULE(command == FI_ENABLE && ep->av && ep->cq && !ep->enabled,
+	     "an endpoint is enabled once, with an address vector and a queue");
+	err = wire_listen(ep);
+	ep->enabled = !err;
+	return err;
+}
+
+static int endpoint_set(fid_t fid, int level, int name, const void *value,
+			size_t len)
+{
+	struct endpoint *ep = (struct endpoint *)fid;
+
+	RULE(!ep->enabled, "an option is set after the endpoint is enabled");
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	RULE(len == sizeof(size_t), "FI_OPT_MIN_MULTI_RECV takes a size_t");
+	memcpy(&ep->min_multi_recv, value, len);
+	return 0;
+}
+
+static int endpoint_name(fid_t fid, void *name, size_t *len)
+{
+	const struct endpoint *ep = (struct endpoint *)fid;
+	const size_t room = *len;
+
+	RULE(ep->enabled, "an endpoint has no name before it is enabled");
+	*len = sizeof(ep->name);
+	if (room < *len)
+		return -FI_ETOOSMALL;
+	memcpy(name, &ep->name, *len);
+	return 0;
+}
+
+static void free_parcels(struct weft_list *list)
+{
+	weft_list_for_each_safe(node, list)
+		free(PARCEL(node));
+}
+
+/* What is in flight is dropped, with no completions. */
+static int endpoint_close(struct fid *fid)
+{
+	struct endpoint *ep = (struct endpoint *)fid;
+	ENTER(ep->domain);
+
+	RULE(!ep->regions, "an endpoint is closed before its regions");
+	wire_close(ep);
+	weft_list_for_each_safe(node, &ep->receives)
+		end_op(ep, OP(node), false);
+	free_parcels(&ep->unexpected);
+	free_parcels(&ep->held);
+	if (ep->av)
+		ep->av->ep = NULL;
+	if (ep->cq)
+		ep->cq->ep = NULL;
+	ep->domain->users--;
+	free(ep);
+	return 0;
+}
+
+int endpoint_open(struct fid_domain *fid, struct fi_info *info,
+		  struct fid_ep **out, void *context)
+{
+	static struct fi_ops base = { sizeof(base), .close = endpoint_close,
+				      .bind = endpoint_bind,
+				      .control = endpoint_control };
+	static struct fi_ops_ep table = { sizeof(table),
+					  .setopt = endpoint_set };
+	static struct fi_ops_cm naming = { sizeof(naming),
+					   .getname = endpoint_name };
+	struct domain *domain = (struct domain *)fid;
+	const char *matching = getenv("FI_CXI_RX_MATCH_MODE");
+	struct endpoint *ep = allocate(sizeof(*ep));
+
+	RULE(!info->ep_attr->auth_key && !info->tx_attr->op_flags,
+	     "an endpoint's own key and default flags are not modelled");
+	ep->fid.fid = (struct fid){ FI_CLASS_EP, context, seal(&base) };
+	ep->fid.ops = seal(&table);
+	ep->fid.cm = seal(&naming);
+	ep->fid.msg = seal(&message_table);
+	ep->fid.rma = seal(&rma_table);
+	ep->domain = domain;
+	ep->name = (struct name){ .nic = domain->nic, .vni = domain->auth.vni };
+	ep->caps = info->caps;
+	ep->order = info->tx_attr->msg_order;
+	ep->max_msg_size = info->ep_attr->max_msg_size;
+	ep->min_multi_recv = 64;
+	ep->spills = !domain->provider->is_cxi ||
+		     (matching && strcmp(matching, "hardware") != 0);
+	ep->listener = -1;
+	weft_list_init(&ep->channels);
+	weft_list_init(&ep->receives);
+	weft_list_init(&ep->unexpected);
+	weft_list_init(&ep->held);
+	weft_list_init(&ep->failed);
+	domain->users++;
+	*out = &ep->fid;
+	return 0;
+}

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# The double of libfabric. -rpath makes a shared library that is not installed.
+
+check_LTLIBRARIES += tests/doubles/fabric/libfabric.la
+tests_doubles_fabric_libfabric_la_CPPFLAGS = $(AM_CPPFLAGS) $(OFI_CFLAGS)
+tests_doubles_fabric_libfabric_la_LDFLAGS = -version-info 1 -rpath $(libdir) \
+	-no-undefined -export-symbols-regex '^fi_'
+tests_doubles_fabric_libfabric_la_SOURCES = \
+	tests/doubles/fabric/config.c tests/doubles/fabric/cq.c \
+	tests/doubles/fabric/domain.c \
+	tests/doubles/fabric/double.h tests/doubles/fabric/endpoint.c \
+	tests/doubles/fabric/info.c tests/doubles/fabric/memory.c \
+	tests/doubles/fabric/post.c tests/doubles/fabric/target.c \
+	tests/doubles/fabric/wire.c
+
+if HAVE_CMOCKA
+check_PROGRAMS += tests/doubles/fabric/test/selftest
+tests_doubles_fabric_test_selftest_CPPFLAGS = $(AM_CPPFLAGS) $(OFI_CFLAGS)
+tests_doubles_fabric_test_selftest_LDADD = tests/api/libprocess.la \
+	tests/doubles/fabric/libfabric.la
+tests_doubles_fabric_test_selftest_LDFLAGS = -no-install -export-dynamic
+tests_doubles_fabric_test_selftest_SOURCES = \
+	tests/doubles/fabric/test/breaches.c \
+	tests/doubles/fabric/test/liberties.c \
+	tests/doubles/fabric/test/rig.c tests/doubles/fabric/test/rig.h
+
+check_PROGRAMS += tests/api/slingshot
+tests_api_slingshot_LDADD = $(api_libs)
+tests_api_slingshot_LDFLAGS = -no-install
+tests_api_slingshot_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_srcdir)"'
+endif

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# The ofi path under the rules of providers that need a NIC, against the double.
+
+# use_fabric_double PERSONALITY: a job step on a node with two NICs. Naming the
+# provider keeps a test from passing over tcp. FABRIC_SEED varies the chances.
+use_fabric_double() {
+	local folder=$build/tests/doubles/fabric/.libs
+	need "$folder/libfabric.so.1"
+	export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+	export FABRIC_DOUBLE=$1,nics=2,seed=${FABRIC_SEED:-1},net=$BASHPID
+	export WEFT_PATHS=ofi WEFT_OFI_PROVIDER=${1%%[+,]*}
+	export SLINGSHOT_VNIS=101,7 SLINGSHOT_DEVICES=cxi0,cxi1 SLINGSHOT_SVC_IDS=5,6
+}
+
+fabric_selftest() {
+	local folder=$build/tests/doubles/cuda/.libs
+	need "$folder/libcuda.so.1"
+	LD_LIBRARY_PATH=$folder cmocka "$build/tests/doubles/fabric/test/selftest"
+}
+
+# spawn_step RUNNER PARENT_VNIS CHILD_VNIS: children get the launcher's.
+spawn_step() {
+	need "$build/weftrun"
+	SLINGSHOT_VNIS=$3 "$1" "$build/weftrun" -np 1 env SLINGSHOT_VNIS="$2" \
+		"$build/tests/mpi/spawn" loop 2
+}
+
+shared_vni() {
+	spawn_step quietly 101,7 202,7
+	has '^all 1 cases passed' "$out"
+}
+
+no_shared_vni() {
+	spawn_step refused 101 202
+	has 'SLINGSHOT_VNIS=(101 and .*=202|202 and .*=101);.* --network=.*job_vni' "$err"
+}
+
+# Much of this sleeps, so two of them run side by side.
+personality_suite() (
+	isolate
+	library_tests "$1" "$build" "$1: library"
+	path_suite "$1" 10 10 1048576 200
+	check "$1: parent killed" on "$1" parent_killed
+)
+
+suite_fabric() {
+	check 'fabric double: its own rules' fabric_selftest
+	check 'cxi: NICs, VNIs and limits' on cxi cmocka "$build/tests/api/slingshot"
+	check 'cxi: a spawn into another job step' on cxi shared_vni
+	check 'cxi: the same with no VNI in common' on cxi no_shared_vni
+	personality_suite cxi &
+	personality_suite efa+opx
+	wait $!
+}
