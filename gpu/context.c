@@ -182,6 +182,12 @@ int weft_cuda_enter(struct weft_cuda *cuda,
 	    (memory->context && !weft_cuda_exists(cuda->gpu, memory)))
 		return weft_fail(-ENODEV,
 				 "the GPU buffer has no live CUDA context");
+	weft_list_for_each_safe(node, &cuda->contexts) {
+		struct weft_cuda_context *old = weft_cuda_context_at(node);
+
+		if (!weft_cuda_busy(old) && !lives(cuda, old))
+			dismantle(cuda, old);
+	}
 	return adopt(cuda, handle, out);
 }
 

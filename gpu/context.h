@@ -53,6 +53,14 @@ static inline struct weft_cuda_fence *weft_cuda_fence_at(struct weft_list *node)
 	return weft_container(node, struct weft_cuda_fence, node);
 }
 
+static inline bool weft_cuda_busy(const struct weft_cuda_context *context)
+{
+	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
+		if (!weft_list_empty(&context->fences[way]))
+			return true;
+	return false;
+}
+
 /* context.c */
 bool weft_cuda_exists(struct weft_gpu *gpu,
 		      const struct weft_gpu_memory *memory);

@@ -116,14 +116,6 @@ int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 	return err;
 }
 
-static bool is_busy(const struct weft_cuda_context *context)
-{
-	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
-		if (!weft_list_empty(&context->fences[way]))
-			return true;
-	return false;
-}
-
 /* Return: whether the oldest of @fences had ended, with @result. */
 static bool reap(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		 struct weft_list *fences, struct weft_gpu_result *result)
@@ -153,10 +145,10 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 	struct weft_cuda *cuda = gpu->state;
 	unsigned int count = 0;
 
-	weft_list_for_each_safe(node, &cuda->contexts) {
+	weft_list_for_each(node, &cuda->contexts) {
 		struct weft_cuda_context *context = weft_cuda_context_at(node);
-		const bool entered =
-			is_busy(context) && weft_cuda_reenter(cuda, context);
+		const bool entered = weft_cuda_busy(context) &&
+				     weft_cuda_reenter(cuda, context);
 
 		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
 			while (count < max &&
@@ -165,8 +157,6 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 				count++;
 		if (entered)
 			weft_cuda_leave(cuda, context);
-		else if (!context->handle && !is_busy(context))
-			weft_cuda_context_free(cuda, context);
 	}
 	return count;
 }

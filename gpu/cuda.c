@@ -7,9 +7,13 @@
 
 #include "gpu/context.h"
 
-/* With this, the program's cuMemcpy() or cuMemset() is over when it returns. */
-static void make_synchronous(struct weft_cuda *cuda,
-			     const struct weft_gpu_memory *memory)
+/*
+ * Memory of no context may need the caller's, which other threads cannot find
+ * unless it is adopted now. On plain memory, the attribute has the program's
+ * cuMemcpy() or cuMemset() be over when it returns.
+ */
+static void prepare(struct weft_cuda *cuda,
+		    const struct weft_gpu_memory *memory)
 {
 	const unsigned int on = 1;
 	struct weft_cuda_context *context;
@@ -50,9 +54,9 @@ static bool locate(struct weft_gpu *gpu, const void *address,
 	if (cuda->cu.cuPointerGetAttributes(WEFT_COUNT(names), names, values,
 					    (uintptr_t)address))
 		return false;
-	/* Host memory of no context is VMM's, which the CPU may not reach. */
-	if (!managed &&
-	    (!type || (type == CU_MEMORYTYPE_HOST && found.context)))
+	/* A host allocation of no context is VMM's, which may bar the CPU. */
+	if (!managed && (!type || (type == CU_MEMORYTYPE_HOST &&
+				   (found.context || !found.id))))
 		return false;
 	if (managed)
 		found.unfit = "managed memory cannot be pinned or shared";
@@ -60,9 +64,8 @@ static bool locate(struct weft_gpu *gpu, const void *address,
 		found.unfit = "it comes from a stream-ordered pool";
 	else if (!found.context)
 		found.unfit = "it is VMM memory, mapped by cuMemMap()";
-	/* Without a context, this adopts the caller's for later threads. */
 	if (!found.context || (!found.unfit && !synchronous))
-		make_synchronous(cuda, &found);
+		prepare(cuda, &found);
 	*memory = found;
 	return true;
 }

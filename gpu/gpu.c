@@ -22,11 +22,11 @@ void weft_gpu_close(struct weft_gpu *gpu)
 		gpu->ops->close(gpu);
 }
 
-bool weft_gpu_loaded(struct weft_gpu *gpu)
+bool weft_gpu_may_go_direct(struct weft_gpu *gpu)
 {
 	struct weft_gpu_memory memory;
 
-	if (!gpu->ops)
+	if (!gpu->ops || gpu->settings->gpu != WEFT_GPU_AUTO)
 		return false;
 	/* A question about any address brings the sign up to date. */
 	weft_gpu_locate(gpu, gpu, &memory);

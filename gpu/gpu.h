@@ -124,8 +124,8 @@ weft_gpu_backend weft_gpu_native;
 int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend);
 void weft_gpu_close(struct weft_gpu *gpu);
 
-/* Whether the program, or a library of its, has loaded a driver by now. */
-bool weft_gpu_loaded(struct weft_gpu *gpu);
+/* Whether a driver is loaded by now, and the settings allow direct routes. */
+bool weft_gpu_may_go_direct(struct weft_gpu *gpu);
 
 /* Log @what and then @detail, unless that was said before. */
 void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,

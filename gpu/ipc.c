@@ -81,6 +81,7 @@ void weft_cuda_sweep(struct weft_gpu *gpu)
 		struct weft_cuda_context *context = weft_cuda_context_at(node);
 
 		if (weft_list_empty(&context->mappings) ||
+		    mapping_at(context->mappings.next)->used_at >= before ||
 		    !weft_cuda_reenter(cuda, context))
 			continue;
 		weft_cuda_unmap_idle(cuda, context, before);

@@ -76,3 +76,31 @@ int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
 	/* A full window shows as a bad address, and evicting makes room. */
 	return err == -EFAULT && has_worked ? -ENOMEM : err;
 }
+
+static bool has_peermem(void)
+{
+	return !access("/sys/module/nvidia_peermem/version", F_OK) ||
+	       !access("/sys/module/nv_peer_mem/version", F_OK) ||
+	       !access("/sys/kernel/mm/memory_peers/nv_mem/version", F_OK);
+}
+
+/* One that takes dmabufs gets as far as looking at the descriptor. */
+static bool takes_dmabuf(const struct weft_verbs *verbs)
+{
+	return !ibv_reg_dmabuf_mr(verbs->port.pd, 0, 0, 0, -1, 0) &&
+	       errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
+}
+
+void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report)
+{
+	verbs->cache.gpu_refusal = NULL;
+	if (!weft_gpu_may_go_direct(&verbs->path.host->gpu))
+		return;
+	weft_text_add(report, "GPU buffers: %s %s\n",
+		      takes_dmabuf(verbs)
+			      ? "by dmabuf if the GPU has it, else"
+			      : "the adapter or kernel takes no dmabuf, so",
+		      has_peermem()
+			      ? "by peermem"
+			      : "staged, as nvidia-peermem is not loaded");
+}

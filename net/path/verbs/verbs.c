@@ -340,7 +340,7 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 	verbs->cache.unpin = unpin;
 	weft_path_start_cache(&verbs->path, &verbs->cache,
 			      host->settings.cache_limit);
-	verbs->cache.gpu_refusal = NULL;
+	weft_verbs_start_gpu(verbs, report);
 	weft_undo_push(&host->undo, destroy_links, verbs);
 
 	verbs->path.address = weft_port_encode(&verbs->port.address);

@@ -249,7 +249,9 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 void weft_verbs_release(struct weft_path *path);
 uint64_t weft_verbs_arm(struct weft_path *path);
 
-/* gpu.c. A failure sets errno and a reason. */
+/* gpu.c */
+void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report);
+/* A failure sets errno and a reason. */
 struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 				       const struct weft_region *region,
 				       unsigned int access);
