@@ -142,6 +142,12 @@ static void take_record(struct input *input, struct packet *packet)
 		header.type = WEFT_RECORD_OFFER;
 		header.flags = rest % 5;
 		offer.len = take_small(input);
+		if (rest == 23) {
+			header.flags = WEFT_OFFER_SHARED;
+			add_record(packet, header, &offer, sizeof(offer),
+				   sizeof(struct weft_gpu_ticket));
+			break;
+		}
 		/* Some keyed ones have more keys behind them. */
 		add_record(packet, header, &offer, sizeof(offer),
 			   header.flags == WEFT_OFFER_WHOLE ? offer.len % 256
