@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Opening devices, talking to the fabric, and keeping count of objects. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -199,9 +200,19 @@ void *claim_event(struct context *context, uint32_t id)
 	return found;
 }
 
+/* Its providers look behind a device for the real library's private parts. */
+static bool in_libfabric(const void *code)
+{
+	Dl_info info;
+
+	return dladdr(code, &info) && strstr(info.dli_fname, "/libfabric.so");
+}
+
 struct ibv_device **(ibv_get_device_list)(int *count)
 {
-	const char *value = getenv("HCA_DEVICES");
+	const char *value = in_libfabric(__builtin_return_address(0))
+				    ? ""
+				    : getenv("HCA_DEVICES");
 	const size_t len = strlen(value ? value : (value = "hca0")) + 1;
 	struct ibv_device **list = allocate(len * sizeof(*list));
 	char *copy = memcpy(allocate(len), value, len), *rest = copy;
