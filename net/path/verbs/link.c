@@ -206,13 +206,10 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 		verbs->buffers[i].link = NULL;
 		verbs->free_buffers[verbs->free_buffer_count++] = i;
 	}
-	/* Their completions will not come now; the next poll reports them. */
-	for (int i = 0; i < WEFT_VERBS_READS; i++) {
-		if (verbs->reads[i].link != link)
-			continue;
-		verbs->reads[i].link = NULL;
-		verbs->lost_reads[verbs->lost_read_count++] = i;
-	}
+	/* Their completions will not come now. */
+	for (int i = 0; i < WEFT_VERBS_READS; i++)
+		if (verbs->reads[i].link == link)
+			weft_verbs_lose_read(verbs, i);
 	verbs->slots -= link->slots;
 	weft_map_remove(&verbs->links, &link->by_qpn);
 	weft_list_remove(&link->node);

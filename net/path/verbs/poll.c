@@ -86,8 +86,10 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		weft_verbs_fault(link, explain(verbs, wc->status));
 	if (id.kind == WEFT_VERBS_READ) {
 		link->reads--;
-		return end_read(verbs, id.index, failed ? -EHOSTDOWN : 0,
-				event);
+		if (!failed)
+			return end_read(verbs, id.index, 0, event);
+		weft_verbs_lose_read(verbs, id.index);
+		return false;
 	}
 	if (id.kind == WEFT_VERBS_BUFFERED) {
 		verbs->buffers[id.index].link = NULL;
@@ -130,10 +132,6 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 	struct weft_bytes packets[WEFT_UD_BATCH];
 	unsigned int count = 0, signals = 0;
 
-	while (verbs->lost_read_count && count < max)
-		count += end_read(verbs,
-				  verbs->lost_reads[--verbs->lost_read_count],
-				  -EHOSTDOWN, &events[count]);
 	while (!weft_list_empty(&verbs->faulty) && count < max) {
 		struct weft_verbs_link *link = weft_container(
 			verbs->faulty.next, struct weft_verbs_link, faulty);
@@ -142,6 +140,11 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 		events[count++] =
 			weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
 	}
+	/* After the fault, which tells the cause. */
+	while (verbs->lost_read_count && count < max)
+		count += end_read(verbs,
+				  verbs->lost_reads[--verbs->lost_read_count],
+				  -EHOSTDOWN, &events[count]);
 	if (verbs->signals_waiting && count < max) {
 		signals = weft_ud_receive(&verbs->ud, packets, max - count);
 		verbs->signals_waiting = signals;

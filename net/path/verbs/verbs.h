@@ -157,6 +157,13 @@ weft_verbs_find_link(const struct weft_verbs *verbs, uint64_t qpn)
 		    : NULL;
 }
 
+/* The next poll reports it as failed. */
+static inline void weft_verbs_lose_read(struct weft_verbs *verbs, int index)
+{
+	verbs->reads[index].link = NULL;
+	verbs->lost_reads[verbs->lost_read_count++] = (uint16_t)index;
+}
+
 /* verbs.c. Return: NULL with errno set, on failure. */
 struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
 				   const struct weft_region *region);
