@@ -119,7 +119,7 @@ static void survey_device(struct survey *survey, struct ibv_device *device)
 		else if (device->transport_type != IBV_TRANSPORT_IB ||
 			 !attr.max_srq)
 			flaw = "it lacks UD or shared receive queues";
-		if (flaw) {
+		if (!context || flaw) {
 			reject(survey, ibv_get_device_name(device), flaw);
 			if (context)
 				ibv_close_device(context);
