@@ -2,8 +2,10 @@
 /*
  * Fuzzes a connected worker with one peer's records, mixed with the program's
  * own calls. Each operation must complete once and then leave its buffer
- * alone, and a second peer's transfers must come to no harm.
+ * alone, and a second peer's transfers must come to no harm. Nor may a region
+ * that is closed, or that allows only gets.
  */
+#include "net/region.h"
 #include "tests/doubles/env.h"
 #include "tests/doubles/puppet.h"
 #include "tests/fuzz/fuzz.h"
@@ -38,6 +40,13 @@ static weft_peer_t rogue, bystander;
 static struct weft_message *claimed;
 static bool bystander_spoke;
 
+/* The first allows everything, and the second only gets. */
+static struct area {
+	struct job *job; /* holds the memory until the close is over */
+	weft_region_t region;
+	struct weft_key key;
+} areas[2];
+
 static void finish(struct job *job, const struct weft_completion *done)
 {
 	check(job->buffer && done->len <= job->len);
@@ -46,6 +55,8 @@ static void finish(struct job *job, const struct weft_completion *done)
 		for (size_t i = 0; i < LONG; i++)
 			check(job->buffer[i] == 'b');
 	}
+	for (size_t i = 0; job == areas[1].job && i < LONG; i++)
+		check(job->buffer[i] == 'a');
 	if (done->message)
 		claimed = done->message;
 	free(job->buffer);
@@ -103,6 +114,54 @@ static void post_receive(struct weft_recv_args args)
 	started(job, weft_recv_ex(puppet.worker, &args));
 }
 
+static void open_area(struct area *area, uint64_t rights)
+{
+	struct weft_region_args args = { sizeof(args), rights, NULL, LONG };
+
+	area->job = new_job(LONG, 'a');
+	args.base = area->job->buffer;
+	check(!weft_region_open(puppet.worker, &args, &area->region,
+				&area->key));
+}
+
+static void close_area(const struct area *area)
+{
+	const int result =
+		weft_region_close(puppet.worker, area->region, area->job);
+
+	if (result >= 0)
+		started(area->job, result);
+}
+
+static void post_access(unsigned int how, size_t len)
+{
+	const uint64_t flags = how % 5 ? 0 : WEFT_ACCESS_FENCE;
+	struct job *job = new_job(how % 4 == 2 ? 4 + len % 2 * 4 : len, 'b');
+	struct weft_worker *worker = puppet.worker;
+
+#define ARGS(type, ...)                                                     \
+	&(struct type)                                                      \
+	{                                                                   \
+		.size = sizeof(struct type), .peer = rogue, .context = job, \
+		__VA_ARGS__                                                 \
+	}
+#define PLACE .key = &areas[0].key, .flags = flags, .len = job->len
+
+	if (how % 4 == 0)
+		started(job, weft_put(worker, ARGS(weft_put_args, PLACE,
+						   .buf = job->buffer)));
+	else if (how % 4 == 1)
+		started(job, weft_get(worker, ARGS(weft_get_args, PLACE,
+						   .buf = job->buffer)));
+	else if (how % 4 == 2)
+		started(job, weft_atomic(worker, ARGS(weft_atomic_args, PLACE,
+						      .old = job->buffer,
+						      .kind = WEFT_ATOMIC_OR)));
+	else
+		started(job,
+			weft_flush(worker, ARGS(weft_flush_args, .flags = 0)));
+}
+
 static void add_record(struct packet *packet, struct weft_header header,
 		       const void *body, size_t body_len, size_t payload)
 {
@@ -123,15 +182,66 @@ static uint64_t take_op(struct input *input)
 
 	if (byte >= 0xf0)
 		return take_number(input, sizeof(uint64_t));
-	return weft_pool_slot(&puppet.worker->ops, (byte + BYSTANDER_JOBS) % 12)
+	return weft_pool_slot(&puppet.worker->ops, (byte + BYSTANDER_JOBS) % 14)
 		->id;
+}
+
+static void take_request(struct input *input, struct packet *packet,
+			 struct weft_header header)
+{
+	const unsigned int how = take_byte(input);
+	struct weft_key_fields key;
+	struct {
+		struct weft_place place;
+		struct weft_offer offer; /* starts as the other tails do */
+	} body = { .offer.send = 1 };
+	size_t tail = sizeof(body.offer), payload = 0;
+
+	memcpy(&key, &areas[how % 2].key, sizeof(key));
+	memcpy(body.place.secret, key.secret, sizeof(key.secret));
+	header.data = how < 0xf0 ? key.index : (uint32_t)take_small(input);
+	body.place.offset = take_small(input);
+	body.offer.len = take_small(input);
+	if (header.type == WEFT_RECORD_GET) {
+		tail = sizeof(body.offer.len);
+	} else if (header.type == WEFT_RECORD_ATOMIC) {
+		header.flags = how / 4 % 8 | (how & 2 ? WEFT_ATOMIC_NARROW : 0);
+		tail = sizeof(struct weft_operands);
+	} else if ((header.flags = how / 2 % 3) == WEFT_OFFER_WHOLE) {
+		tail = 0;
+		payload = body.offer.len % 256;
+	}
+	add_record(packet, header, &body, sizeof(body.place) + tail, payload);
+}
+
+/* Mostly of the length that its operation wants. */
+static void take_result(struct input *input, struct packet *packet,
+			struct weft_header header)
+{
+	const unsigned int how = take_byte(input);
+	const struct weft_offer offer = { .send = 1 };
+	const struct weft_op *op;
+
+	header.tag = take_op(input);
+	op = weft_pool_find(&puppet.worker->ops, header.tag);
+	header.data = how % 4 ? 0 : how / 4 % (WEFT_NREFUSALS + 1);
+	if (how % 4 == 1) {
+		header.flags = WEFT_OFFER_KEYED;
+		add_record(packet, header, &offer, sizeof(offer), 0);
+	} else if (op && how < 0xc0) {
+		add_record(packet, header, NULL, 0,
+			   op->flags & WEFT_OP_SEND ? 0 : op->result.len % 256);
+	} else {
+		add_record(packet, header, NULL, 0, take_byte(input));
+	}
 }
 
 static void take_record(struct input *input, struct packet *packet)
 {
-	const unsigned int how = take_byte(input), rest = how / 10;
-	struct weft_header header = { .type = how % 10, .tag = rest % 3 };
-	struct weft_offer offer = { .send = rest != 25 };
+	const unsigned int how = take_byte(input), rest = how / WEFT_NRECORDS;
+	struct weft_header header = { .type = how % WEFT_NRECORDS,
+				      .tag = rest % 3 };
+	struct weft_offer offer = { .send = rest != 15 };
 	struct weft_pull pull = { 0 };
 
 	if (header.type >= WEFT_RECORD_PULL && header.type <= WEFT_RECORD_DONE)
@@ -151,7 +261,7 @@ static void take_record(struct input *input, struct packet *packet)
 		/* Some keyed ones have more keys behind them. */
 		add_record(packet, header, &offer, sizeof(offer),
 			   header.flags == WEFT_OFFER_WHOLE ? offer.len % 256
-			   : rest == 20 + WEFT_OFFER_KEYED  ? sizeof(uint64_t)
+			   : rest == 10 + WEFT_OFFER_KEYED  ? sizeof(uint64_t)
 							    : 0);
 		break;
 	case WEFT_RECORD_PULL:
@@ -161,6 +271,14 @@ static void take_record(struct input *input, struct packet *packet)
 	case WEFT_RECORD_EAGER:
 	case WEFT_RECORD_DATA:
 		add_record(packet, header, NULL, 0, take_byte(input));
+		break;
+	case WEFT_RECORD_PUT:
+	case WEFT_RECORD_GET:
+	case WEFT_RECORD_ATOMIC:
+		take_request(input, packet, header);
+		break;
+	case WEFT_RECORD_RESULT:
+		take_result(input, packet, header);
 		break;
 	default:
 		header.flags = rest % 2;
@@ -202,7 +320,11 @@ static void call(struct input *input, unsigned int how)
 
 	if (job_count == MAX_JOBS)
 		return;
-	if (how % 6 == 0) {
+	if (how >= 60) {
+		close_area(&areas[how % 2]);
+	} else if (how >= 36) {
+		post_access(how, len);
+	} else if (how % 6 == 0) {
 		post_send(rogue, len, len % 2 ? WEFT_SEND_SYNC : 0);
 	} else if (how % 6 == 1) {
 		if (len % job_count >= BYSTANDER_JOBS)
@@ -242,6 +364,7 @@ static void set_the_scene(void)
 
 	puppet_start(settings);
 	job_count = 0;
+	areas[1].job = NULL;
 	claimed = NULL;
 	bystander_spoke = false;
 	bystander = puppet_connect(BYSTANDER);
@@ -260,6 +383,9 @@ static void set_the_scene(void)
 		post_receive(args);
 		puppet_packet(id, packet.bytes, packet.len);
 	}
+	open_area(&areas[0],
+		  WEFT_REGION_GET | WEFT_REGION_PUT | WEFT_REGION_ATOMIC);
+	open_area(&areas[1], WEFT_REGION_GET);
 }
 
 static void let_the_bystander_finish(void)
@@ -302,6 +428,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	let_the_bystander_finish();
 	weft_worker_shutdown(puppet.worker, 0);
 	collect();
+	close_area(&areas[0]);
+	close_area(&areas[1]);
 	for (size_t i = 0; i < job_count; i++)
 		check(!jobs[i].buffer);
 	puppet_stop();
