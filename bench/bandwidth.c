@@ -2,13 +2,6 @@
 /* The tests that keep a window of messages in flight: bw, bibw and rate. */
 #include "bench/sweep.h"
 
-#define MEGABYTE 1e6
-
-#define WINDOWED_DEFAULTS                               \
-	.sized = true, .windowed = true, .min_size = 1, \
-	.small = { .warmup = 10, .timed = 100 },        \
-	.large = { .warmup = 2, .timed = 20 }
-
 enum {
 	TAG_DATA = 1,
 	TAG_ACK
@@ -57,19 +50,10 @@ static void stream_both_ways(const struct link *link)
 	MPI_Waitall(link->window, link->in.requests, MPI_STATUSES_IGNORE);
 }
 
-static void throughput(const struct link *link, double seconds,
-		       double figures[MAX_COLUMNS])
-{
-	double messages_per_second = link->window / seconds * link->pairs;
-
-	figures[0] = messages_per_second * link->size / MEGABYTE;
-	figures[1] = messages_per_second;
-}
-
 static void throughput_both_ways(const struct link *link, double seconds,
 				 double figures[MAX_COLUMNS])
 {
-	throughput(link, seconds / 2, figures);
+	sweep_throughput(link, seconds / 2, figures);
 }
 
 static bool run_bw(const struct options *options, MPI_Comm comm)
@@ -77,7 +61,7 @@ static bool run_bw(const struct options *options, MPI_Comm comm)
 	static const struct sweep sweep = {
 		.columns = { "Bandwidth (MB/s)" },
 		.exchange = stream_one_way,
-		.figures = throughput,
+		.figures = sweep_throughput,
 	};
 
 	return sweep_run(&sweep, options, comm);
@@ -100,7 +84,7 @@ static bool run_rate(const struct options *options, MPI_Comm comm)
 	static const struct sweep sweep = {
 		.columns = { "MB/s", "Messages/s" },
 		.exchange = stream_one_way,
-		.figures = throughput,
+		.figures = sweep_throughput,
 	};
 
 	return sweep_run(&sweep, options, comm);
@@ -113,6 +97,8 @@ const struct test bw_test = {
 	.title = "Bandwidth",
 	.ranks = TWO_RANKS,
 	.run = run_bw,
+	.sized = true,
+	.min_size = 1,
 	WINDOWED_DEFAULTS,
 };
 
@@ -123,6 +109,8 @@ const struct test bibw_test = {
 	.title = "Bi-Directional Bandwidth",
 	.ranks = TWO_RANKS,
 	.run = run_bibw,
+	.sized = true,
+	.min_size = 1,
 	WINDOWED_DEFAULTS,
 };
 
@@ -133,5 +121,7 @@ const struct test rate_test = {
 	.title = "Multiple Bandwidth / Message Rate",
 	.ranks = RANK_PAIRS,
 	.run = run_rate,
+	.sized = true,
+	.min_size = 1,
 	WINDOWED_DEFAULTS,
 };

@@ -54,7 +54,6 @@ const struct test latency_test = {
 	.ranks = TWO_RANKS,
 	.sized = true,
 	.min_size = 0,
-	.small = { .warmup = 100, .timed = 10000 },
-	.large = { .warmup = 10, .timed = 1000 },
+	LATENCY_DEFAULTS,
 	.run = run_latency,
 };

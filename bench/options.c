@@ -39,6 +39,12 @@ static const struct test *const tests[] = {
 	&allreduce_test,
 	&alltoall_test,
 	&halo_test,
+	&put_latency_test,
+	&put_bw_test,
+	&get_latency_test,
+	&get_bw_test,
+	&atomic_latency_test,
+	&atomic_bw_test,
 	&spawn_test,
 	NULL,
 };
@@ -176,7 +182,7 @@ static bool parse_count(struct options *options, const char *what,
 
 static bool choose_test(struct options *options, const char *name)
 {
-	char names[224] = "";
+	char names[256] = "";
 
 	for (const struct test *const *test = tests; *test; test++) {
 		size_t used = strlen(names);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define MEGABYTE 1e6
 #define FIRST_COLUMN_WIDTH 10
 #define COLUMN_WIDTH 20
 
@@ -63,9 +64,18 @@ static void fill_window(const struct trial *trial)
 {
 	const struct link *link = &trial->link;
 
-	for (int slot = 0; slot < link->window; slot++)
-		pattern_fill(lane_slot(&link->out, slot), link->size,
+	for (int slot = 0; slot < link->window; slot++) {
+		uint64_t *words = lane_slot(&link->out, slot), theirs;
+
+		pattern_fill(words, link->size,
 			     seed_of(trial, link->rank, slot));
+		if (trial->sweep->flow != ADDS || !link->leads)
+			continue;
+		/* Add what turns the other end's word into ours. */
+		pattern_fill(&theirs, sizeof(theirs),
+			     seed_of(trial, link->peer, slot));
+		*words -= theirs;
+	}
 }
 
 static bool verify_window(const struct trial *trial)
@@ -129,10 +139,27 @@ static double time_rewritten(struct trial *trial, int iterations)
 	return MPI_Wtime() - start;
 }
 
+static bool is_target(const struct trial *trial)
+{
+	return trial->sweep->flow >= PUTS && !trial->link.leads;
+}
+
+/* A barrier that also orders a target's own accesses to its window. */
+static void meet(const struct trial *trial)
+{
+	if (is_target(trial))
+		MPI_Win_sync(trial->link.win);
+	MPI_Barrier(trial->link.comm);
+	if (is_target(trial))
+		MPI_Win_sync(trial->link.win);
+}
+
 static double time_plain(struct trial *trial, int iterations)
 {
 	double start = MPI_Wtime();
 
+	if (is_target(trial))
+		return 0;
 	for (int i = 0; i < iterations; i++)
 		trial->sweep->exchange(&trial->link);
 	return MPI_Wtime() - start;
@@ -145,10 +172,10 @@ static double time_validated(struct trial *trial, int iterations)
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
 		fill(trial);
 		/* Keep the peer's filling and checking off our clock too. */
-		MPI_Barrier(trial->link.comm);
+		meet(trial);
 		seconds += time_plain(trial, 1);
 		/* Nor may its checking delay the end of our iteration. */
-		MPI_Barrier(trial->link.comm);
+		meet(trial);
 		trial->passed = trial->passed && verify(trial);
 	}
 	return seconds;
@@ -208,6 +235,15 @@ static double measure(struct trial *trial)
 	return seconds / link->pairs;
 }
 
+void sweep_throughput(const struct link *link, double seconds,
+		      double figures[MAX_COLUMNS])
+{
+	double messages_per_second = link->window / seconds * link->pairs;
+
+	figures[0] = messages_per_second * link->size / MEGABYTE;
+	figures[1] = messages_per_second;
+}
+
 static void print_header(const struct trial *trial)
 {
 	const char *const *columns = trial->sweep->columns;
@@ -249,12 +285,32 @@ static void print_row(const struct trial *trial, double seconds)
 	fflush(stdout);
 }
 
+static int target_of(const struct link *link)
+{
+	return link->leads ? link->peer : link->rank;
+}
+
+/* Not MPI_Win_allocate, whose memory a node's ranks reach with no transport. */
+static void open_window(struct link *link)
+{
+	const struct lane *lane = link->out.memory ? &link->out : &link->in;
+	const size_t bytes = link->leads ? 0 : link->window * lane->stride;
+
+	MPI_Win_create(lane->memory, (MPI_Aint)bytes, 1, MPI_INFO_NULL,
+		       link->comm, &link->win);
+	MPI_Win_lock(MPI_LOCK_SHARED, target_of(link), 0, link->win);
+}
+
 static void open_link(struct trial *trial, int size)
 {
 	const struct options *options = trial->options;
 	const struct contents *contents = trial->sweep->contents;
-	const bool both = trial->sweep->flow == BOTH_WAYS;
-	const bool separate = options->validate || options->rewrite;
+	const enum flow flow = trial->sweep->flow;
+	const bool both = flow == BOTH_WAYS || flow == ADDS;
+	const bool gives = trial->link.leads != (flow == GETS);
+	/* MPI leaves accesses to one place in one epoch undefined. */
+	const bool separate =
+		options->validate || options->rewrite || flow >= PUTS;
 	const int most = options->window_bytes;
 	struct link *link = &trial->link;
 
@@ -265,17 +321,26 @@ static void open_link(struct trial *trial, int size)
 		MPI_Comm_dup(link->comm, &link->comm);
 	link->type = contents && contents->type ? contents->type(link)
 						: MPI_DATATYPE_NULL;
-	if (link->leads || both)
+	if (gives || both)
 		link->out = lane_create(trial, separate);
-	if (!link->leads || both)
+	if (flow == ADDS && !link->leads)
+		link->in = link->out;
+	else if (!gives || both)
 		link->in = lane_create(trial, separate);
+	if (flow >= PUTS)
+		open_window(link);
 }
 
 static void close_link(struct trial *trial)
 {
 	struct link *link = &trial->link;
 
-	lane_destroy(&link->in);
+	if (trial->sweep->flow >= PUTS) {
+		MPI_Win_unlock(target_of(link), link->win);
+		MPI_Win_free(&link->win);
+	}
+	if (link->in.memory != link->out.memory)
+		lane_destroy(&link->in);
 	lane_destroy(&link->out);
 	if (link->type != MPI_DATATYPE_NULL)
 		MPI_Type_free(&link->type);

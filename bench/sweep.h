@@ -28,11 +28,17 @@ struct link {
 	double alone; /* in a second pass: seconds an iteration of the first */
 	MPI_Datatype type; /* if the contents have one */
 	struct lane out, in;
+	MPI_Win win; /* one-sided: the other end's lane, and locked */
 };
 
 enum flow {
 	ONE_WAY, /* the leading end sends */
 	BOTH_WAYS,
+
+	/* One-sided: the other end takes no part in an exchange. */
+	PUTS,
+	GETS,
+	ADDS, /* of a word from each slot, which fetch the old one */
 };
 
 /* What the lanes hold, where that is not a window of messages. */
@@ -62,6 +68,10 @@ static inline void *lane_slot(const struct lane *lane, int slot)
 {
 	return lane->memory + slot * lane->stride;
 }
+
+/* Figures for a window of messages: MB/s, and messages per second. */
+void sweep_throughput(const struct link *link, double seconds,
+		      double figures[MAX_COLUMNS]);
 
 /* Print the table. Stops, returning false, at a size that fails validation. */
 bool sweep_run(const struct sweep *sweep, const struct options *options,

@@ -30,12 +30,20 @@ struct repeats {
 	int timed;
 };
 
+#define LATENCY_DEFAULTS                            \
+	.small = { .warmup = 100, .timed = 10000 }, \
+	.large = { .warmup = 10, .timed = 1000 }
+
+#define WINDOWED_DEFAULTS                                          \
+	.windowed = true, .small = { .warmup = 10, .timed = 100 }, \
+	.large = { .warmup = 2, .timed = 20 }
+
 struct test {
 	const char *name;
 	const char *summary; /* one line of --help */
 	const char *title;   /* the first line of the results */
 	enum ranks ranks;
-	bool sized;	/* takes -m */
+	bool sized;	/* takes -m; else @min_size is the only one */
 	bool windowed;	/* takes -W */
 	bool two_sided; /* takes -T and --rewrite */
 	bool no_data;	/* so there is nothing to check or rewrite */
@@ -50,6 +58,9 @@ struct test {
 };
 
 extern const struct test latency_test, bw_test, bibw_test, rate_test;
+extern const struct test put_latency_test, get_latency_test,
+	atomic_latency_test;
+extern const struct test put_bw_test, get_bw_test, atomic_bw_test;
 extern const struct test spawn_test;
 extern const struct test multi_latency_test, matching_test, overlap_test;
 extern const struct test barrier_test, allreduce_test, alltoall_test, halo_test;
