@@ -119,7 +119,8 @@ libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir)
 libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h mpi/common/fence.c \
 	mpi/common/fit.c mpi/common/launcher.c \
-	mpi/common/peers.c mpi/common/progress.c mpi/common/worker.c
+	mpi/common/peers.c mpi/common/progress.c mpi/common/worker.c \
+	mpi/common/windows.c
 
 libweft_mpi_la_SOURCES += mpi/common/accelerator.c
 
@@ -134,7 +135,15 @@ mca_pml_weft_la_SOURCES = \
 	mpi/pml/wait.c
 mca_pml_weft_la_SOURCES += mpi/pml/device.c
 
-# Installing relinks the component against the installed libraries.
+component_LTLIBRARIES += mca_btl_weft.la
+mca_btl_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
+mca_btl_weft_la_LIBADD = $(mca_pml_weft_la_LIBADD)
+mca_btl_weft_la_LDFLAGS = -module -avoid-version -no-undefined -R $(libdir) \
+	-export-symbols-regex '^mca_btl_weft_component$$'
+mca_btl_weft_la_SOURCES = mpi/btl/access.c mpi/btl/btl.h mpi/btl/component.c \
+	mpi/btl/relock.h
+
+# Installing relinks the components against the installed libraries.
 install_components = install-componentLTLIBRARIES
 $(install_components): install-libLTLIBRARIES
 

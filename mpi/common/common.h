@@ -56,6 +56,7 @@ struct weft_mpi_wait {
 	bool foreign; /* another component completes it, and cannot wake us */
 	uint64_t idle_since;
 	bool sleeping;
+	uint64_t served;
 };
 
 /* Run Open MPI's progress, and sleep if the wait has been long. */
@@ -65,7 +66,7 @@ void weft_mpi_idle(struct weft_mpi_wait *wait);
 static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 				 const void *arg, bool foreign)
 {
-	struct weft_mpi_wait wait = { is_over, arg, foreign, 0, false };
+	struct weft_mpi_wait wait = { is_over, arg, foreign, 0, false, 0 };
 	const unsigned int turns = foreign ? 1 : 64;
 
 	for (unsigned int turn = 1; !is_over(arg); turn++) {
@@ -78,6 +79,14 @@ static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 		}
 	}
 }
+
+/* windows.c. The BTL sets the first two. */
+extern bool weft_mpi_has_btl;
+extern _Atomic unsigned int weft_mpi_regions;
+uint64_t weft_mpi_accesses_served(void);
+
+/* Whether another component may serve one, which it does only while we spin. */
+bool weft_mpi_windows_need_spinning(void);
 
 /* fence.c: let MPI_Comm_disconnect of a merged communicator return. */
 void weft_mpi_mend_fence(void);

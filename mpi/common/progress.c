@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#include "ompi/win/win.h"
 #include "opal/runtime/opal_progress.h"
 
 enum {
@@ -123,15 +122,14 @@ static bool sleep_once(const struct weft_mpi_wait *wait)
 	return batch.count > 0 && dispatch(&batch);
 }
 
-/* Their components serve remote accesses only while this rank spins. */
-static bool has_windows(void)
+/* Serving a window completes nothing here, yet more is likely to follow. */
+static bool has_served(struct weft_mpi_wait *wait)
 {
-	const int size = opal_pointer_array_get_size(&ompi_mpi_windows);
+	const uint64_t before = wait->served;
 
-	for (int i = 1; i < size; i++)
-		if (opal_pointer_array_get_item(&ompi_mpi_windows, i))
-			return true;
-	return false;
+	if (weft_mpi_regions)
+		wait->served = weft_mpi_accesses_served();
+	return wait->served != before;
 }
 
 void weft_mpi_idle(struct weft_mpi_wait *wait)
@@ -144,10 +142,10 @@ void weft_mpi_idle(struct weft_mpi_wait *wait)
 		return;
 	clock_gettime(CLOCK_MONOTONIC, &clock);
 	now = (uint64_t)clock.tv_sec * 1000000000u + (uint64_t)clock.tv_nsec;
-	if (!wait->idle_since)
+	if (has_served(wait) || !wait->idle_since)
 		wait->idle_since = now;
-	wait->sleeping =
-		now - wait->idle_since > SLEEP_AFTER_NS && !has_windows();
+	wait->sleeping = now - wait->idle_since > SLEEP_AFTER_NS &&
+			 !weft_mpi_windows_need_spinning();
 	if (wait->sleeping && sleep_once(wait)) {
 		wait->idle_since = 0;
 		wait->sleeping = false;

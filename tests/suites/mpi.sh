@@ -88,6 +88,45 @@ parent_killed() {
 	lines 1 '^survived' "$out"
 }
 
+# Two daemons on this host, so that Open MPI counts two nodes.
+windows_on_two_nodes() {
+	cat >agent <<-'END'
+		#!/bin/sh
+		shift
+		exec unshare --user --map-current-user --keep-caps --uts \
+			sh -c "hostname second && $*"
+	END
+	chmod +x agent
+	local hosts=(--host 'localhost:2,127.0.0.2:2' --map-by node --bind-to none)
+	OMPI_MCA_plm_rsh_agent=$PWD/agent PRTE_MCA_plm_ssh_agent=$PWD/agent \
+		program 4 windows created allocated shared dynamic
+}
+
+window_target_killed() {
+	capture "$build/weftrun" --enable-recovery -np 2 \
+		"$build/tests/mpi/windows" target_killed || (($? < 124))
+	has '^weft: rank 1 .*access to a window at rank 0 .* the job ends' "$err"
+}
+
+# one_sided_benchmark TEST ROWS COUNTER [OPTION...]
+one_sided_benchmark() {
+	need "$build/weftrun"
+	WEFT_LOG=info capture "$build/weftrun" -np 2 "$build/weft-bench" "$1" \
+		-c -i 2 -x 1 "${@:4}"
+	lines "$2" 'Pass$' "$out"
+	has "rank 0 .*counters: .* $3=" "$err"
+}
+
+one_sided_benchmarks() {
+	local kind
+	for kind in put get; do
+		one_sided_benchmark $kind-latency 17 ${kind}s -m 64k
+		one_sided_benchmark $kind-bw 17 ${kind}s -m 64k -W 4
+	done
+	one_sided_benchmark atomic-latency 1 atomics
+	one_sided_benchmark atomic-bw 1 atomics
+}
+
 # path_suite PATH SPAWNS DETECTION_SECONDS NETPIPE_BYTES HPCC_SIZE
 path_suite() {
 	local test
@@ -112,6 +151,9 @@ suite_mpi() {
 	local path
 	path_suite shm 100 1 4194304 500
 	path_suite ofi 100 10 4194304 500
+	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
+	check 'shm: windows: a dead target ends the job' on shm window_target_killed
+	check 'shm: weft-bench, one-sided' on shm one_sided_benchmarks
 	conformance rxm 'ofi with rxm'
 	for path in shm ofi; do
 		check "$path: parent killed" on $path parent_killed
