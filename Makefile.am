@@ -40,7 +40,7 @@ libinner_la_SOURCES = \
 	net/arrive.h net/background.c net/buffer.c net/buffer.h net/conn.c \
 	net/conn.h net/flow.c net/flow.h net/housekeeping.c net/link.c \
 	net/link.h net/match.c net/match.h net/op.c net/op.h net/path/path.h \
-	net/path/self.c net/path/shm/data.c net/path/shm/link.c \
+	net/path/self.c net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/path/shm/shm.h net/peer.c net/peer.h net/progress.c net/recv.c \
 	net/recv.h net/report.c net/route.c net/route.h net/send.c \

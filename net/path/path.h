@@ -18,6 +18,7 @@
 
 /* Every link can take a packet of this size, sooner or later. */
 #define WEFT_PACKET_SURE 4160
+#define WEFT_FILL_MIN 2048
 
 /* What a worker lends to its paths. */
 struct weft_host {
@@ -121,6 +122,10 @@ struct weft_path_ops {
 	 * not be committed.
 	 */
 	void *(*reserve)(struct weft_link *link, size_t *room);
+
+	/* Optional: a better memcpy() into that space, for WEFT_FILL_MIN on. */
+	void (*fill)(struct weft_link *link, void *to, const void *from,
+		     size_t len);
 
 	/* Send it. After the @last one, WEFT_EVENT_FLUSHED follows. */
 	void (*commit)(struct weft_link *link, size_t len, bool last);

@@ -155,6 +155,34 @@ static void burst_leaves_with_no_further_call(void)
 	end_pair(&pair);
 }
 
+/* Silent rings drop out of the poll loop, and their senders must knock. */
+static void silent_peers_are_heard_by_the_next_poll(void)
+{
+	struct weft_worker *worker = open_worker(NULL);
+	struct pair to[3], from[COUNT(to)];
+	struct request send, recv;
+
+	for (size_t i = 0; i < COUNT(to); i++) {
+		to[i] = local_pair(open_worker(NULL), worker);
+		from[i] = local_pair(worker, to[i].worker);
+		send_pattern(&to[i], 1, SHORT);
+		recv_pattern(&from[i], 1, SHORT);
+	}
+	for (size_t round = 0; round < 4 * COUNT(to); round++) {
+		const size_t i = round % COUNT(to);
+
+		RECV(&from[i], &recv, .tag = 2);
+		for (size_t polls = 0; polls < 3000 * round; polls++)
+			CHECK_EQ(collect(worker, 0), 0);
+		SEND(&to[i], &send, .tag = 2);
+		CHECK(send.done);
+		CHECK_EQ(collect(worker, 0), 1);
+	}
+	for (size_t i = 0; i < COUNT(to); i++)
+		weft_worker_close(to[i].worker);
+	weft_worker_close(worker);
+}
+
 const struct test waiting_tests[] = {
 	TEST(wait_ends_at_its_timeout, ALL),
 	TEST(wake_ends_one_wait, ALL),
@@ -162,5 +190,6 @@ const struct test waiting_tests[] = {
 	TEST(descriptor_drives_an_epoll_loop, ALL),
 	TEST(descriptor_is_quiet_without_work, ALL),
 	TEST(burst_leaves_with_no_further_call, ALL),
+	TEST(silent_peers_are_heard_by_the_next_poll, SHM),
 	{ 0 },
 };

@@ -29,12 +29,14 @@ static void join(struct weft_shm_link *link, struct weft_ring *in,
 	weft_list_init(&link->eventful);
 	weft_list_init(&link->unreleased);
 	weft_list_append(&shm.joined, &link->node);
+	weft_list_append(&shm.watched, &link->watched);
 }
 
 static void set_the_scene(void)
 {
 	shm = (struct weft_shm){ .path.host = &host, .board = &our_board };
 	weft_list_init(&shm.joined);
+	weft_list_init(&shm.watched);
 	weft_list_init(&shm.eventful);
 	weft_list_init(&shm.unreleased);
 	weft_list_init(&shm.unjoined);

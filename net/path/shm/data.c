@@ -12,6 +12,14 @@
  */
 #define FIRST_SLEEP WEFT_MS
 
+/* Polls after which a silent ring starts to fade, and as many until it has. */
+#define REVIEW_PERIOD 4096
+
+static struct weft_shm_link *watched_at(struct weft_list *node)
+{
+	return weft_container(node, struct weft_shm_link, watched);
+}
+
 static struct weft_shm_link *link_at(struct weft_list *node)
 {
 	return weft_container(node, struct weft_shm_link, node);
@@ -47,7 +55,7 @@ static void reclaim_read(struct weft_shm_link *link)
 		weft_shm_reclaim(link, weft_ring_refresh(&link->out));
 }
 
-static void *reserve_long(struct weft_shm_link *link, size_t *room)
+WEFT_APART static void *reserve_long(struct weft_shm_link *link, size_t *room)
 {
 	struct weft_shm *shm = weft_shm_of(link->link.path);
 	uint16_t cell;
@@ -82,14 +90,16 @@ void *weft_shm_reserve(struct weft_link *base, size_t *room)
 	return space;
 }
 
-void weft_shm_commit(struct weft_link *base, size_t len, bool last)
+WEFT_APART static void after_commit(struct weft_shm_link *link, bool last)
 {
-	struct weft_shm_link *link = weft_shm_link(base);
-
-	weft_ring_commit(&link->out, len, link->reserved_cell);
+	if (atomic_load_explicit(&link->out.ring->unwatched,
+				 memory_order_relaxed)) {
+		atomic_store(&link->out.ring->unwatched, false);
+		atomic_store(&link->peer_board->knocked, true);
+	}
 	wake_peer(link, WEFT_SHM_WANTS_DATA);
-	if (weft_unlikely(link->reserved_cell)) {
-		struct weft_shm *shm = weft_shm_of(base->path);
+	if (link->reserved_cell) {
+		struct weft_shm *shm = weft_shm_of(link->link.path);
 		const unsigned int at =
 			(link->first_cell + link->cell_count++) %
 			WEFT_SHM_CELLS_PER_LINK;
@@ -97,10 +107,24 @@ void weft_shm_commit(struct weft_link *base, size_t len, bool last)
 		link->cells[at].cell = shm->free_cells[--shm->free_count];
 		link->cells[at].until = link->out.position;
 	}
-	if (weft_unlikely(last)) {
+	if (last) {
 		link->flushing = true;
 		weft_shm_notice(link);
 	}
+}
+
+void weft_shm_commit(struct weft_link *base, size_t len, bool last)
+{
+	struct weft_shm_link *link = weft_shm_link(base);
+
+	weft_ring_commit(&link->out, len, link->reserved_cell);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (weft_unlikely(link->reserved_cell | last |
+			  atomic_load_explicit(&link->out.ring->unwatched,
+					       memory_order_relaxed) |
+			  atomic_load_explicit(&link->peer_board->sleeping,
+					       memory_order_relaxed)))
+		after_commit(link, last);
 }
 
 void weft_shm_describe(const struct weft_link *base, struct weft_text *text)
@@ -113,46 +137,91 @@ void weft_shm_describe(const struct weft_link *base, struct weft_text *text)
 		      WEFT_RING_BYTES);
 }
 
-static unsigned int read_ring(struct weft_shm_link *link,
-			      struct weft_event *events, unsigned int max)
+WEFT_COLD static struct weft_event corrupt(struct weft_shm_link *link)
 {
-	const struct weft_ring_record *record;
-	unsigned int count = 0;
+	weft_list_remove(&link->watched);
+	weft_list_move(&weft_shm_of(link->link.path)->unjoined, &link->node);
+	return weft_event_broken(&link->link, -EPROTO, "its ring is corrupt");
+}
 
-	while (count < max && (record = weft_ring_peek(&link->in))) {
+/* @record is the next one. Return: the end of the events stored. */
+static struct weft_event *read_ring(struct weft_shm_link *link,
+				    const struct weft_ring_record *record,
+				    struct weft_event *event,
+				    const struct weft_event *end)
+{
+	struct weft_ring_reader in = link->in;
+
+	/* A look at the next line is a miss that a lone packet should skip. */
+	if (!link->streaming)
+		end = event + 1;
+	link->streaming = true;
+	for (;;) {
 		const uint16_t len = *(const volatile uint16_t *)&record->len;
 		const uint16_t cell = *(const volatile uint16_t *)&record->cell;
-		struct weft_event *event = &events[count++];
 
-		if (weft_unlikely(cell > WEFT_SHM_CELLS ||
-				  len > (cell ? WEFT_SHM_MAX_PACKET
-					      : WEFT_PACKET_SURE))) {
-			*event = weft_event_broken(&link->link, -EPROTO,
-						   "its ring is corrupt");
-			weft_list_move(&weft_shm_of(link->link.path)->unjoined,
-				       &link->node);
-			break;
-		}
 		event->kind = WEFT_EVENT_PACKET;
 		event->link = &link->link;
-		event->bytes.len = len;
-		event->bytes.data =
-			cell ? link->peer_board->cells[cell - 1].packet
-			     : (const char *)(record + 1);
-		link->in.position =
-			weft_ring_after(link->in.position, cell ? 0 : len);
-		/*
-		 * A look at the next line is a cache miss that a lone packet
-		 * should not wait for, and a cell is wanted back at once.
-		 */
-		if (cell || !link->streaming)
+		event->bytes = (struct weft_bytes){ record + 1, len };
+		if (weft_likely(!cell && len <= WEFT_LINE - sizeof(*record))) {
+			in.position += WEFT_LINE;
+		} else if (!cell && len <= WEFT_PACKET_SURE) {
+			in.position = weft_ring_after(in.position, len);
+		} else {
+			if (cell && cell <= WEFT_SHM_CELLS &&
+			    len <= WEFT_SHM_MAX_PACKET)
+				event->bytes.data =
+					link->peer_board->cells[cell - 1]
+						.packet;
+			else
+				*event = corrupt(link);
+			/* A cell is wanted back at once. */
+			in.position += WEFT_LINE;
+			end = event + 1;
+		}
+		if (++event == end || !(record = weft_ring_peek(&in)))
 			break;
-		__builtin_prefetch(
-			weft_ring_at(link->in.ring,
-				     link->in.position + WEFT_RING_AHEAD / 2));
+		__builtin_prefetch((const char *)record + WEFT_RING_AHEAD / 2);
 	}
-	link->streaming = true;
-	return count;
+	link->in.position = in.position;
+	return event;
+}
+
+/*
+ * So that idle peers cost a poll nothing. The second review comes long after
+ * any packet whose sender could still have missed the flag.
+ */
+WEFT_COLD static void review_watched(struct weft_shm *shm)
+{
+	weft_list_for_each_safe(node, &shm->watched) {
+		struct weft_shm_link *link = watched_at(node);
+		const bool silent = link->reviewed_at == link->in.position &&
+				    !weft_ring_peek(&link->in);
+
+		if (shm->watched.next == shm->watched.prev)
+			return;
+		link->reviewed_at = link->in.position;
+		if (silent &&
+		    atomic_exchange(&link->in.ring->unwatched, true) &&
+		    link->fading)
+			weft_list_remove(node);
+		link->fading = silent;
+	}
+}
+
+WEFT_COLD static void answer_knock(struct weft_shm *shm)
+{
+	atomic_store(&shm->board->knocked, false);
+	weft_list_for_each(node, &shm->joined) {
+		struct weft_shm_link *link = link_at(node);
+
+		if (atomic_load(&link->in.ring->unwatched) &&
+		    !weft_ring_peek(&link->in))
+			continue;
+		link->fading = false;
+		if (!weft_list_linked(&link->watched))
+			weft_list_append(&shm->watched, &link->watched);
+	}
 }
 
 static bool link_event(struct weft_shm_link *link, struct weft_event *event)
@@ -184,6 +253,8 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 /* One at a time, since signals share a buffer. */
 WEFT_COLD static bool rare_event(struct weft_shm *shm, struct weft_event *event)
 {
+	/* A sender can die between its packet and its knock. */
+	answer_knock(shm);
 	weft_list_for_each_safe(node, &shm->eventful) {
 		struct weft_shm_link *link =
 			weft_container(node, struct weft_shm_link, eventful);
@@ -200,32 +271,38 @@ unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max)
 {
 	struct weft_shm *shm = weft_shm_of(path);
-	unsigned int count = 0;
+	struct weft_event *next = events;
 
 	if (weft_unlikely(!weft_list_empty(&shm->closed)))
 		weft_shm_free_closed(shm);
 	if (weft_unlikely(!weft_list_empty(&shm->eventful)))
-		count = rare_event(shm, events);
-	weft_list_for_each_safe(node, &shm->joined) {
-		struct weft_shm_link *link = link_at(node);
-		unsigned int got;
+		next += rare_event(shm, events);
+	if (weft_unlikely(!(++shm->polls % REVIEW_PERIOD)))
+		review_watched(shm);
+	if (weft_unlikely(atomic_load_explicit(&shm->board->knocked,
+					       memory_order_relaxed)))
+		answer_knock(shm);
+	weft_list_for_each_safe(node, &shm->watched) {
+		struct weft_shm_link *link = watched_at(node);
+		const struct weft_ring_record *record =
+			weft_ring_peek(&link->in);
 
-		if (!weft_ring_peek(&link->in)) {
+		if (!record) {
 			link->streaming = false;
 			continue;
 		}
-		got = read_ring(link, events + count, max - count);
-		if (got)
+		if (next < events + max) {
+			next = read_ring(link, record, next, events + max);
 			weft_list_append(&shm->unreleased, &link->unreleased);
-		count += got;
-		if (count < max)
+		}
+		if (next < events + max)
 			continue;
 		/* The next poll starts behind it, so that none starves. */
-		if (after != &shm->joined)
-			weft_list_move(after, &shm->joined);
+		if (after != &shm->watched)
+			weft_list_move(after, &shm->watched);
 		break;
 	}
-	return count;
+	return (unsigned int)(next - events);
 }
 
 void weft_shm_release(struct weft_path *path)
@@ -253,6 +330,7 @@ uint64_t weft_shm_arm(struct weft_path *path)
 		if (link_at(node)->refused)
 			wants = WEFT_SHM_WANTS_ROOM_TOO;
 	weft_bell_hush(shm->bell);
+	answer_knock(shm);
 	if (atomic_exchange(&shm->board->sleeping, wants) >= wants)
 		return WEFT_NEVER;
 	return FIRST_SLEEP;

@@ -51,6 +51,7 @@ static struct weft_shm_link *new_link(struct weft_shm *shm)
 	link->pair_fd = -1;
 	for (int i = 0; i < WEFT_SHM_FDS; i++)
 		link->peer_fds[i] = -1;
+	weft_list_init(&link->watched);
 	weft_list_init(&link->eventful);
 	weft_list_init(&link->unreleased);
 	weft_list_append(&shm->unjoined, &link->node);
@@ -161,6 +162,7 @@ int weft_shm_join_link(struct weft_link *base,
 	link->in.ring = link->dialler ? &link->pair->to_dialler
 				      : &link->pair->from_dialler;
 	weft_list_move(&weft_shm_of(base->path)->joined, &link->node);
+	weft_list_move(&weft_shm_of(base->path)->watched, &link->watched);
 	return 0;
 }
 
@@ -175,6 +177,7 @@ void weft_shm_close_link(struct weft_link *base)
 					       : weft_ring_refresh(&link->out));
 	if (shm->offered == link)
 		shm->offered = NULL;
+	weft_list_remove(&link->watched);
 	weft_list_remove(&link->eventful);
 	link->flushing = false;
 	/* The peer may read our cells until it hangs up too; wait for that. */

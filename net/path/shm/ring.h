@@ -30,6 +30,8 @@ struct weft_ring_record {
 struct weft_ring {
 	/* Two lines, since processors fetch them in pairs. */
 	_Alignas(2 * WEFT_LINE) _Atomic uint64_t read;
+	/* The reader has stopped looking, so the writer must knock. */
+	_Alignas(2 * WEFT_LINE) _Atomic uint32_t unwatched;
 	_Alignas(2 *
 		 WEFT_LINE) char data[WEFT_RING_BYTES + WEFT_RING_RECORD_MAX];
 };

@@ -86,6 +86,7 @@ static int shm_open_path(struct weft_host *host, struct weft_text *report,
 	if (!shm)
 		return weft_fail_memory();
 	weft_list_init(&shm->joined);
+	weft_list_init(&shm->watched);
 	weft_list_init(&shm->eventful);
 	weft_list_init(&shm->unreleased);
 	weft_list_init(&shm->unjoined);
@@ -128,6 +129,9 @@ const struct weft_path_ops weft_shm_ops = {
 	.close_link = weft_shm_close_link,
 	.signal = weft_shm_signal,
 	.reserve = weft_shm_reserve,
+#ifdef __SSE2__
+	.fill = weft_shm_fill,
+#endif
 	.commit = weft_shm_commit,
 	.describe = weft_shm_describe,
 	.poll = weft_shm_poll,

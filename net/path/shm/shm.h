@@ -40,6 +40,7 @@ struct weft_shm_cell {
 
 struct weft_shm_board {
 	_Alignas(2 * WEFT_LINE) _Atomic uint32_t sleeping;
+	_Atomic uint32_t knocked; /* a ring that is unwatched has news */
 	_Alignas(2 * WEFT_LINE) struct weft_shm_cell cells[WEFT_SHM_CELLS];
 };
 
@@ -61,13 +62,23 @@ enum {
 	WEFT_SHM_FDS
 };
 
+/* What it costs a sender to fill shared memory; see copy.c. */
+struct weft_shm_gauge {
+	uint32_t copies;
+	uint32_t ns_per_mib[2]; /* through the cache, and past it */
+};
+
 struct weft_shm_link {
 	struct weft_link link;
 	struct weft_ring_reader in;
 	struct weft_ring_writer out;
 	struct weft_shm_board *peer_board; /* NULL until joined */
 	struct weft_list node;		   /* joined, unjoined or closed */
+	struct weft_list watched;
 	struct weft_list unreleased;
+	uint64_t reviewed_at;		 /* the position of @in */
+	bool fading;			 /* unwatched from the next review on */
+	struct weft_shm_gauge gauges[2]; /* for the ring, and for cells */
 	uint16_t reserved_cell;
 	bool refused;
 	bool streaming; /* the last poll found a packet too */
@@ -100,6 +111,8 @@ struct weft_shm_link {
 struct weft_shm {
 	struct weft_path path;
 	struct weft_list joined;
+	struct weft_list watched; /* those of them that each poll looks at */
+	unsigned int polls;
 	struct weft_list eventful;
 	struct weft_list unreleased;
 	struct weft_list unjoined;
@@ -148,6 +161,10 @@ void weft_shm_fault(struct weft_shm_link *link, int status, const char *why);
 
 /* Return: whether a signal has come, which then lies in the path's buffer. */
 bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal);
+
+/* copy.c */
+void weft_shm_fill(struct weft_link *link, void *to, const void *from,
+		   size_t len);
 
 /* data.c */
 void *weft_shm_reserve(struct weft_link *link, size_t *room);
