@@ -61,7 +61,6 @@ static void become_holder(struct weft_guard *guard)
 {
 	atomic_store_explicit(&guard->holder, weft_thread_self(),
 			      memory_order_relaxed);
-	guard->by_favour = false;
 }
 
 bool weft_guard_try(struct weft_guard *guard)
@@ -86,7 +85,17 @@ static void consider_favour(struct weft_guard *guard, uintptr_t self)
 	    (guard->chosen && guard->chosen != self))
 		return;
 	guard->chosen = self;
+	/* Trade the lock for the favour without leaving. */
+	atomic_store(&guard->favourite_inside, 1);
 	atomic_store(&guard->favourite, self);
+	atomic_store(&guard->holder, 0);
+	weft_guard_clear(guard, &guard->locked);
+}
+
+static bool is_inside(const struct weft_guard *guard, uintptr_t self)
+{
+	return guard->holder == self ||
+	       (guard->chosen == self && guard->favourite_inside);
 }
 
 static int refuse(const struct weft_guard *guard)
@@ -103,8 +112,7 @@ WEFT_APART int weft_guard_lock(struct weft_guard *guard)
 {
 	const uintptr_t self = weft_thread_self();
 
-	if (guard->forked ||
-	    atomic_load_explicit(&guard->holder, memory_order_relaxed) == self)
+	if (guard->forked || is_inside(guard, self))
 		return refuse(guard);
 	while (!try_lock(guard))
 		wait_until_clear(guard, &guard->locked);

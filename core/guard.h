@@ -17,16 +17,15 @@
 
 struct weft_guard {
 	_Atomic uintptr_t favourite;
-	_Atomic uintptr_t holder;
+	_Atomic uintptr_t holder; /* of the lock; never the favourite as such */
 	_Atomic uint32_t favourite_inside;
 	_Atomic uint32_t locked;
 	_Atomic uint32_t sleepers;
-	bool by_favour;
 	bool forked;
 	atomic_bool may_favour;
 
 	/* Only ever one thread: a former favourite could yet clear its flag. */
-	uintptr_t chosen;
+	_Atomic uintptr_t chosen;
 	uintptr_t last;
 	unsigned int streak;
 };
@@ -66,36 +65,42 @@ static inline void weft_guard_clear(struct weft_guard *guard,
 		weft_guard_wake(guard);
 }
 
-/* Return: 0, -EDEADLK if this thread holds it, or -ECHILD after a fork. */
-static inline int weft_guard_enter(struct weft_guard *guard)
+/* Return: whether this thread is the favourite, and has entered as such. */
+static inline bool weft_guard_enter_favoured(struct weft_guard *guard)
 {
 	const uintptr_t self = weft_thread_self();
 
-	/* There is a holder if this call is nested, or just won the favour. */
-	if (weft_unlikely(
-		    atomic_load_explicit(&guard->favourite,
-					 memory_order_relaxed) != self ||
-		    atomic_load_explicit(&guard->holder, memory_order_relaxed)))
-		return weft_guard_lock(guard);
+	if (weft_unlikely(atomic_load_explicit(&guard->favourite,
+					       memory_order_relaxed) != self ||
+			  atomic_load_explicit(&guard->favourite_inside,
+					       memory_order_relaxed)))
+		return false;
 	atomic_store_explicit(&guard->favourite_inside, 1,
 			      memory_order_relaxed);
 	/* Either a rival sees our flag, or we see that it has come. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (weft_unlikely(atomic_load_explicit(&guard->favourite,
-					       memory_order_acquire) != self)) {
-		weft_guard_clear(guard, &guard->favourite_inside);
-		return weft_guard_lock(guard);
-	}
-	atomic_store_explicit(&guard->holder, self, memory_order_relaxed);
-	guard->by_favour = true;
-	return 0;
+	if (weft_likely(atomic_load_explicit(&guard->favourite,
+					     memory_order_acquire) == self))
+		return true;
+	weft_guard_clear(guard, &guard->favourite_inside);
+	return false;
+}
+
+/* Return: 0, -EDEADLK if this thread holds it, or -ECHILD after a fork. */
+static inline int weft_guard_enter(struct weft_guard *guard)
+{
+	return weft_guard_enter_favoured(guard) ? 0 : weft_guard_lock(guard);
 }
 
 static inline void weft_guard_leave(struct weft_guard *guard)
 {
+	if (weft_likely(!atomic_load_explicit(&guard->holder,
+					      memory_order_relaxed))) {
+		weft_guard_clear(guard, &guard->favourite_inside);
+		return;
+	}
 	atomic_store_explicit(&guard->holder, 0, memory_order_relaxed);
-	weft_guard_clear(guard, guard->by_favour ? &guard->favourite_inside
-						 : &guard->locked);
+	weft_guard_clear(guard, &guard->locked);
 }
 
 #endif

@@ -6,7 +6,7 @@
  * Rules that hold for every call:
  *
  *  - Failure is a negative errno value, and weft_last_error() has the reason.
- *    The answers to the two IMMEDIATE flags are no failures, and set none.
+ *    -ENOMSG from a probe is no failure, and sets none.
  *  - Any thread may call, except that nothing may overlap weft_worker_close().
  *  - No call answers "try again". Work that cannot start now is parked.
  *  - An operation that returned WEFT_PENDING completes exactly once, through
@@ -209,11 +209,6 @@ struct weft_completion {
 #define WEFT_BLOCKING (1u << 0)
 /* Complete only once a receive has matched the message. */
 #define WEFT_SEND_SYNC (1u << 1)
-/*
- * Finish within the call or do nothing and answer -ENOBUFS, so that the caller
- * need set up a context only for a send that will be pending.
- */
-#define WEFT_SEND_IMMEDIATE (1u << 2)
 /* Report the first matching message and leave it where it is. */
 #define WEFT_RECV_PEEK (1u << 3)
 /* Report it and set it aside, for a receive that names it in @message. */
@@ -296,6 +291,20 @@ int weft_recv_ex(struct weft_worker *worker, const struct weft_recv_args *args);
 /* weft_recv_ex() for a contiguous buffer, an exact tag and no flags. */
 int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
 	      void *buf, size_t len, void *context);
+
+/*
+ * Shortcuts for the commonest send and receive, at half the instructions. Where
+ * the short way is closed, for any reason, each does nothing, sets no reason
+ * and returns 0: make the full call then.
+ */
+
+/* Return: 1 if the message has left, as with WEFT_DONE. */
+int weft_try_send(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
+		  uint32_t data, const void *buf, size_t len);
+
+/* Return: the handle of a receive that is pending, as after weft_recv(). */
+weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
+			uint64_t tag, void *buf, size_t len, void *context);
 
 /**
  * weft_cancel() - withdraw an unmatched receive, or a send that has not left.

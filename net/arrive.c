@@ -131,12 +131,13 @@ static void on_bye(struct weft_conn *conn, const struct weft_header *header)
 		weft_link_step(conn, WEFT_CM_HEARD_BYE);
 }
 
-WEFT_APART static int on_control(struct weft_conn *conn,
-				 struct weft_header copy, const char *body)
+static int on_record(struct weft_conn *conn, const struct weft_header *header,
+		     const char *body)
 {
-	const struct weft_header *header = &copy;
-
 	switch (header->type) {
+	case WEFT_RECORD_EAGER:
+		conn->link->path->counters[WEFT_BYTES_RECEIVED] += header->len;
+		return weft_recv_eager(conn->worker, conn->peer, *header, body);
 	case WEFT_RECORD_OFFER:
 		return on_offer(conn, header, body);
 	case WEFT_RECORD_PULL:
@@ -165,16 +166,6 @@ WEFT_APART static int on_control(struct weft_conn *conn,
 	}
 }
 
-static int on_record(struct weft_conn *conn, struct weft_header header,
-		     const char *body)
-{
-	if (weft_likely(header.type == WEFT_RECORD_EAGER)) {
-		conn->link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
-		return weft_recv_eager(conn->worker, conn->peer, header, body);
-	}
-	return on_control(conn, header, body);
-}
-
 WEFT_COLD static void drop_link(struct weft_conn *conn, int err)
 {
 	conn->worker->host.counters[WEFT_COUNTER_BAD_PACKETS] += err == -EPROTO;
@@ -184,31 +175,64 @@ WEFT_COLD static void drop_link(struct weft_conn *conn, int err)
 				: "there is no memory to store its message");
 }
 
-void weft_arrive(struct weft_link *link, struct weft_bytes packet)
+/* The fast path. Return: the size of the record at @at if it took it, or 0. */
+static inline size_t take_quickly(struct weft_worker *worker,
+				  const struct weft_link *link, const char *at,
+				  size_t left)
+{
+	struct weft_header header;
+
+	if (weft_unlikely(left < WEFT_HEADER))
+		return 0;
+	/* A copy, since a peer could change shared memory under us. */
+	memcpy(&header, at, WEFT_HEADER);
+	if (weft_unlikely(header.type != WEFT_RECORD_EAGER ||
+			  header.len > left - WEFT_HEADER ||
+			  !weft_recv_quickly(worker, link->conn->peer, header,
+					     at + WEFT_HEADER)))
+		return 0;
+	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
+	return WEFT_HEADER + header.len;
+}
+
+/* The same for any record. Return: 0 once the link is gone. */
+WEFT_APART static size_t take(const struct weft_link *link, const char *at,
+			      size_t left)
 {
 	struct weft_conn *conn = link->conn;
+	struct weft_header header = { 0 };
+	int err = -EPROTO;
+
+	if (left >= WEFT_HEADER) {
+		memcpy(&header, at, WEFT_HEADER);
+		if (header.len <= left - WEFT_HEADER)
+			err = on_record(conn, &header, at + WEFT_HEADER);
+	}
+	if (err)
+		drop_link(conn, err);
+	return link->conn ? WEFT_HEADER + header.len : 0;
+}
+
+/* Data stands in for a CONFIRM that was lost or overtaken. */
+WEFT_COLD static bool confirm(const struct weft_link *link)
+{
+	weft_link_step(link->conn, WEFT_CM_CONFIRMED);
+	if (link->conn && !link->conn->connected)
+		drop_link(link->conn, -EPROTO);
+	return link->conn;
+}
+
+void weft_arrive(struct weft_worker *worker, const struct weft_link *link,
+		 struct weft_bytes packet)
+{
 	const char *at = packet.data;
-	size_t left = packet.len;
 
-	/* Data stands in for a CONFIRM that was lost or overtaken. */
-	if (weft_unlikely(!conn->connected))
-		weft_link_step(conn, WEFT_CM_CONFIRMED);
-	conn->heard = true;
-	while (left && link->conn) {
-		struct weft_header header;
-		int err = -EPROTO;
-
-		/* A copy, since a peer could change shared memory under us. */
-		if (left >= WEFT_HEADER && conn->connected) {
-			memcpy(&header, at, WEFT_HEADER);
-			if (header.len <= left - WEFT_HEADER)
-				err = on_record(conn, header, at + WEFT_HEADER);
-		}
-		if (weft_unlikely(err)) {
-			drop_link(conn, err);
+	if (weft_unlikely(!link->conn->connected) && !confirm(link))
+		return;
+	link->conn->heard = true;
+	for (size_t left = packet.len, size; left; left -= size, at += size) {
+		size = take_quickly(worker, link, at, left);
+		if (weft_unlikely(!size) && !(size = take(link, at, left)))
 			return;
-		}
-		at += WEFT_HEADER + header.len;
-		left -= WEFT_HEADER + header.len;
 	}
 }

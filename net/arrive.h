@@ -6,7 +6,8 @@
 #include "net/conn.h"
 
 /* Act on each record of a packet. A bad one costs @link and nothing else. */
-void weft_arrive(struct weft_link *link, struct weft_bytes packet);
+void weft_arrive(struct weft_worker *worker, const struct weft_link *link,
+		 struct weft_bytes packet);
 
 /* Fill @message from a weft_offer and what follows. Return: whether sound. */
 bool weft_arrive_decode_offer(const struct weft_conn *conn, uint8_t flags,

@@ -28,12 +28,6 @@ static uint64_t load(_Atomic uint64_t *counter)
 	return atomic_load_explicit(counter, memory_order_relaxed);
 }
 
-void weft_background_rouse(struct weft_worker *worker)
-{
-	worker->dormant = false;
-	weft_service_kick(&worker->service);
-}
-
 void weft_background_burst(struct weft_worker *worker)
 {
 	atomic_store_explicit(&worker->bursting, true, memory_order_relaxed);

@@ -23,6 +23,7 @@ int weft_buffer_check(const void *base, size_t len,
 struct iovec weft_buffer_piece(struct weft_buffer *buffer, size_t offset,
 			       size_t max);
 
+/* Return: the bytes produced, of which a stream may give fewer, or -EIO. */
 ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
 			 size_t len);
 int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
@@ -37,16 +38,6 @@ static inline void weft_copy(void *to, const void *from, size_t len)
 	} else if (len) {
 		memcpy(to, from, len);
 	}
-}
-
-/* Return: the bytes produced, of which a stream may give fewer, or -EIO. */
-static inline ssize_t weft_buffer_pack(struct weft_buffer *buffer,
-				       size_t offset, void *to, size_t len)
-{
-	if (weft_unlikely(buffer->layout))
-		return weft_layout_pack(buffer, offset, to, len);
-	memcpy(to, buffer->base + offset, len);
-	return (ssize_t)len;
 }
 
 /* Return: 0 or -EIO. */

@@ -5,21 +5,16 @@
 #include "core/log.h"
 
 enum {
-	FIRST_BITS = 6
+	FIRST_SHIFT = 64 - 6
 };
 
 typedef uint64_t hash_fn(struct weft_list *node);
-
-static uint64_t hash(const struct weft_peer *peer, uint64_t tag)
-{
-	return weft_mix(tag + peer->by_id.key);
-}
 
 static uint64_t hash_op(struct weft_list *node)
 {
 	const struct weft_op *op = weft_op_at(node);
 
-	return hash(op->peer, op->result.tag);
+	return weft_match_hash(op->peer, op->result.tag);
 }
 
 static struct weft_message *message_in_bin(struct weft_list *node)
@@ -31,54 +26,60 @@ static uint64_t hash_message(struct weft_list *node)
 {
 	const struct weft_message *message = message_in_bin(node);
 
-	return hash(message->peer, message->tag);
+	return weft_match_hash(message->peer, message->tag);
 }
 
 static struct weft_list *bin(const struct weft_bins *bins, uint64_t key)
 {
-	return &bins->heads[key >> (64 - bins->bits)];
+	return &bins->heads[key >> bins->shift];
 }
 
-static struct weft_list *new_heads(const struct weft_env *env,
-				   unsigned int bits)
+static size_t bin_count(const struct weft_bins *bins)
 {
-	struct weft_list *heads = env->alloc(sizeof(*heads) << bits);
+	return (size_t)1 << (64 - bins->shift);
+}
 
-	for (size_t i = 0; heads && i < (size_t)1 << bits; i++)
-		weft_list_init(&heads[i]);
-	return heads;
+/* Return: empty bins, which have no heads if there was no memory. */
+static struct weft_bins new_bins(const struct weft_env *env, unsigned int shift)
+{
+	struct weft_bins bins = { .shift = shift };
+
+	bins.limit = 4 * bin_count(&bins);
+	bins.heads = env->alloc(bin_count(&bins) * sizeof(*bins.heads));
+	for (size_t i = 0; bins.heads && i < bin_count(&bins); i++)
+		weft_list_init(&bins.heads[i]);
+	return bins;
 }
 
 /* Equal keys share a bin and keep their order. No memory, no growth. */
 WEFT_COLD static void grow(struct weft_bins *bins, const struct weft_env *env,
 			   hash_fn *key)
 {
-	const struct weft_bins old = *bins;
-	struct weft_list *heads = new_heads(env, old.bits + 2);
+	struct weft_bins more = new_bins(env, bins->shift - 2);
 
-	if (!heads)
+	if (!more.heads)
 		return;
-	bins->heads = heads;
-	bins->bits += 2;
-	for (size_t i = 0; i < (size_t)1 << old.bits; i++)
-		weft_list_for_each_safe(node, &old.heads[i])
-			weft_list_append(bin(bins, key(node)), node);
-	env->free(old.heads);
+	for (size_t i = 0; i < bin_count(bins); i++)
+		weft_list_for_each_safe(node, &bins->heads[i])
+			weft_list_append(bin(&more, key(node)), node);
+	env->free(bins->heads);
+	more.count = bins->count;
+	*bins = more;
 }
 
 static inline void insert(struct weft_bins *bins, const struct weft_env *env,
 			  struct weft_list *node, uint64_t key, hash_fn *rehash)
 {
-	if (weft_unlikely(++bins->count > (size_t)4 << bins->bits))
-		grow(bins, env, rehash);
 	weft_list_append(bin(bins, key), node);
+	if (weft_unlikely(++bins->count > bins->limit))
+		grow(bins, env, rehash);
 }
 
 int weft_match_init(struct weft_match *match, const struct weft_env *env)
 {
 	*match = (struct weft_match){
-		.posted = { new_heads(env, FIRST_BITS), FIRST_BITS, 0 },
-		.unexpected = { new_heads(env, FIRST_BITS), FIRST_BITS, 0 },
+		.posted = new_bins(env, FIRST_SHIFT),
+		.unexpected = new_bins(env, FIRST_SHIFT),
 		.env = env,
 	};
 	weft_list_init(&match->wildcards);
@@ -118,8 +119,9 @@ static void number(struct weft_match *match, struct weft_op *op)
 void weft_match_post_exact(struct weft_match *match, struct weft_op *op,
 			   const struct weft_peer *peer, uint64_t tag)
 {
-	insert(&match->posted, match->env, &op->node, hash(peer, tag), hash_op);
 	number(match, op);
+	insert(&match->posted, match->env, &op->node,
+	       weft_match_hash(peer, tag), hash_op);
 }
 
 void weft_match_post(struct weft_match *match, struct weft_op *op)
@@ -141,7 +143,8 @@ void weft_match_unpost(struct weft_match *match, struct weft_op *op)
 struct weft_op *weft_match_receive(struct weft_match *match,
 				   const struct weft_peer *peer, uint64_t tag)
 {
-	struct weft_list *head = bin(&match->posted, hash(peer, tag));
+	struct weft_list *head =
+		bin(&match->posted, weft_match_hash(peer, tag));
 	struct weft_op *best = NULL;
 
 	weft_list_for_each(node, head) {
@@ -181,8 +184,8 @@ void weft_match_withdraw(struct weft_match *match, const struct weft_peer *peer,
 			 struct weft_list *list)
 {
 	weft_list_init(list);
-	for (size_t i = 0;
-	     match->posted.count && i < (size_t)1 << match->posted.bits; i++)
+	for (size_t i = 0; match->posted.count && i < bin_count(&match->posted);
+	     i++)
 		withdraw(match, &match->posted.heads[i], peer, list);
 	withdraw(match, &match->wildcards, peer, list);
 }
@@ -190,7 +193,7 @@ void weft_match_withdraw(struct weft_match *match, const struct weft_peer *peer,
 void weft_match_keep(struct weft_match *match, struct weft_message *message)
 {
 	insert(&match->unexpected, match->env, &message->in_bin,
-	       hash(message->peer, message->tag), hash_message);
+	       weft_match_hash(message->peer, message->tag), hash_message);
 	weft_list_append(&match->arrivals, &message->in_order);
 }
 
@@ -209,7 +212,7 @@ struct weft_message *weft_match_message(const struct weft_match *match,
 		return NULL;
 	if (is_exact(peer, ignore)) {
 		const struct weft_list *head =
-			bin(&match->unexpected, hash(peer, tag));
+			bin(&match->unexpected, weft_match_hash(peer, tag));
 
 		weft_list_for_each(node, head) {
 			struct weft_message *message = message_in_bin(node);

@@ -12,7 +12,8 @@
 
 struct weft_bins {
 	struct weft_list *heads;
-	unsigned int bits;
+	unsigned int shift; /* takes a hash to its bin */
+	size_t limit;	    /* the count at which they grow */
 	size_t count;
 };
 
@@ -27,6 +28,32 @@ struct weft_match {
 
 int weft_match_init(struct weft_match *match, const struct weft_env *env);
 void weft_match_destroy(void *match);
+
+static inline uint64_t weft_match_hash(const struct weft_peer *peer,
+				       uint64_t tag)
+{
+	return weft_mix(tag + peer->by_id.key);
+}
+
+/*
+ * The usual case of weft_match_receive(): no wildcards, and it is the first in
+ * its bin. Return: that receive, still posted, or NULL.
+ */
+static inline struct weft_op *weft_match_first(const struct weft_match *match,
+					       const struct weft_peer *peer,
+					       uint64_t tag)
+{
+	struct weft_list *head =
+		&match->posted.heads[weft_match_hash(peer, tag) >>
+				     match->posted.shift];
+	struct weft_op *op = weft_op_at(head->next);
+
+	if (weft_unlikely(weft_list_empty(head) || op->result.tag != tag ||
+			  op->peer != peer ||
+			  !weft_list_empty(&match->wildcards)))
+		return NULL;
+	return op;
+}
 
 void weft_match_post(struct weft_match *match, struct weft_op *op);
 /* The same for one that is known to name @peer and all of @tag. */

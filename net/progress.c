@@ -61,7 +61,7 @@ static bool poll_path(struct weft_worker *worker, struct weft_path *path)
 		if (weft_unlikely(events[i].kind != WEFT_EVENT_PACKET))
 			handle_rare(worker, path, &events[i]);
 		else if (events[i].link->conn)
-			weft_arrive(events[i].link, events[i].bytes);
+			weft_arrive(worker, events[i].link, events[i].bytes);
 	}
 	path->ops->release(path);
 	return true;
@@ -125,10 +125,18 @@ WEFT_HOT int weft_poll(struct weft_worker *worker,
 
 	if (weft_unlikely(count))
 		return count == -EDEADLK ? 0 : count;
-	if (weft_list_empty(&worker->completions) ||
-	    !weft_list_empty(&worker->busy) || max <= 0)
+	if (weft_list_empty(&worker->completions) && max > 0) {
+		worker->results = completions;
+		worker->results_end = completions + max;
 		weft_progress_for_caller(worker);
-	count = weft_progress_collect(worker, completions, max);
+		count = (int)(worker->results - completions);
+		worker->results_end = worker->results;
+	} else if (!weft_list_empty(&worker->busy) || max <= 0) {
+		weft_progress_for_caller(worker);
+	}
+	if (!weft_list_empty(&worker->completions))
+		count += weft_progress_collect(worker, completions + count,
+					       max - count);
 	weft_worker_leave(worker);
 	/* A loop of empty polls must not starve a thread that has work. */
 	if (weft_unlikely(!count && weft_guard_wanted(&worker->guard)))

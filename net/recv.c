@@ -154,26 +154,62 @@ WEFT_APART static int deliver_eager(struct weft_worker *worker,
 	return deliver(worker, op, &message);
 }
 
-int weft_recv_eager(struct weft_worker *worker, struct weft_peer *peer,
-		    struct weft_header header, const void *payload)
+static bool is_plain(const struct weft_op *op, size_t len)
+{
+	return !(op->flags & PROBE) && !op->buffer.layout &&
+	       len <= op->result.len;
+}
+
+static struct weft_completion outcome(const struct weft_op *op,
+				      const struct weft_peer *peer,
+				      struct weft_header header)
+{
+	return (struct weft_completion){
+		.context = op->result.context,
+		.data = header.data,
+		.tag = header.tag,
+		.peer = peer->slot.id,
+		.len = header.len,
+		.sent_len = header.len,
+	};
+}
+
+WEFT_HOT WEFT_APART int weft_recv_eager(struct weft_worker *worker,
+					struct weft_peer *peer,
+					struct weft_header header,
+					const void *payload)
 {
 	struct weft_op *op =
 		weft_match_receive(&worker->match, peer, header.tag);
 
-	if (weft_unlikely(!op || op->flags & PROBE || op->buffer.layout ||
-			  op->result.len < header.len))
+	if (!op || !is_plain(op, header.len))
 		return deliver_eager(worker, op, peer, header, payload);
-	/* The fast path: one copy into a plain receive. */
 	weft_copy(op->buffer.base, payload, header.len);
-	op->result.peer = peer->slot.id;
-	op->result.tag = header.tag;
-	op->result.data = header.data;
-	op->result.len = header.len;
-	op->result.sent_len = header.len;
+	op->result = outcome(op, peer, header);
 	weft_op_complete(worker, op);
 	if (op->peer)
 		weft_peer_put(worker, peer);
 	return 0;
+}
+
+bool weft_recv_quickly(struct weft_worker *worker, struct weft_peer *peer,
+		       struct weft_header header, const void *payload)
+{
+	struct weft_op *op = weft_match_first(&worker->match, peer, header.tag);
+	void *to;
+
+	if (weft_unlikely(!op || !is_plain(op, header.len) ||
+			  worker->results == worker->results_end ||
+			  !weft_list_empty(&worker->completions)))
+		return false;
+	to = op->buffer.base;
+	*worker->results++ = outcome(op, peer, header);
+	worker->match.posted.count--;
+	weft_list_remove(&op->node);
+	weft_pool_put(&worker->ops, &op->slot);
+	weft_copy(to, payload, header.len);
+	weft_peer_put(worker, peer);
+	return true;
 }
 
 WEFT_APART static int check(const struct weft_recv_args *args)
@@ -274,32 +310,45 @@ WEFT_APART static int receive(struct weft_worker *worker,
 }
 
 /* The fast path: a plain receive from a known peer, with nothing to take. */
-static inline bool post_plain(struct weft_worker *worker,
-			      const struct weft_recv_args args)
+static inline weft_op_t post_plain(struct weft_worker *worker,
+				   weft_peer_t handle, uint64_t tag, void *buf,
+				   size_t len, void *context)
 {
-	struct weft_peer *peer = weft_peer_of(worker, args.peer);
+	struct weft_peer *peer = weft_peer_of(worker, handle);
 	struct weft_op *op;
 
-	if (weft_unlikely(!peer || peer->status ||
+	if (weft_unlikely(!buf || !peer || peer->status ||
 			  weft_gpu_possible(&worker->host.gpu) ||
-			  worker->match.unexpected.count || !worker->ops.free ||
-			  worker->phase != WEFT_RUNNING))
-		return false;
-	op = weft_op_new(worker, peer, args.tag, args.context);
+			  worker->match.unexpected.count ||
+			  worker->phase != WEFT_RUNNING || !worker->ops.free))
+		return 0;
+	op = weft_op_new(worker, peer, tag, context);
 	op->flags = 0;
 	op->ignore = 0;
-	op->buffer.base = args.buf;
-	op->result.len = args.len;
-	weft_match_post_exact(&worker->match, op, peer, args.tag);
-	if (args.op)
-		*args.op = op->slot.id;
-	return true;
+	op->buffer.base = buf;
+	op->result.len = len;
+	weft_match_post_exact(&worker->match, op, peer, tag);
+	return op->slot.id;
+}
+
+WEFT_HOT weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
+				 uint64_t tag, void *buf, size_t len,
+				 void *context)
+{
+	weft_op_t op;
+
+	if (weft_unlikely(weft_worker_enter(worker)))
+		return 0;
+	op = post_plain(worker, peer, tag, buf, len, context);
+	weft_worker_leave(worker);
+	return op;
 }
 
 WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 			  const struct weft_recv_args *args)
 {
 	struct weft_recv_args known;
+	weft_op_t op = 0;
 	int result = 0;
 	bool plain;
 
@@ -317,8 +366,12 @@ WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 		result = weft_worker_enter(worker);
 	if (weft_unlikely(result))
 		return result;
-	result = plain && post_plain(worker, *args) ? WEFT_PENDING
-						    : receive(worker, args);
+	if (plain)
+		op = post_plain(worker, args->peer, args->tag, args->buf,
+				args->len, args->context);
+	if (op && args->op)
+		*args->op = op;
+	result = op ? WEFT_PENDING : receive(worker, args);
 	weft_worker_flush_for(worker, args->flags);
 	weft_worker_leave(worker);
 	return result;

@@ -19,4 +19,8 @@ void weft_recv_accept(struct weft_worker *worker, struct weft_op *op,
 void weft_recv_answer(struct weft_worker *worker, struct weft_op *op,
 		      const struct weft_message *message);
 
+/* The same, straight into weft_poll()'s array. Return: whether it could. */
+bool weft_recv_quickly(struct weft_worker *worker, struct weft_peer *peer,
+		       struct weft_header header, const void *payload);
+
 #endif

@@ -7,38 +7,36 @@
 #include "net/worker.h"
 
 static bool may_leave_now(const struct weft_worker *worker,
-			  const struct weft_conn *conn,
-			  const struct weft_send_args *args)
+			  const struct weft_conn *conn, uint32_t flags,
+			  size_t len)
 {
-	return conn->open && !conn->held && args->len <= conn->eager_limit &&
+	return conn && conn->open && !conn->held && len <= conn->eager_limit &&
 	       weft_list_empty(&conn->outbox) &&
-	       !weft_joins_burst(worker, conn, args->flags, args->len);
+	       !weft_joins_burst(worker, conn, flags, len);
 }
 
 /* The fast path: one copy, and no operation. */
 static bool send_at_once(struct weft_worker *worker, struct weft_conn *conn,
-			 const struct weft_send_args *args)
+			 uint64_t tag, uint32_t data, const void *buf,
+			 size_t len)
 {
 	const struct weft_header header = {
 		.type = WEFT_RECORD_EAGER,
-		.len = (uint16_t)args->len,
-		.data = args->data,
-		.tag = args->tag,
+		.len = (uint16_t)len,
+		.data = data,
+		.tag = tag,
 	};
-	const size_t size = WEFT_HEADER + args->len;
 	struct weft_link *link = conn->link;
-	size_t room = size;
-	char *to;
+	const struct weft_path *path = link->path;
+	size_t room = WEFT_HEADER + len;
+	char *to = path->ops->reserve(link, &room);
 
-	if (!may_leave_now(worker, conn, args))
-		return false;
-	to = link->path->ops->reserve(link, &room);
-	if (!to || room < size)
+	if (weft_unlikely(!to || room < WEFT_HEADER + len))
 		return false;
 	memcpy(to, &header, WEFT_HEADER);
-	weft_copy(to + WEFT_HEADER, args->buf, args->len);
-	link->path->ops->commit(link, size, false);
-	link->path->counters[WEFT_BYTES_SENT] += args->len;
+	weft_link_fill(link, to + WEFT_HEADER, buf, len);
+	path->ops->commit(link, WEFT_HEADER + len, false);
+	path->counters[WEFT_BYTES_SENT] += len;
 	conn->burst = weft_worker_passes(worker);
 	return true;
 }
@@ -53,12 +51,9 @@ WEFT_APART static int send_parked(struct weft_worker *worker,
 
 	if (peer->status)
 		return weft_peer_refuse(worker, peer);
-	if (args->flags &
-	    ~(WEFT_BLOCKING | WEFT_SEND_SYNC | WEFT_SEND_IMMEDIATE))
+	if (args->flags & ~(WEFT_BLOCKING | WEFT_SEND_SYNC))
 		return weft_fail(-EINVAL, "a send cannot have flags %#x",
 				 args->flags);
-	if (args->flags & WEFT_SEND_IMMEDIATE)
-		return -ENOBUFS;
 	conn = weft_conn_of(worker, peer);
 	op = conn ? weft_op_new(worker, peer, args->tag, args->context) : NULL;
 	if (!op)
@@ -80,17 +75,6 @@ WEFT_APART static int send_parked(struct weft_worker *worker,
 	return WEFT_PENDING;
 }
 
-/* A send that is refused as not immediate comes again, and is asked then. */
-WEFT_APART static bool is_on_device(struct weft_worker *worker,
-				    const struct weft_conn *conn,
-				    const struct weft_send_args *args)
-{
-	if (args->flags & WEFT_SEND_IMMEDIATE &&
-	    !(conn && may_leave_now(worker, conn, args)))
-		return false;
-	return weft_stage_needed(worker, args->buf, args->len, args->layout);
-}
-
 static inline int send_message(struct weft_worker *worker,
 			       const struct weft_send_args *args)
 {
@@ -110,12 +94,11 @@ static inline int send_message(struct weft_worker *worker,
 		if (err)
 			return err;
 	}
-	on_device = weft_gpu_possible(&worker->host.gpu) &&
-		    is_on_device(worker, peer->conn, args);
-	if (weft_likely(
-		    peer->conn && !on_device && !args->layout &&
-		    !(args->flags & ~(WEFT_BLOCKING | WEFT_SEND_IMMEDIATE))) &&
-	    send_at_once(worker, peer->conn, args))
+	on_device = weft_on_device(worker, args->buf, args->len, args->layout);
+	if (!on_device && !args->layout && !(args->flags & ~WEFT_BLOCKING) &&
+	    may_leave_now(worker, peer->conn, args->flags, args->len) &&
+	    send_at_once(worker, peer->conn, args->tag, args->data, args->buf,
+			 args->len))
 		return WEFT_DONE;
 	return send_parked(worker, peer, args, on_device);
 }
@@ -139,6 +122,28 @@ WEFT_HOT int weft_send_ex(struct weft_worker *worker,
 	weft_worker_flush_for(worker, args->flags);
 	weft_worker_leave(worker);
 	return result;
+}
+
+WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
+			   uint64_t tag, uint32_t data, const void *buf,
+			   size_t len)
+{
+	const struct weft_peer *peer;
+	bool sent;
+
+	if (weft_unlikely(weft_worker_enter(worker)))
+		return 0;
+	peer = weft_peer_of(worker, handle);
+	/* The device is asked last, since a refused send comes again. */
+	sent = weft_likely(peer && (buf || !len) &&
+			   worker->phase == WEFT_RUNNING &&
+			   !atomic_load_explicit(&worker->bursting,
+						 memory_order_relaxed) &&
+			   may_leave_now(worker, peer->conn, 0, len) &&
+			   !weft_on_device(worker, buf, len, NULL)) &&
+	       send_at_once(worker, peer->conn, tag, data, buf, len);
+	weft_worker_leave(worker);
+	return sent;
 }
 
 int weft_send(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,

@@ -24,6 +24,15 @@ static size_t put(char *to, struct weft_header header, const void *body,
 	return WEFT_HEADER + header.len;
 }
 
+static ssize_t pack(struct weft_link *link, struct weft_buffer *buffer,
+		    size_t offset, void *to, size_t len)
+{
+	if (buffer->layout)
+		return weft_layout_pack(buffer, offset, to, len);
+	weft_link_fill(link, to, buffer->base + offset, len);
+	return (ssize_t)len;
+}
+
 static bool send_header(struct weft_conn *conn, struct weft_header header)
 {
 	struct weft_link *link = conn->link;
@@ -160,8 +169,8 @@ static inline bool pack_whole(struct weft_conn *conn, struct weft_op *op,
 			      char *to)
 {
 	for (size_t done = 0; done < op->result.len;) {
-		const ssize_t packed = weft_buffer_pack(
-			&op->buffer, done, to + done, op->result.len - done);
+		const ssize_t packed = pack(conn->link, &op->buffer, done,
+					    to + done, op->result.len - done);
 
 		if (packed < 0) {
 			weft_op_finish(conn->worker, op, (int)packed);
@@ -347,8 +356,8 @@ static bool send_data(struct weft_conn *conn, struct weft_op *op)
 
 	if (!to)
 		return false;
-	packed = weft_buffer_pack(&op->buffer, op->moved, to + WEFT_HEADER,
-				  weft_min(most, room - WEFT_HEADER));
+	packed = pack(conn->link, &op->buffer, op->moved, to + WEFT_HEADER,
+		      weft_min(most, room - WEFT_HEADER));
 	if (packed < 0) {
 		header.type = WEFT_RECORD_ABORT;
 		weft_op_finish(conn->worker, op, (int)packed);

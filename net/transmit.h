@@ -25,4 +25,14 @@ static inline bool weft_transmit_pending(const struct weft_conn *conn)
 	return weft_conn_has_output(conn) || weft_transmit_flow_due(conn);
 }
 
+/* Copy into the space that @link has reserved. */
+static inline void weft_link_fill(struct weft_link *link, void *to,
+				  const void *from, size_t len)
+{
+	if (weft_unlikely(len >= WEFT_FILL_MIN) && link->path->ops->fill)
+		link->path->ops->fill(link, to, from, len);
+	else
+		weft_copy(to, from, len);
+}
+
 #endif

@@ -18,6 +18,23 @@ const char *weft_version(void)
 	return PACKAGE_VERSION;
 }
 
+int weft_worker_lock(struct weft_worker *worker)
+{
+	const int err = weft_guard_lock(&worker->guard);
+
+	if (err) {
+		/* This thread holds the guard further up, so it may count. */
+		worker->host.counters[WEFT_COUNTER_NESTED] += err == -EDEADLK;
+		return err;
+	}
+	weft_bump(&worker->calls);
+	if (worker->dormant) {
+		worker->dormant = false;
+		weft_service_kick(&worker->service);
+	}
+	return 0;
+}
+
 int weft_worker_refuse(void)
 {
 	return weft_fail(-ESHUTDOWN, "the worker has been shut down");

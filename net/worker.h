@@ -62,6 +62,10 @@ struct weft_worker {
 
 	struct weft_queue queue;
 	struct weft_list completions;
+	/* In weft_poll(): the caller's array, for results that skip that list.
+	 */
+	struct weft_completion *results;
+	struct weft_completion *results_end;
 	struct weft_list busy; /* connections to tend */
 	struct weft_path *paths[WEFT_NPATHS];
 	unsigned int path_count;
@@ -112,6 +116,7 @@ int weft_worker_create(const struct weft_recipe *recipe,
 		       const struct weft_worker_options *options,
 		       struct weft_worker **worker);
 int weft_worker_refuse(void) WEFT_COLD;
+int weft_worker_lock(struct weft_worker *worker) WEFT_APART;
 
 /* shutdown.c: weft_worker_shutdown() in steps that do not wait. */
 void weft_shutdown_begin(struct weft_worker *worker);
@@ -134,7 +139,6 @@ void weft_wait_notify(struct weft_worker *worker) WEFT_COLD;
 
 /* background.c */
 int weft_background_start(struct weft_worker *worker);
-void weft_background_rouse(struct weft_worker *worker) WEFT_COLD;
 void weft_background_burst(struct weft_worker *worker);
 
 /* housekeeping.c. Post the timer task if it is due; any thread may. */
@@ -197,19 +201,12 @@ static inline bool weft_on_device(struct weft_worker *worker, const void *base,
 	       weft_stage_needed(worker, base, len, layout);
 }
 
-/* Take the guard for a caller. */
+/* Take the guard for a caller. To stand in, weft's thread ends any favour. */
 static inline int weft_worker_enter(struct weft_worker *worker)
 {
-	const int err = weft_guard_enter(&worker->guard);
-
-	if (weft_unlikely(err)) {
-		/* This thread holds the guard further up, so it may count. */
-		worker->host.counters[WEFT_COUNTER_NESTED] += err == -EDEADLK;
-		return err;
-	}
+	if (weft_unlikely(!weft_guard_enter_favoured(&worker->guard)))
+		return weft_worker_lock(worker);
 	weft_bump(&worker->calls);
-	if (weft_unlikely(worker->dormant))
-		weft_background_rouse(worker);
 	return 0;
 }
 

@@ -160,6 +160,26 @@ int op_handle_of(struct node *node, const struct node *other,
 	return err;
 }
 
+static int send_either_way(struct weft_worker *worker,
+			   const struct weft_send_args *args)
+{
+	if (!args->flags && !args->layout && chance(50) &&
+	    weft_try_send(worker, args->peer, args->tag, args->data, args->buf,
+			  args->len))
+		return WEFT_DONE;
+	return weft_send_ex(worker, args);
+}
+
+static int receive_either_way(struct weft_worker *worker,
+			      const struct weft_recv_args *args)
+{
+	if (!args->flags && !args->layout && !args->ignore && !args->message &&
+	    chance(50))
+		*args->op = weft_try_recv(worker, args->peer, args->tag,
+					  args->buf, args->len, args->context);
+	return *args->op ? WEFT_PENDING : weft_recv_ex(worker, args);
+}
+
 struct op *op_send(struct node *node, struct node *to, struct order order)
 {
 	struct weft_send_args args = { .size = sizeof(args) };
@@ -175,13 +195,10 @@ struct op *op_send(struct node *node, struct node *to, struct order order)
 	args.context = op;
 	args.op = &op->handle;
 	if (!result)
-		result = weft_send_ex(node_enter(node), &args);
-	if (order.flags & WEFT_SEND_IMMEDIATE)
-		expect(result != WEFT_PENDING);
+		result = send_either_way(node_enter(node), &args);
 	if (order.flags & WEFT_SEND_SYNC)
 		expect(result != WEFT_DONE);
-	if (result == WEFT_DONE ||
-	    (result == -ENOBUFS && order.flags & WEFT_SEND_IMMEDIATE))
+	if (result == WEFT_DONE)
 		end(op, result, 0);
 	else if (result != WEFT_PENDING)
 		end_in_failure(op, result);
@@ -222,7 +239,7 @@ struct op *op_recv(struct node *node, struct node *from, struct order order)
 	/* A stream must match in the call; a probe polls first. */
 	op->match = reference_look(op);
 	if (!result)
-		result = weft_recv_ex(node_enter(node), &args);
+		result = receive_either_way(node_enter(node), &args);
 	op->match = reference_look(op);
 	if (result < 0) {
 		refused(op, result);

@@ -151,7 +151,6 @@ static void send_one(struct node *node)
 	struct order order = pick_order(node);
 
 	order.flags |= chance(20) ? WEFT_SEND_SYNC : 0;
-	order.flags |= chance(10) ? WEFT_SEND_IMMEDIATE : 0;
 	op_send(node, pick_peer(node), order);
 }
 

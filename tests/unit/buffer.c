@@ -32,7 +32,7 @@ static void check(char *base, const struct weft_layout *layout,
 				weft_buffer_unpack(&in, at, letters + at, part),
 				0);
 			assert_int_equal(
-				weft_buffer_pack(&out, at, packed + at, part),
+				weft_layout_pack(&out, at, packed + at, part),
 				part);
 		}
 		assert_string_equal(memory, image);
@@ -87,7 +87,7 @@ static void a_streams_answers_are_checked(void **state UNUSED)
 	};
 
 	for (answer = -2; answer <= 6; answer++) {
-		assert_int_equal(weft_buffer_pack(&buffer, 0, memory, 4),
+		assert_int_equal(weft_layout_pack(&buffer, 0, memory, 4),
 				 answer > 0 && answer <= 4 ? answer : -EIO);
 		assert_int_equal(weft_buffer_unpack(&buffer, 0, memory, 4),
 				 answer < 0 ? -EIO : 0);
@@ -95,7 +95,7 @@ static void a_streams_answers_are_checked(void **state UNUSED)
 	buffer.layout = LAYOUT(STREAM, .pack = pack);
 	assert_int_equal(weft_buffer_unpack(&buffer, 0, memory, 4), -EIO);
 	buffer.layout = LAYOUT(STREAM, .unpack = unpack);
-	assert_int_equal(weft_buffer_pack(&buffer, 0, memory, 4), -EIO);
+	assert_int_equal(weft_layout_pack(&buffer, 0, memory, 4), -EIO);
 }
 
 static void bad_layouts_are_refused(void **state UNUSED)

@@ -135,18 +135,18 @@ static void fill_and_drain(void (*add)(void), void (*take)(void))
 
 static void receives_through_growth(void **state UNUSED)
 {
-	const unsigned int bits = match.posted.bits;
+	const unsigned int shift = match.posted.shift;
 
 	fill_and_drain(post, arrive);
-	assert_int_equal(match.posted.bits, bits + 4);
+	assert_int_equal(match.posted.shift, shift - 4);
 }
 
 static void messages_through_growth(void **state UNUSED)
 {
-	const unsigned int bits = match.unexpected.bits;
+	const unsigned int shift = match.unexpected.shift;
 
 	fill_and_drain(keep, receive);
-	assert_int_equal(match.unexpected.bits, bits + 4);
+	assert_int_equal(match.unexpected.shift, shift - 4);
 }
 
 static void bins_that_cannot_grow(void **state UNUSED)

@@ -540,16 +540,7 @@ static void every_buffer_is_asked_about(void **state UNUSED)
 	}
 	assert_int_equal(fake_gpu.questions, 4);
 	assert_int_equal(fake_gpu.started, 0);
-	assert_int_equal(
-		weft_send_ex(worker,
-			     &(struct weft_send_args){
-				     .size = sizeof(struct weft_send_args),
-				     .peer = self,
-				     .flags = WEFT_SEND_IMMEDIATE,
-				     .buf = fake_gpu.memory,
-				     .len = SHORT,
-			     }),
-		-ENOBUFS);
+	assert_false(weft_try_send(worker, self, 0, 0, fake_gpu.memory, SHORT));
 }
 
 int main(void)
