@@ -204,9 +204,9 @@ void weft_match_forget(struct weft_match *match, struct weft_message *message)
 	weft_list_remove(&message->in_order);
 }
 
-struct weft_message *weft_match_message(const struct weft_match *match,
-					const struct weft_peer *peer,
-					uint64_t tag, uint64_t ignore)
+WEFT_APART struct weft_message *
+weft_match_message(const struct weft_match *match, const struct weft_peer *peer,
+		   uint64_t tag, uint64_t ignore)
 {
 	if (!match->unexpected.count)
 		return NULL;

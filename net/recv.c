@@ -160,18 +160,19 @@ static bool is_plain(const struct weft_op *op, size_t len)
 	       len <= op->result.len;
 }
 
-static struct weft_completion outcome(const struct weft_op *op,
-				      const struct weft_peer *peer,
-				      struct weft_header header)
+/* Field by field: a whole struct would be built on the stack, and stall. */
+static void set_outcome(struct weft_completion *result, void *context,
+			const struct weft_peer *peer, struct weft_header header)
 {
-	return (struct weft_completion){
-		.context = op->result.context,
-		.data = header.data,
-		.tag = header.tag,
-		.peer = peer->slot.id,
-		.len = header.len,
-		.sent_len = header.len,
-	};
+	result->context = context;
+	result->status = 0;
+	result->data = header.data;
+	result->tag = header.tag;
+	result->peer = peer->slot.id;
+	result->len = header.len;
+	result->sent_len = header.len;
+	result->message = NULL;
+	result->reserved = 0;
 }
 
 WEFT_HOT WEFT_APART int weft_recv_eager(struct weft_worker *worker,
@@ -185,7 +186,7 @@ WEFT_HOT WEFT_APART int weft_recv_eager(struct weft_worker *worker,
 	if (!op || !is_plain(op, header.len))
 		return deliver_eager(worker, op, peer, header, payload);
 	weft_copy(op->buffer.base, payload, header.len);
-	op->result = outcome(op, peer, header);
+	set_outcome(&op->result, op->result.context, peer, header);
 	weft_op_complete(worker, op);
 	if (op->peer)
 		weft_peer_put(worker, peer);
@@ -203,7 +204,7 @@ bool weft_recv_quickly(struct weft_worker *worker, struct weft_peer *peer,
 			  !weft_list_empty(&worker->completions)))
 		return false;
 	to = op->buffer.base;
-	*worker->results++ = outcome(op, peer, header);
+	set_outcome(worker->results++, op->result.context, peer, header);
 	worker->match.posted.count--;
 	weft_list_remove(&op->node);
 	weft_pool_put(&worker->ops, &op->slot);
@@ -319,7 +320,8 @@ static inline weft_op_t post_plain(struct weft_worker *worker,
 
 	if (weft_unlikely(!buf || !peer || peer->status ||
 			  weft_gpu_possible(&worker->host.gpu) ||
-			  worker->match.unexpected.count ||
+			  (weft_unlikely(worker->match.unexpected.count) &&
+			   weft_match_message(&worker->match, peer, tag, 0)) ||
 			  worker->phase != WEFT_RUNNING || !worker->ops.free))
 		return 0;
 	op = weft_op_new(worker, peer, tag, context);

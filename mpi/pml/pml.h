@@ -75,6 +75,22 @@ static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 				  : weft_pml_resolve(comm, rank, peer);
 }
 
+/* Return: the peer to try a shortcut with, or 0 if that needs more work. */
+static inline weft_peer_t weft_pml_plain_peer(const ompi_datatype_t *type,
+					      int rank, int tag,
+					      const ompi_communicator_t *comm)
+{
+	const unsigned int plain = OMPI_DATATYPE_FLAG_PREDEFINED |
+				   OPAL_DATATYPE_FLAG_CONTIGUOUS |
+				   OPAL_DATATYPE_FLAG_NO_GAPS;
+
+	if (OPAL_UNLIKELY((type->super.flags & plain) != plain ||
+			  rank == MPI_ANY_SOURCE || tag == MPI_ANY_TAG))
+		return 0;
+	return atomic_load_explicit(&comm->c_pml_comm->peers[rank],
+				    memory_order_relaxed);
+}
+
 static inline void weft_pml_retain_type(ompi_datatype_t *type)
 {
 	if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type)))
@@ -167,6 +183,12 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 					      ompi_datatype_t *type, int rank,
 					      int tag,
 					      ompi_communicator_t *comm);
+
+/* Return: a receive of a plain type that is pending, or NULL: go the long way.
+ */
+ompi_request_t *weft_pml_request_try_recv(void *buf, size_t count,
+					  ompi_datatype_t *type, int rank,
+					  int tag, ompi_communicator_t *comm);
 
 /* Hand @request, which may be NULL, to the user as a persistent one. */
 int weft_pml_request_persist(struct weft_pml_request *request,

@@ -51,9 +51,9 @@ static inline void post_request(struct weft_pml_request *request,
 		&result, args.peer);
 }
 
-WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
-			       int src, int tag, ompi_communicator_t *comm,
-			       ompi_status_public_t *status)
+WEFT_PML_HOT WEFT_PML_APART static int
+receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
+	ompi_communicator_t *comm, ompi_status_public_t *status)
 {
 	struct weft_recv_args args;
 	const int err = weft_pml_selector(&args, src, tag, comm);
@@ -62,6 +62,24 @@ WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 		return err;
 	OBJ_RETAIN(comm);
 	return receive_now(args, buf, count, type, comm, status);
+}
+
+WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
+			       int src, int tag, ompi_communicator_t *comm,
+			       ompi_status_public_t *status)
+{
+	const weft_peer_t peer = weft_pml_plain_peer(type, src, tag, comm);
+	struct weft_pml_call call;
+
+	weft_pml_call_init(&call);
+	if (!peer ||
+	    !weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag), buf,
+			   count * type->super.size, &call.op))
+		return receive(buf, count, type, src, tag, comm, status);
+	OBJ_RETAIN(comm);
+	weft_pml_call_wait(&call, WEFT_PENDING, peer);
+	OBJ_RELEASE(comm);
+	return weft_pml_status(&call.completion, call.completion.len, status);
 }
 
 int weft_pml_start_recv(struct weft_pml_request *request)
@@ -77,9 +95,9 @@ int weft_pml_start_recv(struct weft_pml_request *request)
 	return err;
 }
 
-WEFT_PML_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
-				int src, int tag, ompi_communicator_t *comm,
-				ompi_request_t **out)
+WEFT_PML_HOT WEFT_PML_APART static int
+begin_receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
+	      ompi_communicator_t *comm, ompi_request_t **out)
 {
 	struct weft_recv_args args;
 	const int err = weft_pml_selector(&args, src, tag, comm);
@@ -93,6 +111,19 @@ WEFT_PML_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
 		return OMPI_ERR_OUT_OF_RESOURCE;
 	*out = &request->base.req_ompi;
 	post_request(request, args, buf, count, type);
+	return OMPI_SUCCESS;
+}
+
+WEFT_PML_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
+				int src, int tag, ompi_communicator_t *comm,
+				ompi_request_t **out)
+{
+	ompi_request_t *request =
+		weft_pml_request_try_recv(buf, count, type, src, tag, comm);
+
+	if (OPAL_UNLIKELY(!request))
+		return begin_receive(buf, count, type, src, tag, comm, out);
+	*out = request;
 	return OMPI_SUCCESS;
 }
 

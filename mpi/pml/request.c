@@ -18,18 +18,27 @@ static struct weft_pml_request *request_of(ompi_request_t *request)
 	return (struct weft_pml_request *)request;
 }
 
+static struct weft_pml_request *request_with(struct weft_mpi_op *op)
+{
+	return (void *)((char *)op - offsetof(struct weft_pml_request, op));
+}
+
+static void keep_spare(struct weft_pml_request *request)
+{
+	request->next_spare = spares;
+	spares = request;
+}
+
 static void recycle(struct weft_pml_request *request)
 {
 	ompi_communicator_t *comm = request->base.req_comm;
 	ompi_datatype_t *type = request->base.req_datatype;
 
 	OMPI_REQUEST_FINI(&request->base.req_ompi);
-	if (OPAL_UNLIKELY(opal_using_threads())) {
+	if (OPAL_UNLIKELY(opal_using_threads()))
 		opal_free_list_return(&pool, &request->base.req_ompi.super);
-	} else {
-		request->next_spare = spares;
-		spares = request;
-	}
+	else
+		keep_spare(request);
 	weft_pml_let_go(comm, type);
 }
 
@@ -39,33 +48,13 @@ static void disown(struct weft_pml_request *request)
 		recycle(request);
 }
 
-WEFT_PML_HOT static int free_request(ompi_request_t **request)
+WEFT_PML_HOT WEFT_PML_APART static int free_request(ompi_request_t **request)
 {
 	struct weft_pml_request *ours = request_of(*request);
 
 	*request = MPI_REQUEST_NULL;
 	disown(ours);
 	return OMPI_SUCCESS;
-}
-
-WEFT_PML_HOT size_t weft_pml_requests_reap(size_t count, ompi_request_t **list)
-{
-	size_t i;
-
-	for (i = 0; i < count; i++) {
-		const ompi_request_t *request = list[i];
-
-		if (request == &ompi_request_empty)
-			list[i] = MPI_REQUEST_NULL;
-		else if (request->req_free == free_request &&
-			 REQUEST_COMPLETE(request) &&
-			 !request->req_persistent &&
-			 request->req_status.MPI_ERROR == MPI_SUCCESS)
-			free_request(&list[i]);
-		else
-			break;
-	}
-	return i;
 }
 
 /* Too late is no error: the request then completes as usual. */
@@ -89,8 +78,7 @@ static void deactivate(struct weft_pml_request *request)
 WEFT_PML_HOT WEFT_PML_APART static void
 on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 {
-	struct weft_pml_request *request =
-		(void *)((char *)op - offsetof(struct weft_pml_request, op));
+	struct weft_pml_request *request = request_with(op);
 	ompi_status_public_t *status = &request->base.req_ompi.req_status;
 
 	deactivate(request);
@@ -102,6 +90,63 @@ on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 	disown(request);
 }
 
+/* For a receive with nothing to release. */
+static void on_plain_completion(struct weft_mpi_op *op,
+				const struct weft_completion *completion)
+{
+	struct weft_pml_request *request = request_with(op);
+	ompi_request_t *core = &request->base.req_ompi;
+
+	if (OPAL_UNLIKELY(completion->status || opal_using_threads() ||
+			  core->req_complete_cb || request->owners != 2 ||
+			  core->req_complete != REQUEST_PENDING)) {
+		on_completion(op, completion);
+		return;
+	}
+	core->req_status.MPI_ERROR =
+		weft_pml_status(completion, completion->len, &core->req_status);
+	core->req_complete = REQUEST_COMPLETED;
+	request->owners = 1;
+}
+
+/* Whether putting it back is all that is left to do. */
+static bool is_spent(const struct weft_pml_request *request)
+{
+	return request->op.done == on_plain_completion &&
+	       request->owners == 1 &&
+	       request->base.req_ompi.req_f_to_c_index == MPI_UNDEFINED &&
+	       !request->base.req_ompi.req_status.MPI_ERROR;
+}
+
+size_t weft_pml_requests_reap(size_t count, ompi_request_t **list)
+{
+	const bool alone = !opal_using_threads();
+	size_t i;
+
+	for (i = 0; i < count; i++) {
+		ompi_request_t *request = list[i];
+
+		if (request == &ompi_request_empty) {
+			list[i] = MPI_REQUEST_NULL;
+		} else if (request->req_free != free_request) {
+			break;
+		} else if (OPAL_LIKELY(alone &&
+				       is_spent(request_of(request)))) {
+			list[i] = MPI_REQUEST_NULL;
+			request->req_state = OMPI_REQUEST_INVALID;
+			keep_spare(request_of(request));
+			OBJ_RELEASE(request_of(request)->base.req_comm);
+		} else if (REQUEST_COMPLETE(request) &&
+			   !request->req_persistent &&
+			   request->req_status.MPI_ERROR == MPI_SUCCESS) {
+			free_request(&list[i]);
+		} else {
+			break;
+		}
+	}
+	return i;
+}
+
 static void construct(weft_pml_request_t *request)
 {
 	ompi_request_t *core = &request->base.req_ompi;
@@ -110,7 +155,6 @@ static void construct(weft_pml_request_t *request)
 	core->req_start = weft_pml_start;
 	core->req_free = free_request;
 	core->req_cancel = cancel_request;
-	request->op.done = on_completion;
 	request->buffer.convertor = &request->base.req_convertor;
 	request->buffer.layout = NULL;
 	request->bsend_space = NULL;
@@ -137,24 +181,13 @@ WEFT_PML_APART static struct weft_pml_request *from_pool(void)
 	return (void *)opal_free_list_get(&pool);
 }
 
-struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
-					      const void *buf, size_t count,
-					      ompi_datatype_t *type, int rank,
-					      int tag,
-					      ompi_communicator_t *comm)
+static void fill_in(struct weft_pml_request *request,
+		    mca_pml_base_request_type_t kind, const void *buf,
+		    size_t count, ompi_datatype_t *type, int rank, int tag,
+		    ompi_communicator_t *comm)
 {
-	struct weft_pml_request *request = spares;
-	mca_pml_base_request_t *base;
+	mca_pml_base_request_t *base = &request->base;
 
-	/* A later session may have brought threads. */
-	if (OPAL_LIKELY(request &&
-			!(WEFT_MPI_HAS_SESSIONS && opal_using_threads())))
-		spares = request->next_spare;
-	else
-		request = from_pool();
-	if (OPAL_UNLIKELY(!request))
-		return NULL;
-	base = &request->base;
 	OMPI_REQUEST_INIT(&base->req_ompi, false);
 	base->req_ompi.req_mpi_object.comm = comm;
 	base->req_type = kind;
@@ -164,10 +197,59 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 	base->req_peer = rank;
 	base->req_tag = tag;
 	base->req_comm = comm;
+}
+
+/* A later session may have brought threads. */
+static struct weft_pml_request *first_spare(void)
+{
+	return opal_using_threads() ? NULL : spares;
+}
+
+struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
+					      const void *buf, size_t count,
+					      ompi_datatype_t *type, int rank,
+					      int tag,
+					      ompi_communicator_t *comm)
+{
+	struct weft_pml_request *request = first_spare();
+
+	if (OPAL_LIKELY(request))
+		spares = request->next_spare;
+	else
+		request = from_pool();
+	if (OPAL_UNLIKELY(!request))
+		return NULL;
+	fill_in(request, kind, buf, count, type, rank, tag, comm);
+	request->op.done = on_completion;
 	request->handle = 0;
 	request->owners = 1;
 	weft_pml_retain(comm, type);
 	return request;
+}
+
+ompi_request_t *weft_pml_request_try_recv(void *buf, size_t count,
+					  ompi_datatype_t *type, int rank,
+					  int tag, ompi_communicator_t *comm)
+{
+	const weft_peer_t peer = weft_pml_plain_peer(type, rank, tag, comm);
+	struct weft_pml_request *request = first_spare();
+
+	if (OPAL_UNLIKELY(!peer || !request))
+		return NULL;
+	fill_in(request, MCA_PML_REQUEST_RECV, buf, count, type, rank, tag,
+		comm);
+	request->base.req_ompi.req_state = OMPI_REQUEST_ACTIVE;
+	request->base.req_ompi.req_status.MPI_ERROR = MPI_SUCCESS;
+	request->op.done = on_plain_completion;
+	request->owners = 2;
+	request->handle =
+		weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag),
+			      buf, count * type->super.size, &request->op);
+	if (OPAL_UNLIKELY(!request->handle))
+		return NULL;
+	spares = request->next_spare;
+	OBJ_RETAIN(request->base.req_comm);
+	return &request->base.req_ompi;
 }
 
 int weft_pml_request_persist(struct weft_pml_request *request,

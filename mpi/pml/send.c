@@ -91,9 +91,10 @@ static int send_buffered(const void *buf, size_t count, ompi_datatype_t *type,
 	return err;
 }
 
-int weft_pml_send(const void *buf, size_t count, ompi_datatype_t *type, int dst,
-		  int tag, mca_pml_base_send_mode_t mode,
-		  ompi_communicator_t *comm)
+WEFT_PML_APART static int send_and_wait(const void *buf, size_t count,
+					ompi_datatype_t *type, int dst, int tag,
+					mca_pml_base_send_mode_t mode,
+					ompi_communicator_t *comm)
 {
 	opal_convertor_t convertor;
 	struct weft_pml_buffer buffer;
@@ -120,6 +121,31 @@ int weft_pml_send(const void *buf, size_t count, ompi_datatype_t *type, int dst,
 	weft_pml_release(&buffer);
 	weft_pml_let_go(comm, type);
 	return result;
+}
+
+/* Return: whether it has left, with no request and no wait. */
+static inline bool send_at_once(const void *buf, size_t count,
+				const ompi_datatype_t *type, int dst, int tag,
+				mca_pml_base_send_mode_t mode,
+				const ompi_communicator_t *comm)
+{
+	return OPAL_LIKELY(mode == MCA_PML_BASE_SEND_STANDARD &&
+			   weft_pml_contiguous(type, count)) &&
+	       weft_try_send(weft_mpi_worker,
+			     atomic_load_explicit(&comm->c_pml_comm->peers[dst],
+						  memory_order_relaxed),
+			     weft_pml_tag(comm, tag), (uint32_t)comm->c_my_rank,
+			     weft_pml_first_byte(buf, type),
+			     count * type->super.size);
+}
+
+int weft_pml_send(const void *buf, size_t count, ompi_datatype_t *type, int dst,
+		  int tag, mca_pml_base_send_mode_t mode,
+		  ompi_communicator_t *comm)
+{
+	if (send_at_once(buf, count, type, dst, tag, mode, comm))
+		return OMPI_SUCCESS;
+	return send_and_wait(buf, count, type, dst, tag, mode, comm);
 }
 
 int weft_pml_start_send(struct weft_pml_request *request)
@@ -149,42 +175,30 @@ int weft_pml_start_send(struct weft_pml_request *request)
 	return OMPI_SUCCESS;
 }
 
-/* Return: whether it left at once, so that it needs no request of its own. */
-static inline bool send_at_once(const void *buf, size_t count,
-				const ompi_datatype_t *type, int dst, int tag,
-				ompi_communicator_t *comm)
+WEFT_PML_APART static int begin_send(const void *buf, size_t count,
+				     ompi_datatype_t *type, int dst, int tag,
+				     mca_pml_base_send_mode_t mode,
+				     ompi_communicator_t *comm,
+				     ompi_request_t **out)
 {
-	struct weft_send_args args;
+	struct weft_pml_request *request = weft_pml_request_new(
+		MCA_PML_REQUEST_SEND, buf, count, type, dst, tag, comm);
 
-	if (!weft_pml_contiguous(type, count) ||
-	    !atomic_load_explicit(&comm->c_pml_comm->peers[dst],
-				  memory_order_relaxed))
-		return false;
-	address(&args, dst, tag, MCA_PML_BASE_SEND_STANDARD, comm);
-	args.flags = WEFT_SEND_IMMEDIATE;
-	args.buf = weft_pml_first_byte(buf, type);
-	args.len = count * type->super.size;
-	return weft_send_ex(weft_mpi_worker, &args) == WEFT_DONE;
+	if (OPAL_UNLIKELY(!request))
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	request->mode = mode;
+	return weft_pml_request_publish(request, weft_pml_start_send(request),
+					out);
 }
 
 int weft_pml_isend(const void *buf, size_t count, ompi_datatype_t *type,
 		   int dst, int tag, mca_pml_base_send_mode_t mode,
 		   ompi_communicator_t *comm, ompi_request_t **out)
 {
-	struct weft_pml_request *request;
-
-	if (OPAL_LIKELY(mode == MCA_PML_BASE_SEND_STANDARD) &&
-	    send_at_once(buf, count, type, dst, tag, comm)) {
-		*out = &ompi_request_empty;
-		return OMPI_SUCCESS;
-	}
-	request = weft_pml_request_new(MCA_PML_REQUEST_SEND, buf, count, type,
-				       dst, tag, comm);
-	if (OPAL_UNLIKELY(!request))
-		return OMPI_ERR_OUT_OF_RESOURCE;
-	request->mode = mode;
-	return weft_pml_request_publish(request, weft_pml_start_send(request),
-					out);
+	if (!send_at_once(buf, count, type, dst, tag, mode, comm))
+		return begin_send(buf, count, type, dst, tag, mode, comm, out);
+	*out = &ompi_request_empty;
+	return OMPI_SUCCESS;
 }
 
 int weft_pml_isend_init(const void *buf, size_t count, ompi_datatype_t *type,

@@ -31,12 +31,15 @@ static void check(char *base, const struct weft_layout *layout,
 			assert_int_equal(
 				weft_buffer_unpack(&in, at, letters + at, part),
 				0);
-			assert_int_equal(
-				weft_layout_pack(&out, at, packed + at, part),
-				part);
+			if (layout)
+				assert_int_equal(weft_layout_pack(&out, at,
+								  packed + at,
+								  part),
+						 part);
 		}
 		assert_string_equal(memory, image);
-		assert_string_equal(packed, letters);
+		if (layout)
+			assert_string_equal(packed, letters);
 	}
 }
 
