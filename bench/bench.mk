@@ -3,6 +3,15 @@
 
 EXTRA_DIST += bench/weft-compare.in
 
+noinst_PROGRAMS = bench/peer-cost
+bench_peer_cost_CPPFLAGS = $(AM_CPPFLAGS)
+bench_peer_cost_LDADD = libweft.la
+bench_peer_cost_LDFLAGS = -no-install
+bench_peer_cost_SOURCES = \
+	bench/pattern.c bench/peers/crowd.c bench/peers/crowd.h \
+	bench/peers/main.c bench/peers/meter.c bench/peers/meter.h \
+	bench/peers/node.c bench/peers/node.h
+
 if HAVE_PML
 comparedir = $(pkgdatadir)/weft_compare
 dist_compare_DATA = \

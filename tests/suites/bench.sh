@@ -17,7 +17,7 @@ bench_barrier() {
 }
 
 bench_sees_wrong_data() {
-	WEFT_PATHS=shm refused "$build/weftrun" --bind-to none -np 2 \
+	OMPI_MCA_odls_base_sigkill_timeout=0 WEFT_PATHS=shm refused "$build/weftrun" --bind-to none -np 2 \
 		-x LD_PRELOAD="$build/tests/doubles/.libs/garble.so" \
 		"$build/weft-bench" "$@" -m 1k:1k -i 1 -x 0
 	has '^weft-bench: wrong data' "$err"
@@ -53,12 +53,40 @@ compare_measures() {
 # A stand-in for osu_latency gives known figures, and none under UCX.
 compare_runs_osu() {
 	need "$build/weft-compare"
-	capture "$build/weft-compare" shm -r 1 -m 'latency-(8|sweep)|matching' \
+	OMPI_MCA_odls_base_sigkill_timeout=0 capture "$build/weft-compare" shm -r 1 -m 'latency-(8|sweep)|matching' \
 		-o known --osu "$source_dir/tests/compare"
 	has '^shm: ucx does not start, and is left out: no UCX here' "$out"
 	has '^shm: matching is left out' "$out"
 	has '\(ob1\): 0.50x; target 0.8x or less: met$' "$out"
 	has ': 1.50x at worst, at 64 KiB; target 1.1x or less: MISSED$' "$out"
+}
+
+# peer_cost MEASURE COUNT: set $row to the figures.
+peer_cost() {
+	need "$build/bench/peer-cost"
+	quietly "$build/bench/peer-cost" "$@"
+	read -ra row < <(tail -n 1 "$out")
+}
+
+# A few calls in all may pass the guard to and from the service thread.
+added_peers_cost_little() {
+	peer_cost added 1000
+	((row[1] > 0 && row[1] <= 256)) || fail "${row[1]} bytes a peer"
+	((row[2] < 10)) || fail "${row[2]} system calls for 1000 peers"
+}
+
+# The figure includes what libibverbs allocates for the queue pair.
+connected_peers_cost_little() {
+	peer_cost connected "$1"
+	[[ ${row[2]} == "$WEFT_PATHS" ]] || fail "they are on ${row[2]}"
+	((row[1] > 0 && row[1] <= 2048)) || fail "${row[1]} bytes a peer"
+}
+
+# No traffic can touch more than is mapped.
+a_full_node_maps_little() {
+	peer_cost node 128
+	((${row[2]%.*} > 0 && ${row[2]%.*} <= ${row[1]%.*} && ${row[1]%.*} < 512)) ||
+		fail "${row[1]} MiB are mapped, and ${row[2]} resident"
 }
 
 suite_bench() {
@@ -78,6 +106,9 @@ suite_bench() {
 	check 'bench: rewriting threads see wrong data' bench_sees_wrong_data \
 		bw --rewrite -T 2
 	check 'bench: bad options get a message' tools_refuse_bad_options
+	check 'peers: an added one takes 256 B and no system call' on shm \
+		added_peers_cost_little
+	check 'peers: 128 on a node share under 512 MiB' on shm a_full_node_maps_little
 	check 'compare: tables and ratios agree with the samples' compare_measures
 	check 'compare: known OSU figures give known ratios' compare_runs_osu
 }

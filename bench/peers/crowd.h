@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The processes and workers that peer-cost measures against. */
+#ifndef BENCH_CROWD_H
+#define BENCH_CROWD_H
+
+#include <weft.h>
+
+#define PROGRAM "peer-cost"
+
+struct address {
+	size_t len;
+	unsigned char bytes[1024];
+};
+
+/* Print a line, and end this process. */
+__attribute__((noreturn, format(printf, 1, 2))) void die(const char *format,
+							 ...);
+
+/* Return @result of a weft call, unless it is an error. */
+int must(int result);
+
+/* Zeroed memory that children forked later share. */
+void *crowd_share(size_t count, size_t size);
+
+/* As fork(), but the child never outlives its parent. */
+pid_t crowd_fork(void);
+
+/* Wait for any child, which must have succeeded. */
+void crowd_reap(void);
+
+/* Open a worker with a name as long as an MPI rank's. */
+struct weft_worker *crowd_open(int number, struct address *address);
+
+/* Wait for @count operations, which must succeed. */
+void crowd_await(struct weft_worker *worker, int count);
+
+/* The addresses of @count workers that have closed again. */
+const struct address *crowd_of_absent(int count);
+
+/* Those of @count that each take one message, and otherwise sleep. */
+const struct address *crowd_of_idle(int count);
+
+/* That of a worker that sends back each word it gets. */
+const struct address *crowd_of_one_echo(void);
+
+/* Keep this thread on the @index-th processor that it may use, if it exists. */
+void crowd_bind(int index);
+
+#endif
