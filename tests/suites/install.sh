@@ -26,6 +26,8 @@ works_without_the_source() {
 	quietly "$prefix/bin/weftrun" -np 2 "$prefix/bin/weft-bench" latency -c -i 2
 	lines 24 'Pass$' "$out"
 	quietly "$prefix/bin/weftrun" -np 1 "$prefix/bin/weft-bench" spawn -i 3
+	quietly "$prefix/bin/weft-compare" --list
+	has '^latency-8 ' "$out"
 
 	read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig \
 		pkg-config --cflags --libs weft)
