@@ -62,6 +62,8 @@ class Site:
         self.path = path
         self.hostfile = hostfile
         self.timeout = timeout
+        self.is_ompi4 = install.ompi_version.startswith("4.")
+        self.shm_btl = "vader" if self.is_ompi4 else "sm"
         self.in_slurm = "SLURM_JOB_ID" in os.environ
         self.weft = Transport(WEFT, {}, {"WEFT_PATHS": path})
         self.nodes: List[str] = []
@@ -99,8 +101,7 @@ class Site:
 
     def peers(self) -> List[Transport]:
         if self.path == "shm":
-            old = self.install.ompi_version.startswith("4.")
-            return [ob1("ob1", "vader" if old else "sm"), ucx("ucx", "sm")]
+            return [ob1("ob1", self.shm_btl), ucx("ucx", "sm")]
         if self.path == "verbs":
             return [ob1("ob1", "openib", btl_openib_allow_ib="1"),
                     self._ucx_on_verbs(), mtl_ofi("verbs;ofi_rxm")]
@@ -110,6 +111,12 @@ class Site:
         return [mtl_ofi("tcp;ofi_rxm", FI_TCP_IFACE=domain),
                 ob1("ob1/tcp", "tcp", btl_tcp_if_include=domain),
                 ucx("ucx/tcp", "tcp", UCX_NET_DEVICES=domain)]
+
+    def _for_children(self) -> Dict[str, Transport]:
+        """The peers' shared memory may not reach another job, so add tcp."""
+        return {"ob1": ob1("ob1", self.shm_btl + ",tcp",
+                           btl_tcp_if_include="lo"),
+                "ucx": ucx("ucx", "sm,tcp", UCX_NET_DEVICES="lo")}
 
     def _ucx_on_verbs(self) -> Transport:
         if not self.is_soft_roce:
@@ -121,10 +128,8 @@ class Site:
     def run(self, transport: Transport, series: Series, ranks: int,
             program: List[str]) -> str:
         """Return what the job printed, or raise Failure."""
-        if self.path == "shm" and series.spawns and transport.name == "ob1":
-            # Its shared memory does not reach another job.
-            transport = ob1("ob1", transport.parameters["btl"][5:] + ",tcp",
-                            btl_tcp_if_include="lo")
+        if self.path == "shm" and series.spawns:
+            transport = self._for_children().get(transport.name, transport)
         if self.path == "shm" and series == SPAWN and transport == self.weft:
             # A child's start-up includes opening the paths that it never uses.
             transport = Transport(WEFT, {}, {"WEFT_PATHS": "auto"})
@@ -145,12 +150,11 @@ class Site:
 
     def _launcher_defaults(self, spawns: bool) -> Dict[str, str]:
         """What weftrun sets for the launcher's sake, so that peers have it."""
-        old = self.install.ompi_version.startswith("4.")
-        prefix = "OMPI_MCA_" if old else "PRTE_MCA_"
+        prefix = "OMPI_MCA_" if self.is_ompi4 else "PRTE_MCA_"
         defaults = {}
-        if old:
+        if self.is_ompi4:
             defaults["EVENT_NOEPOLL"] = "1"
-        if old and spawns and len(self.nodes) > 1:
+        if self.is_ompi4 and spawns and len(self.nodes) > 1:
             defaults[prefix + "orte_launch_agent"] = "env EVENT_NOEPOLL=1 orted"
         if self.in_slurm and os.getenv(prefix + "plm", "slurm") == "slurm":
             defaults[prefix + "ras_base_launch_orted_on_hn"] = "1"
