@@ -80,7 +80,8 @@ __attribute__((noreturn)) static void take_part(const struct node *node,
 	pthread_barrier_wait(node->barrier);
 	meter_mappings(&node->mappings[rank * node->room], node->room);
 	pthread_barrier_wait(node->barrier);
-	weft_worker_close(worker);
+	/* Nothing is in flight, and thousands of goodbyes would take seconds.
+	 */
 	_exit(EXIT_SUCCESS);
 }
 
