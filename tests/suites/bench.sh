@@ -75,10 +75,10 @@ added_peers_cost_little() {
 	((row[2] < 10)) || fail "${row[2]} system calls for 1000 peers"
 }
 
-# The figure includes what libibverbs allocates for the queue pair.
+# The figure includes what the double allocates for the queue pair.
 connected_peers_cost_little() {
-	peer_cost connected "$1"
-	[[ ${row[2]} == "$WEFT_PATHS" ]] || fail "they are on ${row[2]}"
+	peer_cost connected 32
+	[[ ${row[2]} == verbs ]] || fail "they are on ${row[2]}"
 	((row[1] > 0 && row[1] <= 2048)) || fail "${row[1]} bytes a peer"
 }
 
@@ -108,6 +108,8 @@ suite_bench() {
 	check 'bench: bad options get a message' tools_refuse_bad_options
 	check 'peers: an added one takes 256 B and no system call' on shm \
 		added_peers_cost_little
+	check 'peers: a connected one takes 2 KiB on verbs' on hca \
+		connected_peers_cost_little
 	check 'peers: 128 on a node share under 512 MiB' on shm a_full_node_maps_little
 	check 'compare: tables and ratios agree with the samples' compare_measures
 	check 'compare: known OSU figures give known ratios' compare_runs_osu
