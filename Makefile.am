@@ -115,12 +115,13 @@ libweft_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 # Open MPI's inner libraries come with libmpi, and have other names in another
 # version, where the components must still load in order to decline.
 libweft_mpi_la_LIBADD = libweft.la $(MPI_LIBS)
-libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir)
+libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir) \
+	-Wl,-z,nodelete
 libweft_mpi_la_SOURCES = \
-	mpi/common/common.h mpi/common/compat.h mpi/common/fence.c \
+	mpi/common/common.h mpi/common/compat.h \
 	mpi/common/fit.c mpi/common/launcher.c \
-	mpi/common/peers.c mpi/common/progress.c mpi/common/worker.c \
-	mpi/common/windows.c
+	mpi/common/peers.c mpi/common/progress.c mpi/common/restart.c \
+	mpi/common/worker.c mpi/common/windows.c
 
 libweft_mpi_la_SOURCES += mpi/common/accelerator.c
 
@@ -132,7 +133,7 @@ mca_pml_weft_la_LDFLAGS = -module -avoid-version -no-undefined -R $(libdir) \
 mca_pml_weft_la_SOURCES = \
 	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
 	mpi/pml/probe.c mpi/pml/recv.c mpi/pml/request.c mpi/pml/send.c \
-	mpi/pml/wait.c
+	mpi/pml/ulfm.c mpi/pml/wait.c
 mca_pml_weft_la_SOURCES += mpi/pml/device.c
 
 component_LTLIBRARIES += mca_btl_weft.la

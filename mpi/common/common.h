@@ -43,7 +43,7 @@ int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
 int weft_mpi_hold_peer(ompi_proc_t *proc);
 void weft_mpi_release_peer(ompi_proc_t *proc);
 
-/* With the worker. */
+/* Once the worker is open, and once it is closed. */
 int weft_mpi_peers_open(void);
 void weft_mpi_peers_close(void);
 
@@ -88,9 +88,8 @@ uint64_t weft_mpi_accesses_served(void);
 /* Whether another component may serve one, which it does only while we spin. */
 bool weft_mpi_windows_need_spinning(void);
 
-/* fence.c: let MPI_Comm_disconnect of a merged communicator return. */
-void weft_mpi_mend_fence(void);
-void weft_mpi_restore_fence(void);
+/* restart.c. Return: an Open MPI code. */
+int weft_mpi_await_restart(void);
 
 /* accelerator.c: let Open MPI's collectives take GPU buffers, if it can. */
 void weft_mpi_start_accelerator(void);

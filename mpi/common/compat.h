@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What differs between Open MPI 4.1 and 5.0. Include it before all else. */
+/*
+ * What differs between Open MPI 4.1 and 5.0. Include it before all else.
+ *
+ * Symbols that the other version lacks are weak, or a component could not even
+ * be loaded there to say that it does not fit.
+ */
 #ifndef WEFT_MPI_COMMON_COMPAT_H
 #define WEFT_MPI_COMMON_COMPAT_H
 
@@ -10,9 +15,17 @@
 #include "ompi/proc/proc.h"
 #include "ompi/runtime/params.h"
 
+/* The bits of a context that hold a communicator's index. */
+#define WEFT_MPI_INDEX_BITS 20
+
 #if OMPI_MAJOR_VERSION == 4
 
 #include "opal/mca/pmix/pmix.h"
+
+#pragma weak ompi_group_get_proc_ptr_raw
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+#pragma weak orte_process_info
 
 #define WEFT_PML_VERSION MCA_PML_BASE_VERSION_2_0_0
 #define WEFT_PML_FLAGS 0
@@ -50,6 +63,18 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #include "ompi/mca/bml/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 
+#pragma weak PMIx_Commit
+#pragma weak PMIx_Get
+#pragma weak PMIx_Info_destruct
+#pragma weak PMIx_Info_load
+#pragma weak PMIx_Put
+#pragma weak PMIx_Value_free
+#pragma weak PMIx_Value_unload
+#pragma weak ompi_comm_is_proc_active
+#pragma weak ompi_errhandler_proc_failed_internal
+#pragma weak ompi_ftmpi_enabled
+#pragma weak opal_pmix_convert_jobid
+
 #define WEFT_PML_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define WEFT_PML_FLAGS MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
 #define WEFT_CONVERTOR_FLAGS CONVERTOR_SKIP_ACCELERATOR_INIT
@@ -69,6 +94,10 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 {
 	if (OMPI_COMM_IS_GLOBAL_INDEX(comm)) {
 		*context = comm->c_index;
+#if WEFT_MPI_HAS_ULFM
+		/* Messages of a revoked one may outlast its index. */
+		*context |= comm->c_epoch << WEFT_MPI_INDEX_BITS & INT32_MAX;
+#endif
 		return true;
 	}
 	*context = (uint32_t)comm->c_contextid.cid_base | UINT32_C(1) << 31;

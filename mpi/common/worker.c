@@ -9,7 +9,7 @@
 
 #include "ompi/runtime/mpiruntime.h"
 
-/* Open MPI has fenced by then, so only last packets are left to deliver. */
+/* Every operation is over by then, so only last packets are left. */
 enum {
 	SHUTDOWN_TIMEOUT_MS = 10000
 };
@@ -84,9 +84,10 @@ int weft_mpi_open(bool several_nodes)
 		users = 0;
 		return OMPI_ERR_NOT_AVAILABLE;
 	}
-	weft_mpi_mend_fence();
 	weft_mpi_watch_launcher();
 	err = weft_mpi_peers_open();
+	if (!err)
+		err = weft_mpi_await_restart();
 	if (err)
 		weft_mpi_close();
 	return err;
@@ -104,7 +105,6 @@ void weft_mpi_close(void)
 	weft_mpi_worker = NULL;
 	weft_mpi_peers_close();
 	weft_mpi_unwatch_launcher();
-	weft_mpi_restore_fence();
 	weft_mpi_stop_accelerator();
 }
 

@@ -2,6 +2,15 @@
 /* Communicators: their peers, and what they leave behind. */
 #include "mpi/pml/pml.h"
 
+#include "ompi/mca/pml/base/base.h"
+
+/* Peers are added on first use, so only the choice of PML needs a look. */
+int weft_pml_add_procs(ompi_proc_t **procs, size_t count)
+{
+	return count ? mca_pml_base_pml_check_selected("weft", procs, count)
+		     : OMPI_SUCCESS;
+}
+
 static int rank_count(const ompi_communicator_t *comm)
 {
 	return comm->c_remote_group->grp_proc_count;
@@ -28,6 +37,25 @@ static void release(ompi_communicator_t *comm, int count)
 	comm->c_pml_comm = NULL;
 }
 
+/*
+ * Open MPI disconnects a communicator that spans jobs with a PMIx fence over
+ * its local and its remote group. In a merged one they are the same, and PMIx
+ * waits for ever for each process to arrive a second time. Without the flag it
+ * uses a barrier, which is enough for weft. Open MPI counts the flags in a
+ * private variable, so a blank communicator takes this one away.
+ */
+static void avoid_fence(ompi_communicator_t *comm)
+{
+	ompi_communicator_t *blank = OBJ_NEW(ompi_communicator_t);
+
+	if (!blank)
+		return;
+	comm->c_flags &= ~(uint32_t)OMPI_COMM_DYNAMIC;
+	OMPI_COMM_SET_DYNAMIC(blank);
+	blank->super.s_info = NULL; /* which its constructor leaves out */
+	ompi_comm_free(&blank);
+}
+
 int weft_pml_add_comm(ompi_communicator_t *comm)
 {
 	uint32_t context;
@@ -51,6 +79,8 @@ int weft_pml_add_comm(ompi_communicator_t *comm)
 			return OMPI_ERR_OUT_OF_RESOURCE;
 		}
 	}
+	if (OMPI_COMM_IS_DYNAMIC(comm) && OMPI_COMM_IS_INTRA(comm))
+		avoid_fence(comm);
 	return OMPI_SUCCESS;
 }
 
@@ -68,14 +98,14 @@ WEFT_PML_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
 	return err;
 }
 
-/* The id will be used again, and must not bring old messages with it. */
-static void purge(const ompi_communicator_t *comm)
+void weft_pml_discard(uint64_t tag, uint64_t ignore,
+		      void (*before)(const struct weft_completion *message))
 {
 	struct weft_completion found;
 	const struct weft_recv_args claim = {
 		.size = sizeof(claim),
-		.tag = weft_pml_tag(comm, 0),
-		.ignore = UINT32_MAX,
+		.tag = tag,
+		.ignore = ignore,
 		.flags = WEFT_RECV_CLAIM | WEFT_RECV_IMMEDIATE,
 		.result = &found,
 	};
@@ -86,6 +116,8 @@ static void purge(const ompi_communicator_t *comm)
 			.message = found.message,
 		};
 
+		if (before)
+			before(&found);
 		weft_recv_ex(weft_mpi_worker, &discard);
 	}
 }
@@ -93,7 +125,9 @@ static void purge(const ompi_communicator_t *comm)
 int weft_pml_del_comm(ompi_communicator_t *comm)
 {
 	if (comm->c_pml_comm) {
-		purge(comm);
+		/* The id will be used again, and must start with no messages.
+		 */
+		weft_pml_discard(weft_pml_tag(comm, 0), UINT32_MAX, NULL);
 		release(comm, rank_count(comm));
 	}
 	return OMPI_SUCCESS;

@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "ompi/mca/pml/base/base.h"
 #include "opal/mca/base/mca_base_pvar.h"
 
 enum {
@@ -16,14 +15,7 @@ extern mca_pml_base_component_t mca_pml_weft_component;
 
 static bool several_nodes;
 
-/* Peers are added on first use, so only the choice of PML needs a look. */
-static int add_procs(ompi_proc_t **procs, size_t count)
-{
-	return count ? mca_pml_base_pml_check_selected("weft", procs, count)
-		     : OMPI_SUCCESS;
-}
-
-/* They go with the worker. */
+/* Peers go with the worker. */
 static int del_procs(ompi_proc_t **procs, size_t count)
 {
 	(void)procs;
@@ -47,7 +39,7 @@ static int dump(ompi_communicator_t *comm, int verbose)
 }
 
 static mca_pml_base_module_t module = {
-	.pml_add_procs = add_procs,
+	.pml_add_procs = weft_pml_add_procs,
 	.pml_del_procs = del_procs,
 	.pml_enable = enable,
 	.pml_progress = weft_mpi_progress,
@@ -67,7 +59,7 @@ static mca_pml_base_module_t module = {
 	.pml_imrecv = weft_pml_imrecv,
 	.pml_mrecv = weft_pml_mrecv,
 	.pml_dump = dump,
-	.pml_max_contextid = INT_MAX,
+	.pml_max_contextid = (1 << WEFT_MPI_INDEX_BITS) - 1,
 	.pml_max_tag = INT_MAX,
 	.pml_flags = WEFT_PML_FLAGS,
 };
@@ -122,6 +114,9 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 	    weft_mpi_start_btls(progress_threads, mpi_threads))
 		ompi_rte_abort(1, NULL);
 	weft_pml_requests_init();
+#if WEFT_MPI_HAS_ULFM
+	weft_pml_ulfm_adapt(&module);
+#endif
 	*priority = PRIORITY;
 	return &module;
 }

@@ -62,9 +62,14 @@ static inline uint64_t weft_pml_tag(const ompi_communicator_t *comm, int tag)
 }
 
 /* comm.c */
+int weft_pml_add_procs(ompi_proc_t **procs, size_t count);
 int weft_pml_add_comm(ompi_communicator_t *comm);
 int weft_pml_del_comm(ompi_communicator_t *comm);
 int weft_pml_resolve(ompi_communicator_t *comm, int rank, weft_peer_t *peer);
+
+/* Throw away the unexpected messages that match. @before may be NULL. */
+void weft_pml_discard(uint64_t tag, uint64_t ignore,
+		      void (*before)(const struct weft_completion *message));
 
 static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 				weft_peer_t *peer)
@@ -277,6 +282,12 @@ static inline int weft_pml_selector(struct weft_recv_args *args, int src,
 	return src == MPI_ANY_SOURCE ? OMPI_SUCCESS
 				     : weft_pml_peer(comm, src, &args->peer);
 }
+
+/* ulfm.c, where Open MPI has it. */
+void weft_pml_ulfm_adapt(mca_pml_base_module_t *module);
+
+/* Return: the error for a request that weft has completed with @err. */
+int weft_pml_ulfm_outcome(mca_pml_base_request_t *request, int err);
 
 /* probe.c */
 int weft_pml_probe(int src, int tag, ompi_communicator_t *comm,

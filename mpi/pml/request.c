@@ -80,10 +80,15 @@ on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 {
 	struct weft_pml_request *request = request_with(op);
 	ompi_status_public_t *status = &request->base.req_ompi.req_status;
+	int err;
 
 	deactivate(request);
-	status->MPI_ERROR =
-		weft_pml_status(completion, completion->len, status);
+	err = weft_pml_status(completion, completion->len, status);
+#if WEFT_MPI_HAS_ULFM
+	if (OPAL_UNLIKELY(ompi_ftmpi_enabled))
+		err = weft_pml_ulfm_outcome(&request->base, err);
+#endif
+	status->MPI_ERROR = err;
 	ompi_request_complete(&request->base.req_ompi, true);
 	if (OPAL_UNLIKELY(completion->status))
 		atomic_fetch_add(&weft_pml_failures, 1);

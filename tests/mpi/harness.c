@@ -212,7 +212,8 @@ static bool run_suite(char **names)
 	return count > 0;
 }
 
-int main(int argc, char **argv)
+/* Weak, for a program that must start MPI in another way. */
+__attribute__((weak)) int main(int argc, char **argv)
 {
 	int level = suite.threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
 	bool passed = true;

@@ -5,3 +5,10 @@ check_LTLIBRARIES += tests/doubles/other_ompi.la
 tests_doubles_other_ompi_la_LDFLAGS = -module -avoid-version -rpath $(libdir)
 tests_doubles_other_ompi_la_LIBADD = $(MPI_LIBS)
 endif
+
+if HAVE_OMPI5
+check_PROGRAMS += tests/mpi/sessions tests/mpi/soak tests/mpi/ulfm
+tests_mpi_sessions_LDADD = tests/mpi/libharness.la
+tests_mpi_soak_LDADD = tests/mpi/libharness.la
+tests_mpi_ulfm_LDADD = tests/mpi/libharness.la
+endif

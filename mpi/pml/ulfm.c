@@ -1,0 +1,374 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Open MPI 5's fault tolerance, "--with-ft ulfm". Its core fails a request from
+ * within its own waits, and its notices travel over BTLs that must be polled.
+ * So here each blocking call is a request, and the waits stay Open MPI's.
+ */
+#include "mpi/pml/pml.h"
+
+#if WEFT_MPI_HAS_ULFM
+
+#include <pthread.h>
+
+#include "ompi/mca/coll/base/coll_tags.h"
+#include "opal/mca/timer/base/base.h"
+
+enum {
+	SWEEP_US = 10000,
+	/* For which a message may still arrive on a freed communicator. */
+	LINGER_US = 60000000,
+};
+
+/*
+ * A send that has left ends only when it is received, so we receive and discard
+ * those. A notice goes back first, or the send would seem to have succeeded.
+ */
+struct revoked {
+	struct revoked *next;
+	uint64_t context;
+	bool collectives_only;
+	uint64_t until; /* zero while the communicator exists */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct revoked *revoked;
+static uint64_t next_sweep;
+
+/* Its tag, which Open MPI does not use, tells what has been revoked. */
+static uint64_t notice_tag(uint64_t context, bool collectives_only)
+{
+	return context |
+	       (uint32_t)(MCA_COLL_BASE_TAG_BASE + 1 + collectives_only);
+}
+
+static void give_notice(const struct weft_completion *message)
+{
+	weft_send(
+		weft_mpi_worker, message->peer,
+		notice_tag(message->tag >> 32 << 32, (int32_t)message->tag < 0),
+		NULL, 0, NULL);
+}
+
+static bool has_notice(const mca_pml_base_request_t *send)
+{
+	struct weft_completion found;
+	struct weft_recv_args args;
+
+	if (weft_pml_selector(&args, send->req_peer, 0, send->req_comm))
+		return false;
+	args.tag = notice_tag(args.tag, send->req_tag < 0);
+	args.flags = WEFT_RECV_PEEK | WEFT_RECV_IMMEDIATE;
+	args.result = &found;
+	return weft_recv_ex(weft_mpi_worker, &args) == WEFT_DONE;
+}
+
+/* Both ends are included. Weft can match only aligned blocks of tags. */
+static void discard_range(uint64_t context, int first, int last)
+{
+	uint64_t tag = (uint32_t)first;
+
+	while (tag <= (uint32_t)last) {
+		uint64_t count = tag & -tag;
+
+		while (tag + count - 1 > (uint32_t)last)
+			count /= 2;
+		weft_pml_discard(context | tag, count - 1, give_notice);
+		tag += count;
+	}
+}
+
+/* Agreement and shrinking have tags of their own, which go on working. */
+static void discard(const struct revoked *entry)
+{
+	discard_range(entry->context, INT_MIN, MCA_COLL_BASE_TAG_FT_END - 1);
+	discard_range(entry->context, MCA_COLL_BASE_TAG_FT_BASE + 1,
+		      MCA_COLL_BASE_TAG_BASE);
+	if (!entry->collectives_only)
+		weft_pml_discard(entry->context, WEFT_PML_ANY_TAG, give_notice);
+	if (entry->until) /* the others' notices */
+		weft_pml_discard(notice_tag(entry->context, false), 1, NULL);
+}
+
+/* With the lock. Return: its link, which holds NULL if there is none. */
+static struct revoked **find(uint64_t context)
+{
+	struct revoked **link = &revoked;
+
+	while (*link && (*link)->context != context)
+		link = &(*link)->next;
+	return link;
+}
+
+static void drop(struct revoked **link)
+{
+	struct revoked *entry = *link;
+
+	*link = entry->next;
+	free(entry);
+}
+
+static int sweep(void)
+{
+	const uint64_t now = opal_timer_base_get_usec();
+
+	if (pthread_mutex_trylock(&lock))
+		return 0;
+	if (now >= next_sweep) {
+		next_sweep = now + SWEEP_US;
+		for (struct revoked **link = &revoked; *link;) {
+			discard(*link);
+			if ((*link)->until && now > (*link)->until)
+				drop(link);
+			else
+				link = &(*link)->next;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+static int revoke_comm(ompi_communicator_t *comm, bool collectives_only)
+{
+	struct revoked **link, *entry;
+
+	if (OMPI_COMM_IS_INTER(comm))
+		revoke_comm(comm->c_local_comm, collectives_only);
+	comm->coll_revoked = true;
+	if (!collectives_only)
+		comm->comm_revoked = true;
+	if (!comm->c_pml_comm)
+		return OMPI_SUCCESS;
+
+	pthread_mutex_lock(&lock);
+	link = find(comm->c_pml_comm->context);
+	if (!*link)
+		*link = calloc(1, sizeof(**link));
+	entry = *link;
+	if (entry) {
+		entry->context = comm->c_pml_comm->context;
+		entry->collectives_only = !comm->comm_revoked;
+	}
+	pthread_mutex_unlock(&lock);
+	return entry ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+}
+
+static int add_comm(ompi_communicator_t *comm)
+{
+	const int err = weft_pml_add_comm(comm);
+
+	pthread_mutex_lock(&lock);
+	if (!err && *find(comm->c_pml_comm->context))
+		drop(find(comm->c_pml_comm->context));
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+static int del_comm(ompi_communicator_t *comm)
+{
+	struct revoked *entry;
+
+	pthread_mutex_lock(&lock);
+	entry = comm->c_pml_comm ? *find(comm->c_pml_comm->context) : NULL;
+	if (entry)
+		entry->until = opal_timer_base_get_usec() + LINGER_US;
+	pthread_mutex_unlock(&lock);
+	return weft_pml_del_comm(comm);
+}
+
+static int revocation(ompi_communicator_t *comm, int tag)
+{
+	if (ompi_comm_is_revoked(comm) && !ompi_request_tag_is_ft(tag))
+		return MPI_ERR_REVOKED;
+	if (ompi_comm_coll_revoked(comm) && ompi_request_tag_is_collective(tag))
+		return MPI_ERR_PROC_FAILED;
+	return MPI_SUCCESS;
+}
+
+/* A non-blocking call succeeds, and its request has the error. */
+static int refuse(mca_pml_base_request_type_t kind, int rank, int tag,
+		  ompi_communicator_t *comm, ompi_request_t **out)
+{
+	struct weft_pml_request *request =
+		weft_pml_request_new(kind, NULL, 0, MPI_BYTE, rank, tag, comm);
+	struct weft_completion completion;
+
+	if (!request)
+		return OMPI_ERR_OUT_OF_RESOURCE;
+	weft_pml_request_activate(request);
+	request->base.req_ompi.req_status.MPI_ERROR = revocation(comm, tag);
+	weft_pml_request_posted(request, -ECANCELED, &completion, 0);
+	return weft_pml_request_publish(request, OMPI_SUCCESS, out);
+}
+
+static int isend(const void *buf, size_t count, ompi_datatype_t *type, int dst,
+		 int tag, mca_pml_base_send_mode_t mode,
+		 ompi_communicator_t *comm, ompi_request_t **out)
+{
+	if (revocation(comm, tag))
+		return refuse(MCA_PML_REQUEST_SEND, dst, tag, comm, out);
+	return weft_pml_isend(buf, count, type, dst, tag, mode, comm, out);
+}
+
+static int irecv(void *buf, size_t count, ompi_datatype_t *type, int src,
+		 int tag, ompi_communicator_t *comm, ompi_request_t **out)
+{
+	if (revocation(comm, tag))
+		return refuse(MCA_PML_REQUEST_RECV, src, tag, comm, out);
+	return weft_pml_irecv(buf, count, type, src, tag, comm, out);
+}
+
+static int finish(ompi_request_t *request, ompi_status_public_t *status)
+{
+	int err = ompi_request_wait(&request, status);
+
+	/* From any source, and one has died. A blocking call cannot pend. */
+	if (err == MPI_ERR_PROC_FAILED_PENDING) {
+		ompi_request_cancel(request);
+		while (!REQUEST_COMPLETE(request))
+			opal_progress();
+		err = request->req_status._cancelled
+			      ? MPI_ERR_PROC_FAILED
+			      : ompi_request_wait(&request, status);
+	}
+	if (request != MPI_REQUEST_NULL)
+		ompi_request_free(&request);
+	return err;
+}
+
+static int blocking_send(const void *buf, size_t count, ompi_datatype_t *type,
+			 int dst, int tag, mca_pml_base_send_mode_t mode,
+			 ompi_communicator_t *comm)
+{
+	ompi_request_t *request;
+	const int err = isend(buf, count, type, dst, tag, mode, comm, &request);
+
+	/* Progress sends what a burst would hold back. */
+	weft_mpi_progress();
+	return err ? err : finish(request, MPI_STATUS_IGNORE);
+}
+
+static int blocking_recv(void *buf, size_t count, ompi_datatype_t *type,
+			 int src, int tag, ompi_communicator_t *comm,
+			 ompi_status_public_t *status)
+{
+	ompi_request_t *request;
+	const int err = irecv(buf, count, type, src, tag, comm, &request);
+
+	return err ? err : finish(request, status);
+}
+
+/* With @message it claims what it finds. */
+static int improbe(int src, int tag, ompi_communicator_t *comm, int *matched,
+		   ompi_message_t **message, ompi_status_public_t *status)
+{
+	int err = revocation(comm, tag);
+
+	*matched = false;
+	if (err)
+		return err;
+	err = message ? weft_pml_improbe(src, tag, comm, matched, message,
+					 status)
+		      : weft_pml_iprobe(src, tag, comm, matched, status);
+	if (!err && !*matched && !ompi_request_tag_is_ft(tag))
+		ompi_comm_iface_p2p_check_proc(comm, src, &err);
+	return err;
+}
+
+static int mprobe(int src, int tag, ompi_communicator_t *comm,
+		  ompi_message_t **message, ompi_status_public_t *status)
+{
+	int matched, err;
+
+	do
+		err = improbe(src, tag, comm, &matched, message, status);
+	while (!err && !matched);
+	return err;
+}
+
+static int iprobe(int src, int tag, ompi_communicator_t *comm, int *matched,
+		  ompi_status_public_t *status)
+{
+	return improbe(src, tag, comm, matched, NULL, status);
+}
+
+static int probe(int src, int tag, ompi_communicator_t *comm,
+		 ompi_status_public_t *status)
+{
+	return mprobe(src, tag, comm, NULL, status);
+}
+
+/* The shared-memory BTL hears only those that it was told of at the start. */
+static int add_procs(ompi_proc_t **procs, size_t count)
+{
+	opal_bitmap_t reachable;
+	int err = weft_pml_add_procs(procs, count);
+
+	if (err || !count)
+		return err;
+	OBJ_CONSTRUCT(&reachable, opal_bitmap_t);
+	err = opal_bitmap_init(&reachable, (int)count);
+	if (!err)
+		err = mca_bml.bml_add_procs
+			      ? mca_bml.bml_add_procs(count, procs, &reachable)
+			      : OMPI_ERR_UNREACH;
+	OBJ_DESTRUCT(&reachable);
+	return err;
+}
+
+static int del_procs(ompi_proc_t **procs, size_t count)
+{
+	opal_progress_unregister(sweep);
+	while (revoked)
+		drop(&revoked);
+	return mca_bml.bml_del_procs(count, procs);
+}
+
+static int enable(bool on)
+{
+	return on ? opal_progress_register_lp(sweep) : OMPI_SUCCESS;
+}
+
+void weft_pml_ulfm_adapt(mca_pml_base_module_t *module)
+{
+	if (!ompi_ftmpi_enabled)
+		return;
+	module->pml_add_procs = add_procs;
+	module->pml_del_procs = del_procs;
+	module->pml_enable = enable;
+	module->pml_add_comm = add_comm;
+	module->pml_del_comm = del_comm;
+	module->pml_revoke_comm = revoke_comm;
+	module->pml_isend = isend;
+	module->pml_send = blocking_send;
+	module->pml_irecv = irecv;
+	module->pml_recv = blocking_recv;
+	module->pml_iprobe = iprobe;
+	module->pml_probe = probe;
+	module->pml_improbe = improbe;
+	module->pml_mprobe = mprobe;
+}
+
+WEFT_PML_APART int weft_pml_ulfm_outcome(mca_pml_base_request_t *request,
+					 int err)
+{
+	ompi_status_public_t *status = &request->req_ompi.req_status;
+
+	if (request->req_peer != MPI_ANY_SOURCE)
+		status->MPI_SOURCE = request->req_peer;
+	/* Whoever gets this error must find the peer among the failed. */
+	if (err == MPI_ERR_PROC_FAILED)
+		ompi_errhandler_proc_failed(ompi_comm_peer_lookup(
+			request->req_comm, status->MPI_SOURCE));
+	/* The core sets the error, and then cancels. */
+	if (status->MPI_ERROR == MPI_ERR_REVOKED ||
+	    status->MPI_ERROR == MPI_ERR_PROC_FAILED) {
+		status->_cancelled = false;
+		return status->MPI_ERROR;
+	}
+	if (err || request->req_type != MCA_PML_REQUEST_SEND ||
+	    ompi_request_tag_is_ft(request->req_tag) || !has_notice(request))
+		return err;
+	return request->req_tag < 0 ? MPI_ERR_PROC_FAILED : MPI_ERR_REVOKED;
+}
+
+#endif

@@ -1,0 +1,208 @@
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# Open MPI 5.0 and libfabric 2 in a Debian 13 root, and what depends on the
+# installation of Open MPI. Suites named *_inside run in that root.
+
+build_for_debian13() {
+	"$source_dir/tests/chroot/build" "$build/ompi5"
+}
+
+# in_debian13 SUITE: build first, unless the other lane has.
+in_debian13() {
+	if ! build_for_debian13 &>"$scratch/log"; then
+		echo "FAIL $1: cannot build for Debian 13"
+		tail -n 40 "$scratch/log" | sed 's/^/    /'
+		return
+	fi
+	(cd "$build" && IN_CHROOT=1 "$source_dir/tests/chroot/run" \
+		"$source_dir/tests/run" "$build/ompi5" "$1") 2>&1 | relay "$1"
+}
+
+# declines REGEX VARIABLE=VALUE...: in another Open MPI, as the double feigns.
+declines() {
+	need "$build/weftrun"
+	refused "$build/weftrun" -np 1 env "${@:2}" \
+		LD_PRELOAD="$build/tests/doubles/.libs/other_ompi.so" \
+		"$build/tests/mpi/p2p"
+	lines 1 '^weft: ' "$err"
+	has "built for Open MPI [0-9.]+ and loaded into $1.*--with-ompi" "$err"
+	lines 0 'signal|Segmentation' "$err"
+}
+
+declines_the_build_for_4_1() {
+	refused mpirun --mca mca_base_component_path "$build/../.libs" \
+		--pmixmca mca_base_component_path "$scratch" --mca pml weft \
+		-np 1 "$build/tests/mpi/p2p"
+	has 'built for Open MPI 4\.1\..* loaded into Open MPI v5\.0\.' "$err"
+	lines 0 'signal|Segmentation|undefined symbol' "$err"
+}
+
+# The other way round, Debian 12's C library is too old to try it.
+would_load_into_4_1() {
+	local libmpi
+	build_for_debian13
+	libmpi=$(ldd "$build/.libs/libweft-mpi.so" | awk '/libmpi\.|libopen-/ { print $3 }')
+	xargs nm -D --defined-only <<<"$libmpi" | awk '{ print $3 }' | sort -u >offered
+	nm -Du "$build"/ompi5/.libs/{libweft-mpi,mca_*}.so |
+		awk '$1 == "U" && !/@|weft/ { print $2 }' | sort -u >wanted
+	has '^ompi_request_t_class$' wanted
+	comm -23 wanted offered >"$out"
+	[[ ! -s $out ]] || fail 'these should be weak in mpi/common/compat.h'
+}
+
+in_allocation() {
+	mkdir -p slurm
+	ln -sf "$source_dir/tests/doubles/srun" slurm/srun
+	export PATH=$PWD/slurm:$PATH SLURM_JOB_ID=5 SLURM_JOBID=5 \
+		SLURM_NODELIST=$HOSTNAME SLURM_JOB_NUM_NODES=1 SLURM_NNODES=1 \
+		SLURM_TASKS_PER_NODE=2 SLURM_JOB_CPUS_PER_NODE=2
+	need "$build/weftrun"
+	"$@"
+}
+
+# ranks_in_step STEP [OPTION...]
+ranks_in_step() {
+	# shellcheck disable=SC2016 # for each rank to expand
+	WEFT_LOG=warn quietly "$build/weftrun" "${@:2}" -np 2 sh -c \
+		'echo "step ${SLURM_STEP_ID-none} $WEFT_LOG"; exec "$@"' sh \
+		"$build/tests/mpi/probe"
+	lines 2 "^step $1 warn\$" "$out"
+	has '^all [0-9]+ cases passed' "$out"
+}
+
+from_within_a_step() {
+	SLURM_STEP_ID=0 ranks_in_step 7
+}
+
+# For either version. LABEL starts the names.
+installation_tests() {
+	check "$1: another release is declined" \
+		declines 'Open MPI v9\.9\.9' OTHER_OMPI_VERSION=9.9.9
+	check "$1: other struct sizes are declined" \
+		declines 'one whose ompi_request_t has [0-9]+ bytes'
+	check "$1: under Slurm, ranks are in the job step" \
+		in_allocation ranks_in_step 7
+	check "$1: under Slurm, from within a step" in_allocation from_within_a_step
+	check "$1: under Slurm, the user's choice stands" in_allocation \
+		ranks_in_step none --mca ras_base_launch_orted_on_hn 0
+}
+
+# Here mpirun succeeds even if every rank crashes.
+fault_tolerance() {
+	capture "$build/weftrun" --with-ft ulfm -np 3 "$build/tests/mpi/ulfm"
+	lines 2 '^ok ' "$out"
+	lines 2 '^survived' "$out"
+}
+
+# Spawns are dear here. Also, under any PML, 5.0.7 crashes in spawn_multiple and
+# hangs in connect_and_accept, which uses one port again and again.
+spawn_cases=(merged_disconnected child_exits_at_once finalize_while_connected)
+
+suite_ompi5_inside() {
+	local path
+	for path in shm ofi; do
+		conformance $path "5.0 $path"
+		check "5.0 $path: windows" on $path program 3 windows
+		check "5.0 $path: spawn" on $path program 2 spawn "${spawn_cases[@]}"
+		check "5.0 $path: guarantees" on $path program 2 guarantees \
+			named_path_carries_the_bytes callback_may_send_and_wait
+		check "5.0 $path: peer killed" on $path peer_killed 10
+		check "5.0 $path: sessions" on $path program 3 sessions
+		check "5.0 $path: fault tolerance" on $path fault_tolerance
+	done
+	check '5.0: a blocked rank sleeps' on shm \
+		program 2 guarantees blocked_rank_sleeps
+	check '5.0: no orphans when mpirun is killed' no_orphans KILL
+	check '5.0: weftrun passes settings' settings_reach_ranks "$build/weftrun"
+	check '5.0: weftrun joins an environment list' settings_reach_ranks \
+		"$build/weftrun" --mca mca_base_env_list HOME
+	check '5.0: the build for 4.1 declines' declines_the_build_for_4_1
+	installation_tests 5.0
+}
+
+# Only so that the low-priority lane can do this early.
+suite_ompi5_build() {
+	check 'it builds for Open MPI 5.0' build_for_debian13
+}
+
+suite_ompi5() {
+	installation_tests 4.1
+	check '4.1: the build for 5.0 could load' would_load_into_4_1
+	in_debian13 ompi5_inside
+}
+
+# soak_run LABEL COMMAND...: leave the means, in microseconds, in $first, $last.
+soak_run() {
+	local cycles=${SOAK_CYCLES:-2000} count
+	limit=$((60 + 2 * cycles)) capture "${@:2}" -np 1 "$build/tests/mpi/soak" \
+		cycles "$cycles" || return
+	read -r _ count first last < <(grep '^ends' "$out")
+	echo "$1: $cycles cycles; the first $count took $first us each," \
+		"the last $last us" >>figures
+}
+
+# Its speed is held only against its own start and against the control.
+spawn_soak() {
+	local first last ob1_last=0
+	if soak_run ob1 mpirun --mca pml ob1; then
+		ob1_last=$last
+	else
+		echo 'ob1: did not finish' >>figures
+	fi
+	soak_run weft "$build/weftrun"
+	((10 * last <= 11 * first || last <= ob1_last)) ||
+		fail 'it slowed by over 10%, and ended behind ob1'
+}
+
+suite_soak_inside() {
+	check '5.0: a long spawn loop does not slow down' spawn_soak
+	[[ ! -e $scratch/figures ]] || sed 's/^/    /' "$scratch/figures"
+}
+
+suite_soak() {
+	in_debian13 soak_inside
+}
+
+# hidden_headers SOURCE: as at a site that has installed only MPI's own headers.
+hidden_headers() {
+	local headers hide
+	headers=$(ompi_info --path pkgincludedir --parsable | cut -d: -f3)
+	rm -rf site kept
+	mkdir site kept
+	cp -r "$headers/mpiext" kept
+	cd site
+	# No network, and no rights beyond those of the user namespace's owner.
+	# shellcheck disable=SC2016 # for the inner shell to expand
+	hide=(unshare --map-root-user --mount --net sh -ec
+		'mount --bind ../kept "$0"; exec "$@"' "$headers"
+		unshare --map-user=1000 --map-group=1000)
+
+	refused "${hide[@]}" "$source_dir/configure" -C --with-ompi=/usr CFLAGS=-O0
+	has 'lacks headers; give --with-ompi-source' "$err"
+	limit=$((3 * limit)) capture "${hide[@]}" "$source_dir/configure" -C \
+		--with-ompi=/usr --with-ompi-source="$1" --disable-lto --without-verbs \
+		--without-ofi CFLAGS=-O0
+	has 'Open MPI component and weftrun +yes' "$out"
+	capture "${hide[@]}" make -j"$(nproc)"
+	quietly ./weftrun -np 2 "$build/tests/mpi/datatypes"
+	has '^all [0-9]+ cases passed' "$out"
+	quietly ./weftrun -np 2 "$build/tests/mpi/requests"
+	has '^all [0-9]+ cases passed' "$out"
+}
+
+source_of_4_1() {
+	local image
+	image=$("$source_dir/tests/chroot/image")
+	refused "$source_dir/mpi/headers" ompi_info "$image/usr/src/openmpi"
+	has 'holds Open MPI 5\.0\..*; give the source of 4\.1\.' "$err"
+	tar -xf "$image"/usr/src/openmpi_4.*.orig.tar.*
+	hidden_headers "$PWD"/openmpi-4.*
+}
+
+suite_ompi_source_inside() {
+	check '5.0: it builds from the source alone' hidden_headers /usr/src/openmpi
+}
+
+suite_ompi_source() {
+	check '4.1: it builds from the source alone' source_of_4_1
+	in_debian13 ompi_source_inside
+}
