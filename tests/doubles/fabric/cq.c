@@ -34,10 +34,9 @@ static bool error_is_next(const struct cq *cq)
 
 static void take(struct cq *cq, void *to, size_t size)
 {
-	struct completion *completion = COMPLETION(cq->entries.next);
+	struct completion *completion = COMPLETION(shift(&cq->entries));
 
 	memcpy(to, &completion->entry, size);
-	weft_list_remove(&completion->node);
 	cq->count--;
 	free(completion);
 }

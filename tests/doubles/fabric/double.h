@@ -279,6 +279,17 @@ void wire_progress(struct endpoint *ep);
 /* Whether there is work that no descriptor would announce. */
 bool wire_is_busy(const struct endpoint *ep);
 
+/* Take the first node off @list, in a way that analysers can follow. */
+static inline struct weft_list *shift(struct weft_list *list)
+{
+	struct weft_list *first = list->next;
+
+	list->next = first->next;
+	list->next->prev = list;
+	weft_list_init(first);
+	return first;
+}
+
 #define OP(at) weft_container(at, struct op, node)
 #define PARCEL(at) weft_container(at, struct parcel, node)
 

@@ -114,7 +114,8 @@ void serve(struct endpoint *ep)
 
 	while (ep->unexpected_count && !weft_list_empty(&ep->receives) &&
 	       ep->cq->count < ep->cq->size)
-		deliver(ep, OP(ep->receives.next), PARCEL(ep->unexpected.next));
+		deliver(ep, OP(ep->receives.next),
+			PARCEL(shift(&ep->unexpected)));
 	RULE(ep->spills || !weft_list_empty(&ep->receives) ||
 		     ep->entries + ep->unexpected_count <= config()->entries,
 	     "hardware matching has run out of entries, which looks like a "
