@@ -3,6 +3,7 @@
 #include "net/route.h"
 
 #include <errno.h>
+#include <strings.h>
 
 #include "net/worker.h"
 
@@ -43,6 +44,18 @@ static const char *ofi_needless(const struct weft_worker *worker,
 	if (*settings->ofi_provider || (recipe->ofi_nic && recipe->ofi_nic()))
 		return NULL;
 	return covered(worker, flags);
+}
+
+/* A verbs port beside Slingshot is for management, or emulated on top of it. */
+static const char *verbs_needless(const struct weft_settings *settings,
+				  const struct weft_recipe *recipe)
+{
+	if (*settings->device ||
+	    (*settings->ofi_provider &&
+	     strcasecmp(settings->ofi_provider, "cxi") != 0) ||
+	    !recipe->ofi_nic || recipe->ofi_nic() != WEFT_OFI_SLINGSHOT)
+		return NULL;
+	return "this node has Slingshot, and the settings ask for no port";
 }
 
 /* Whether only tcp is left for other nodes, and nobody has asked for that. */
@@ -123,6 +136,8 @@ int weft_route_open(struct weft_worker *worker,
 
 		if (id && settings->paths && !(settings->paths & 1u << id))
 			needless = "WEFT_PATHS leaves it out";
+		else if (id == WEFT_PATH_VERBS && !settings->paths)
+			needless = verbs_needless(settings, recipe);
 		else if (id == WEFT_PATH_OFI && !settings->paths)
 			needless = ofi_needless(worker, recipe, flags);
 		if (needless) {

@@ -219,7 +219,7 @@ int weft_worker_open(const struct weft_worker_options *options,
 #endif
 #ifdef HAVE_OFI
 		.paths[WEFT_PATH_OFI] = &weft_ofi_ops,
-		.ofi_nic = weft_ofi_has_nic,
+		.ofi_nic = weft_ofi_find_nic,
 #endif
 	};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;

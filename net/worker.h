@@ -25,7 +25,7 @@ enum weft_phase {
 struct weft_recipe {
 	const struct weft_env *env;
 	const struct weft_path_ops *paths[WEFT_NPATHS];
-	bool (*ofi_nic)(void);
+	enum weft_ofi_nic (*ofi_nic)(void);
 	weft_gpu_backend *gpu;
 	bool threadless; /* no thread and no descriptor; see weft_worker_tick()
 			  */

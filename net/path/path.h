@@ -166,8 +166,14 @@ extern const struct weft_path_ops weft_shm_ops;
 extern const struct weft_path_ops weft_verbs_ops;
 extern const struct weft_path_ops weft_ofi_ops;
 
-/* Whether this node has a NIC that only libfabric drives. Loads nothing. */
-bool weft_ofi_has_nic(void);
+enum weft_ofi_nic {
+	WEFT_OFI_NO_NIC,
+	WEFT_OFI_SLINGSHOT,
+	WEFT_OFI_OTHER_NIC,
+};
+
+/* Which NIC this node has that only libfabric drives. Loads nothing. */
+enum weft_ofi_nic weft_ofi_find_nic(void);
 
 static inline struct weft_event weft_event_broken(struct weft_link *link,
 						  int status, const char *why)

@@ -63,22 +63,22 @@ static struct weft_worker *open_for_one_node(void)
 	return worker;
 }
 
-/* What weft-info says of the libfabric path. */
-static const char *choice_of(struct weft_worker *worker)
+/* What weft-info says of @path. */
+static const char *report_on(struct weft_worker *worker, const char *path)
 {
 	struct weft_path_info info = { .size = sizeof(info) };
 
 	for (unsigned int i = 0; !weft_path_info(worker, i, &info); i++)
-		if (!strcmp(info.name, "ofi"))
+		if (!strcmp(info.name, path))
 			return info.detail;
-	FAIL("there is no path named ofi");
+	FAIL("there is no path named %s", path);
 }
 
 static void expect_choice(const char *setting, const char *choice)
 {
 	struct weft_worker *worker = open_worker(setting);
 
-	CHECK_HAS(choice_of(worker), choice);
+	CHECK_HAS(report_on(worker, "ofi"), choice);
 	weft_worker_close(worker);
 }
 
@@ -127,6 +127,16 @@ static void a_nic_beats_a_bridge(void)
 	fabric("cxi");
 	expect_choice(NULL, "tcp on br0\ncxi on cxi0\nchose cxi on cxi0");
 	expect_choice("WEFT_OFI_PROVIDER=tcp", "chose tcp on br0");
+}
+
+static void slingshot_beats_a_verbs_port(void)
+{
+	fabric("cxi");
+	on_a_slingshot_node();
+	CHECK_HAS(report_on(open_worker(NULL), "verbs"),
+		  "not needed: this node has Slingshot");
+	CHECK(!strstr(report_on(open_worker("WEFT_OFI_PROVIDER=tcp"), "verbs"),
+		      "not needed"));
 }
 
 static void a_broken_nic_gives_one_warning_or_an_error(void)
@@ -346,7 +356,7 @@ static void job_steps_meet_on_the_vni_of_the_job(void)
 
 	fabric("cxi");
 	parent = open_in_step("101,7", NULL);
-	CHECK_HAS(choice_of(parent), "VNI 7:");
+	CHECK_HAS(report_on(parent, "ofi"), "VNI 7:");
 	talk(parent, open_in_step("202,7", NULL));
 	talk(open_in_step("7", NULL), parent);
 }
@@ -390,6 +400,7 @@ static void a_default_service_needs_no_launcher(void)
 
 static const struct test tests[] = {
 	TEST(a_nic_beats_a_bridge, OFI),
+	TEST(slingshot_beats_a_verbs_port, OFI),
 	TEST(a_broken_nic_gives_one_warning_or_an_error, OFI),
 	TEST(a_nic_with_no_provider_gives_a_warning, OFI),
 	TEST(ranks_share_out_their_nearest_nics, OFI),

@@ -14,15 +14,23 @@
 static struct weft_ofi_library library;
 static char load_error[256];
 
-bool weft_ofi_has_nic(void)
+static bool exists(const char *pattern)
 {
 	glob_t found;
 	const int missing =
-		glob("{/dev/cxi[0-9]*,/dev/hfi1_*,/sys/bus/pci/drivers/efa/0*}",
-		     GLOB_BRACE | GLOB_NOSORT, NULL, &found);
+		glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &found);
 
 	globfree(&found);
 	return !missing;
+}
+
+enum weft_ofi_nic weft_ofi_find_nic(void)
+{
+	if (exists("/dev/cxi[0-9]*"))
+		return WEFT_OFI_SLINGSHOT;
+	return exists("{/dev/hfi1_*,/sys/bus/pci/drivers/efa/0*}")
+		       ? WEFT_OFI_OTHER_NIC
+		       : WEFT_OFI_NO_NIC;
 }
 
 /* The user's own values stand. */

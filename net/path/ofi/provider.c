@@ -314,7 +314,7 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 
 	if (!next)
 		return fail_no_provider(&host->settings);
-	if (next->rank <= TCP && !named && weft_ofi_has_nic()) {
+	if (next->rank <= TCP && !named && weft_ofi_find_nic()) {
 		note_setback(&setback,
 			     weft_fail(-ENODEV,
 				       "this node has a Slingshot, EFA or "
