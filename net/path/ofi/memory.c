@@ -26,14 +26,25 @@ static uint64_t invent_key(const struct weft_ofi *ofi)
 
 /* The key is valid only after the bind and the enable. */
 static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
-			   uint64_t access, struct fid_mr **out)
+			   uint64_t access, const struct weft_gpu_memory *gpu,
+			   struct fid_mr **out)
 {
+	const struct iovec iov = { (void *)start, len };
+	struct fi_mr_attr attr = {
+		.mr_iov = &iov,
+		.iov_count = 1,
+		.access = access,
+		.iface = gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM,
+	};
 	struct fid_mr *mr = NULL;
 	int err = -FI_ENOKEY;
 
-	for (int i = 0; i < KEY_ATTEMPTS && err == -FI_ENOKEY; i++)
-		err = fi_mr_reg(ofi->domain, start, len, access, 0,
-				invent_key(ofi), 0, &mr, NULL);
+	if (gpu)
+		attr.device.cuda = gpu->device;
+	for (int i = 0; i < KEY_ATTEMPTS && err == -FI_ENOKEY; i++) {
+		attr.requested_key = invent_key(ofi);
+		err = fi_mr_regattr(ofi->domain, &attr, 0, &mr);
+	}
 	if (err)
 		return err;
 	if (has_mode(ofi, FI_MR_ENDPOINT)) {
@@ -55,28 +66,63 @@ static bool registers_sinks(const struct weft_ofi *ofi)
 					      !has_mode(ofi, FI_MR_ENDPOINT));
 }
 
+static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
+		   struct weft_range *range, uint64_t access,
+		   struct fid_mr **mr)
+{
+	struct weft_host *host = ofi->path.host;
+	int err;
+
+	/* Providers look the allocation up, and a page may hold another. */
+	range->start = weft_max(range->start, memory->start);
+	range->end = weft_min(range->end, memory->start + memory->size);
+	err = register_memory(ofi, (const void *)range->start,
+			      range->end - range->start, access, memory, mr);
+	if (err)
+		return weft_fail(err,
+				 "libfabric cannot register GPU memory: %s; "
+				 "FI_LOG_LEVEL=warn shows its reasons",
+				 ofi->library->strerror(-err));
+	host->counters[WEFT_COUNTER_GPU_HMEM]++;
+	weft_gpu_say(&host->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
+		     "FI_HMEM");
+	return 0;
+}
+
+static int pin_host(struct weft_ofi *ofi, struct weft_range range,
+		    uint64_t access, struct fid_mr **mr)
+{
+	const void *start = (const void *)range.start;
+	const size_t len = range.end - range.start;
+	const int err = register_memory(ofi, start, len, access, NULL, mr);
+
+	if (!err || !(access & FI_REMOTE_READ) || err == -FI_ENOMEM ||
+	    err == -FI_ENOSPC)
+		return err;
+	return register_memory(ofi, start, len, FI_REMOTE_READ, NULL, mr);
+}
+
 static int pin(struct weft_cache *cache, struct weft_region *region)
 {
 	struct weft_ofi *ofi = weft_container(cache, struct weft_ofi, cache);
 	const bool source = region->access == WEFT_ACCESS_SOURCE;
 	/* For writing where we can: see the verbs path for why. */
 	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0);
-	const void *start = (const void *)region->range.start;
-	const size_t len = region->range.end - region->range.start;
+	struct weft_range range = region->range;
 	struct fid_mr *mr;
 	int err;
 
-	if (!source && !registers_sinks(ofi))
+	if (region->on_gpu)
+		err = pin_gpu(ofi, &region->memory, &range, access, &mr);
+	else if (source || registers_sinks(ofi))
+		err = pin_host(ofi, range, access, &mr);
+	else
 		return 0;
-	err = register_memory(ofi, start, len, access, &mr);
-	if (err && source && err != -FI_ENOMEM && err != -FI_ENOSPC)
-		err = register_memory(ofi, start, len, FI_REMOTE_READ, &mr);
 	if (err)
 		return err;
 	region->handle = mr;
 	region->key = fi_mr_key(mr);
-	region->origin =
-		has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : region->range.start;
+	region->origin = has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : range.start;
 	return 0;
 }
 
@@ -105,7 +151,7 @@ int weft_ofi_start_memory(struct weft_ofi *ofi)
 
 	if (has_mode(ofi, FI_MR_LOCAL))
 		err = register_memory(ofi, ofi->pages.base, ofi->pages.size,
-				      FI_SEND | FI_RECV, &ofi->buffers);
+				      FI_SEND | FI_RECV, NULL, &ofi->buffers);
 	if (err)
 		return err;
 	ofi->desc = ofi->buffers ? fi_mr_desc(ofi->buffers) : NULL;

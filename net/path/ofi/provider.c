@@ -38,7 +38,7 @@ struct candidates {
 
 /* Offers every mode that weft can honour; the provider says which apply. */
 static int query(const struct weft_ofi_library *library, const char *provider,
-		 struct fi_info **list)
+		 bool hmem, struct fi_info **list)
 {
 	const uint32_t version = (uint32_t)weft_min(
 		library->version(),
@@ -61,6 +61,10 @@ static int query(const struct weft_ofi_library *library, const char *provider,
 	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR |
 				      FI_MR_ALLOCATED | FI_MR_PROV_KEY |
 				      FI_MR_ENDPOINT;
+	if (hmem) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	hints->fabric_attr->prov_name = *provider ? strdup(provider) : NULL;
 	err = library->getinfo(version, NULL, NULL, 0, hints, list);
 	library->freeinfo(hints);
@@ -88,6 +92,12 @@ static bool same_provider(const struct fi_info *a, const struct fi_info *b)
 	return !strcmp(a->fabric_attr->prov_name, b->fabric_attr->prov_name);
 }
 
+static bool same_domain(const struct fi_info *a, const struct fi_info *b)
+{
+	return same_provider(a, b) &&
+	       !strcmp(a->domain_attr->name, b->domain_attr->name);
+}
+
 static enum rank rank_of(const struct fi_info *info)
 {
 	/* It cannot leave the node. FI_REMOTE_COMM would also bar loopback. */
@@ -105,8 +115,7 @@ static enum rank rank_of(const struct fi_info *info)
 static bool is_repeat(const struct fi_info *list, const struct fi_info *info)
 {
 	for (; list != info; list = list->next)
-		if (same_provider(list, info) &&
-		    !strcmp(list->domain_attr->name, info->domain_attr->name))
+		if (same_domain(list, info))
 			return true;
 	return false;
 }
@@ -271,6 +280,38 @@ static int try_one(struct weft_ofi *ofi, const struct weft_ofi_library *library,
 			 weft_last_error());
 }
 
+/* FI_HMEM has its price, so it is asked for only where a GPU may be used. */
+static int try_for_gpus(struct weft_ofi *ofi,
+			const struct weft_ofi_library *library,
+			const struct fi_info *info)
+{
+	const bool wanted = weft_gpu_may_go_direct(&ofi->path.host->gpu);
+	struct fi_info *list = NULL;
+	int err = -ENODEV;
+
+	if (wanted && !is_tcp(info) &&
+	    !query(library, info->fabric_attr->prov_name, true, &list)) {
+		const struct fi_info *twin = list;
+
+		while (twin && !same_domain(twin, info))
+			twin = twin->next;
+		if (twin && twin->caps & FI_HMEM)
+			err = try_one(ofi, library, twin);
+		library->freeinfo(list);
+	}
+	if (!err) {
+		ofi->cache.gpu_refusal = NULL;
+		return 0;
+	}
+	err = try_one(ofi, library, info);
+	ofi->cache.gpu_refusal =
+		wanted || is_tcp(info)
+			? "the libfabric provider does not offer FI_HMEM"
+			: "the GPU driver was not loaded when libfabric was "
+			  "opened; start CUDA before MPI_Init";
+	return err;
+}
+
 /* The best candidate's failure is the one to tell. */
 struct setback {
 	int err;
@@ -292,11 +333,16 @@ static void announce(const struct weft_ofi *ofi, const char *why,
 {
 	const char *provider = ofi->info->fabric_attr->prov_name;
 	const char *domain = ofi->info->domain_attr->name;
+	const char *refusal = ofi->cache.gpu_refusal;
 
 	weft_text_add(report, "chose %s on %s", provider, domain);
 	if (ofi->address.vnis.used)
 		weft_text_add(report, ", VNI %u", ofi->address.vnis.used);
 	weft_text_add(report, ": %s\n", setback->err ? setback->reason : why);
+	if (weft_gpu_may_go_direct(&ofi->path.host->gpu))
+		weft_text_add(report, "GPU buffers: %s%s\n",
+			      refusal ? "staged, as " : "by FI_HMEM",
+			      refusal ? refusal : "");
 	if (setback->err)
 		weft_log(&ofi->path.host->log, WEFT_LOG_WARN,
 			 "falling back to %s on %s: %s", provider, domain,
@@ -328,7 +374,7 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 			return setback.err;
 	}
 	for (; next; next = pick(found)) {
-		const int err = try_one(ofi, found->library, next->info);
+		const int err = try_for_gpus(ofi, found->library, next->info);
 
 		if (!err) {
 			announce(ofi,
@@ -361,7 +407,8 @@ int weft_ofi_open(struct weft_host *host, struct weft_text *report,
 	if (!found.library)
 		return -ENODEV;
 	*path = &ofi->path;
-	if (query(found.library, host->settings.ofi_provider, &found.list))
+	if (query(found.library, host->settings.ofi_provider, false,
+		  &found.list))
 		return fail_no_provider(&host->settings);
 	gather(&found, host->settings.device, report);
 	err = open_best(ofi, &found, report);
