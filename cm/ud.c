@@ -57,7 +57,7 @@ static int make_ready(struct weft_ud *ud)
 				 IBV_QP_STATE | IBV_QP_PKEY_INDEX |
 					 IBV_QP_PORT | IBV_QP_QKEY);
 
-	for (uint32_t i = 0; i < WEFT_UD_RECEIVES && !err; i++)
+	for (uint32_t i = 0; i < ud->cap.max_recv_wr && !err; i++)
 		err = post_receive(ud, i);
 	attr.qp_state = IBV_QPS_RTR;
 	if (!err)
@@ -73,12 +73,21 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		 struct weft_undo *undo)
 {
 	struct ibv_qp_init_attr attr = {
-		.cap = { WEFT_UD_SENDS, WEFT_UD_RECEIVES, 1, 1, 0 },
 		.qp_type = IBV_QPT_UD,
 		.sq_sig_all = 1,
 	};
-	int err;
+	struct ibv_device_attr device;
+	int err, most;
 
+	if (ibv_query_device(port->context, &device))
+		return weft_queues_errno();
+	most = (int)weft_min(device.max_qp_wr, device.max_cqe);
+	attr.cap = ud->cap = (struct ibv_qp_cap){
+		.max_send_wr = (uint32_t)weft_min(most, WEFT_UD_SENDS),
+		.max_recv_wr = (uint32_t)weft_min(most, WEFT_UD_RECEIVES),
+		.max_send_sge = 1,
+		.max_recv_sge = 1,
+	};
 	ud->port = port;
 	err = weft_queues_buffers(port->pd, &ud->pages,
 				  (WEFT_UD_RECEIVES + WEFT_UD_SENDS) *
@@ -87,11 +96,11 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 	if (!err)
 		err = weft_queues_channel(port->context, &ud->channel, undo);
 	if (!err)
-		err = weft_queues_cq(port->context, WEFT_UD_RECEIVES,
+		err = weft_queues_cq(port->context, (int)ud->cap.max_recv_wr,
 				     ud->channel, &ud->recv_cq, undo);
 	if (!err)
-		err = weft_queues_cq(port->context, WEFT_UD_SENDS, NULL,
-				     &ud->send_cq, undo);
+		err = weft_queues_cq(port->context, (int)ud->cap.max_send_wr,
+				     NULL, &ud->send_cq, undo);
 	if (err)
 		return err;
 	weft_undo_push(undo, free_handles, ud);
@@ -134,7 +143,7 @@ void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
 	};
 
 	reap_sends(ud);
-	if (ud->sent - ud->reaped == WEFT_UD_SENDS)
+	if (ud->sent - ud->reaped == ud->cap.max_send_wr)
 		return;
 	wr.wr.ud.ah = ibv_create_ah(ud->port->pd, &route);
 	if (!wr.wr.ud.ah)

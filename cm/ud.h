@@ -22,6 +22,7 @@ struct weft_ud {
 	struct ibv_cq *recv_cq;
 	struct ibv_cq *send_cq;
 	struct ibv_qp *qp;
+	struct ibv_qp_cap cap; /* less than the above on a small device */
 
 	/* A ring; each handle must outlive the send that uses it. */
 	struct ibv_ah *handles[WEFT_UD_SENDS];

@@ -6,9 +6,9 @@
 #include "cm/queues.h"
 #include "net/path/verbs/verbs.h"
 
-/* Reposting in batches saves doorbells. */
+/* Reposting in batches, each this share of the pool, saves doorbells. */
 enum {
-	REFILL_AT = 16
+	REFILL_SHARE = 16
 };
 
 static const char *explain(const struct weft_verbs *verbs,
@@ -243,7 +243,7 @@ void weft_verbs_release(struct weft_path *path)
 {
 	struct weft_verbs *verbs = weft_verbs_of(path);
 
-	if (verbs->spent_count >= REFILL_AT)
+	if (verbs->spent_count * REFILL_SHARE >= verbs->receive_count)
 		weft_verbs_refill(verbs);
 	weft_list_for_each_safe(node, &verbs->owing)
 		weft_verbs_repay(

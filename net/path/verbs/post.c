@@ -5,7 +5,6 @@
 #include "net/path/verbs/verbs.h"
 
 enum {
-	SIGNAL_EVERY = WEFT_VERBS_SEND_SLOTS / 4,
 	/* Kept for credits, which two full queues would else never send. */
 	SPARE_SLOTS = 4,
 	PIGGYBACK_CREDITS = WEFT_VERBS_CREDITS / 4,
@@ -15,7 +14,7 @@ static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
 {
 	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 
-	return link->slots + spare < WEFT_VERBS_SEND_SLOTS &&
+	return link->slots + spare < verbs->link_slots &&
 	       verbs->slots + spare < verbs->max_slots && !link->fault;
 }
 
@@ -35,8 +34,8 @@ static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 	link->slots++;
 	verbs->slots++;
 	/* Idle links keep their unsignalled slots, so cap those at half. */
-	if (++link->unsignalled == SIGNAL_EVERY ||
-	    verbs->slots > verbs->max_slots / 2)
+	if (++link->unsignalled == verbs->link_slots / 4 ||
+	    2 * verbs->slots + SPARE_SLOTS > verbs->max_slots)
 		wr->send_flags |= IBV_SEND_SIGNALED;
 	if (wr->send_flags & IBV_SEND_SIGNALED) {
 		id.slots = (uint8_t)link->unsignalled;

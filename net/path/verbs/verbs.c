@@ -207,6 +207,8 @@ static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 	receives = (int)weft_min(weft_min(device.max_srq_wr, entries / 2),
 				 verbs->main ? 0 : WEFT_VERBS_RECEIVES);
 	verbs->max_slots = entries - receives;
+	verbs->link_slots =
+		(unsigned int)weft_min(device.max_qp_wr, WEFT_VERBS_SEND_SLOTS);
 	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
 		verbs->free_reads[verbs->free_read_count++] = i;
 	weft_map_init(&verbs->links, verbs->path.host->env);

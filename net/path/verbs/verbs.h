@@ -24,6 +24,7 @@ enum {
 	WEFT_VERBS_BUFFERS = WEFT_VERBS_RECEIVES / 2, /* for sends */
 	WEFT_VERBS_READS = 128,
 	WEFT_VERBS_SEND_SLOTS = 128,
+	WEFT_VERBS_MIN_ENTRIES = 16, /* of any queue */
 	WEFT_VERBS_CREDITS = 64,
 	/* Fills four 64-byte blocks of an mlx5 request. */
 	WEFT_VERBS_INLINE = 220,
@@ -93,6 +94,7 @@ struct weft_verbs {
 	/* A failed queue pair completes all its slots, so all count here. */
 	unsigned int slots;
 	unsigned int max_slots;
+	unsigned int link_slots; /* the most of one link */
 
 	unsigned int receive_count;
 	unsigned int spent_count;
