@@ -30,7 +30,12 @@ benchmark() {
 	lines 24 'Pass$' "$out"
 	lines 2 "reaches rank . .* over $path\$" "$err"
 	lines 2 "counters: ${path}_bytes_" "$err"
-	lines 4 . "$err"
+	if [[ $path == verbs ]]; then
+		lines 2 ': chose ' "$err"
+		lines 6 . "$err"
+	else
+		lines 4 . "$err"
+	fi
 	[[ $path == shm ]] || has "${path}_bytes_read=[0-9]{8}" "$err"
 	[[ $path != verbs ]] || has 'cache_hits=[1-9]' "$err"
 }
