@@ -186,6 +186,24 @@ static void replaced_pages_with_userfaultfd_refused(void)
 	replace_pages_every_way(false);
 }
 
+static void cache_says_that_it_is_off(void)
+{
+	struct pair pair;
+	bool child;
+
+	refuse_syscall(SYS_userfaultfd);
+	setenv("WEFT_LOG", "info", 1);
+	child = connect_pair(&pair);
+	exchange(&pair, LONG);
+	exchange(&pair, LONG);
+	end_pair(&pair);
+	if (child)
+		return;
+	await_exit(&pair.other);
+	CHECK_EQ(count_of(take_log(), "cache is off: cannot use userfaultfd"),
+		 2);
+}
+
 static void replaced_pages_with_process_vm_readv_refused(void)
 {
 	refuse_syscall(SYS_process_vm_readv);
@@ -331,6 +349,7 @@ static void memlock_of_8_mib_carries_any_length(void)
 static const struct test tests[] = {
 	TEST(replaced_pages_give_the_new_bytes, ALL),
 	TEST(replaced_pages_with_userfaultfd_refused, ALL),
+	TEST(cache_says_that_it_is_off, VERBS),
 	TEST(replaced_pages_with_process_vm_readv_refused, ALL),
 	TEST(read_only_memory_can_be_sent, ALL),
 	TEST(unmapped_pages_are_unpinned, VERBS),

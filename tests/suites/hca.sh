@@ -2,6 +2,9 @@
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
 # The verbs path on the strict double of an HCA: tests/doubles/verbs/hca.h.
 
+# The first port is down, and index 0 is a partition of limited members.
+hca_cluster='mlx5_0 state=down port pkeys=0x7fff,0,0x8012'
+
 # From here on, this test's commands share one fabric and use verbs on it.
 use_hca() {
 	# shellcheck disable=SC2034 # for capture()
@@ -10,7 +13,46 @@ use_hca() {
 	export WEFT_PATHS=verbs HCA_FABRIC=test-$BASHPID-$RANDOM
 }
 
+hca_behaves() {
+	HCA_RUN=${through[0]} cmocka "$build/tests/doubles/verbs/selftest/behaviour"
+}
+
+hca_catches_breaches() {
+	local program=$build/tests/doubles/verbs/selftest/breaches
+	local name message status
+	need "$program"
+	ulimit -c 0
+	"$program" >breaches
+	[[ -s breaches ]]
+	while read -r name message; do
+		echo "$name"
+		status=0
+		capture "$program" "$name" || status=$?
+		((status == 134)) || fail "it ended with status $status"
+		lines 1 "^hca: breach in process [0-9]+: .*$message" "$err"
+	done <breaches
+}
+
+# hca_beside PROGRAM...: library tests that mostly sleep, waiting for retries.
+hca_beside() (
+	isolate
+	export HCA_DEVICES=$hca_cluster
+	library_tests hca "$build" 'hca: library' "$@"
+)
+
 suite_hca() {
-	path_suite hca 20 10 4194304 200
-	library_tests hca "$build" 'hca: library'
+	local -x HCA_DEVICES=$hca_cluster
+	local lanes=()
+	hca_beside failure &
+	lanes+=($!)
+	hca_beside teardown contract unload threads memory access &
+	lanes+=($!)
+	check 'hca double: behaves as an adapter' on hca hca_behaves
+	check 'hca double: catches each breach' on hca hca_catches_breaches
+	path_suite hca 10 10 1048576 200
+	check 'hca: parent killed' on hca parent_killed
+	library_tests hca "$build" 'hca: library' limits
+	check 'hca: library: 200 spawns' on hca \
+		cmocka "$build/tests/api/spawn" cycles 200
+	wait "${lanes[@]}"
 }

@@ -28,3 +28,25 @@ tests_doubles_verbs_hca_run_SOURCES = $(hca_shared) \
 	tests/doubles/verbs/fabric/fabric.h tests/doubles/verbs/fabric/main.c \
 	tests/doubles/verbs/fabric/rc.c tests/doubles/verbs/fabric/route.c \
 	tests/doubles/verbs/fabric/ud.c
+
+if HAVE_CMOCKA
+hca_rig = tests/doubles/verbs/selftest/rig.c tests/doubles/verbs/selftest/rig.h
+
+check_PROGRAMS += tests/doubles/verbs/selftest/behaviour
+tests_doubles_verbs_selftest_behaviour_CPPFLAGS = $(hca_flags)
+tests_doubles_verbs_selftest_behaviour_LDADD = tests/api/libprocess.la \
+	$(VERBS_LIBS)
+tests_doubles_verbs_selftest_behaviour_SOURCES = $(hca_rig) \
+	tests/doubles/verbs/selftest/behaviour.c
+
+check_PROGRAMS += tests/doubles/verbs/selftest/breaches
+tests_doubles_verbs_selftest_breaches_CPPFLAGS = $(hca_flags)
+tests_doubles_verbs_selftest_breaches_LDADD = tests/api/libprocess.la \
+	$(VERBS_LIBS)
+tests_doubles_verbs_selftest_breaches_SOURCES = $(hca_rig) \
+	tests/doubles/verbs/selftest/breaches.c
+
+check_PROGRAMS += tests/api/limits
+tests_api_limits_LDADD = $(api_libs)
+tests_api_limits_LDFLAGS = -no-install
+endif

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Adapters with small queues and little to pin, as the verbs double has them.
+ */
+#include "pair.h"
+
+/* All @count are outstanding on one side before the other side starts. */
+static void pile_up(struct pair *pair, bool sends, bool first, size_t count,
+		    size_t len)
+{
+	struct request *requests = calloc(count, sizeof(*requests));
+	char *buf = new_pattern(count * len, sends);
+
+	CHECK(requests);
+	if (!first)
+		recv_pattern(pair, 2, 0);
+	for (size_t i = 0; i < count; i++) {
+		if (sends)
+			SEND(pair, &requests[i], .tag = 1, .data = (uint32_t)i,
+			     .buf = buf + i * len, .len = len);
+		else
+			RECV(pair, &requests[i], .tag = 1, .buf = buf + i * len,
+			     .len = len);
+	}
+	if (first)
+		send_pattern(pair, 2, 0);
+	for (size_t i = 0; i < count; i++) {
+		CHECK_EQ(await(pair, &requests[i]), 0);
+		CHECK(sends || requests[i].result.data == i);
+	}
+	CHECK(holds(buf, count * len, true, 0));
+	free(buf);
+	free(requests);
+}
+
+/* Receives first, and then sends that nobody expects. */
+static void pile_up_on(const char *device, size_t count, size_t len)
+{
+	struct pair pair;
+	bool child;
+
+	setenv("HCA_DEVICES", device, 1);
+	child = start_pair(&pair);
+	pile_up(&pair, child, !child, count, len);
+	pile_up(&pair, !child, !child, count, len);
+	end_pair(&pair);
+}
+
+static void receives_and_sends_outnumber_64_entries(void)
+{
+	pile_up_on("small max_wr=64 max_srq_wr=64", 100000, 16);
+}
+
+static void completion_queue_of_16_takes_10000_requests(void)
+{
+	pile_up_on("small max_cqe=16", 10000, 16);
+}
+
+static void queues_of_16_take_long_messages(void)
+{
+	pile_up_on("small max_cqe=16 max_wr=16 max_srq_wr=16", 500, 40 * KIB);
+}
+
+static void queues_too_small_are_refused(void)
+{
+	struct weft_worker *worker;
+
+	setenv("HCA_DEVICES", "tiny max_cqe=15", 1);
+	CHECK_EQ(try_open(NULL, &worker), -ENETDOWN);
+	CHECK_HAS(weft_last_error(), "tiny: its queues have under 16 entries");
+}
+
+/* Return: how often a message was copied for want of a key. */
+static uint64_t exchange_on(const char *device, size_t len)
+{
+	struct pair pair;
+	uint64_t copied;
+
+	setenv("HCA_DEVICES", device, 1);
+	start_pair(&pair);
+	exchange(&pair, len);
+	exchange(&pair, LONG);
+	copied = counter(pair.worker, "copy_fallbacks");
+	end_pair(&pair);
+	return copied;
+}
+
+static void pinning_4_mib_carries_256_mib_both_ways(void)
+{
+	CHECK(exchange_on("poor pin=4m", 256 * MIB));
+}
+
+static void no_key_to_spare(void)
+{
+	CHECK(exchange_on("poor max_mr=2", MIB));
+}
+
+static void no_inline_data_and_one_short_read_at_a_time(void)
+{
+	CHECK(!exchange_on("plain inline=0 reads=1 max_msg=16k mtu=512", MIB));
+}
+
+static void dials_survive_bad_datagrams(void)
+{
+	struct pair pair;
+
+	setenv("HCA_DEVICES", "lossy loss=20 dup=30 reorder=30 lag=100", 1);
+	start_pair(&pair);
+	for (int round = 0; round < 10; round++) {
+		exchange(&pair, LONG);
+		CHECK_EQ(weft_peer_remove(pair.worker, pair.peer), 0);
+		pair.peer = add_peer(pair.worker, &pair.address);
+	}
+	exchange(&pair, SHORT);
+	end_pair(&pair);
+}
+
+static const struct test tests[] = {
+	TEST(receives_and_sends_outnumber_64_entries, VERBS),
+	TEST(completion_queue_of_16_takes_10000_requests, VERBS),
+	TEST(queues_of_16_take_long_messages, VERBS),
+	TEST(queues_too_small_are_refused, VERBS),
+	TEST(pinning_4_mib_carries_256_mib_both_ways, VERBS),
+	TEST(no_key_to_spare, VERBS),
+	TEST(no_inline_data_and_one_short_read_at_a_time, VERBS),
+	TEST(dials_survive_bad_datagrams, VERBS),
+	{ 0 },
+};
+
+int main(int argc, char **argv)
+{
+	return run_pair_tests(argc > 1 ? argv[1] : NULL,
+			      (const struct test *[]){ tests, NULL });
+}
