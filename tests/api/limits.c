@@ -3,35 +3,6 @@
  */
 #include "pair.h"
 
-/* All @count are outstanding on one side before the other side starts. */
-static void pile_up(struct pair *pair, bool sends, bool first, size_t count,
-		    size_t len)
-{
-	struct request *requests = calloc(count, sizeof(*requests));
-	char *buf = new_pattern(count * len, sends);
-
-	CHECK(requests);
-	if (!first)
-		recv_pattern(pair, 2, 0);
-	for (size_t i = 0; i < count; i++) {
-		if (sends)
-			SEND(pair, &requests[i], .tag = 1, .data = (uint32_t)i,
-			     .buf = buf + i * len, .len = len);
-		else
-			RECV(pair, &requests[i], .tag = 1, .buf = buf + i * len,
-			     .len = len);
-	}
-	if (first)
-		send_pattern(pair, 2, 0);
-	for (size_t i = 0; i < count; i++) {
-		CHECK_EQ(await(pair, &requests[i]), 0);
-		CHECK(sends || requests[i].result.data == i);
-	}
-	CHECK(holds(buf, count * len, true, 0));
-	free(buf);
-	free(requests);
-}
-
 /* Receives first, and then sends that nobody expects. */
 static void pile_up_on(const char *device, size_t count, size_t len)
 {
@@ -99,11 +70,11 @@ static void no_inline_data_and_one_short_read_at_a_time(void)
 	CHECK(!exchange_on("plain inline=0 reads=1 max_msg=16k mtu=512", MIB));
 }
 
-static void dials_survive_bad_datagrams(void)
+static void redial_on(const char *device)
 {
 	struct pair pair;
 
-	setenv("HCA_DEVICES", "lossy loss=20 dup=30 reorder=30 lag=100", 1);
+	setenv("HCA_DEVICES", device, 1);
 	start_pair(&pair);
 	for (int round = 0; round < 10; round++) {
 		exchange(&pair, LONG);
@@ -112,6 +83,16 @@ static void dials_survive_bad_datagrams(void)
 	}
 	exchange(&pair, SHORT);
 	end_pair(&pair);
+}
+
+static void dials_survive_bad_datagrams(void)
+{
+	redial_on("lossy loss=20 dup=30 reorder=30 lag=100");
+}
+
+static void dials_survive_lost_neighbour_lookups(void)
+{
+	redial_on("eth link=roce arp_loss=30");
 }
 
 static const struct test tests[] = {
@@ -123,6 +104,7 @@ static const struct test tests[] = {
 	TEST(no_key_to_spare, VERBS),
 	TEST(no_inline_data_and_one_short_read_at_a_time, VERBS),
 	TEST(dials_survive_bad_datagrams, VERBS),
+	TEST(dials_survive_lost_neighbour_lookups, VERBS),
 	{ 0 },
 };
 

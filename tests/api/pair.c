@@ -104,6 +104,34 @@ void exchange(struct pair *pair, size_t len)
 	free(out);
 }
 
+void pile_up(struct pair *pair, bool sends, bool first, size_t count,
+	     size_t len)
+{
+	struct request *requests = calloc(count, sizeof(*requests));
+	char *buf = new_pattern(count * len, sends);
+
+	CHECK(requests);
+	if (!first)
+		recv_pattern(pair, 2, 0);
+	for (size_t i = 0; i < count; i++) {
+		if (sends)
+			SEND(pair, &requests[i], .tag = 1, .data = (uint32_t)i,
+			     .buf = buf + i * len, .len = len);
+		else
+			RECV(pair, &requests[i], .tag = 1, .buf = buf + i * len,
+			     .len = len);
+	}
+	if (first)
+		send_pattern(pair, 2, 0);
+	for (size_t i = 0; i < count; i++) {
+		CHECK_EQ(await(pair, &requests[i]), 0);
+		CHECK(sends || requests[i].result.data == i);
+	}
+	CHECK(holds(buf, count * len, true, 0));
+	free(buf);
+	free(requests);
+}
+
 void end_pair(struct pair *pair)
 {
 	meet(&pair->other);

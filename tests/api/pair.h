@@ -47,6 +47,9 @@ struct pair local_pair(struct weft_worker *worker, struct weft_worker *to);
 void trade_addresses(struct pair *pair, struct weft_worker *worker);
 void introduce(struct pair *pair, struct weft_worker *worker);
 void exchange(struct pair *pair, size_t len);
+/* All @count are outstanding on one side before the other side starts. */
+void pile_up(struct pair *pair, bool sends, bool first, size_t count,
+	     size_t len);
 void end_pair(struct pair *pair);
 /* Fork, open and introduce. Return: true in the child. */
 bool start_pair(struct pair *pair);

@@ -229,35 +229,6 @@ static void a_limit_too_small_is_refused(void)
 	expect_refusal("WEFT_OFI_PROVIDER=cxi", -EMSGSIZE, "4096 bytes");
 }
 
-/* All @count are outstanding on one side before the other side starts. */
-static void pile_up(struct pair *pair, bool sends, bool first, size_t count,
-		    size_t len)
-{
-	struct request *requests = calloc(count, sizeof(*requests));
-	char *buf = new_pattern(count * len, sends);
-
-	CHECK(requests);
-	if (!first)
-		recv_pattern(pair, 2, 0);
-	for (size_t i = 0; i < count; i++) {
-		if (sends)
-			SEND(pair, &requests[i], .tag = 1, .data = (uint32_t)i,
-			     .buf = buf + i * len, .len = len);
-		else
-			RECV(pair, &requests[i], .tag = 1, .buf = buf + i * len,
-			     .len = len);
-	}
-	if (first)
-		send_pattern(pair, 2, 0);
-	for (size_t i = 0; i < count; i++) {
-		CHECK_EQ(await(pair, &requests[i]), 0);
-		CHECK(sends || requests[i].result.data == i);
-	}
-	CHECK(holds(buf, count * len, true, 0));
-	free(buf);
-	free(requests);
-}
-
 /* Return: how many long messages were copied for want of an entry. */
 static uint64_t pile_up_both_ways(const char *personality, size_t count,
 				  size_t len)

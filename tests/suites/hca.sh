@@ -36,8 +36,7 @@ hca_catches_breaches() {
 # hca_beside PROGRAM...: library tests that mostly sleep, waiting for retries.
 hca_beside() (
 	isolate
-	export HCA_DEVICES=$hca_cluster
-	library_tests hca "$build" 'hca: library' "$@"
+	HCA_DEVICES=$hca_cluster library_tests hca "$build" 'hca: library' "$@"
 )
 
 suite_hca() {

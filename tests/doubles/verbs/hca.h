@@ -2,11 +2,11 @@
 /*
  * A strict double of libibverbs, which behaves as an InfiniBand or RoCE HCA.
  *
- *   hca-run COMMAND...              run it, and all that it starts, on one
- * fabric hca-run -e EVENT NAME:PORT [PID]   from inside: change a port, for one
- *                                   process or for all. EVENT is down, up,
- *                                   fatal, lid, pkey, gid or sm; the last four
- *                                   only raise their event
+ *   hca-run COMMAND...
+ *     Run it, and all that it starts, on one fabric.
+ *   hca-run -e EVENT NAME:PORT [PID]
+ *     From inside, change a port for one process or for all. EVENT is down, up,
+ *     fatal, lid, pkey, gid or sm; the last four only raise their event.
  *
  * hca-run preloads library/ into the command and itself plays the adapters and
  * the switch (fabric/), so traffic flows while a process computes or is
@@ -20,6 +20,7 @@
  * HCA_FABRIC  names the fabric. A second hca-run with that name joins it.
  * HCA_LOG     a file that gets a line for each queue pair that connects, and
  *             for the bytes that each port moved when its device is closed.
+ * HCA_OLD_KERNEL  if set, ibv_fork_init() is needed, as before Linux 5.12.
  * HCA_DEVICES the devices of this process; "hca0" if unset, and none if empty:
  *
  *   fast pci=0000:3b:00.0 speed=200 pkeys=0x7fff,0,0x8012 port state=down;
@@ -60,6 +61,7 @@
  *   gids=                the RoCE table: v1/ADDRESS, v2/ADDRESS, or - for a
  *                        hole. Ends need one version and one /24 or /64
  *   router=    0         1: RoCE v2 leaves the subnet, given hops
+ *   arp_loss=  0         percent of connects that fail with ETIMEDOUT
  *   sl=, tclass=         the switch drops what is sent with any other
  *   loss=, dup=, reorder=   percent of the datagrams sent
  */

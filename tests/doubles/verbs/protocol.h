@@ -54,7 +54,7 @@ struct hca_gid {
 
 struct hca_port {
 	uint64_t roce, state, speed, mtu, net, lid, subnet, grh, router;
-	uint64_t sl, tclass, loss, dup, reorder, down_after;
+	uint64_t sl, tclass, loss, dup, reorder, down_after, arp_loss;
 	uint16_t pkey_count, gid_count;
 	uint16_t pkeys[HCA_PKEYS];
 	struct hca_gid gids[HCA_GIDS];

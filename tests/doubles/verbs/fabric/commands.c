@@ -150,6 +150,9 @@ static int modify(struct qp *qp, struct ibv_qp_attr attr)
 		reset(qp);
 	else if (qp->attr.qp_state == IBV_QPS_ERR)
 		return -EINVAL;
+	if (attr.qp_state == IBV_QPS_RTR && qp->type == IBV_QPT_RC &&
+	    happens(port_of(qp)->arp_loss))
+		return -ETIMEDOUT;
 	if (attr.qp_state == IBV_QPS_RTS)
 		attr.rq_psn = qp->attr.rq_psn;
 	if (qp->attr.qp_state == IBV_QPS_RTS)

@@ -92,6 +92,11 @@ static inline struct buffer plain(const void *bytes, size_t len)
 	return (struct buffer){ 1, { { .at = (uintptr_t)bytes, .len = len } } };
 }
 
+static inline bool happens(uint64_t percent)
+{
+	return (uint64_t)lrand48() % 100 < percent;
+}
+
 /* main.c */
 extern uint64_t now;
 /* End the run unless the fabric's own step @worked. */

@@ -11,11 +11,6 @@ struct datagram {
 	char payload[HCA_MTU];
 };
 
-static bool happens(uint64_t percent)
-{
-	return (uint64_t)lrand48() % 100 < percent;
-}
-
 /* Where the standard leaves the 40 bytes undefined, they are junk. */
 static void write_header(const struct qp *qp, struct datagram *datagram)
 {

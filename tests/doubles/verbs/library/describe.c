@@ -44,6 +44,7 @@ static const struct key {
 	{ "sl", PORT(sl), HCA_ANY, 15, { 0 } },
 	{ "tclass", PORT(tclass), HCA_ANY, 255, { 0 } },
 	{ "loss", PORT(loss), 0, 100, { 0 } },
+	{ "arp_loss", PORT(arp_loss), 0, 100, { 0 } },
 	{ "dup", PORT(dup), 0, 100, { 0 } },
 	{ "reorder", PORT(reorder), 0, 100, { 0 } },
 };

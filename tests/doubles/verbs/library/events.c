@@ -29,7 +29,7 @@ static bool read_event(int fd, struct hca_event *event)
 
 static void acknowledge(struct object *object, unsigned int count)
 {
-	REQUIRE((object->events -= (int)count) >= 0,
+	REQUIRE(atomic_fetch_sub(&object->events, (int)count) >= (int)count,
 		"%s has more events acknowledged than it got", object->kind);
 }
 

@@ -19,7 +19,11 @@ struct mr {
 	struct ibv_mr ibv;
 	struct object object;
 	uint32_t slot, slots;
+	struct weft_list hidden;
 };
+
+static atomic_bool ever_registered, hiding;
+static struct weft_list hidden_regions = { &hidden_regions, &hidden_regions };
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
@@ -36,15 +40,47 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
-/* The kernel copies pinned pages at a fork, io_uring's as a NIC's. */
+/* A recent kernel copies pinned pages at a fork, io_uring's as a NIC's. */
 enum ibv_fork_status ibv_is_fork_initialized(void)
 {
-	return IBV_FORK_UNNEEDED;
+	if (!getenv("HCA_OLD_KERNEL"))
+		return IBV_FORK_UNNEEDED;
+	return hiding ? IBV_FORK_ENABLED : IBV_FORK_DISABLED;
 }
 
 int ibv_fork_init(void)
 {
+	if (ibv_is_fork_initialized() != IBV_FORK_DISABLED)
+		return 0;
+	if (ever_registered)
+		return EINVAL;
+	hiding = true;
 	return 0;
+}
+
+static int advise_pages(char *start, size_t len, int advice)
+{
+	const size_t skip = (uintptr_t)start % getpagesize();
+
+	return madvise(start - skip, skip + len, advice);
+}
+
+/* Keep whole pages from children for as long as any region covers them. */
+static void hide(struct mr *mr, bool hidden)
+{
+	lock();
+	if (hidden) {
+		weft_list_append(&hidden_regions, &mr->hidden);
+	} else {
+		weft_list_remove(&mr->hidden);
+		advise_pages(mr->ibv.addr, mr->ibv.length, MADV_DOFORK);
+	}
+	weft_list_for_each(node, &hidden_regions) {
+		const struct mr *each = weft_container(node, struct mr, hidden);
+
+		advise_pages(each->ibv.addr, each->ibv.length, MADV_DONTFORK);
+	}
+	unlock();
 }
 
 /* For anyone but root, the kernel would count all of a user's pins as one. */
@@ -71,12 +107,9 @@ bool open_pins(struct context *context, struct io_uring_params *params)
 /* Without pinning, fail where it would. Return: 0 or an errno. */
 static int touch(char *start, size_t len, bool writing)
 {
-	const size_t skip = (uintptr_t)start % getpagesize();
+	const int advice = writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
 
-	return madvise(start - skip, skip + len,
-		       writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ)
-		       ? EFAULT
-		       : 0;
+	return advise_pages(start, len, advice) ? EFAULT : 0;
 }
 
 /* Return: 0 or an errno. A null @start unpins. */
@@ -121,6 +154,8 @@ static bool take_slots(struct context *context, struct mr *mr, uint32_t count)
 
 static void free_mr(struct mr *mr)
 {
+	if (mr->hidden.next)
+		hide(mr, false);
 	if (mr->object.context->pins >= 0)
 		set_pins(mr, NULL, 0);
 	lock();
@@ -232,6 +267,9 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t len,
 	if (!mr)
 		return NULL;
 	mr->ibv.addr = start;
+	ever_registered = true;
+	if (hiding)
+		hide(mr, true);
 	if (start && mr->object.context->pins >= 0)
 		err = set_pins(mr, start, len);
 	else

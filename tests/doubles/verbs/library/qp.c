@@ -44,17 +44,17 @@ static const struct transition {
 	{ IBV_QPS_RTS, IBV_QPS_RTS, { 0, RC_LATER }, { 0, IBV_QP_QKEY } },
 };
 
-#define FIELD(flag, name, max)                                       \
-	{                                                            \
-		flag, #name, offsetof(struct ibv_qp_attr, name),     \
-			sizeof(((struct ibv_qp_attr *)0)->name), max \
+#define FIELD(flag, name, max)                                        \
+	{                                                             \
+		flag, max, #name, offsetof(struct ibv_qp_attr, name), \
+			sizeof(((struct ibv_qp_attr *)0)->name)       \
 	}
 
 static const struct field {
 	int flag;
+	uint32_t max;
 	const char *name;
 	size_t offset, size;
-	uint32_t max;
 } fields[] = {
 	FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags, 15),
 	FIELD(IBV_QP_PKEY_INDEX, pkey_index, HCA_PKEYS - 1),

@@ -257,6 +257,24 @@ static void registration_has_limits(void)
 	CHECK(!ibv_dereg_mr(mr) && ibv_reg_mr(a.pd, constant, MIB, 0));
 }
 
+static void old_kernel_hides_registered_pages_from_a_child(void)
+{
+	struct process child;
+
+	setenv("HCA_OLD_KERNEL", "1", 1);
+	if (split(&child)) {
+		open_end(&a, RC, "a");
+		CHECK_EQ(ibv_fork_init(), EINVAL);
+		return;
+	}
+	CHECK(!ibv_fork_init());
+	start(RC);
+	CHECK(!ibv_dereg_mr(b.mr));
+	if (split(&child))
+		CHECK(msync(a.area, AREA, MS_ASYNC) &&
+		      !msync(b.area, AREA, MS_ASYNC));
+}
+
 static void dmabuf_is_reached_through_its_descriptor(void)
 {
 	const int fd = memfd_create("device", 0);
@@ -361,6 +379,7 @@ static const struct test tests[] = {
 	TEST(notification_is_one_shot, VERBS),
 	TEST(key_keeps_the_old_pages, VERBS | ROOT),
 	TEST(registration_has_limits, VERBS),
+	TEST(old_kernel_hides_registered_pages_from_a_child, VERBS),
 	TEST(dmabuf_is_reached_through_its_descriptor, VERBS),
 	TEST(port_goes_down_and_returns, VERBS),
 	TEST(stopped_process_answers_and_dead_one_does_not, VERBS),
