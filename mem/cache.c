@@ -66,6 +66,11 @@ static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
 	return any;
 }
 
+bool weft_cache_shed(struct weft_cache *cache)
+{
+	return evict(cache, 0, 0);
+}
+
 void weft_cache_destroy(void *arg)
 {
 	struct weft_cache *cache = arg;

@@ -79,6 +79,9 @@ struct weft_region *weft_cache_get_gpu(struct weft_cache *cache,
 /* With @revoke, its key stops working as soon as nobody else uses it. */
 void weft_cache_put(struct weft_region *region, bool revoke);
 
+/* Unpin all that is idle. Return: whether there was any. */
+bool weft_cache_shed(struct weft_cache *cache);
+
 /* Unpin what the program has unmapped. */
 void weft_cache_sweep(struct weft_cache *cache);
 

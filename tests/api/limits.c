@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Adapters with small queues and little to pin, as the verbs double has them.
  */
+#include <sys/mman.h>
+
+#include "census.h"
 #include "pair.h"
 
 /* Receives first, and then sends that nobody expects. */
@@ -60,6 +63,37 @@ static void pinning_4_mib_carries_256_mib_both_ways(void)
 	CHECK(exchange_on("poor pin=4m", 256 * MIB));
 }
 
+static void carry(struct weft_worker *from, struct weft_worker *to, char *area,
+		  size_t len)
+{
+	const struct pair out = local_pair(from, to);
+	const struct pair in = { .worker = to, .peer = WEFT_ANY_PEER };
+	struct request send, recv;
+
+	RECV(&in, &recv, .buf = area + len, .len = len);
+	SEND(&out, &send, .buf = area, .len = len);
+	CHECK_EQ(await(&in, &recv), 0);
+	CHECK_EQ(await(&out, &send), 0);
+}
+
+static void idle_keys_make_way_for_a_new_peer(void)
+{
+	char *area = mmap(NULL, 16 * MIB, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct weft_worker *workers[3];
+
+	setenv("HCA_DEVICES", "poor pin=16m", 1);
+	for (size_t i = 0; i < COUNT(workers); i++)
+		workers[i] = open_worker(NULL);
+	carry(workers[0], workers[1], area, SHORT);
+	carry(workers[0], workers[1], area,
+	      (16 * MIB - pinned_bytes()) / 2 & -(4 * KIB));
+	CHECK_BELOW(16 * MIB - pinned_bytes(), 8 * KIB);
+	carry(workers[0], workers[2], area, SHORT);
+	for (size_t i = 0; i < COUNT(workers); i++)
+		weft_worker_close(workers[i]);
+}
+
 static void no_key_to_spare(void)
 {
 	CHECK(exchange_on("poor max_mr=2", MIB));
@@ -101,6 +135,7 @@ static const struct test tests[] = {
 	TEST(queues_of_16_take_long_messages, VERBS),
 	TEST(queues_too_small_are_refused, VERBS),
 	TEST(pinning_4_mib_carries_256_mib_both_ways, VERBS),
+	TEST(idle_keys_make_way_for_a_new_peer, VERBS),
 	TEST(no_key_to_spare, VERBS),
 	TEST(no_inline_data_and_one_short_read_at_a_time, VERBS),
 	TEST(dials_survive_bad_datagrams, VERBS),

@@ -39,6 +39,8 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why)
 static struct ibv_qp *create_qp(struct weft_verbs *verbs,
 				struct weft_verbs_link *link)
 {
+	struct weft_cache *cache = &(verbs->main ? verbs->main : verbs)->cache;
+
 	for (uint32_t want = verbs->max_inline;; want /= 2) {
 		struct ibv_qp_init_attr attr = {
 			.qp_context = link,
@@ -52,6 +54,9 @@ static struct ibv_qp *create_qp(struct weft_verbs *verbs,
 		};
 		struct ibv_qp *qp = ibv_create_qp(verbs->port.pd, &attr);
 
+		/* A queue pair is pinned too, under the same limit. */
+		if (!qp && errno == ENOMEM && weft_cache_shed(cache))
+			qp = ibv_create_qp(verbs->port.pd, &attr);
 		if (qp) {
 			verbs->max_inline = want;
 			link->max_inline = (uint32_t)weft_min(
