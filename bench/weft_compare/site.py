@@ -103,7 +103,8 @@ class Site:
         if self.path == "shm":
             return [ob1("ob1", self.shm_btl), ucx("ucx", "sm")]
         if self.path == "verbs":
-            return [ob1("ob1", "openib", btl_openib_allow_ib="1"),
+            return [ob1("ob1", "openib", btl_openib_allow_ib="1",
+                        btl_openib_warn_no_device_params_found="0"),
                     self._ucx_on_verbs(), mtl_ofi("verbs;ofi_rxm")]
         provider, _, domain = self.choice.partition(" on ")
         if provider.partition(";")[0] not in ("tcp", "net"):
