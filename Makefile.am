@@ -94,7 +94,7 @@ weft_info_LDFLAGS = -R $(libdir)
 
 if HAVE_MPI
 bin_PROGRAMS += weft-bench
-weft_bench_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+weft_bench_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS) $(CUDA_CFLAGS)
 weft_bench_LDADD = $(MPI_LIBS)
 weft_bench_SOURCES = \
 	bench/bandwidth.c bench/job.c bench/job.h bench/latency.c \

@@ -12,6 +12,11 @@ bench_peer_cost_SOURCES = \
 	bench/peers/main.c bench/peers/meter.c bench/peers/meter.h \
 	bench/peers/node.c bench/peers/node.h
 
+if HAVE_MPI
+weft_bench_SOURCES += bench/buffer.c bench/buffer.h bench/device.c \
+	bench/device.h
+endif
+
 if HAVE_PML
 comparedir = $(pkgdatadir)/weft_compare
 dist_compare_DATA = \

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* weft-bench: check the command line and the job, then run one test. */
+#include "bench/device.h"
 #include "bench/job.h"
 
 #include <stdio.h>
@@ -99,6 +100,8 @@ int main(int argc, char **argv)
 	if (!options_parse(&options, argc, argv) || options.action != RUN_TEST)
 		return answer_without_mpi(&options);
 
+	if (strpbrk(options.places, "DM"))
+		device_start();
 	if (start_mpi(&options, &argc, &argv) && check_ranks(&options))
 		status = run_test(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
 	fflush(stdout);

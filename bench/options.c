@@ -24,7 +24,7 @@ enum {
 /* Options may precede the test's name, so they are read once that is known. */
 struct words {
 	const char *test, *sizes, *iterations, *warmup, *window;
-	const char *time, *threads, *window_bytes;
+	const char *time, *threads, *window_bytes, *accelerator;
 };
 
 static const struct test *const tests[] = {
@@ -59,6 +59,7 @@ static const struct option long_options[] = {
 	{ "threads", required_argument, NULL, 'T' },
 	{ "rewrite", no_argument, NULL, OPTION_REWRITE },
 	{ "validation", no_argument, NULL, 'c' },
+	{ "accelerator", required_argument, NULL, 'd' },
 	{ "spawned", no_argument, NULL, OPTION_SPAWNED },
 	{ "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'v' },
@@ -86,6 +87,9 @@ void options_print_help(void)
 	     "      --rewrite        write and read all data in the timed "
 	     "loop\n"
 	     "  -c, --validation     check every byte of every message\n"
+	     "  -d, --accelerator cuda [H|D|M H|D|M]\n"
+	     "                       each side's buffers: host, device or "
+	     "managed\n"
 	     "      --spawned        start with one rank and spawn the other\n"
 	     "  -h, --help           print this text\n"
 	     "  -v, --version        print the version");
@@ -245,6 +249,30 @@ static bool apply_limits(struct options *options, const struct words *words)
 			   &options->threads);
 }
 
+static bool apply_places(struct options *options, const char *accelerator)
+{
+	const struct test *test = options->test;
+	char *places = options->places;
+
+	if (!accelerator && !places[0])
+		return true;
+	if (accelerator && strcmp(accelerator, "cuda") != 0)
+		return reject(options, "unknown accelerator '%s'; give cuda",
+			      accelerator);
+	if (test != &latency_test && test != &bw_test && test != &bibw_test &&
+	    test != &rate_test)
+		return reject(options,
+			      "-d does not apply to %s; use latency, bw, bibw "
+			      "or rate",
+			      test->name);
+	if (!places[0])
+		memcpy(places, "DD", sizeof("DD"));
+	return places[1] ||
+	       reject(options,
+		      "'%s' is for one side only; give two of H, D and M",
+		      places);
+}
+
 static bool apply_words(struct options *options, const struct words *words)
 {
 	const struct test *test = options->test;
@@ -265,6 +293,7 @@ static bool apply_words(struct options *options, const struct words *words)
 		options->window = test->window;
 
 	if (!apply_limits(options, words) ||
+	    !apply_places(options, words->accelerator) ||
 	    !parse_count(options, "iteration count", words->iterations, 1,
 			 &options->small.timed) ||
 	    !parse_count(options, "warm-up count", words->warmup, 0,
@@ -285,6 +314,11 @@ static bool take_option(struct options *options, struct words *words,
 {
 	switch (option) {
 	case 1:
+		if (word[0] && !word[1] && strchr("HDM", word[0]) &&
+		    !options->places[1]) {
+			options->places[!!options->places[0]] = word[0];
+			break;
+		}
 		if (words->test)
 			return reject(options,
 				      "unexpected '%s' after the test '%s'; "
@@ -316,6 +350,9 @@ static bool take_option(struct options *options, struct words *words,
 	case OPTION_REWRITE:
 		options->rewrite = true;
 		break;
+	case 'd':
+		words->accelerator = optarg;
+		break;
 	case 'c':
 		options->validate = true;
 		break;
@@ -344,7 +381,7 @@ bool options_parse(struct options *options, int argc, char **argv)
 	while (options->action == RUN_TEST) {
 		const char *word = argv[optind];
 		/* "-" keeps argv in order, and ":" keeps getopt quiet. */
-		int option = getopt_long(argc, argv, "-:m:i:x:t:W:T:chv",
+		int option = getopt_long(argc, argv, "-:m:i:x:t:W:T:d:chv",
 					 long_options, NULL);
 
 		if (option == -1)

@@ -26,6 +26,7 @@ struct options {
 	bool rewrite;
 	bool validate;
 	bool spawned;
+	char places[3];	 /* two of H, D and M, or empty without -d */
 	char **args;	 /* without the program's name, for a spawned copy */
 	char error[256]; /* cause and remedy, if parsing failed */
 };

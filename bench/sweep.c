@@ -2,6 +2,7 @@
 /* The method behind all sized tests: buffers, timing, validation, output. */
 #include "bench/sweep.h"
 
+#include "bench/buffer.h"
 #include "bench/job.h"
 #include "bench/pattern.h"
 #include "bench/timing.h"
@@ -38,7 +39,8 @@ static struct lane lane_create(const struct trial *trial, bool separate_slots)
 	size_t bytes = size ? (size + page - 1) / page * page : page;
 
 	return (struct lane){
-		.memory = job_alloc(separate_slots ? link->window : 1, bytes),
+		.memory =
+			buffer_alloc(separate_slots ? link->window : 1, bytes),
 		.stride = separate_slots ? bytes : 0,
 		.requests = job_alloc(link->window, sizeof(MPI_Request)),
 	};
@@ -46,7 +48,7 @@ static struct lane lane_create(const struct trial *trial, bool separate_slots)
 
 static void lane_destroy(struct lane *lane)
 {
-	free(lane->memory);
+	buffer_free(lane->memory);
 	free(lane->requests);
 }
 
@@ -67,8 +69,8 @@ static void fill_window(const struct trial *trial)
 	for (int slot = 0; slot < link->window; slot++) {
 		uint64_t *words = lane_slot(&link->out, slot), theirs;
 
-		pattern_fill(words, link->size,
-			     seed_of(trial, link->rank, slot));
+		buffer_fill(words, link->size,
+			    seed_of(trial, link->rank, slot));
 		if (trial->sweep->flow != ADDS || !link->leads)
 			continue;
 		/* Add what turns the other end's word into ours. */
@@ -84,8 +86,8 @@ static bool verify_window(const struct trial *trial)
 	size_t size = link->size;
 
 	for (int slot = 0; slot < link->window; slot++) {
-		size_t bad = pattern_verify(lane_slot(&link->in, slot), size,
-					    seed_of(trial, link->peer, slot));
+		size_t bad = buffer_verify(lane_slot(&link->in, slot), size,
+					   seed_of(trial, link->peer, slot));
 
 		if (bad == size)
 			continue;
@@ -249,6 +251,7 @@ static void print_header(const struct trial *trial)
 	const char *const *columns = trial->sweep->columns;
 
 	job_print_title(trial->options);
+	buffer_print_places(trial->options);
 	if (trial->options->test->ranks == RANK_PAIRS)
 		printf("# [ pairs: %d ] [ window size: %d ]\n",
 		       trial->link.pairs, trial->link.window);
@@ -400,6 +403,7 @@ bool sweep_run(const struct sweep *sweep, const struct options *options,
 		.passed = true,
 	};
 
+	buffer_choose(options, trial.link.leads);
 	if (trial.link.rank == 0)
 		print_header(&trial);
 	for (int64_t size = options->min_size; size <= options->max_size;

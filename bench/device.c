@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The few calls of the CUDA driver that a benchmark needs. */
+#include "bench/device.h"
+
+#include "bench/test.h"
+
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static char failure[256];
+
+static _Noreturn void give_up(const char *remedy)
+{
+	fprintf(stderr, PROGRAM ": %s; %s\n", failure, remedy);
+	MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+	exit(EXIT_FAILURE);
+}
+
+#ifdef HAVE_CUDA
+
+#include <cuda.h>
+
+#define CALLS(X)                    \
+	X(cuCtxSetCurrent)          \
+	X(cuDeviceGet)              \
+	X(cuDeviceGetCount)         \
+	X(cuDevicePrimaryCtxRetain) \
+	X(cuGetErrorName)           \
+	X(cuInit)                   \
+	X(cuMemAlloc)               \
+	X(cuMemAllocManaged)        \
+	X(cuMemFree)                \
+	X(cuMemcpy)                 \
+	X(cuStreamSynchronize)
+
+/* cuda.h renames some calls, and so the fields and the names looked up. */
+#define FIELD(call) __typeof__(call) *(call);
+#define TEXT(call) #call
+#define LOOK_UP(call) &&(cu.call = dlsym(library, TEXT(call)))
+#define TRY(call, ...) succeeded(#call, cu.call(__VA_ARGS__))
+
+static struct {
+	CALLS(FIELD)
+} cu;
+static CUcontext context;
+
+static bool succeeded(const char *call, CUresult result)
+{
+	const char *name = NULL;
+
+	if (result == CUDA_SUCCESS)
+		return true;
+	cu.cuGetErrorName(result, &name);
+	snprintf(failure, sizeof(failure), "%s gave error %d (%s)", call,
+		 result, name ? name : "unknown");
+	return false;
+}
+
+static unsigned int local_rank(void)
+{
+	const char *text = getenv("OMPI_COMM_WORLD_LOCAL_RANK");
+
+	if (!text)
+		text = getenv("SLURM_LOCALID");
+	return text ? (unsigned int)strtoul(text, NULL, 10) : 0;
+}
+
+void device_start(void)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_NOW);
+	CUdevice device;
+	int count;
+
+	if (!(library CALLS(LOOK_UP)))
+		snprintf(failure, sizeof(failure), "no CUDA driver: %s",
+			 dlerror());
+	else if (TRY(cuInit, 0) && TRY(cuDeviceGetCount, &count) &&
+		 TRY(cuDeviceGet, &device, local_rank() % count) &&
+		 TRY(cuDevicePrimaryCtxRetain, &context, device))
+		TRY(cuCtxSetCurrent, context);
+}
+
+void *device_alloc(enum place place, size_t size)
+{
+	CUdeviceptr memory;
+
+	if (failure[0])
+		give_up("run this rank on a node with a GPU, or give it H");
+	if (place == MANAGED ? !TRY(cuMemAllocManaged, &memory, size,
+				    CU_MEM_ATTACH_GLOBAL)
+			     : !TRY(cuMemAlloc, &memory, size))
+		give_up("ask for less with -m or -W");
+	return (void *)(uintptr_t)memory;
+}
+
+void device_free(void *memory)
+{
+	if (!TRY(cuMemFree, (uintptr_t)memory))
+		give_up("check the GPU with nvidia-smi");
+}
+
+void device_copy(void *to, const void *from, size_t size)
+{
+	/* With -T, this may be any thread. */
+	if (!TRY(cuCtxSetCurrent, context) ||
+	    !TRY(cuMemcpy, (uintptr_t)to, (uintptr_t)from, size) ||
+	    !TRY(cuStreamSynchronize, NULL))
+		give_up("check the GPU with nvidia-smi");
+}
+
+#else
+
+void device_start(void)
+{
+	snprintf(failure, sizeof(failure), "this build has no CUDA support");
+}
+
+void *device_alloc(enum place place, size_t size)
+{
+	(void)place, (void)size;
+	give_up("configure weft with --with-cuda=DIR");
+}
+
+/* Without an allocation, nothing gets this far. */
+void device_free(void *memory)
+{
+	(void)memory;
+	abort();
+}
+
+void device_copy(void *to, const void *from, size_t size)
+{
+	(void)to, (void)from, (void)size;
+	abort();
+}
+
+#endif
