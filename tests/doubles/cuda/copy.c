@@ -89,7 +89,8 @@ static CUresult start(struct copy copy, CUmemorytype to, CUmemorytype from,
 	if (err)
 		return err;
 	waits = is_pageable(copy.to) || is_pageable(copy.from);
-	if (waits && from_weft)
+	/* Where pinning fails, a slow copy is better than none. */
+	if (waits && from_weft && !symbol_named("cuMemHostRegister")->fail_at)
 		breach("weft's copy waits, since its host memory is pageable");
 	enqueue_copy(stream, &copy);
 	if (waits)

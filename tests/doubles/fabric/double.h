@@ -103,6 +103,7 @@ struct region {
 	size_t len;
 	uint64_t access;
 	uint64_t key;
+	int pin; /* holds device memory; negative for the host's */
 	bool enabled;
 	unsigned int ops;
 };

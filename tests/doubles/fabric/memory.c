@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Regions, keys and descriptors, and every access to the program's memory. */
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "double.h"
@@ -62,6 +63,21 @@ static struct region *find_descriptor(struct domain *domain, const void *desc)
 	breach("a descriptor belongs to no open region of the domain");
 }
 
+/* Other memory at a region's address is another file of the CUDA double. */
+static void check_pages(const struct region *region)
+{
+	struct stat then, now;
+	int pin;
+
+	if (region->pin < 0)
+		return;
+	pin = pin_if_on_gpu(region->base, region->len);
+	RULE(!fstat(region->pin, &then) && !fstat(pin, &now) &&
+		     now.st_ino == then.st_ino,
+	     "a region is used after its device memory was freed");
+	close(pin);
+}
+
 struct region *local_region(struct endpoint *ep, const void *buf, size_t len,
 			    void *desc, uint64_t access)
 {
@@ -84,6 +100,7 @@ struct region *local_region(struct endpoint *ep, const void *buf, size_t len,
 	RULE(region->access & access, "a region lacks the local access needed");
 	RULE(region->enabled && (!region->ep || region->ep == ep),
 	     "a region is not enabled for this endpoint");
+	check_pages(region);
 	return region;
 }
 
@@ -105,6 +122,7 @@ char *remote_memory(struct endpoint *ep, const struct frame *frame, size_t len,
 	RULE(covers(region, offset, len),
 	     "a peer goes outside a region, whose addresses are %s",
 	     virtual ? "virtual" : "offsets");
+	check_pages(region);
 	return region->base + offset;
 }
 
@@ -124,6 +142,8 @@ static int region_close(struct fid *fid)
 		region->ep->regions--;
 	}
 	weft_list_remove(&region->node);
+	if (region->pin >= 0)
+		close(region->pin);
 	free(region);
 	return 0;
 }
@@ -227,7 +247,7 @@ static int region_open(struct fid *fid, const struct fi_mr_attr *attr,
 	struct domain *domain = (struct domain *)fid;
 	struct region *region;
 	uint64_t key;
-	int err;
+	int err, held;
 	ENTER(domain);
 
 	RULE(attr->iov_count == 1, "a region has more than one iov");
@@ -237,7 +257,11 @@ static int region_open(struct fid *fid, const struct fi_mr_attr *attr,
 		err = choose_key(domain, attr, &key);
 	if (err)
 		return err;
+	held = pin_if_on_gpu(attr->mr_iov->iov_base, attr->mr_iov->iov_len);
+	if (held == -EFAULT)
+		return -FI_EFAULT;
 	region = allocate(sizeof(*region));
+	region->pin = held;
 	region->fid.fid =
 		(struct fid){ FI_CLASS_MR, attr->context, seal(&base) };
 	region->fid.mem_desc = region;
