@@ -1,21 +1,160 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
-# GPU buffers, against the double of the CUDA driver.
+# GPU buffers: "gpu" runs against the doubles, "gpu_check" on a real driver.
 
-# with_cuda_double SETTINGS COMMAND...
-with_cuda_double() {
-	local folder=$build/tests/doubles/cuda/.libs
-	[[ -e $folder/libcuda.so.1 ]] ||
+need_gpu_tests() {
+	[[ -e $build/tests/gpu/driver ]] ||
 		skip 'this needs cuda.h of CUDA 12.1 or later; set CUDA_HOME'
-	export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-	export CUDA_DOUBLE=$1
-	"${@:2}"
+}
+
+with_cuda_double() {
+	need_gpu_tests
+	export LD_LIBRARY_PATH=$build/tests/doubles/cuda/.libs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+	unset CUDA_DOUBLE
+	"$@"
+}
+
+# by ROUTE COMMAND...: set up the doubles for it, and name its counter.
+by() {
+	local path=${1#staging on }
+	export GPU_ROUTE=gpu_$1
+	[[ $1 == "$path" ]] || GPU_ROUTE=staged
+	case $1 in
+	ipc) path=shm ;;
+	dmabuf) path=hca ;;
+	peermem) path=hca && export HCA_DEVICES='hca0 dmabuf=0 peermem=1' ;;
+	hmem) path=cxi ;;
+	'hmem with descriptors') path=efa+opx GPU_ROUTE=gpu_hmem ;;
+	'staging on shm') export WEFT_GPU=staging ;;
+	'staging on verbs') path=hca && export HCA_DEVICES='hca0 dmabuf=0' ;;
+	esac
+	with_cuda_double on "$path" "${@:2}"
+}
+
+# gpu_program NAME ARGUMENT...
+gpu_program() {
+	need_gpu_tests
+	capture "$build/tests/gpu/$1" "${@:2}"
+	has '^\[  PASSED  \] [1-9]' "$err"
+}
+
+gpu_mpi() {
+	need_gpu_tests
+	need "$build/weftrun"
+	quietly "$build/weftrun" -np 2 "$build/tests/gpu/mpi" "$@"
+	has '^all [1-9][0-9]* cases passed' "$out"
+}
+
+cuda_first() {
+	export CUDA_FIRST=1
+	"$@"
+}
+
+# gpu_benchmark TEST FIRST SECOND
+gpu_benchmark() {
+	need "$build/weftrun"
+	WEFT_LOG=info capture "$build/weftrun" -np 2 "$build/weft-bench" "$1" \
+		-d cuda -c -m 1:256k -i 2 -x 1 "${@:2}"
+	lines 19 'Pass$' "$out"
+	has "^# Send Buffer on .*\($2\) and .*\($3\)" "$out"
+	lines "$(tr -cd DM <<<"$2$3" | wc -c)" 'counters: .*staged=[1-9]' "$err"
+}
+
+benchmark_refusals() {
+	local bench=$build/weft-bench
+	refused "$bench" bw -d rocm
+	has "accelerator 'rocm'; give cuda" "$err"
+	refused "$bench" bw -d cuda D
+	has 'give two of H, D and M' "$err"
+	refused "$bench" spawn -d cuda
+	has 'does not apply to spawn' "$err"
+	CUDA_DOUBLE=devices=0 refused "$build/weftrun" -np 2 "$bench" bw H D
+	lines 1 'CUDA_ERROR_NO_DEVICE.*give it H' "$err"
+}
+
+# Moved, with no environment, it may load only its own files and glibc's.
+bundle_stands_alone() {
+	need "$build/weftrun"
+	"$source_dir/tests/gpu/bundle" "$build" made
+	mkdir -p moved/driver
+	mv made moved/bundle
+	cp -L "$build/tests/doubles/cuda/.libs/libcuda.so.1" moved/driver
+	# As on a machine without libibverbs and libfabric, so the spares serve.
+	ln -s /bin/true moved/driver/ldconfig
+	capture env -i PATH="$PWD/moved/driver:/usr/bin:/bin" \
+		LD_LIBRARY_PATH="$PWD/moved/driver" \
+		LD_DEBUG=files LD_DEBUG_OUTPUT="$PWD/moved/loaded" \
+		TEST_ONLY='driver|shm: (route|weft-bench latency D D)' moved/bundle/run
+	has '^4 passed, 0 failed$' "$out"
+	has 'Test double' "$out"
+	grep -lE 'libweft|libopen-pal' moved/loaded.* |
+		xargs sed -n 's/.*calling init: //p' | sort -u >moved/libraries
+	has "^$PWD/moved/bundle/components/mca_pml_weft" moved/libraries
+	# libtinfo is bash's.
+	grep -vE "^$PWD/moved/|/(ld-|lib(c|m|tinfo)\.so)" moved/libraries \
+		>moved/foreign || true
+	cat moved/foreign
+	lines 0 . moved/foreign
 }
 
 suite_gpu() {
-	local table
+	local route table
 	for table in truths strictness; do
-		check "gpu: the double's $table" with_cuda_double '' \
-			cmocka "$build/tests/gpu/driver" $table
+		check "gpu: the double's $table" with_cuda_double gpu_program driver $table
 	done
+	for route in ipc dmabuf peermem \
+		'staging on '{shm,verbs,ofi}; do
+		check "gpu: $route: messages" by "$route" gpu_program api route,messages,access
+	done
+	for route in ipc dmabuf; do
+		for table in layouts lifetime costs faults; do
+			check "gpu: $route: $table" by $route gpu_program api $table
+		done
+	done
+	check 'gpu: 512 MiB of VMM memory' by ipc gpu_program api large
+	check 'gpu: ipc: MPI' by ipc gpu_mpi
+	for route in dmabuf; do
+		check "gpu: $route: MPI, with CUDA first" by $route cuda_first gpu_mpi
+	done
+	check 'gpu: weft-bench latency D D' by ipc gpu_benchmark latency D D
+	check 'gpu: weft-bench bw H D' by ipc gpu_benchmark bw H D -W 4
+	check 'gpu: weft-bench bibw M M' by ipc gpu_benchmark bibw M M -W 4
+	check 'gpu: weft-bench refusals' by ipc benchmark_refusals
+	check 'gpu: the bundle stands alone' with_cuda_double bundle_stands_alone
+}
+
+describe_gpu() {
+	need_gpu_tests
+	capture "$build/tests/gpu/driver" describe
+}
+
+# Print what the last test saw, if it ran.
+tell_of() {
+	! selected "$1" || sed -n "s/^ *\($2\)/    \1/p" "$out"
+}
+
+suite_gpu_check() {
+	local path name places
+	TEST_ONLY=. check 'the CUDA driver starts' describe_gpu
+	[[ -s $out ]] || return 0
+	sed 's/^/    /' "$out"
+	check 'the driver behaves as its double does' gpu_program driver truths
+	for path in shm verbs ofi; do
+		if ! WEFT_PATHS=$path "$build/weft-info" >/dev/null 2>&1; then
+			echo "    not testing $path, which this machine lacks"
+			continue
+		fi
+		check "$path: route" on $path gpu_program api route
+		tell_of "$path: route" 'route: '
+		for name in messages access layouts lifetime costs; do
+			check "$path: $name" on $path gpu_program api $name
+		done
+		check "$path: MPI" on $path gpu_mpi
+		check "$path: MPI, with CUDA first" on $path cuda_first gpu_mpi
+		for places in 'D D' 'H D' 'M M'; do
+			check "$path: weft-bench latency $places" on $path \
+				gpu_benchmark latency "${places% *}" "${places#* }"
+		done
+	done
+	check 'shm: 512 MiB of VMM memory' on shm gpu_program api large
 }

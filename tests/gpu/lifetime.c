@@ -1,0 +1,294 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* CUDA and weft start and end in either order. */
+#include <dlfcn.h>
+
+#include "transfer.h"
+
+static void trade(const struct pair *pair, bool first, enum memory kind)
+{
+	carry_new(pair, first, kind, SHORT);
+	carry_new(pair, first, kind, LONG);
+	carry_new(pair, !first, kind, SHORT);
+	carry_new(pair, !first, kind, LONG);
+}
+
+/* Leaves weft with streams, events, pinned buffers, imports, registrations. */
+static bool start_and_trade(struct pair *pair)
+{
+	const bool first = start_gpu_pair(pair);
+
+	trade(pair, first, PLAIN);
+	trade(pair, first, POOL);
+	CHECK(driver_count("objects") > 0 || !on_double());
+	meet(&pair->other);
+	return first;
+}
+
+static void expect_nothing_left(void)
+{
+	CHECK_EQ(driver_count("objects"), 0);
+	CHECK_EQ(driver_count("stale"), 0);
+}
+
+static void a_program_that_never_used_cuda_gets_no_driver_call(void)
+{
+	struct pair pair;
+
+	connect_pair(&pair);
+	exchange(&pair, LONG);
+	end_pair(&pair);
+	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+	/* It was there to be had. */
+	load_driver();
+}
+
+static void a_driver_that_is_only_linked_is_not_started(void)
+{
+	struct pair pair;
+	CUcontext context;
+
+	load_driver();
+	connect_pair(&pair);
+	exchange(&pair, LONG);
+	end_pair(&pair);
+	CHECK_EQ(cu.cuCtxGetCurrent(&context), CUDA_ERROR_NOT_INITIALIZED);
+	CHECK_EQ(driver_count("calls"), driver_count("cuPointerGetAttributes"));
+}
+
+static void cuda_starts_after_weft_and_the_device_is_chosen_later(void)
+{
+	struct pair pair;
+	const bool first = connect_pair(&pair);
+	const int last = device_count() - 1;
+
+	exchange(&pair, LONG);
+	CHECK(!current_context());
+	for (int device = 0; device <= last; device++)
+		CHECK(!is_active(device));
+	use_device(last);
+	trade(&pair, first, PLAIN);
+	trade(&pair, first, VMM);
+	end_pair(&pair);
+	for (int device = 0; device < last; device++)
+		CHECK(!is_active(device));
+}
+
+/* No time passes in which weft could notice the driver by itself. */
+static void the_first_buffer_after_loading_is_recognised(void)
+{
+	struct pair pair;
+	const bool sends = connect_pair(&pair);
+
+	use_device(0);
+	carry_new(&pair, sends, PLAIN, SHORT);
+	end_pair(&pair);
+}
+
+static void only_one_side_has_cuda(void)
+{
+	struct pair pair;
+	const bool has_cuda = split(&pair.other);
+
+	if (has_cuda)
+		use_device(0);
+	introduce(&pair, open_worker(NULL));
+	trade(&pair, has_cuda, has_cuda ? PLAIN : HOST);
+	end_pair(&pair);
+}
+
+static void memory_without_a_context_starts_no_primary_one(void)
+{
+	struct pair pair;
+	const bool first = split(&pair.other);
+
+	new_context(0);
+	introduce(&pair, open_worker(NULL));
+	trade(&pair, first, VMM);
+	trade(&pair, first, POOL);
+	CHECK(!is_active(0));
+	end_pair(&pair);
+}
+
+static void no_event_outlives_its_context_when_weft_ends_first(void)
+{
+	struct pair pair;
+
+	start_and_trade(&pair);
+	end_pair(&pair);
+	expect_nothing_left();
+	CU(cuDevicePrimaryCtxRelease(0));
+	CHECK(!is_active(0));
+}
+
+static void no_event_outlives_its_context_when_cuda_ends_first(void)
+{
+	struct pair pair;
+
+	start_and_trade(&pair);
+	CU(cuDevicePrimaryCtxRelease(0));
+	CHECK(!is_active(0));
+	exchange(&pair, LONG);
+	end_pair(&pair);
+	expect_nothing_left();
+	CHECK(!is_active(0));
+}
+
+/* The new context has the old one's handle, and its memory the old addresses.
+ */
+static void the_program_resets_the_device_and_goes_on(void)
+{
+	struct pair pair;
+	const bool first = start_and_trade(&pair);
+
+	for (int side = 0; side < 2; side++) {
+		if (first == side) {
+			CU(cuDevicePrimaryCtxReset(0));
+			use_device(0);
+		}
+		trade(&pair, first, PLAIN);
+		trade(&pair, first, POOL);
+	}
+	end_pair(&pair);
+	expect_nothing_left();
+}
+
+/* What weft pinned under the first context goes with it. */
+static void one_context_goes_and_another_stays(void)
+{
+	struct pair pair;
+	const bool first = split(&pair.other);
+	CUcontext older = new_context(0), newer;
+
+	introduce(&pair, open_worker(NULL));
+	trade(&pair, first, PLAIN);
+	for (int round = 0; round < 3; round++, older = newer) {
+		newer = new_context(0);
+		trade(&pair, first, PLAIN);
+		CU(cuCtxDestroy(older));
+		trade(&pair, first, PLAIN);
+	}
+	end_pair(&pair);
+	expect_nothing_left();
+}
+
+static void a_context_goes_under_a_posted_receive(void)
+{
+	struct pair pair;
+	const bool sends = start_and_trade(&pair);
+	const struct buffer buffer = new_buffer(PLAIN, LONG);
+	struct request requests[2];
+
+	for (size_t i = 0; i < COUNT(requests) && !sends; i++)
+		RECV(&pair, &requests[i], .buf = buffer.at, .len = LONG);
+	if (!sends)
+		CU(cuDevicePrimaryCtxReset(0));
+	meet(&pair.other);
+	for (size_t i = 0; i < COUNT(requests); i++) {
+		if (sends)
+			SEND(&pair, &requests[i], .buf = buffer.at,
+			     .len = i ? LONG : SHORT);
+		CHECK(await(&pair, &requests[i]) < 0 || sends);
+	}
+	exchange(&pair, LONG);
+	end_pair(&pair);
+	expect_nothing_left();
+}
+
+static struct weft_worker *last_worker;
+
+static void close_last_worker(void)
+{
+	weft_worker_close(last_worker);
+}
+
+static void weft_closes_after_the_driver_has_shut_down(void)
+{
+	struct pair pair;
+
+	atexit(close_last_worker);
+	start_and_trade(&pair);
+	last_worker = pair.worker;
+}
+
+static void the_program_exits_without_closing(void)
+{
+	struct pair pair;
+
+	configure_double("leaks=1");
+	start_and_trade(&pair);
+}
+
+/* Once weft is closed the buffers are the program's, wherever they had got. */
+static void closing_in_the_middle_of_transfers(void)
+{
+	struct pair pair;
+	const bool sends = start_and_trade(&pair);
+	struct buffer buffers[4];
+	struct request requests[COUNT(buffers)];
+
+	for (size_t i = 0; i < COUNT(buffers); i++) {
+		buffers[i] = new_buffer(i % 2 ? PLAIN : POOL, 4 * MIB);
+		if (sends)
+			SEND(&pair, &requests[i], .buf = buffers[i].at,
+			     .len = 4 * MIB);
+		else
+			RECV(&pair, &requests[i], .buf = buffers[i].at,
+			     .len = 4 * MIB);
+	}
+	meet(&pair.other);
+	collect(pair.worker, 0);
+	weft_worker_shutdown(pair.worker, 0);
+	while (collect(pair.worker, 0))
+		;
+	/* A sender cannot call off a copy that the receiver has queued by IPC.
+	 */
+	if (on_path(SHM))
+		meet(&pair.other);
+	for (size_t i = 0; i < COUNT(buffers); i++) {
+		CHECK(requests[i].done);
+		free_buffer(&buffers[i]);
+	}
+	weft_worker_close(pair.worker);
+	expect_nothing_left();
+	/* The loss of a peer may be reported. */
+	meet(&pair.other);
+	CHECK(!strstr(take_log(), "CUDA"));
+}
+
+static void a_forked_child_leaves_the_device_alone(void)
+{
+	struct pair pair;
+	const bool first = start_and_trade(&pair);
+	struct process child;
+
+	if (split(&child)) {
+		weft_worker_close(pair.worker);
+		pair.worker = open_worker(NULL);
+		pair = local_pair(pair.worker, pair.worker);
+		exchange(&pair, LONG);
+		weft_worker_close(pair.worker);
+		return;
+	}
+	await_exit(&child);
+	trade(&pair, first, PLAIN);
+	end_pair(&pair);
+}
+
+const struct test lifetime_tests[] = {
+	TEST(a_program_that_never_used_cuda_gets_no_driver_call, ALL),
+	TEST(a_driver_that_is_only_linked_is_not_started, ALL),
+	TEST(cuda_starts_after_weft_and_the_device_is_chosen_later, ALL),
+	TEST(the_first_buffer_after_loading_is_recognised, ALL),
+	TEST(only_one_side_has_cuda, ALL),
+	TEST(memory_without_a_context_starts_no_primary_one, ALL),
+	TEST(no_event_outlives_its_context_when_weft_ends_first, ALL),
+	TEST(no_event_outlives_its_context_when_cuda_ends_first, ALL),
+	TEST(the_program_resets_the_device_and_goes_on, ALL),
+	TEST(one_context_goes_and_another_stays, ALL),
+	TEST(a_context_goes_under_a_posted_receive, ALL),
+	TEST(weft_closes_after_the_driver_has_shut_down, ALL),
+	TEST(the_program_exits_without_closing, ALL),
+	TEST(closing_in_the_middle_of_transfers, ALL),
+	TEST(a_forked_child_leaves_the_device_alone, SHM),
+	{ 0 },
+};
