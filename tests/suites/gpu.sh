@@ -97,23 +97,31 @@ bundle_stands_alone() {
 	lines 0 . moved/foreign
 }
 
+# gpu_groups ROUTE GROUP...: in a lane of its own, since these mostly sleep.
+gpu_groups() (
+	local group
+	isolate
+	for group in "${@:2}"; do
+		check "gpu: $1: $group" by "$1" gpu_program api "$group"
+	done
+)
+
 suite_gpu() {
-	local route table
+	local route table lanes=()
+	gpu_groups dmabuf faults costs lifetime layouts &
+	lanes+=($!)
+	gpu_groups hmem faults costs &
+	lanes+=($!)
 	for table in truths strictness; do
 		check "gpu: the double's $table" with_cuda_double gpu_program driver $table
 	done
-	for route in ipc dmabuf peermem \
+	for route in ipc dmabuf peermem hmem 'hmem with descriptors' \
 		'staging on '{shm,verbs,ofi}; do
 		check "gpu: $route: messages" by "$route" gpu_program api route,messages,access
 	done
-	for route in ipc dmabuf; do
-		for table in layouts lifetime costs faults; do
-			check "gpu: $route: $table" by $route gpu_program api $table
-		done
-	done
-	check 'gpu: 512 MiB of VMM memory' by ipc gpu_program api large
+	gpu_groups ipc faults costs lifetime layouts large
 	check 'gpu: ipc: MPI' by ipc gpu_mpi
-	for route in dmabuf; do
+	for route in dmabuf hmem; do
 		check "gpu: $route: MPI, with CUDA first" by $route cuda_first gpu_mpi
 	done
 	check 'gpu: weft-bench latency D D' by ipc gpu_benchmark latency D D
@@ -121,6 +129,7 @@ suite_gpu() {
 	check 'gpu: weft-bench bibw M M' by ipc gpu_benchmark bibw M M -W 4
 	check 'gpu: weft-bench refusals' by ipc benchmark_refusals
 	check 'gpu: the bundle stands alone' with_cuda_double bundle_stands_alone
+	wait "${lanes[@]}"
 }
 
 describe_gpu() {
