@@ -3,6 +3,7 @@
 #include "gpu/context.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 #include <weft.h>
 
 /* Return: false if @address is not, or is no longer, the driver's. */
@@ -33,8 +34,6 @@ static bool lives(struct weft_cuda *cuda, struct weft_cuda_context *context)
 {
 	if (context->handle && !weft_cuda_exists(cuda->gpu, &context->canary))
 		context->handle = NULL;
-	if (!context->handle && cuda->pinner == context)
-		cuda->pinner = NULL;
 	return context->handle;
 }
 
@@ -73,6 +72,7 @@ void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context)
 static void dismantle(struct weft_cuda *cuda, struct weft_cuda_context *context)
 {
 	const struct weft_cuda_driver *cu = &cuda->cu;
+	const bool pinned = context->view && context->view != cuda->gpu->pool;
 
 	weft_cuda_unmap_idle(cuda, context, WEFT_NEVER);
 	weft_list_for_each_safe(node, &context->spare_fences) {
@@ -84,14 +84,14 @@ static void dismantle(struct weft_cuda *cuda, struct weft_cuda_context *context)
 		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
 			if (context->streams[way])
 				cu->cuStreamDestroy(context->streams[way]);
-		if (cuda->pinner == context && cuda->pinned)
-			cu->cuMemHostUnregister(cuda->gpu->pool);
+		if (pinned)
+			cu->cuMemHostUnregister(context->view);
 		if (context->canary.start)
 			cu->cuMemFreeHost((void *)context->canary.start);
 		weft_cuda_leave(cuda, context);
 	}
-	if (cuda->pinner == context)
-		cuda->pinner = NULL;
+	if (pinned)
+		munmap(context->view, cuda->gpu->pool_size);
 	weft_list_remove(&context->node);
 	cuda->gpu->env->free(context);
 }
@@ -192,22 +192,23 @@ int weft_cuda_enter(struct weft_cuda *cuda,
 }
 
 void weft_cuda_pin_pool(struct weft_cuda *cuda,
-			struct weft_cuda_context *current)
+			struct weft_cuda_context *context)
 {
 	const struct weft_cuda_driver *cu = &cuda->cu;
 	struct weft_gpu *gpu = cuda->gpu;
-	CUresult result;
 
-	if (cuda->pinner == current ||
-	    (cuda->pinner && lives(cuda, cuda->pinner)))
+	context->view = mremap(gpu->pool, 0, gpu->pool_size, MREMAP_MAYMOVE);
+	if (context->view == MAP_FAILED)
+		weft_report_errno("map the staging buffers");
+	else if (weft_cuda_check(cu,
+				 cu->cuMemHostRegister(context->view,
+						       gpu->pool_size, 0),
+				 "pin the staging buffers"))
+		munmap(context->view, gpu->pool_size);
+	else
 		return;
-	result = cu->cuMemHostRegister(gpu->pool, gpu->pool_size,
-				       CU_MEMHOSTREGISTER_PORTABLE);
-	cuda->pinner = current;
-	cuda->pinned = result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED ||
-		       !weft_cuda_check(cu, result, "pin the staging buffers");
-	if (!cuda->pinned)
-		weft_gpu_say(gpu, WEFT_LOG_WARN,
-			     "copies to and from the GPU will be slow: ",
-			     weft_last_error());
+	context->view = gpu->pool;
+	weft_gpu_say(
+		gpu, WEFT_LOG_WARN,
+		"copies to and from the GPU will be slow: ", weft_last_error());
 }

@@ -19,6 +19,11 @@ struct weft_cuda_context {
 	 * an address is always safe.
 	 */
 	struct weft_gpu_memory canary;
+	/*
+	 * A pinning ends with its context and an address takes only one, so
+	 * each maps the pool anew. The pool itself stands in after a failure.
+	 */
+	char *view;
 	CUstreamCaptureMode outer_mode;
 	CUstream streams[WEFT_GPU_NWAYS];
 	struct weft_list fences[WEFT_GPU_NWAYS]; /* under way, oldest first */
@@ -38,8 +43,6 @@ struct weft_cuda {
 	struct weft_cuda_driver cu;
 	struct weft_gpu *gpu;
 	struct weft_list contexts;
-	struct weft_cuda_context *pinner; /* has tried to pin the pool */
-	bool pinned;
 };
 
 static inline struct weft_cuda_context *
@@ -74,8 +77,9 @@ bool weft_cuda_reenter(struct weft_cuda *cuda,
 		       struct weft_cuda_context *context);
 void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context);
 
+/* Give the current @context its view of the pool. */
 void weft_cuda_pin_pool(struct weft_cuda *cuda,
-			struct weft_cuda_context *current);
+			struct weft_cuda_context *context);
 void weft_cuda_context_free(struct weft_cuda *cuda,
 			    struct weft_cuda_context *context);
 

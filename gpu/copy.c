@@ -84,8 +84,16 @@ int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
 	if (err)
 		return err;
 	fence = weft_cuda_fence_at(context->spare_fences.prev);
-	for (size_t i = 0; !result && i < batch->count; i++)
-		result = start(cu, &batch->copies[i], stream);
+	for (size_t i = 0; !result && i < batch->count; i++) {
+		struct weft_gpu_copy copy = batch->copies[i];
+
+		if (batch->way == WEFT_GPU_TO_HOST)
+			copy.to = context->view + (copy.to - cuda->gpu->pool);
+		else if (batch->way == WEFT_GPU_TO_DEVICE)
+			copy.from =
+				context->view + (copy.from - cuda->gpu->pool);
+		result = start(cu, &copy, stream);
+	}
 	/* After a failure too: the earlier copies still use the buffers. */
 	fence->result = (struct weft_gpu_result){ batch->cookie,
 						  check_copy(cuda, result) };
@@ -109,7 +117,7 @@ int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 
 	if (err)
 		return reported(cuda, err);
-	if (batch->way != WEFT_GPU_TO_PEER)
+	if (batch->way != WEFT_GPU_TO_PEER && !context->view)
 		weft_cuda_pin_pool(cuda, context);
 	err = weft_cuda_submit(cuda, context, batch, NULL);
 	weft_cuda_leave(cuda, context);

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <weft.h>
 
 int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend)
@@ -16,10 +17,27 @@ int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend)
 	return backend(gpu);
 }
 
-void weft_gpu_close(struct weft_gpu *gpu)
+void weft_gpu_close(void *arg)
 {
+	struct weft_gpu *gpu = arg;
+
 	if (gpu->ops)
 		gpu->ops->close(gpu);
+	if (gpu->pool)
+		munmap(gpu->pool, gpu->pool_size);
+}
+
+int weft_gpu_map_pool(struct weft_gpu *gpu, size_t size)
+{
+	void *pool = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (pool == MAP_FAILED)
+		return weft_fail_errno("map the staging buffers");
+	madvise(pool, size, MADV_DONTFORK);
+	gpu->pool = pool;
+	gpu->pool_size = size;
+	return 0;
 }
 
 bool weft_gpu_may_go_direct(struct weft_gpu *gpu)

@@ -108,7 +108,8 @@ struct weft_gpu {
 	const struct weft_env *env;
 	const struct weft_log *log;
 	const struct weft_settings *settings;
-	void *pool; /* the host side of every copy, which the back end pins */
+
+	char *pool; /* the host side of every copy */
 	size_t pool_size;
 
 	uint64_t said[16];
@@ -122,7 +123,10 @@ weft_gpu_backend weft_gpu_native;
 
 /* @backend may be NULL. */
 int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend);
-void weft_gpu_close(struct weft_gpu *gpu);
+void weft_gpu_close(void *gpu);
+
+/* Shared pages, so that a back end can map and pin them more than once. */
+int weft_gpu_map_pool(struct weft_gpu *gpu, size_t size);
 
 /* Whether a driver is loaded by now, and the settings allow direct routes. */
 bool weft_gpu_may_go_direct(struct weft_gpu *gpu);

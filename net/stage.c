@@ -27,7 +27,8 @@ struct chunk {
 	size_t len; /* zero for a fetch */
 	char *bytes;
 	bool pinned;
-	bool moving; /* counted in its operation's copies */
+	uint8_t slot; /* if so */
+	bool moving;  /* counted in its operation's copies */
 	unsigned int batches;
 	int status;
 };
@@ -73,19 +74,16 @@ static struct chunk *new_chunk(struct weft_stage *stage)
 static struct chunk *next_chunk(struct weft_stage *stage)
 {
 	struct weft_host *host = &stage->worker->host;
-	struct weft_pages *pages = &pool_of(stage)->pages;
 	struct chunk *chunk = NULL;
 
-	if (pages->base ||
-	    !weft_pages_map(pages, WEFT_STAGE_SLOTS * WEFT_STAGE_CHUNK))
+	if (host->gpu.pool ||
+	    !weft_gpu_map_pool(&host->gpu, WEFT_STAGE_SLOTS * WEFT_STAGE_CHUNK))
 		chunk = new_chunk(stage);
 	if (!chunk) {
 		fail(stage, -ENOMEM);
 		return NULL;
 	}
 	if (!stage->covered) {
-		host->gpu.pool = pages->base;
-		host->gpu.pool_size = pages->size;
 		host->counters[WEFT_COUNTER_STAGED]++;
 		weft_direct_explain(stage->op);
 	}
@@ -102,9 +100,7 @@ static void drop_bytes(struct chunk *chunk)
 	struct weft_stage_pool *pool = pool_of(chunk->stage);
 
 	if (chunk->pinned)
-		pool->free[pool->free_count++] =
-			(uint8_t)((size_t)(chunk->bytes - pool->pages.base) /
-				  WEFT_STAGE_CHUNK);
+		pool->free[pool->free_count++] = chunk->slot;
 	else
 		chunk->stage->worker->host.env->free(chunk->bytes);
 	chunk->bytes = NULL;
@@ -114,12 +110,16 @@ static void drop_bytes(struct chunk *chunk)
 /* Move @chunk, with any bytes that it has, to a free slot or to the heap. */
 static bool relocate(struct chunk *chunk, bool pinned)
 {
+	const struct weft_host *host = &chunk->stage->worker->host;
 	struct weft_stage_pool *pool = pool_of(chunk->stage);
-	char *bytes =
-		pinned ? pool->pages.base + pool->free[--pool->free_count] *
-						    WEFT_STAGE_CHUNK
-		       : chunk->stage->worker->host.env->alloc(chunk->len);
+	char *bytes;
 
+	if (pinned) {
+		chunk->slot = pool->free[--pool->free_count];
+		bytes = host->gpu.pool + chunk->slot * WEFT_STAGE_CHUNK;
+	} else {
+		bytes = host->env->alloc(chunk->len);
+	}
 	if (!bytes) {
 		fail(chunk->stage, -ENOMEM);
 		drop_bytes(chunk);
@@ -405,15 +405,6 @@ WEFT_APART bool weft_stage_poll(struct weft_worker *worker)
 	return any;
 }
 
-static void close_pool(void *arg)
-{
-	struct weft_worker *worker = arg;
-
-	weft_gpu_close(&worker->host.gpu);
-	if (worker->staging.pages.base)
-		weft_pages_unmap(&worker->staging.pages);
-}
-
 int weft_stage_open(struct weft_worker *worker, weft_gpu_backend *backend)
 {
 	struct weft_stage_pool *pool = &worker->staging;
@@ -426,6 +417,6 @@ int weft_stage_open(struct weft_worker *worker, weft_gpu_backend *backend)
 	host->gpu.env = host->env;
 	host->gpu.log = &host->log;
 	host->gpu.settings = &host->settings;
-	weft_undo_push(&host->undo, close_pool, worker);
+	weft_undo_push(&host->undo, weft_gpu_close, &host->gpu);
 	return weft_gpu_open(&host->gpu, backend);
 }

@@ -9,7 +9,6 @@
 #ifndef WEFT_NET_STAGE_H
 #define WEFT_NET_STAGE_H
 
-#include "mem/pages.h"
 #include "net/op.h"
 #include "net/rows.h"
 
@@ -29,7 +28,6 @@ struct weft_stage {
 };
 
 struct weft_stage_pool {
-	struct weft_pages pages; /* mapped on first use */
 	uint8_t free[WEFT_STAGE_SLOTS];
 	unsigned int free_count;
 	unsigned int resting;	  /* slots that wait for a peer */
