@@ -192,6 +192,8 @@ struct weft_layout {
  * grows.
  *
  * Also after a failure, neither weft nor the peer touches the buffer again.
+ * The exception is a failed send from a GPU to one on the same node: a copy
+ * that was under way may still read the buffer, and that receive then fails.
  */
 struct weft_completion {
 	void *context;

@@ -79,10 +79,14 @@ static int on_pull(struct weft_conn *conn, const struct weft_header *header,
 	if (!op || header->len != sizeof(pull))
 		return -EPROTO;
 	memcpy(&pull, body, sizeof(pull));
+	op->remote_op = pull.recv;
+	if (!pull.len && op->stage && op->stage->shared) {
+		weft_conn_park(conn, op, WEFT_OP_TO_ANSWER);
+		return 0;
+	}
 	if (!pull.len || pull.len > op->result.len)
 		return -EPROTO;
 	op->result.len = pull.len;
-	op->remote_op = pull.recv;
 	op->moved = 0;
 	weft_conn_park(conn, op, WEFT_OP_TO_STREAM);
 	if (op->stage)
@@ -123,6 +127,15 @@ static int on_end(struct weft_conn *conn, const struct weft_header *header,
 	return 0;
 }
 
+static int on_done(struct weft_conn *conn, const struct weft_header *header)
+{
+	const struct weft_op *op = named_op(conn, header, WEFT_OP_FILLING);
+	const bool has_all = op && op->stage && op->moved == op->result.len;
+
+	return on_end(conn, header, has_all ? WEFT_OP_FILLING : WEFT_OP_OFFERED,
+		      0);
+}
+
 static void on_bye(struct weft_conn *conn, const struct weft_header *header)
 {
 	if (header->flags & WEFT_BYE_FINAL)
@@ -147,7 +160,7 @@ static int on_record(struct weft_conn *conn, const struct weft_header *header,
 	case WEFT_RECORD_ABORT:
 		return on_end(conn, header, WEFT_OP_FILLING, -EIO);
 	case WEFT_RECORD_DONE:
-		return on_end(conn, header, WEFT_OP_OFFERED, 0);
+		return on_done(conn, header);
 	case WEFT_RECORD_HOLD:
 	case WEFT_RECORD_RESUME:
 		conn->held = header->type == WEFT_RECORD_HOLD;

@@ -95,6 +95,7 @@ WEFT_APART bool weft_direct_share(struct weft_conn *conn, struct weft_op *op,
 	    gpu->ops->share(gpu, &op->stage->user.memory, &ticket))
 		return staged_because(op, weft_last_error());
 	memcpy(to, &ticket, sizeof(ticket));
+	op->stage->shared = true;
 	return true;
 }
 
@@ -121,9 +122,11 @@ void weft_direct_fetched(struct weft_op *op, int status)
 	if (status) {
 		staged_because(op, "a copy between devices failed");
 	} else {
+		op->moved = op->result.len;
 		host->counters[WEFT_COUNTER_GPU_IPC]++;
 		weft_gpu_say(&host->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
 			     WEFT_GPU_SHARING);
 	}
-	weft_conn_park(conn, op, status ? WEFT_OP_TO_PULL : WEFT_OP_TO_ANSWER);
+	/* The rest, which may be nothing: see wire.h. */
+	weft_conn_park(conn, op, WEFT_OP_TO_PULL);
 }

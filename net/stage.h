@@ -24,6 +24,7 @@ struct weft_stage {
 	struct weft_list chunks; /* a send's, or the one that a receive fills */
 	size_t covered;		 /* by the chunks made so far */
 	int status;
+	bool shared;	/* offered with a ticket */
 	bool explained; /* why it takes no direct route */
 };
 

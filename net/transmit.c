@@ -278,7 +278,7 @@ WEFT_APART static size_t put_step(struct weft_conn *conn, struct weft_op *op,
 				  char *to, bool fits)
 {
 	struct weft_header header = { .type = WEFT_RECORD_DONE };
-	const struct weft_pull pull = { op->result.len, op->slot.id };
+	struct weft_pull pull = { .recv = op->slot.id };
 	const bool whole = fits && is_short_access(conn, op);
 
 	if (op->state == WEFT_OP_TO_ASK)
@@ -291,6 +291,7 @@ WEFT_APART static size_t put_step(struct weft_conn *conn, struct weft_op *op,
 		return put(to, header, NULL, 0, 0);
 	}
 	header.type = WEFT_RECORD_PULL;
+	pull.len = op->result.len - op->moved;
 	weft_conn_park(conn, op, WEFT_OP_FILLING);
 	return put(to, header, &pull, sizeof(pull), 0);
 }

@@ -7,6 +7,10 @@
  * the receiver answers once it has matched: with DONE after reading the
  * sender's buffer, or with PULL, to have it sent in DATA records.
  *
+ * A sender cannot revoke a GPU ticket, and one that fails may change its buffer
+ * under the receiver's copy. So the receiver then pulls no bytes, and counts on
+ * its copy only when DONE shows that the send was still pending.
+ *
  * An access starts with PUT, GET or ATOMIC, and a short one ends with RESULT.
  * A long put goes on as a message that has matched, and a long get as one in
  * the other direction: at once in DATA records, or offered in the RESULT.
@@ -22,7 +26,7 @@ enum weft_record_type {
 	WEFT_RECORD_PULL,      /* @tag is the send; a weft_pull */
 	WEFT_RECORD_DATA,      /* @tag is the receive; the next bytes */
 	WEFT_RECORD_ABORT,     /* @tag is the receive; the sender gave up */
-	WEFT_RECORD_DONE,      /* @tag is the send */
+	WEFT_RECORD_DONE,      /* @tag is the send, or such a receive */
 	WEFT_RECORD_HOLD,      /* send envelopes only */
 	WEFT_RECORD_RESUME,
 	WEFT_RECORD_BYE,

@@ -194,11 +194,42 @@ static void the_receiver_dies(void)
 	outlive_the_peer(true);
 }
 
+/* The receiver stops with its copy queued, and the sender gives up on it. */
+static void a_buffer_reused_after_a_failed_send_is_not_delivered(void)
+{
+	struct pair pair;
+	struct buffer buffer;
+	struct transfer transfer = { .buffer = &buffer, .len = LONG };
+	bool sends;
+
+	configure_double("delay=0");
+	sends = !start_gpu_pair(&pair);
+	buffer = new_buffer(PLAIN, LONG);
+	prepare(&transfer, sends);
+	post(&pair, &transfer);
+	if (sends) {
+		await_stop(&pair.other);
+		weft_worker_shutdown(pair.worker, 0);
+		await(&pair, &transfer.request);
+		conclude(&transfer);
+		resume_child(&pair.other);
+	} else {
+		while (!driver_count("bytes") && !transfer.request.done)
+			collect(pair.worker, 0);
+		raise(SIGSTOP);
+		if (!await(&pair, &transfer.request))
+			conclude(&transfer);
+	}
+	end_pair(&pair);
+	take_log();
+}
+
 const struct test fault_tests[] = {
 	TEST(a_route_that_fails_gives_way_to_staging, ALL),
 	TEST(a_failing_driver_neither_hangs_nor_corrupts, ALL),
 	TEST(host_messages_pass_a_driver_that_cannot_start, ALL),
 	TEST(a_message_that_overruns_its_block_fails, ALL),
+	TEST(a_buffer_reused_after_a_failed_send_is_not_delivered, SHM),
 	TEST(the_sender_dies, ALL),
 	TEST(the_receiver_dies, ALL),
 	{ 0 },

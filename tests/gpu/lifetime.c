@@ -171,6 +171,31 @@ static void one_context_goes_and_another_stays(void)
 	expect_nothing_left();
 }
 
+/* The first context was the first to pin weft's pool. */
+static void a_context_goes_during_a_transfer_in_another(void)
+{
+	struct pair pair;
+	const bool sends = split(&pair.other);
+	CUcontext older = new_context(0);
+	struct buffer buffer;
+	struct transfer transfer = { .buffer = &buffer, .len = 4 * MIB };
+	long copied;
+
+	introduce(&pair, open_worker(NULL));
+	trade(&pair, sends, POOL);
+	use_device(0);
+	buffer = new_buffer(POOL, transfer.len);
+	prepare(&transfer, sends);
+	copied = driver_count("bytes");
+	post(&pair, &transfer);
+	while (on_double() && driver_count("bytes") == copied &&
+	       !transfer.request.done)
+		collect(pair.worker, 0);
+	CU(cuCtxDestroy(older));
+	finish(&pair, &transfer);
+	end_pair(&pair);
+}
+
 static void a_context_goes_under_a_posted_receive(void)
 {
 	struct pair pair;
@@ -285,6 +310,7 @@ const struct test lifetime_tests[] = {
 	TEST(no_event_outlives_its_context_when_cuda_ends_first, ALL),
 	TEST(the_program_resets_the_device_and_goes_on, ALL),
 	TEST(one_context_goes_and_another_stays, ALL),
+	TEST(a_context_goes_during_a_transfer_in_another, ALL),
 	TEST(a_context_goes_under_a_posted_receive, ALL),
 	TEST(weft_closes_after_the_driver_has_shut_down, ALL),
 	TEST(the_program_exits_without_closing, ALL),
