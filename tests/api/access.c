@@ -485,6 +485,7 @@ static void a_dead_peer_fails_its_accesses(void)
 	struct area area;
 	const struct weft_key *key = &area.key;
 
+	CHECK(!setenv("WEFT_ACK_TIMEOUT", "100ms", 1));
 	CHECK(!close_under_a_put(&pair, &area, &closing));
 	START(put, &pair, &requests[0], .key = key, .buf = buf[0], .len = LONG);
 	START(get, &pair, &requests[1], .key = key, .buf = buf[1], .len = LONG);

@@ -188,6 +188,14 @@ static void check_add(const struct access *access, const struct op *memory)
 	}
 }
 
+static void check_fence(const struct access *access)
+{
+	for (struct access *at = access->older; at; at = at->older)
+		if (is_between(at, access) && at->peer == access->peer &&
+		    !is_quiet(at) && !at->op.done)
+			fail("a fenced access overtook %u", at->op.id);
+}
+
 static void check_effect(struct access *access)
 {
 	struct zone *zone = access->zone;
@@ -196,6 +204,8 @@ static void check_effect(struct access *access)
 
 	if (access->due || op->payload.broke)
 		fail("an access to region %u succeeded, and must not", op->id);
+	if (op->order.flags & WEFT_ACCESS_FENCE && !is_quiet(access))
+		check_fence(access);
 	if (zone->right == WEFT_REGION_ATOMIC)
 		check_add(access, memory);
 	else
