@@ -171,6 +171,9 @@ static void settle(uint64_t share)
 		finish();
 		a = striped(&sides[0]);
 		b = striped(&sides[1]);
+		/* Few rounds, as some ports are told to fail after so many
+		 * bytes. */
+		usleep(30000);
 	} while (a < share || b < share);
 }
 

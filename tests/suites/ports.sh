@@ -173,8 +173,8 @@ a_rail_goes_down() {
 # Pieces on the slow rail are still to come when the main port fails.
 the_main_port_goes_down() {
 	local status=0
-	WEFT_DEVICE=frail,slow WEFT_ACK_TIMEOUT=5ms transfer capture swap=524288 \
-		'!sleep 0.5' settle=262144 swap=33554432 || status=$?
+	WEFT_DEVICE=frail,slow WEFT_ACK_TIMEOUT=5ms transfer capture \
+		settle=262144 swap=33554432 || status=$?
 	((status == 1)) || fail "it ended with status $status"
 	lines 2 'warning: frail:1 went down; its peers fail unless' "$err"
 	lines 4 'failed: .*our own port is down' "$out"
