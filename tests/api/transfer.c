@@ -5,6 +5,7 @@
  *   a:WEFT_X=Y  b:WEFT_X=Y   give one a setting; these come first
  *   swap=BYTES               each sends the other a message, and checks it
  *   post=BYTES  finish       the same in two steps
+ *   fetch=BYTES              only b sends one
  *   settle=BYTES             swap until each has striped so much of a message
  *   count                    print what each has striped since the last count
  *   !COMMAND                 run it in a shell
@@ -39,6 +40,7 @@ static struct side {
 	struct weft_worker *worker;
 	weft_peer_t peer;
 	char *out, *in;
+	bool receives;
 	int pending;
 	uint64_t counted;
 } sides[2] = { { .name = "a" }, { .name = "b" } };
@@ -81,24 +83,34 @@ static void open_workers(void)
 	}
 }
 
-static void post(size_t len)
+static void send_one(struct side *side, uint64_t seed)
+{
+	int result;
+
+	pattern_fill(side->out + SEND_SKEW, message_len, seed);
+	result = weft_send(side->worker, side->peer, 0, side->out + SEND_SKEW,
+			   message_len, NULL);
+	call(result);
+	side->pending += result == WEFT_PENDING;
+}
+
+static void post(size_t len, bool both)
 {
 	message_len = len;
 	round_seed += 2;
 	for (int i = 0; i < 2; i++) {
 		struct side *side = &sides[i];
-		int sent;
 
 		side->out = malloc(SEND_SKEW + len);
 		side->in = calloc(1, RECEIVE_SKEW + len);
 		insist(side->out && side->in, 2, "out of memory");
-		pattern_fill(side->out + SEND_SKEW, len, round_seed + i);
-		call(weft_recv(side->worker, side->peer, 0,
-			       side->in + RECEIVE_SKEW, len, side->in));
-		sent = weft_send(side->worker, side->peer, 0,
-				 side->out + SEND_SKEW, len, NULL);
-		call(sent);
-		side->pending = 1 + (sent == WEFT_PENDING);
+		side->receives = both || i == 0;
+		side->pending = side->receives;
+		if (side->receives)
+			call(weft_recv(side->worker, side->peer, 0,
+				       side->in + RECEIVE_SKEW, len, side->in));
+		if (both || i == 1)
+			send_one(side, round_seed + i);
 	}
 }
 
@@ -138,8 +150,9 @@ static void finish(void)
 	if (exit_status)
 		usleep(300000);
 	for (struct side *side = sides; side < sides + 2; side++) {
-		insist(pattern_verify(side->in + RECEIVE_SKEW, message_len,
-				      0) == message_len,
+		insist(!side->receives ||
+			       pattern_verify(side->in + RECEIVE_SKEW,
+					      message_len, 0) == message_len,
 		       2, "a buffer changed after its completion");
 		free(side->in);
 		free(side->out);
@@ -167,7 +180,7 @@ static void settle(uint64_t share)
 
 	do {
 		insist(time(NULL) < deadline, 2, "the rails never connected");
-		post(SETTLE_BYTES);
+		post(SETTLE_BYTES, true);
 		finish();
 		a = striped(&sides[0]);
 		b = striped(&sides[1]);
@@ -186,11 +199,14 @@ static void step(const char *word)
 		/* NOLINTNEXTLINE(cert-env33-c): the suite's own command. */
 		insist(!system(word + 1), 2, "a command failed");
 	} else if (!strncmp(word, "post=", 5)) {
-		post(bytes);
+		post(bytes, true);
 	} else if (!strcmp(word, "finish")) {
 		finish();
 	} else if (!strncmp(word, "swap=", 5)) {
-		post(bytes);
+		post(bytes, true);
+		finish();
+	} else if (!strncmp(word, "fetch=", 6)) {
+		post(bytes, false);
 		finish();
 	} else if (!strncmp(word, "settle=", 7)) {
 		settle(bytes);

@@ -170,14 +170,15 @@ a_rail_goes_down() {
 	lines 2 . "$err"
 }
 
-# Pieces on the slow rail are still to come when the main port fails.
+# Pieces on the slow rail are still to come when the main port fails, and the
+# sender, which notices later, has not yet revoked its keys.
 the_main_port_goes_down() {
 	local status=0
 	WEFT_DEVICE=frail,slow WEFT_ACK_TIMEOUT=5ms transfer capture \
-		settle=262144 swap=33554432 || status=$?
+		settle=262144 fetch=67108864 || status=$?
 	((status == 1)) || fail "it ended with status $status"
 	lines 2 'warning: frail:1 went down; its peers fail unless' "$err"
-	lines 4 'failed: .*our own port is down' "$out"
+	lines 2 'failed: .*our own port is down' "$out"
 }
 
 suite_ports() {
