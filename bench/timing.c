@@ -12,6 +12,8 @@
 
 /* From batch to batch. A short batch says too little to go further. */
 #define GROWTH 8.0
+/* Beside an iteration this long, what only the first one does is lost. */
+#define LONG_SECONDS 2.0
 
 struct runner {
 	pthread_t thread;
@@ -33,7 +35,7 @@ double timing_within(double budget, timed_loop *loop, void *state,
 	double wanted = 1;
 	int count = 1;
 
-	/* The first batch connects, registers and faults, so never counts. */
+	/* The first batch connects, registers and faults pages in. */
 	for (bool warm = false;; warm = true) {
 		const double start = MPI_Wtime();
 		const double seconds = loop(state, count);
@@ -44,7 +46,7 @@ double timing_within(double budget, timed_loop *loop, void *state,
 		/* The best pace so far: one stall must not end the search. */
 		if (pace * wanted < budget)
 			wanted = least(budget / pace, INT_MAX);
-		if (warm && 2.0 * count >= wanted)
+		if ((warm || pace > LONG_SECONDS) && 2.0 * count >= wanted)
 			return seconds / count;
 		count = (int)least(count * GROWTH, wanted);
 	}
