@@ -52,7 +52,9 @@ static void avoid_fence(ompi_communicator_t *comm)
 		return;
 	comm->c_flags &= ~(uint32_t)OMPI_COMM_DYNAMIC;
 	OMPI_COMM_SET_DYNAMIC(blank);
-	blank->super.s_info = NULL; /* which its constructor leaves out */
+	/* Its constructor leaves the one unset, and the other unretained. */
+	blank->super.s_info = NULL;
+	blank->error_handler = NULL;
 	ompi_comm_free(&blank);
 }
 

@@ -86,6 +86,12 @@ installation_tests() {
 		ranks_in_step none --mca ras_base_launch_orted_on_hn 0
 }
 
+settings_reach_children() {
+	WEFT_EAGER_LIMIT=1k quietly "$build/weftrun" "$@" -np 1 \
+		"$build/tests/mpi/spawn" environment WEFT_EAGER_LIMIT 1k
+	has '^all 1 cases passed' "$out"
+}
+
 # Here mpirun succeeds even if every rank crashes.
 fault_tolerance() {
 	capture "$build/weftrun" --with-ft ulfm -np 3 "$build/tests/mpi/ulfm"
@@ -112,9 +118,9 @@ suite_ompi5_inside() {
 	check '5.0: a blocked rank sleeps' on shm \
 		program 2 guarantees blocked_rank_sleeps
 	check '5.0: no orphans when mpirun is killed' no_orphans KILL
-	check '5.0: weftrun passes settings' settings_reach_ranks "$build/weftrun"
-	check '5.0: weftrun joins an environment list' settings_reach_ranks \
-		"$build/weftrun" --mca mca_base_env_list HOME
+	check '5.0: weftrun passes settings' settings_reach_children
+	check '5.0: weftrun joins an environment list' settings_reach_children \
+		--mca mca_base_env_list HOME
 	check '5.0: the build for 4.1 declines' declines_the_build_for_4_1
 	installation_tests 5.0
 }
