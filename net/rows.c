@@ -101,7 +101,7 @@ static struct pattern find_pattern(const struct weft_scattered *user,
 				      (uintptr_t)piece->iov_base -
 				      piece->iov_len;
 
-		if (piece->iov_len != layout->block ||
+		if (!layout->block || piece->iov_len != layout->block ||
 		    layout->stride < (ptrdiff_t)layout->block)
 			return best;
 		best.stride = (size_t)layout->stride;
