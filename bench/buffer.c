@@ -14,7 +14,7 @@ static enum place place = ON_HOST;
 void buffer_choose(const struct options *options, bool leads)
 {
 	if (options->places[0])
-		place = options->places[!leads];
+		place = (unsigned char)options->places[!leads];
 }
 
 static const char *name_of(enum place which)

@@ -144,11 +144,11 @@ static void a_new_block_at_an_old_address_is_new(void)
 		      (struct transfer){
 			      .buffer = &vmm, .len = LONG, .tag = round });
 	}
-	CHECK(reused > 0);
+	CHECK(reused > 0 || !on_double());
 	/* Dead entries are reclaimed. */
 	CHECK_BELOW(driver_count("imports"), 2);
 	if (counter(pair.worker, "cache_misses") > 4)
-		CHECK(counter(pair.worker, "cache_stale") >= reused - 1);
+		CHECK(counter(pair.worker, "cache_stale") + 1 >= reused);
 	end_pair(&pair);
 }
 

@@ -112,6 +112,14 @@ size_t free_device_memory(void)
 	return left;
 }
 
+bool libfabric_may_use_cuda(void)
+{
+	const char *paths = getenv("WEFT_PATHS");
+
+	/* Only the suite that sets up the doubles knows the route. */
+	return paths && strstr(paths, "ofi") && !getenv("GPU_ROUTE");
+}
+
 bool on_double(void)
 {
 	load_driver();

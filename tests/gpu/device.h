@@ -81,6 +81,9 @@ int device_count(void);
 bool is_active(int ordinal);
 size_t free_device_memory(void);
 
+/* Whether the path is a libfabric of unknown make, which may load and start
+ * CUDA. */
+bool libfabric_may_use_cuda(void);
 bool on_double(void);
 /* cuda_double_count(), or 0 on a real driver. */
 long driver_count(const char *name);

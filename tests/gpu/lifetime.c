@@ -37,7 +37,8 @@ static void a_program_that_never_used_cuda_gets_no_driver_call(void)
 	connect_pair(&pair);
 	exchange(&pair, LONG);
 	end_pair(&pair);
-	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) ||
+	      libfabric_may_use_cuda());
 	/* It was there to be had. */
 	load_driver();
 }
@@ -51,7 +52,9 @@ static void a_driver_that_is_only_linked_is_not_started(void)
 	connect_pair(&pair);
 	exchange(&pair, LONG);
 	end_pair(&pair);
-	CHECK_EQ(cu.cuCtxGetCurrent(&context), CUDA_ERROR_NOT_INITIALIZED);
+	if (!libfabric_may_use_cuda())
+		CHECK_EQ(cu.cuCtxGetCurrent(&context),
+			 CUDA_ERROR_NOT_INITIALIZED);
 	CHECK_EQ(driver_count("calls"), driver_count("cuPointerGetAttributes"));
 }
 

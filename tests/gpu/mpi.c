@@ -68,7 +68,8 @@ static void host_messages_make_no_context(void)
 	if (cuda_came_first)
 		return;
 #if !MPIX_CUDA_AWARE_SUPPORT
-	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
+	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) ||
+	      libfabric_may_use_cuda());
 #endif
 	for (int device = 0; device < device_count(); device++)
 		CHECK(!is_active(device));

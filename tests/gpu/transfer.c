@@ -128,6 +128,20 @@ bool start_gpu_pair(struct pair *pair)
 	return child;
 }
 
+/* CUDA does not survive a fork, so the parent must not open a worker. */
+static const struct test *without_warm_up(const struct test *tests)
+{
+	static struct test copies[128], *next = copies;
+	const struct test *first = next;
+
+	do {
+		CHECK(next < copies + COUNT(copies));
+		*next = *tests;
+		next++->flags |= COLD;
+	} while (tests++->name);
+	return first;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
@@ -144,7 +158,10 @@ int main(int argc, char **argv)
 
 	for (size_t i = 0; i < COUNT(groups) && argc > 1; i++)
 		if (strstr(argv[1], groups[i].name))
-			tables[count++] = groups[i].tests;
+			tables[count++] =
+				libfabric_may_use_cuda()
+					? without_warm_up(groups[i].tests)
+					: groups[i].tests;
 	if (count)
 		return run_pair_tests(argv[2], tables);
 	fprintf(stderr,

@@ -167,7 +167,7 @@ static off_t offset_of(const struct region *region, const char *page)
 /* Segments must lie side by side in one file, as those mapped together do. */
 static int export_pages(const char *start, size_t len)
 {
-	const struct region *first = region_in(start), *region = first;
+	const struct region *first = region_in(start), *region;
 
 	for (const char *at = start; at < start + len;
 	     at = first_page(region) + page_span(region)) {
