@@ -266,23 +266,28 @@ static void a_queue_of_16_takes_10000_requests(void)
 	pile_up_both_ways("cxi,cq=16,entries=20000", 10000, 17 * KIB);
 }
 
-/* The receipt for a goodbye is the last thing that a worker sends. */
+/* A worker's last signal tells its peer to stop waiting for a receipt. */
 static void goodbyes_get_through_when_most_calls_are_refused(void)
 {
 	for (int seed = 0; seed < 20; seed++) {
 		char personality[32];
 		struct pair pair;
-		bool child;
 
 		snprintf(personality, sizeof(personality),
 			 "cxi,chaos=70,seed=%d", seed);
 		fabric(personality);
-		child = connect_pair(&pair);
-		CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
-		weft_worker_close(pair.worker);
-		if (child)
+		if (connect_pair(&pair)) {
+			CHECK_EQ(weft_peer_remove(pair.worker, pair.peer), 0);
+			collect(pair.worker, 0);
+			weft_worker_close(pair.worker);
 			exit(0);
+		}
 		await_exit(&pair.other);
+		/* All is here by now, so the link ends with no probe's help. */
+		for (int i = 0; i < 1000; i++)
+			collect(pair.worker, 0);
+		CHECK_EQ(counter(pair.worker, "disconnects"), 1);
+		weft_worker_close(pair.worker);
 	}
 }
 

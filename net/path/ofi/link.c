@@ -102,7 +102,7 @@ void weft_ofi_close_link(struct weft_link *base)
 	weft_list_for_each_safe(node, &link->backlog)
 		if (weft_ofi_op_at(node)->kind != WEFT_OFI_SIGNAL)
 			weft_ofi_end_op(ofi, weft_ofi_op_at(node));
-	link->receipt = WEFT_OFI_GIVEN;
+	link->owes_receipt = false;
 	weft_ofi_drop_lifeline(link);
 	weft_map_remove(&ofi->links, &link->by_token);
 	weft_list_remove(&link->eventful);

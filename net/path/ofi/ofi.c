@@ -115,6 +115,7 @@ static void close_endpoint(void *arg)
 {
 	struct weft_ofi *ofi = arg;
 
+	weft_ofi_see_off(ofi);
 	weft_ofi_close_endpoint(ofi);
 	weft_list_for_each_safe(node, &ofi->closed)
 		weft_ofi_free_link(

@@ -42,18 +42,10 @@ struct weft_ofi_header {
 /*
  * Closing an endpoint can destroy what the peer has not yet read, and rxm
  * ignores FI_DELIVERY_COMPLETE. So a link's last packet has this bit in its
- * sequence, and the peer answers it with a bare header. The peer acts on that
- * packet only once its answer has left, since it may then close at once.
+ * sequence, and the peer answers it with a bare header.
  */
 #define WEFT_OFI_LAST (UINT64_C(1) << 63)
 #define WEFT_OFI_RECEIPT UINT64_MAX
-
-enum weft_ofi_receipt {
-	WEFT_OFI_NOT_DUE,
-	WEFT_OFI_OWED, /* there was no operation to send it with */
-	WEFT_OFI_POSTED,
-	WEFT_OFI_GIVEN,
-};
 
 /* Slingshot's virtual networks. Zero is none, as on every other fabric. */
 struct weft_ofi_vnis {
@@ -71,7 +63,6 @@ enum weft_ofi_kind {
 	WEFT_OFI_RECEIVE,
 	WEFT_OFI_DATA,
 	WEFT_OFI_SIGNAL,
-	WEFT_OFI_ANSWER,
 	WEFT_OFI_READ,
 };
 
@@ -96,7 +87,7 @@ struct weft_ofi_peer {
 	uint8_t name[WEFT_OFI_NAME_MAX];
 };
 
-/* A packet that completed ahead of its turn, or the last one. */
+/* A packet that completed ahead of its turn. */
 struct weft_ofi_early {
 	struct weft_list node;
 	uint64_t sequence;
@@ -111,7 +102,7 @@ struct weft_ofi_link {
 	uint64_t sent;
 	uint64_t received;
 	uint64_t total; /* to receive; zero until the last packet shows */
-	enum weft_ofi_receipt receipt;
+	bool owes_receipt;
 	unsigned int ops;
 	struct weft_map_node by_token;
 	struct weft_list node; /* on the path's list once closed */
@@ -261,6 +252,7 @@ int weft_ofi_refill(struct weft_ofi *ofi);
 unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max);
 void weft_ofi_release(struct weft_path *path);
+void weft_ofi_see_off(struct weft_ofi *ofi);
 uint64_t weft_ofi_arm(struct weft_path *path);
 
 #endif

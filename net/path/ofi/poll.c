@@ -8,6 +8,10 @@
 /* Providers can miss a wake-up, and some connect only when polled. */
 #define LONGEST_SLEEP (100 * WEFT_MS)
 
+/* Enough for our own NIC to take a signal. No peer is waited for. */
+#define PARTING_TIME WEFT_MS
+#define PARTING_POLLS 200
+
 /* More than could be in flight, so the missing packet is lost. */
 enum {
 	BATCH = 32,
@@ -25,12 +29,7 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 	struct weft_list *before = link->early.prev;
 	struct weft_ofi_early *early = NULL;
 
-	if (sequence & WEFT_OFI_LAST) {
-		sequence &= ~WEFT_OFI_LAST;
-		link->total = sequence + 1;
-		weft_ofi_notice(link);
-	}
-	if (sequence >= link->received && link->early_count < MAX_EARLY)
+	if (sequence > link->received && link->early_count < MAX_EARLY)
 		early = link->link.path->host->env->alloc(sizeof(*early) +
 							  bytes.len);
 	if (!early) {
@@ -44,6 +43,12 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 		before = before->prev;
 	weft_list_append(before->next, &early->node);
 	link->early_count++;
+}
+
+static void count_packet(struct weft_ofi_link *link)
+{
+	if (weft_unlikely(++link->received == link->total))
+		weft_ofi_send_receipt(link);
 }
 
 static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
@@ -71,11 +76,15 @@ static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
 		event->kind = WEFT_EVENT_FLUSHED;
 		return true;
 	}
+	if (weft_unlikely(header.sequence & WEFT_OFI_LAST)) {
+		header.sequence &= ~WEFT_OFI_LAST;
+		link->total = header.sequence + 1;
+	}
 	if (weft_unlikely(header.sequence != link->received)) {
 		keep_early(link, header.sequence, event->bytes);
 		return false;
 	}
-	link->received++;
+	count_packet(link);
 	if (weft_unlikely(link->early_count))
 		weft_ofi_notice(link);
 	event->kind = WEFT_EVENT_PACKET;
@@ -155,27 +164,16 @@ static unsigned int poll_completions(struct weft_ofi *ofi,
 	return count;
 }
 
-static bool early_is_due(struct weft_ofi_link *link)
-{
-	if (!link->early_count ||
-	    early_at(link->early.next)->sequence != link->received)
-		return false;
-	if (link->received + 1 != link->total || link->fault)
-		return true;
-	if (link->receipt == WEFT_OFI_NOT_DUE)
-		weft_ofi_send_receipt(link);
-	return link->receipt == WEFT_OFI_GIVEN;
-}
-
 static bool link_event(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		       struct weft_event *event)
 {
-	if (early_is_due(link)) {
+	if (link->early_count &&
+	    early_at(link->early.next)->sequence == link->received) {
 		struct weft_ofi_early *early = early_at(link->early.next);
 
 		weft_list_move(&ofi->lent_early, &early->node);
 		link->early_count--;
-		link->received++;
+		count_packet(link);
 		*event = (struct weft_event){
 			.kind = WEFT_EVENT_PACKET,
 			.link = &link->link,
@@ -235,6 +233,31 @@ void weft_ofi_release(struct weft_path *path)
 
 		if (!link->ops)
 			weft_ofi_free_link(link);
+	}
+}
+
+/*
+ * Closing the endpoint drops what has not left, and a peer that misses our last
+ * signal lingers until it probes. Abandoned reads must not complete here.
+ */
+void weft_ofi_see_off(struct weft_ofi *ofi)
+{
+	const struct weft_env *env = ofi->path.host->env;
+	const uint64_t deadline = env->now() + PARTING_TIME;
+	struct weft_event events[BATCH];
+	unsigned int reads = WEFT_OFI_READS;
+
+	weft_list_for_each(node, &ofi->free_reads)
+		reads--;
+	for (unsigned int polls = 0;
+	     ofi->signals && !reads &&
+	     (polls < PARTING_POLLS || env->now() < deadline);
+	     polls++) {
+		weft_list_for_each(node, &ofi->backlogged)
+			weft_container(node, struct weft_ofi_link, backlogged)
+				->retry_at = 0;
+		weft_ofi_retry(ofi);
+		poll_completions(ofi, events, BATCH);
 	}
 }
 

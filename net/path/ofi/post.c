@@ -27,10 +27,6 @@ void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op)
 	op->link->ops--;
 	op->sink = NULL;
 	ofi->signals -= op->kind == WEFT_OFI_SIGNAL;
-	if (weft_unlikely(op->kind == WEFT_OFI_ANSWER)) {
-		op->link->receipt = WEFT_OFI_GIVEN;
-		weft_ofi_notice(op->link);
-	}
 	weft_list_move(op->kind == WEFT_OFI_READ ? &ofi->free_reads
 						 : &ofi->free_sends,
 		       &op->node);
@@ -76,10 +72,10 @@ static void send_or_park(struct weft_ofi *ofi, struct weft_ofi_op *op)
 
 /* The packet is in the buffer that weft_ofi_reserve() would give. */
 static void send_packet(struct weft_ofi *ofi, struct weft_ofi_link *link,
-			enum weft_ofi_kind kind, uint64_t sequence, size_t len)
+			uint64_t sequence, size_t len)
 {
 	const struct weft_ofi_header header = { link->peer_token, sequence };
-	struct weft_ofi_op *op = take_op(&ofi->free_sends, link, kind);
+	struct weft_ofi_op *op = take_op(&ofi->free_sends, link, WEFT_OFI_DATA);
 
 	memcpy(op->buffer, &header, HEADER);
 	op->len = HEADER + len;
@@ -90,10 +86,9 @@ void weft_ofi_send_receipt(struct weft_ofi_link *link)
 {
 	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
 
-	link->receipt = weft_list_empty(&ofi->free_sends) ? WEFT_OFI_OWED
-							  : WEFT_OFI_POSTED;
-	if (link->receipt == WEFT_OFI_POSTED)
-		send_packet(ofi, link, WEFT_OFI_ANSWER, WEFT_OFI_RECEIPT, 0);
+	link->owes_receipt = weft_list_empty(&ofi->free_sends);
+	if (!link->owes_receipt)
+		send_packet(ofi, link, WEFT_OFI_RECEIPT, 0);
 	else if (!weft_list_linked(&link->backlogged))
 		weft_list_append(&ofi->backlogged, &link->backlogged);
 }
@@ -101,7 +96,7 @@ void weft_ofi_send_receipt(struct weft_ofi_link *link)
 static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		       uint64_t now)
 {
-	if (link->receipt == WEFT_OFI_OWED)
+	if (link->owes_receipt)
 		weft_ofi_send_receipt(link);
 	weft_list_for_each_safe(node, &link->backlog) {
 		if (!link->link.conn && now - link->refused_at > PATIENCE)
@@ -113,7 +108,7 @@ static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 	}
 	link->retry_at =
 		now + weft_min((now - link->refused_at) / 8, LONGEST_PAUSE);
-	if (weft_list_empty(&link->backlog) && link->receipt != WEFT_OFI_OWED)
+	if (weft_list_empty(&link->backlog) && !link->owes_receipt)
 		weft_list_remove(&link->backlogged);
 	else if (link->link.conn && now - link->refused_at > PATIENCE)
 		weft_ofi_probe(&link->link);
@@ -149,7 +144,7 @@ void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
 
-	send_packet(weft_ofi_of(base->path), link, WEFT_OFI_DATA,
+	send_packet(weft_ofi_of(base->path), link,
 		    link->sent++ | (last ? WEFT_OFI_LAST : 0), len);
 }
 
