@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash disable=SC2034 # for the scripts that source it
 
-readonly CHROOT_HOST=debian13
+# With no domain, Open MPI's daemon crashes on a host that has only loopback.
+readonly CHROOT_HOST=debian13.test
 
 say() {
 	printf 'chroot: %s\n' "$*" >&2

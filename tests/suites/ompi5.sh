@@ -55,7 +55,7 @@ in_allocation() {
 	# A daemon does not start unless it finds one, which it then never runs.
 	ln -sf /bin/false slurm/ssh
 	export PATH=$PWD/slurm:$PATH SLURM_JOB_ID=5 SLURM_JOBID=5 \
-		SLURM_NODELIST=$HOSTNAME SLURM_JOB_NUM_NODES=1 SLURM_NNODES=1 \
+		SLURM_NODELIST=${HOSTNAME%%.*} SLURM_JOB_NUM_NODES=1 SLURM_NNODES=1 \
 		SLURM_TASKS_PER_NODE=2 SLURM_JOB_CPUS_PER_NODE=2
 	export SRUN_PRELOAD=$build/tests/doubles/.libs/plain_lo.so
 	need "$build/weftrun"
