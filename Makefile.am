@@ -42,7 +42,7 @@ libinner_la_SOURCES = \
 	net/link.h net/match.c net/match.h net/op.c net/op.h net/path/path.h \
 	net/path/self.c net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
-	net/path/shm/shm.h net/peer.c net/peer.h net/progress.c net/recv.c \
+	net/path/shm/shm.h net/peer.c net/peer.h net/pieces.c net/pieces.h net/progress.c net/recv.c \
 	net/recv.h net/report.c net/route.c net/route.h net/send.c \
 	net/shutdown.c net/signal.c net/signal.h net/stage.c net/stage.h \
 	net/status.c net/transmit.c net/transmit.h net/wait.c net/wire.h \
@@ -119,7 +119,7 @@ libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir) \
 	-Wl,-z,nodelete
 libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h \
-	mpi/common/fit.c mpi/common/launcher.c \
+	mpi/common/fit.c mpi/common/hooks.c mpi/common/launcher.c \
 	mpi/common/peers.c mpi/common/progress.c mpi/common/restart.c \
 	mpi/common/worker.c mpi/common/windows.c
 

@@ -54,6 +54,12 @@ const char *weft_last_error(void);
 
 /* No peer will be on another node, so libfabric need not be loaded. */
 #define WEFT_WORKER_ONE_NODE (1u << 0)
+/*
+ * The program calls weft_report_unmap() for every range of pages that it or
+ * its allocator unmaps, moves or discards. Registrations are then cached even
+ * where userfaultfd is refused, and a missed report means wrong bytes.
+ */
+#define WEFT_WORKER_REPORTS_UNMAPS (1u << 1)
 
 /**
  * struct weft_worker_options
@@ -100,6 +106,9 @@ void weft_worker_close(struct weft_worker *worker);
  */
 int weft_worker_address(struct weft_worker *worker, const void **address,
 			size_t *len);
+
+/* For all workers, before the pages go. Safe inside an allocator. */
+void weft_report_unmap(const void *start, size_t len);
 
 /* Peers */
 

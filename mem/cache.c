@@ -7,6 +7,7 @@
 #include <weft.h>
 
 #include "core/counters.h"
+#include "mem/maps.h"
 
 /* Bounds the device's key table, and the scan for each unmap event. */
 enum {
@@ -81,11 +82,16 @@ void weft_cache_destroy(void *arg)
 		weft_monitor_leave();
 }
 
+static bool has_log(const struct weft_cache *cache)
+{
+	return cache->monitored || (cache->unwatched && cache->reported);
+}
+
 void weft_cache_sweep(struct weft_cache *cache)
 {
 	struct weft_range gone;
 
-	while (cache->monitored && weft_monitor_next(&cache->cursor, &gone)) {
+	while (has_log(cache) && weft_monitor_next(&cache->cursor, &gone)) {
 		weft_list_for_each_safe(node, &cache->regions) {
 			if (!weft_range_overlaps(region_at(node)->range, gone))
 				continue;
@@ -110,18 +116,24 @@ void weft_cache_review(struct weft_cache *cache)
 }
 
 /* The monitor starts on first need: many programs never send a long message. */
+bool weft_cache_works(struct weft_cache *cache)
+{
+	if (!cache->limit || cache->monitored || cache->unwatched)
+		return has_log(cache);
+	cache->monitored = !weft_monitor_join(&cache->cursor);
+	cache->unwatched = !cache->monitored;
+	if (cache->unwatched)
+		weft_log(cache->log, WEFT_LOG_INFO,
+			 "the registration cache %s: %s",
+			 cache->reported ? "relies on memory hooks" : "is off",
+			 weft_last_error());
+	return has_log(cache);
+}
+
 static bool trustworthy(struct weft_cache *cache)
 {
-	if (cache->limit && !cache->monitored && !cache->unwatched) {
-		cache->monitored = !weft_monitor_join(&cache->cursor);
-		if (!cache->monitored) {
-			cache->unwatched = true;
-			weft_log(cache->log, WEFT_LOG_INFO,
-				 "the registration cache is off: %s",
-				 weft_last_error());
-		}
-	}
-	if (!cache->monitored || !weft_monitor_settle())
+	if (!weft_cache_works(cache) ||
+	    (cache->monitored && !weft_monitor_settle()))
 		return false;
 	weft_cache_sweep(cache);
 	return true;
@@ -211,7 +223,10 @@ struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
 	if (region)
 		return region;
 
-	watched = weft_monitor_watch(range);
+	watched =
+		cache->monitored
+			? weft_monitor_watch(range)
+			: weft_maps_anonymous(range, &(struct weft_range){ 0 });
 	region = pin(cache, range, access, NULL);
 	if (region && watched)
 		keep(cache, region, key);

@@ -43,7 +43,8 @@ struct weft_cache {
 	/* Set by the owner before weft_cache_init(). */
 	int (*pin)(struct weft_cache *cache, struct weft_region *region);
 	void (*unpin)(struct weft_region *region);
-	size_t limit; /* idle bytes; zero caches nothing */
+	size_t limit;  /* idle bytes; zero caches nothing */
+	bool reported; /* the program logs its unmaps itself */
 	const struct weft_env *env;
 	const struct weft_log *log;
 	uint64_t *counters;
@@ -65,6 +66,9 @@ void weft_cache_init(struct weft_cache *cache);
 
 /* No region may be in use. */
 void weft_cache_destroy(void *cache);
+
+/* Whether registrations of ordinary memory are kept. */
+bool weft_cache_works(struct weft_cache *cache);
 
 /* Return: a region that covers the buffer, or NULL: copy instead. */
 struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
  * The unmap monitor. A thread that unmaps watched memory sleeps until the
- * event is read, perhaps inside malloc, so the reader never allocates or locks.
+ * event is read, perhaps inside malloc, so the reader never allocates.
  */
 #include "mem/monitor.h"
 
@@ -14,6 +14,7 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <weft.h>
 
 #include "core/fork.h"
 #include "core/log.h"
@@ -45,6 +46,7 @@ static struct monitor {
 	uint64_t cursor;
 
 	atomic_bool reading;
+	atomic_bool appending;
 	_Atomic uint64_t logged;
 	struct {
 		_Atomic uintptr_t start;
@@ -52,13 +54,23 @@ static struct monitor {
 	} log[LOG_SIZE];
 } monitor = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
+/* A caller may be inside malloc, so this spins for its turn. */
 static void append(uintptr_t start, uintptr_t end)
 {
-	const uint64_t at = atomic_load(&monitor.logged);
+	uint64_t at;
 
+	while (atomic_exchange(&monitor.appending, true))
+		sched_yield();
+	at = atomic_load(&monitor.logged);
 	atomic_store(&monitor.log[at % LOG_SIZE].start, start);
 	atomic_store(&monitor.log[at % LOG_SIZE].end, end);
 	atomic_store(&monitor.logged, at + 1);
+	atomic_store(&monitor.appending, false);
+}
+
+void weft_report_unmap(const void *start, size_t len)
+{
+	append((uintptr_t)start, (uintptr_t)start + len);
 }
 
 static void read_events(void)
@@ -271,12 +283,18 @@ static int start(void)
 	return err;
 }
 
-int weft_monitor_join(uint64_t *cursor)
+void weft_monitor_prepare(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int err = 0;
 
 	pthread_once(&once, watch_forks);
+}
+
+int weft_monitor_join(uint64_t *cursor)
+{
+	int err = 0;
+
+	weft_monitor_prepare();
 	pthread_mutex_lock(&monitor.lock);
 	if (!monitor.users)
 		err = start();

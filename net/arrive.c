@@ -6,6 +6,7 @@
 
 #include "net/access.h"
 #include "net/link.h"
+#include "net/pieces.h"
 #include "net/recv.h"
 #include "net/serve.h"
 #include "net/worker.h"
@@ -86,6 +87,8 @@ static int on_pull(struct weft_conn *conn, const struct weft_header *header,
 	}
 	if (!pull.len || pull.len > op->result.len)
 		return -EPROTO;
+	if (!(header->flags & WEFT_PULL_PIECES))
+		op->flags &= ~WEFT_OP_IN_PIECES;
 	op->result.len = pull.len;
 	op->moved = 0;
 	weft_conn_park(conn, op, WEFT_OP_TO_STREAM);
@@ -114,6 +117,20 @@ static int on_data(struct weft_conn *conn, const struct weft_header *header,
 	else
 		weft_op_finish(conn->worker, op, 0);
 	return 0;
+}
+
+static int on_piece(struct weft_conn *conn, const struct weft_header *header,
+		    const char *body)
+{
+	struct weft_op *op = named_op(conn, header, WEFT_OP_FILLING);
+	struct weft_message offer;
+
+	if (!op || header->flags & ~WEFT_OFFER_KEYED ||
+	    !weft_arrive_decode_offer(conn, header->flags,
+				      (struct weft_bytes){ body, header->len },
+				      &offer))
+		return -EPROTO;
+	return weft_pieces_take(conn, op, &offer);
 }
 
 static int on_end(struct weft_conn *conn, const struct weft_header *header,
@@ -157,6 +174,8 @@ static int on_record(struct weft_conn *conn, const struct weft_header *header,
 		return on_pull(conn, header, body);
 	case WEFT_RECORD_DATA:
 		return on_data(conn, header, body);
+	case WEFT_RECORD_PIECE:
+		return on_piece(conn, header, body);
 	case WEFT_RECORD_ABORT:
 		return on_end(conn, header, WEFT_OP_FILLING, -EIO);
 	case WEFT_RECORD_DONE:

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "net/access.h"
+#include "net/pieces.h"
 #include "net/serve.h"
 #include "net/stage.h"
 #include "net/worker.h"
@@ -32,6 +33,8 @@ WEFT_APART static void follow_up(struct weft_worker *worker, struct weft_op *op)
 		weft_access_ended(worker, op);
 	else if (op->flags & WEFT_OP_SERVED)
 		weft_serve_ended(worker, op);
+	else if (op->flags & WEFT_OP_PIECE)
+		weft_pieces_ended(worker, op);
 	else
 		weft_flow_pulled(worker, op);
 }
@@ -43,7 +46,7 @@ WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
 
 	if (status)
 		op->result.status = status;
-	if (weft_unlikely(op->region || op->stage || op->reads) &&
+	if (weft_unlikely(op->region || op->stage || op->reads || op->copies) &&
 	    !release_buffer(op)) {
 		op->state = WEFT_OP_DRAINING;
 		weft_list_move(&worker->stalled, &op->node);
@@ -51,8 +54,7 @@ WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
 	}
 	weft_list_remove(&op->node);
 	weft_op_complete(worker, op);
-	if (weft_unlikely(op->flags &
-			  (WEFT_OP_INTERNAL | WEFT_OP_ACCESS | WEFT_OP_SERVED)))
+	if (weft_unlikely(op->flags & WEFT_OP_FOLLOWED))
 		follow_up(worker, op);
 	if (peer)
 		weft_peer_put(worker, peer);

@@ -32,6 +32,7 @@ enum weft_op_state {
 	WEFT_OP_FILLING,
 	WEFT_OP_READING,
 	WEFT_OP_ASKED,
+	WEFT_OP_AHEAD, /* has offered all the pieces that it may */
 
 	WEFT_OP_QUEUED, /* its connection's accesses that have not begun */
 
@@ -55,6 +56,12 @@ enum {
 	WEFT_OP_ACCESS = 1 << 24,     /* ours, to the peer's region */
 	WEFT_OP_BEGUN = 1 << 25,      /* such a one, counted in the window */
 	WEFT_OP_SERVED = 1 << 26,     /* the peer's, to our region */
+	WEFT_OP_IN_PIECES = 1 << 27,  /* or willing to be */
+	WEFT_OP_PIECE = 1 << 28,      /* of @whole, and among its @copies */
+
+	/* Those whose end is more than a completion. */
+	WEFT_OP_FOLLOWED = WEFT_OP_INTERNAL | WEFT_OP_ACCESS | WEFT_OP_SERVED |
+			   WEFT_OP_PIECE,
 };
 
 /* What an access asks for. */
@@ -91,8 +98,9 @@ struct weft_op {
 	uint64_t remote_key;
 	uint64_t remote_more_keys;
 	const struct weft_path *keyed_for;
-	struct weft_op *taker; /* the receive behind an internal pull */
 	union {
+		struct weft_op *taker; /* the receive behind an internal pull */
+		struct weft_op *whole;
 		/* With WEFT_OP_ACCESS, and in a flush. */
 		struct {
 			struct weft_list in_order;

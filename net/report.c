@@ -110,11 +110,12 @@ static void list_op(struct weft_op *op, void *arg)
 		[WEFT_OP_FILLING] = "receiving data",
 		[WEFT_OP_READING] = "reading data",
 		[WEFT_OP_ASKED] = "waiting for its result",
+		[WEFT_OP_AHEAD] = "sending data",
 		[WEFT_OP_QUEUED] = "behind other accesses",
 		[WEFT_OP_FLUSHING] = "behind other accesses",
 		[WEFT_OP_CLOSING] = "waiting for accesses to end",
 		[WEFT_OP_BEHIND_PULL] = "receiving data",
-		[WEFT_OP_DRAINING] = "waiting for a device",
+		[WEFT_OP_DRAINING] = "waiting for its last copies",
 	};
 	struct listing *listing = arg;
 	struct weft_text *text = listing->text;

@@ -6,6 +6,7 @@
 
 #include "net/direct.h"
 #include "net/link.h"
+#include "net/pieces.h"
 #include "net/worker.h"
 
 /* Per turn, so that one long message cannot keep us from polling. */
@@ -144,7 +145,10 @@ static size_t put_offer(struct weft_conn *conn, struct weft_op *op, char *to,
 				    .send = op->slot.id };
 	size_t size = sizeof(offer);
 
-	if (prepare_read(conn, op, WEFT_ACCESS_SOURCE)) {
+	if (weft_pieces_fit(conn, op) &&
+	    !weft_cache_works(conn->link->path->cache)) {
+		op->flags |= WEFT_OP_IN_PIECES;
+	} else if (prepare_read(conn, op, WEFT_ACCESS_SOURCE)) {
 		const struct weft_region *region = op->region;
 
 		header->flags = WEFT_OFFER_KEYED;
@@ -292,6 +296,10 @@ WEFT_APART static size_t put_step(struct weft_conn *conn, struct weft_op *op,
 	}
 	header.type = WEFT_RECORD_PULL;
 	pull.len = op->result.len - op->moved;
+	if (weft_pieces_fit(conn, op)) {
+		op->flags |= WEFT_OP_IN_PIECES;
+		header.flags = WEFT_PULL_PIECES;
+	}
 	weft_conn_park(conn, op, WEFT_OP_FILLING);
 	return put(to, header, &pull, sizeof(pull), 0);
 }
@@ -376,6 +384,29 @@ static bool send_data(struct weft_conn *conn, struct weft_op *op)
 	return true;
 }
 
+static bool send_piece(struct weft_conn *conn, struct weft_op *op)
+{
+	struct weft_link *link = conn->link;
+	struct weft_header header = { .type = WEFT_RECORD_PIECE,
+				      .tag = op->remote_op };
+	size_t room = WEFT_HEADER + WEFT_OFFER_MAX;
+	char *to = link->path->ops->reserve(link, &room);
+	struct weft_op *piece;
+	size_t len;
+
+	if (!to)
+		return false;
+	piece = weft_pieces_cut(conn, op);
+	if (!piece) {
+		op->flags &= ~WEFT_OP_IN_PIECES;
+		return true;
+	}
+	weft_conn_park(conn, piece, WEFT_OP_OFFERED);
+	len = put_offer(conn, piece, to + WEFT_HEADER, &header);
+	link->path->ops->commit(link, put(to, header, NULL, 0, len), false);
+	return true;
+}
+
 static bool start_read(struct weft_conn *conn, struct weft_op *op)
 {
 	struct weft_path *path = conn->link->path;
@@ -438,6 +469,8 @@ static bool send_stream(struct weft_conn *conn)
 	op = weft_op_at(conn->streams.next);
 	if (op->state == WEFT_OP_TO_READ)
 		return start_read(conn, op);
+	if (op->flags & WEFT_OP_IN_PIECES)
+		return send_piece(conn, op);
 	return (!op->stage || weft_stage_ready(op)) && send_data(conn, op);
 }
 

@@ -41,6 +41,7 @@ enum weft_record_type {
 	 * with WEFT_OFFER_KEYED their weft_offer.
 	 */
 	WEFT_RECORD_RESULT,
+	WEFT_RECORD_PIECE, /* @tag is the receive; an offer of the next bytes */
 	WEFT_NRECORDS,
 };
 
@@ -56,6 +57,8 @@ enum weft_record_flag {
 	WEFT_OFFER_HELD = 1 << 2,
 	/* OFFER: its address is on a GPU, and a weft_gpu_ticket follows. */
 	WEFT_OFFER_SHARED = 1 << 3,
+	/* PULL: PIECE records may stand in for DATA. */
+	WEFT_PULL_PIECES = 1 << 0,
 	/* BYE: the worker is closing, so there is no point in dialling. */
 	WEFT_BYE_FINAL = 1 << 0,
 	/* ATOMIC: the word has 32 bits. */
@@ -74,6 +77,8 @@ enum weft_refusal {
 
 /* The accesses that an origin may have under way, and so a target must keep. */
 #define WEFT_ACCESS_WINDOW 256
+/* The same for the pieces of one message. */
+#define WEFT_PIECES_AHEAD 4
 
 struct weft_header {
 	uint8_t type;

@@ -176,7 +176,8 @@ int weft_worker_create(const struct weft_recipe *recipe,
 
 	if (err)
 		return err;
-	if (known.flags & ~(uint64_t)WEFT_WORKER_ONE_NODE)
+	if (known.flags &
+	    ~(uint64_t)(WEFT_WORKER_ONE_NODE | WEFT_WORKER_REPORTS_UNMAPS))
 		return weft_fail(-EINVAL, "a worker cannot have flags %#x",
 				 (unsigned int)known.flags);
 	worker = weft_zalloc(recipe->env, sizeof(*worker));
@@ -184,6 +185,9 @@ int weft_worker_create(const struct weft_recipe *recipe,
 		return weft_fail_memory();
 	worker->host.env = recipe->env;
 	worker->threadless = recipe->threadless;
+	worker->host.reports_unmaps = known.flags & WEFT_WORKER_REPORTS_UNMAPS;
+	if (worker->host.reports_unmaps)
+		weft_monitor_prepare();
 	err = start(worker, recipe, &known);
 	if (err) {
 		destroy(worker);

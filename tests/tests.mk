@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Test programs. "make test-programs" builds them, and tests/run runs them.
 
+EXTRA_DIST += tests/refuse.h
 check_PROGRAMS =
 check_LTLIBRARIES =
 

@@ -33,6 +33,11 @@ void weft_mpi_complain_once(const char *reason);
 /* The MPI error class for weft's @status on an operation with @peer. */
 int weft_mpi_error(int status, weft_peer_t peer);
 
+/* hooks.c. Return: whether unmaps are reported to weft from now on. */
+extern bool weft_mpi_wants_hooks;
+bool weft_mpi_hook_memory(void);
+void weft_mpi_unhook_memory(void);
+
 /* peers.c */
 int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
 

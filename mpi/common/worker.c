@@ -63,7 +63,7 @@ static bool may_span_nodes(void)
 int weft_mpi_open(bool several_nodes)
 {
 	char name[32];
-	const struct weft_worker_options options = {
+	struct weft_worker_options options = {
 		.size = sizeof(options),
 		.flags = several_nodes || may_span_nodes()
 				 ? 0
@@ -78,9 +78,12 @@ int weft_mpi_open(bool several_nodes)
 		 OMPI_PROC_MY_NAME->vpid, OMPI_PROC_MY_NAME->jobid & 0xffff);
 	/* First: the libfabric path asks whether a GPU driver is loaded. */
 	weft_mpi_start_accelerator();
+	if (weft_mpi_hook_memory())
+		options.flags |= WEFT_WORKER_REPORTS_UNMAPS;
 	if (weft_worker_open(&options, &weft_mpi_worker)) {
 		weft_mpi_complain_once(weft_last_error());
 		weft_mpi_stop_accelerator();
+		weft_mpi_unhook_memory();
 		users = 0;
 		return OMPI_ERR_NOT_AVAILABLE;
 	}
@@ -103,6 +106,7 @@ void weft_mpi_close(void)
 		weft_mpi_complain(weft_last_error());
 	weft_worker_close(weft_mpi_worker);
 	weft_mpi_worker = NULL;
+	weft_mpi_unhook_memory();
 	weft_mpi_peers_close();
 	weft_mpi_unwatch_launcher();
 	weft_mpi_stop_accelerator();

@@ -90,6 +90,13 @@ static int register_variables(void)
 		"processes that are spawned or connect later",
 		MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
 		MCA_BASE_VAR_SCOPE_READONLY, &several_nodes);
+	weft_mpi_wants_hooks = false;
+	mca_base_component_var_register(
+		self, "memory_hooks",
+		"Where userfaultfd is refused, cache registrations on the word "
+		"of Open MPI's memory hooks, which miss raw system calls",
+		MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
+		MCA_BASE_VAR_SCOPE_READONLY, &weft_mpi_wants_hooks);
 	for (uintptr_t i = 0; !weft_counter_info(NULL, (unsigned int)i, &info);
 	     i++)
 		mca_base_component_pvar_register(

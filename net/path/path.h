@@ -27,6 +27,7 @@ struct weft_host {
 	struct weft_settings settings;
 	struct weft_log log;
 	struct weft_watcher watcher;
+	bool reports_unmaps;
 	bool stirred; /* there is news for whoever sleeps on the descriptors */
 	bool covered; /* the paths opened so far should reach the whole job */
 	struct weft_gpu gpu;
@@ -205,6 +206,7 @@ static inline void weft_path_start_cache(struct weft_path *path,
 					 struct weft_cache *cache, size_t limit)
 {
 	cache->limit = limit;
+	cache->reported = path->host->reports_unmaps;
 	cache->env = path->host->env;
 	cache->log = &path->host->log;
 	cache->counters = path->host->counters;

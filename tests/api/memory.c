@@ -1,17 +1,15 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The right bytes, whatever happens to the pages behind a registration. */
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "census.h"
 #include "pair.h"
+#include "tests/refuse.h"
 
 /* Whole pages, and too long to be sent before its receive is posted. */
 #define AREA (128 * KIB)
@@ -124,21 +122,6 @@ static void transfer(const struct pair *pair, bool child, char *area,
 	CHECK(holds(area, AREA, seed, 0));
 }
 
-static void refuse_syscall(unsigned int number)
-{
-	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
-			 offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	const struct sock_fprog filter = { COUNT(code), code };
-
-	CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
-}
-
 /* The sender's pages are replaced, then the receiver's, then both. */
 static void replace_pages(const struct pair *pair, bool child, char *area,
 			  void (*replace)(char *area), bool cacheable)
@@ -182,8 +165,23 @@ static void replaced_pages_give_the_new_bytes(void)
 
 static void replaced_pages_with_userfaultfd_refused(void)
 {
-	refuse_syscall(SYS_userfaultfd);
+	CHECK(refuse_syscall(SYS_userfaultfd));
 	replace_pages_every_way(false);
+}
+
+static void uncached_messages_are_read_in_pieces(void)
+{
+	const size_t len = 3 * MIB + 1;
+	struct pair pair;
+
+	CHECK(refuse_syscall(SYS_userfaultfd));
+	connect_pair(&pair);
+	exchange(&pair, len);
+	CHECK(counter(pair.worker, "pieces") >= 2 * 7);
+	CHECK_EQ(counter(pair.worker, "cache_misses"),
+		 counter(pair.worker, "pieces"));
+	CHECK_EQ(counter(pair.worker, "verbs_bytes_read"), len);
+	end_pair(&pair);
 }
 
 static void cache_says_that_it_is_off(void)
@@ -191,7 +189,7 @@ static void cache_says_that_it_is_off(void)
 	struct pair pair;
 	bool child;
 
-	refuse_syscall(SYS_userfaultfd);
+	CHECK(refuse_syscall(SYS_userfaultfd));
 	setenv("WEFT_LOG", "info", 1);
 	child = connect_pair(&pair);
 	exchange(&pair, LONG);
@@ -206,7 +204,7 @@ static void cache_says_that_it_is_off(void)
 
 static void replaced_pages_with_process_vm_readv_refused(void)
 {
-	refuse_syscall(SYS_process_vm_readv);
+	CHECK(refuse_syscall(SYS_process_vm_readv));
 	replace_pages_every_way(true);
 }
 
@@ -349,6 +347,7 @@ static void memlock_of_8_mib_carries_any_length(void)
 static const struct test tests[] = {
 	TEST(replaced_pages_give_the_new_bytes, ALL),
 	TEST(replaced_pages_with_userfaultfd_refused, ALL),
+	TEST(uncached_messages_are_read_in_pieces, VERBS),
 	TEST(cache_says_that_it_is_off, VERBS),
 	TEST(replaced_pages_with_process_vm_readv_refused, ALL),
 	TEST(read_only_memory_can_be_sent, ALL),

@@ -264,7 +264,14 @@ static void take_record(struct input *input, struct packet *packet)
 			   : rest == 10 + WEFT_OFFER_KEYED  ? sizeof(uint64_t)
 							    : 0);
 		break;
+	case WEFT_RECORD_PIECE:
+		header.tag = take_op(input);
+		header.flags = rest % 3;
+		offer.len = take_small(input);
+		add_record(packet, header, &offer, sizeof(offer), 0);
+		break;
 	case WEFT_RECORD_PULL:
+		header.flags = rest % 2;
 		pull.len = take_small(input);
 		add_record(packet, header, &pull, sizeof(pull), 0);
 		break;

@@ -6,12 +6,14 @@
 #include "ompi_config.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "ompi/request/request.h"
 #include "opal/runtime/opal_progress.h"
 #include "tests/mpi/message.h"
 #include "tests/mpi/probes.h"
+#include "tests/refuse.h"
 
 enum {
 	BLOCKED_MS = 1500,
@@ -243,6 +245,36 @@ static void last_first(char **args)
 	}
 }
 
+static void pass_on(char *area, int len, char byte)
+{
+	memset(area, rank ? 0 : byte, len);
+	if (rank)
+		MPI_Recv(area, len, MPI_BYTE, 0, 1, WORLD, MPI_STATUS_IGNORE);
+	else
+		MPI_Send(area, len, MPI_BYTE, 1, 1, WORLD);
+	CHECK(area[0] == byte && !memcmp(area, area + 1, len - 1));
+}
+
+/* Needs pml_weft_memory_hooks, and keys that are bound to pages. */
+static void hooks_feed_the_cache(void)
+{
+	const int len = 256 * KIB, rounds = 3;
+	char *area = NULL;
+
+	CHECK(refuse_syscall(SYS_userfaultfd));
+	counters_start();
+	for (int round = 0; round < rounds; round++) {
+		area = mmap(area, len, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		CHECK(area != MAP_FAILED);
+		pass_on(area, len, (char)('a' + round));
+		pass_on(area, len, (char)('A' + round));
+		CHECK(!munmap(area, len));
+	}
+	CHECK_EQ(counter("cache_hits"), rounds);
+	CHECK_EQ(counter("cache_misses"), rounds);
+}
+
 /* It sends, and waits for a request that finished in the same poll. */
 static int wait_in_callback(ompi_request_t *request)
 {
@@ -281,6 +313,7 @@ static const struct test_case cases[] = {
 	CASE(transfer_advances_while_both_are_away),
 	CASE(callback_may_send_and_wait),
 	CASE_WITH_ARGS(last_first),
+	CASE_BY_NAME(hooks_feed_the_cache),
 	{ 0 },
 };
 

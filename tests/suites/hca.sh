@@ -50,6 +50,8 @@ suite_hca() {
 	check 'hca double: catches each breach' on hca hca_catches_breaches
 	path_suite hca 10 10 1048576 200
 	check 'hca: parent killed' on hca parent_killed
+	OMPI_MCA_pml_weft_memory_hooks=1 check 'hca: memory hooks feed the cache' \
+		on hca program 2 guarantees hooks_feed_the_cache
 	library_tests hca "$build" 'hca: library' limits
 	check 'hca: library: 200 spawns' on hca \
 		cmocka "$build/tests/api/spawn" cycles 200
