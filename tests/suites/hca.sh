@@ -53,7 +53,6 @@ suite_hca() {
 	OMPI_MCA_pml_weft_memory_hooks=1 check 'hca: memory hooks feed the cache' \
 		on hca program 2 guarantees hooks_feed_the_cache
 	library_tests hca "$build" 'hca: library' limits
-	check 'hca: library: 200 spawns' on hca \
-		cmocka "$build/tests/api/spawn" cycles 200
+	library_spawns hca 200
 	wait "${lanes[@]}"
 }

@@ -27,11 +27,17 @@ suite_verbs() {
 	two_soft_roce_devices
 	check 'verbs: weft-info names the port' info_names_the_port
 	check 'ofi: a fall-back to tcp is announced' on ofi tcp_is_never_silent
-	path_suite verbs 20 10 262144 100
+	TEST_LIGHT=1 path_suite verbs 20 10 262144 100
 	check 'verbs: 64 KiB of locked memory gets one message' on verbs \
 		as_nobody_with_little_locked_memory
 	library_tests verbs "$build" 'verbs: library'
-	check 'verbs: library: 60 spawns' on verbs cmocka "$build/tests/api/spawn" cycles 60
+	library_spawns verbs 60
+}
+
+suite_verbs_at_length() {
+	limit=900
+	conformance verbs 'verbs, full length'
+	library_spawns verbs 2000
 }
 
 lab_itself() {
@@ -102,4 +108,9 @@ suite_two_nodes() {
 
 suite_cluster() {
 	in_lab --nodes 2 -- two_nodes
+}
+
+suite_long() {
+	library_spawns ofi 2000
+	in_lab -- verbs_at_length
 }

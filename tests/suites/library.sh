@@ -48,13 +48,16 @@ suite_sim() {
 	done < <("$sim" list)
 }
 
+# library_spawns PATH CYCLES
+library_spawns() {
+	check "$1: library: $2 spawns" on "$1" cmocka "$build/tests/api/spawn" cycles "$2"
+}
+
 suite_api() {
-	local path
-	for path in shm ofi; do
-		library_tests $path "$build" "$path: library"
-		check "$path: library: 2000 spawns" on $path \
-			cmocka "$build/tests/api/spawn" cycles 2000
-	done
+	library_tests shm "$build" 'shm: library'
+	library_spawns shm 2000
+	library_tests ofi "$build" 'ofi: library'
+	library_spawns ofi 200
 }
 
 # fuzz TARGET RUNS
