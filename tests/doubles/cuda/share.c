@@ -141,6 +141,23 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr base)
 	return CUDA_SUCCESS;
 }
 
+/* A CUDA build of Open MPI looks these two up, and starts only with them. */
+CUresult cuIpcGetEventHandle(CUipcEventHandle *out, CUevent event)
+{
+	ENTER(err, CONTEXT);
+
+	(void)out, (void)event;
+	return err ? err : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuIpcOpenEventHandle(CUevent *out, CUipcEventHandle handle)
+{
+	ENTER(err, CONTEXT);
+
+	(void)out, (void)handle;
+	return err ? err : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 bool nic_can_reach(const struct region *region)
 {
 	if (region->kind == MAPPED)

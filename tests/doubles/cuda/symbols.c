@@ -41,7 +41,9 @@
 	X(cuGetProcAddress, 12000)                       \
 	X(cuInit, 2000)                                  \
 	X(cuIpcCloseMemHandle, 4010)                     \
+	X(cuIpcGetEventHandle, 4010)                     \
 	X(cuIpcGetMemHandle, 4010)                       \
+	X(cuIpcOpenEventHandle, 4010)                    \
 	X(cuIpcOpenMemHandle, 11000)                     \
 	X(cuMemAddressFree, 10020)                       \
 	X(cuMemAddressReserve, 10020)                    \
