@@ -13,6 +13,14 @@
 #define MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION 0
 #endif
 
+/*
+ * Each block of a datatype is an access, and costs 450 bytes until progress has
+ * dispatched it. osc/rdma makes progress only when we turn one down.
+ */
+enum {
+	MAX_IN_FLIGHT = 4096
+};
+
 typedef mca_btl_base_registration_handle_t handle_t;
 
 /* What the caller wants handed back. */
@@ -36,6 +44,7 @@ typedef struct {
 static OBJ_CLASS_INSTANCE(weft_btl_access_t, opal_free_list_item_t, NULL, NULL);
 
 static opal_free_list_t accesses;
+static int32_t in_flight;
 static _Thread_local struct weft_btl_lock held;
 
 /*
@@ -78,6 +87,8 @@ static void on_done(struct weft_mpi_op *op,
 	if (access->callback.copy)
 		memcpy(access->callback.copy, access->callback.local,
 		       sizeof(uint64_t));
+	/* First, since the callback may start another. */
+	OPAL_THREAD_ADD_FETCH32(&in_flight, -1);
 	call_back(&access->callback);
 	opal_free_list_return(&accesses, &access->item);
 }
@@ -113,11 +124,16 @@ static inline int start(enum kind kind, union args *args, uint64_t address,
 			const handle_t *remote, struct callback callback)
 {
 	struct mca_btl_base_endpoint_t *endpoint = callback.endpoint;
-	weft_btl_access_t *access = (void *)opal_free_list_get(&accesses);
+	weft_btl_access_t *access;
 	int result;
 
+	/* Atomics are few, and relock.h must see each only once. */
+	if (kind != ATOMIC && in_flight >= MAX_IN_FLIGHT)
+		return OPAL_ERR_OUT_OF_RESOURCE;
+	access = (void *)opal_free_list_get(&accesses);
 	if (!access)
 		return OPAL_ERR_OUT_OF_RESOURCE;
+	OPAL_THREAD_ADD_FETCH32(&in_flight, 1);
 	access->op.done = on_done;
 	access->callback = callback;
 	args->put.peer = endpoint->peer;
@@ -301,6 +317,7 @@ int weft_btl_access_init(mca_btl_base_module_t *module)
 	module->btl_atomic_fop = fetch_and_op;
 	module->btl_atomic_cswap = compare_and_swap;
 
+	in_flight = 0;
 	OBJ_CONSTRUCT(&accesses, opal_free_list_t);
 	return opal_free_list_init(&accesses, sizeof(weft_btl_access_t),
 				   sizeof(void *), OBJ_CLASS(weft_btl_access_t),

@@ -499,6 +499,39 @@ static void target_killed(void)
 	FAIL("an access to a dead rank returned");
 }
 
+/* Each block of a datatype is an access, and they must not all be kept. */
+static void many_blocks_take_little_memory(void)
+{
+	const int blocks = 200000;
+	long *slots = values(rank, 2 * blocks), *mine = values(9, blocks);
+	long long before;
+	MPI_Datatype every_other;
+	MPI_Request request;
+	MPI_Win win;
+
+	MPI_Type_vector(blocks, 1, 2, MPI_LONG, &every_other);
+	MPI_Type_commit(&every_other);
+	MPI_Win_create(slots, 2L * blocks * (long)sizeof(*slots), 1,
+		       MPI_INFO_NULL, WORLD, &win);
+	if (rank == 1) {
+		MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+		before = status_bytes("VmRSS");
+		MPI_Put(mine, blocks, MPI_LONG, 0, 0, 1, every_other, win);
+		MPI_Win_flush(0, win);
+		memset(mine, 0, (size_t)blocks * sizeof(*mine));
+		MPI_Rget(mine, blocks, MPI_LONG, 0, 0, 1, every_other, win,
+			 &request);
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		check_values(mine, 9, blocks);
+		CHECK(status_bytes("VmRSS") - before < 32 << 20);
+		MPI_Win_unlock(0, win);
+	}
+	MPI_Win_free(&win);
+	MPI_Type_free(&every_other);
+	free(mine);
+	free(slots);
+}
+
 static const struct test_case cases[] = {
 	CASE(created),
 	CASE(allocated),
@@ -507,6 +540,7 @@ static const struct test_case cases[] = {
 	CASE(spawned),
 	CASE(computing_target_serves),
 	CASE(blocked_target_sleeps_and_serves),
+	CASE_BY_NAME(many_blocks_take_little_memory),
 	CASE_BY_NAME(target_killed),
 	{ 0 },
 };

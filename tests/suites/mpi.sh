@@ -158,6 +158,8 @@ suite_mpi() {
 	path_suite ofi 100 10 4194304 500
 	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
 	check 'shm: windows: a dead target ends the job' on shm window_target_killed
+	check 'shm: windows: many blocks take little memory' on shm \
+		program 2 windows many_blocks_take_little_memory
 	check 'shm: weft-bench, one-sided' on shm one_sided_benchmarks
 	conformance rxm 'ofi with rxm'
 	for path in shm ofi; do
