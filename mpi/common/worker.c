@@ -127,9 +127,10 @@ int weft_mpi_error(int status, weft_peer_t peer)
 	if (weft_peer_info(weft_mpi_worker, peer, &info))
 		return MPI_ERR_OTHER;
 	/* Weft itself names a peer that failed, but not one that left. */
-	if (status != -ESHUTDOWN)
-		return info.status ? WEFT_MPI_ERR_PEER : MPI_ERR_OTHER;
-	if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED)
+	if (status != -ESHUTDOWN && info.status)
+		return WEFT_MPI_ERR_PEER;
+	if (status == -ESHUTDOWN &&
+	    ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED)
 		weft_mpi_complain(info.reason);
 	return MPI_ERR_OTHER;
 }

@@ -178,7 +178,7 @@ hidden_headers() {
 	rm -rf site kept
 	mkdir site kept
 	cp -r "$headers/mpiext" kept
-	cd site
+	cd site || exit
 	# No network, and no rights beyond those of the user namespace's owner.
 	# shellcheck disable=SC2016 # for the inner shell to expand
 	hide=(unshare --map-root-user --mount --net sh -ec
