@@ -30,6 +30,7 @@ endif
 if HAVE_PML
 check_PROGRAMS += tests/mpi/guarantees
 tests_mpi_guarantees_LDADD = tests/mpi/libharness.la -lopen-pal
+tests_mpi_guarantees_LDFLAGS = -export-dynamic
 
 # -rpath makes libtool build a module that it does not install.
 check_LTLIBRARIES += tests/doubles/stuck_exit.la

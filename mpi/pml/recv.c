@@ -51,6 +51,7 @@ static inline void post_request(struct weft_pml_request *request,
 		&result, args.peer);
 }
 
+/* Takes over a reference to @comm. */
 WEFT_PML_HOT WEFT_PML_APART static int
 receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	ompi_communicator_t *comm, ompi_status_public_t *status)
@@ -58,10 +59,10 @@ receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	struct weft_recv_args args;
 	const int err = weft_pml_selector(&args, src, tag, comm);
 
-	if (OPAL_UNLIKELY(err))
-		return err;
-	OBJ_RETAIN(comm);
-	return receive_now(args, buf, count, type, comm, status);
+	if (OPAL_LIKELY(!err))
+		return receive_now(args, buf, count, type, comm, status);
+	OBJ_RELEASE(comm);
+	return err;
 }
 
 WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
@@ -71,12 +72,13 @@ WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 	const weft_peer_t peer = weft_pml_plain_peer(type, src, tag, comm);
 	struct weft_pml_call call;
 
+	/* Once the receive is posted, another thread may free it. */
+	OBJ_RETAIN(comm);
 	weft_pml_call_init(&call);
 	if (!peer ||
 	    !weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag), buf,
 			   count * type->super.size, &call.op))
 		return receive(buf, count, type, src, tag, comm, status);
-	OBJ_RETAIN(comm);
 	weft_pml_call_wait(&call, WEFT_PENDING, peer);
 	OBJ_RELEASE(comm);
 	return weft_pml_status(&call.completion, call.completion.len, status);

@@ -5,9 +5,11 @@
  */
 #include "ompi_config.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <weft.h>
 
 #include "ompi/request/request.h"
 #include "opal/runtime/opal_progress.h"
@@ -305,6 +307,51 @@ static void callback_may_send_and_wait(void)
 	CHECK_EQ(counter("nested_calls"), 0);
 }
 
+static void (*once_posted)(void);
+
+/* In front of the library's, to act as another thread could at that instant. */
+weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
+			uint64_t tag, void *buf, size_t len, void *context)
+{
+	__typeof__(weft_try_recv) *real = dlsym(RTLD_NEXT, "weft_try_recv");
+	const weft_op_t op = real(worker, peer, tag, buf, len, context);
+	void (*action)(void) = op ? once_posted : NULL;
+
+	if (action) {
+		once_posted = NULL;
+		action();
+	}
+	return op;
+}
+
+static MPI_Comm doomed;
+
+static void send_and_free(void)
+{
+	const MPI_Fint index = MPI_Comm_c2f(doomed);
+	MPI_Comm next;
+
+	MPI_Ssend(&rank, 1, MPI_INT, 0, 1, doomed);
+	MPI_Comm_free(&doomed);
+	/* It would take the place of one that was destroyed too soon. */
+	MPI_Comm_dup(MPI_COMM_SELF, &next);
+	CHECK(MPI_Comm_c2f(next) != index);
+	MPI_Comm_free(&next);
+}
+
+static void communicator_outlives_a_short_receive(void)
+{
+	int word = -1;
+
+	MPI_Comm_dup(MPI_COMM_SELF, &doomed);
+	/* The shortcut is for peers that are known. */
+	MPI_Sendrecv(NULL, 0, MPI_INT, 0, 0, NULL, 0, MPI_INT, 0, 0, doomed,
+		     MPI_STATUS_IGNORE);
+	once_posted = send_and_free;
+	MPI_Recv(&word, 1, MPI_INT, 0, 1, doomed, MPI_STATUS_IGNORE);
+	CHECK_EQ(word, rank);
+}
+
 static const struct test_case cases[] = {
 	CASE(named_path_carries_the_bytes),
 	CASE(flood_stays_within_bounds),
@@ -312,6 +359,7 @@ static const struct test_case cases[] = {
 	CASE(test_never_sleeps),
 	CASE(transfer_advances_while_both_are_away),
 	CASE(callback_may_send_and_wait),
+	CASE_BY_NAME(communicator_outlives_a_short_receive),
 	CASE_WITH_ARGS(last_first),
 	CASE_BY_NAME(hooks_feed_the_cache),
 	{ 0 },

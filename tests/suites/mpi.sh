@@ -160,6 +160,8 @@ suite_mpi() {
 	check 'shm: windows: a dead target ends the job' on shm window_target_killed
 	check 'shm: windows: many blocks take little memory' on shm \
 		program 2 windows many_blocks_take_little_memory
+	check 'shm: a communicator outlives a short receive' on shm \
+		program 2 guarantees communicator_outlives_a_short_receive
 	check 'shm: weft-bench, one-sided' on shm one_sided_benchmarks
 	conformance rxm 'ofi with rxm'
 	for path in shm ofi; do
