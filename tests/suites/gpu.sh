@@ -110,7 +110,7 @@ suite_gpu() {
 	local route table lanes=()
 	gpu_groups dmabuf faults costs lifetime layouts &
 	lanes+=($!)
-	gpu_groups hmem faults costs &
+	gpu_groups hmem faults costs lifetime &
 	lanes+=($!)
 	for table in truths strictness; do
 		check "gpu: the double's $table" with_cuda_double gpu_program driver $table

@@ -59,11 +59,24 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
 	return err;
 }
 
-/* rxm hides its need for a descriptor, and cxi ignores one. */
+/* rxm hides its need for a descriptor, and cxi needs none. */
 static bool registers_sinks(const struct weft_ofi *ofi)
 {
 	return has_mode(ofi, FI_MR_LOCAL) || (has_mode(ofi, FI_MR_ALLOCATED) &&
 					      !has_mode(ofi, FI_MR_ENDPOINT));
+}
+
+/*
+ * cxi maps a sink itself, also a GPU's. A descriptor would tie the read to a
+ * region that a shutdown has to close before the endpoint, and so under it.
+ */
+struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
+			     const struct weft_region *region)
+{
+	if (has_mode(ofi, FI_MR_ENDPOINT) &&
+	    !has_mode(ofi, FI_MR_LOCAL | FI_MR_HMEM))
+		return NULL;
+	return region->handle;
 }
 
 static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,

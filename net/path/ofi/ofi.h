@@ -217,6 +217,9 @@ int weft_ofi_start(struct weft_ofi *ofi);
 
 /* memory.c */
 int weft_ofi_start_memory(struct weft_ofi *ofi);
+/* The region whose descriptor a read into @region passes, or NULL. */
+struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
+			     const struct weft_region *region);
 void weft_ofi_close_endpoint(struct weft_ofi *ofi);
 
 /* link.c */

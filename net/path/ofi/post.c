@@ -187,7 +187,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
-	struct fid_mr *mr = read->region->handle;
+	struct fid_mr *mr = weft_ofi_sink(ofi, read->region);
 	struct weft_ofi_op *op;
 	ssize_t err;
 
