@@ -35,6 +35,7 @@ suite_verbs() {
 }
 
 suite_verbs_at_length() {
+	# shellcheck disable=SC2034 # for capture()
 	limit=900
 	conformance verbs 'verbs, full length'
 	library_spawns verbs 2000

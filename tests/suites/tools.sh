@@ -153,6 +153,7 @@ parent_grows_no_more_than_under_ob1() {
 }
 
 pools_in_exactly_three_slots() {
+	# shellcheck disable=SC2034 # for program()
 	hosts=(--host localhost:3)
 	OMPI_MCA_rmaps_base_oversubscribe=0 program 1 faults pools 50
 }
