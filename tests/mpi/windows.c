@@ -2,12 +2,14 @@
 /* One-sided communication, on each kind of window and in each kind of epoch. */
 #include "tests/mpi/probes.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <weft.h>
 
 /* Too long for one packet on any path. */
 #define SLOTS 9001
@@ -303,14 +305,38 @@ static MPI_Comm this_node(MPI_Comm comm)
 	return node;
 }
 
-/* Since counters_start(), in all ranks together. */
+/* Not through MPI_T, whose start loads every component and takes long. */
+static unsigned long long total_of(const char *name)
+{
+	struct weft_worker **worker = dlsym(RTLD_DEFAULT, "weft_mpi_worker");
+	__typeof__(weft_counter_info) *get =
+		dlsym(RTLD_DEFAULT, "weft_counter_info");
+	struct weft_counter_info info = { .size = sizeof(info) };
+
+	CHECK(worker && get);
+	for (unsigned int i = 0; !get(*worker, i, &info); i++)
+		if (!strcmp(info.name, name))
+			return info.value;
+	FAIL("there is no counter %s", name);
+}
+
+static const char *const counted[] = { "puts", "gets", "atomics",
+				       "accesses_served", "accesses_refused" };
+static unsigned long long at_start[COUNT(counted)];
+
+static void start_counting(void)
+{
+	for (int i = 0; i < COUNT(counted); i++)
+		at_start[i] = total_of(counted[i]);
+}
+
+/* Since start_counting(), in all ranks together. */
 static void check_weft_carried_it(MPI_Comm comm)
 {
-	unsigned long long sums[] = { counter("puts"), counter("gets"),
-				      counter("atomics"),
-				      counter("accesses_served"),
-				      counter("accesses_refused") };
+	unsigned long long sums[COUNT(counted)];
 
+	for (int i = 0; i < COUNT(counted); i++)
+		sums[i] = total_of(counted[i]) - at_start[i];
 	MPI_Allreduce(MPI_IN_PLACE, sums, COUNT(sums), MPI_UNSIGNED_LONG_LONG,
 		      MPI_SUM, comm);
 	CHECK(sums[0] >= 4 * COUNT(counts) && sums[1] >= 3 * COUNT(counts));
@@ -323,7 +349,7 @@ static void create_on(MPI_Comm comm)
 {
 	struct window w = { .comm = comm, .slots = allocate(BYTES, 1) };
 
-	counters_start();
+	start_counting();
 	MPI_Win_create(w.slots, BYTES, 1, MPI_INFO_NULL, w.comm, &w.win);
 	exercise(&w, 0);
 	MPI_Win_free(&w.win);
@@ -337,7 +363,7 @@ static void allocate_on(MPI_Comm comm)
 	struct window w = { .comm = comm };
 	MPI_Comm node = this_node(comm);
 
-	counters_start();
+	start_counting();
 	MPI_Win_allocate(BYTES, 1, MPI_INFO_NULL, w.comm, &w.slots, &w.win);
 	exercise(&w, 0);
 	MPI_Win_free(&w.win);
@@ -371,7 +397,7 @@ static void attach_on(MPI_Comm comm)
 	struct window w = { .comm = comm, .slots = allocate(BYTES, 1) };
 	MPI_Aint base;
 
-	counters_start();
+	start_counting();
 	MPI_Win_create_dynamic(MPI_INFO_NULL, w.comm, &w.win);
 	MPI_Win_attach(w.win, w.slots, BYTES);
 	MPI_Get_address(w.slots, &base);

@@ -136,7 +136,8 @@ one_sided_benchmarks() {
 path_suite() {
 	local test
 	conformance "$1" "$1"
-	check "$1: windows" on "$1" program 3 windows
+	# Open MPI spins in its epochs, which a guest's two cores bear badly.
+	check "$1: windows" on "$1" program $((${LAB_NODES:-0} ? 2 : 3)) windows
 	check "$1: spawn" on "$1" program 3 spawn
 	check "$1: spawn loop of $2" on "$1" program 1 spawn loop "$2"
 	check "$1: guarantees" on "$1" program 2 guarantees
