@@ -60,7 +60,10 @@ static int copy_aside(struct weft_pml_request *request)
 	else
 		memcpy(space, buffer->base, buffer->len);
 	weft_pml_release(buffer);
-	buffer->base = request->bsend_space = space;
+	if (!err)
+		buffer->base = request->bsend_space = space;
+	else if (space)
+		mca_pml_base_bsend_request_free(space);
 	return err;
 }
 

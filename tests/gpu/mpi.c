@@ -171,6 +171,26 @@ static void buffered_sends(void)
 	free(space);
 }
 
+/* Needs a driver whose copies fail for lack of memory. */
+static void failed_buffered_send_frees_its_space(void)
+{
+	int size = 2 * LONG;
+	void *space = allocate(size, 1);
+	struct buffer buffer;
+
+	use_own_device();
+	buffer = new_buffer(PLAIN, LONG);
+	MPI_Buffer_attach(space, size);
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	/* More than the space could hold at once. */
+	for (int i = 0; i < 3; i++)
+		CHECK_EQ(MPI_Bsend(buffer.at, LONG, MPI_BYTE, !rank, 0, WORLD),
+			 MPI_ERR_NO_MEM);
+	MPI_Buffer_detach(&space, &size);
+	free_buffer(&buffer);
+	free(space);
+}
+
 /* The elements start @offset bytes into a buffer, which may be outside it. */
 struct shape {
 	const char *name;
@@ -423,6 +443,7 @@ const struct suite suite = {
 			CASE(all_kinds_of_memory),
 			CASE(modes),
 			CASE(buffered_sends),
+			CASE_BY_NAME(failed_buffered_send_frees_its_space),
 			CASE(derived_datatypes),
 			CASE(strided_doubles_take_few_copies),
 			CASE(a_host_buffer_costs_one_driver_call),

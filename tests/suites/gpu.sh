@@ -45,6 +45,13 @@ gpu_mpi() {
 	has '^all [1-9][0-9]* cases passed' "$out"
 }
 
+failed_buffered_send() {
+	need "$build/weftrun"
+	CUDA_DOUBLE=cuMemcpyAsync=1 capture "$build/weftrun" -np 2 \
+		"$build/tests/gpu/mpi" failed_buffered_send_frees_its_space
+	has '^all 1 cases passed' "$out"
+}
+
 cuda_first() {
 	export CUDA_FIRST=1
 	"$@"
@@ -121,6 +128,7 @@ suite_gpu() {
 	done
 	gpu_groups ipc faults costs lifetime layouts large
 	check 'gpu: ipc: MPI' by ipc gpu_mpi
+	check 'gpu: a failed MPI_Bsend frees its space' by ipc failed_buffered_send
 	for route in dmabuf hmem; do
 		check "gpu: $route: MPI, with CUDA first" by $route cuda_first gpu_mpi
 	done
