@@ -43,8 +43,9 @@ struct weft_cache {
 	/* Set by the owner before weft_cache_init(). */
 	int (*pin)(struct weft_cache *cache, struct weft_region *region);
 	void (*unpin)(struct weft_region *region);
-	size_t limit;  /* idle bytes; zero caches nothing */
-	bool reported; /* the program logs its unmaps itself */
+	size_t limit;	   /* idle bytes; zero caches nothing */
+	bool pins_nothing; /* so it is not worth keeping or overlapping */
+	bool reported;	   /* the program logs its unmaps itself */
 	const struct weft_env *env;
 	const struct weft_log *log;
 	uint64_t *counters;

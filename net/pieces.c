@@ -18,7 +18,9 @@ static size_t piece_size(const struct weft_conn *conn)
 
 bool weft_pieces_fit(const struct weft_conn *conn, const struct weft_op *op)
 {
-	return conn->link->path->cache && piece_size(conn) &&
+	const struct weft_cache *cache = conn->link->path->cache;
+
+	return cache && !cache->pins_nothing && piece_size(conn) &&
 	       op->result.len >= 2 * piece_size(conn) && !op->buffer.layout &&
 	       !(op->flags & WEFT_OP_FOLLOWED);
 }

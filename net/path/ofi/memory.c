@@ -170,9 +170,9 @@ int weft_ofi_start_memory(struct weft_ofi *ofi)
 	ofi->desc = ofi->buffers ? fi_mr_desc(ofi->buffers) : NULL;
 	ofi->cache.pin = pin;
 	ofi->cache.unpin = unpin;
-	/* A registration that pins nothing is not worth keeping. */
+	ofi->cache.pins_nothing = !has_mode(ofi, FI_MR_ALLOCATED);
 	weft_path_start_cache(&ofi->path, &ofi->cache,
-			      has_mode(ofi, FI_MR_ALLOCATED) ? limit : 0);
+			      ofi->cache.pins_nothing ? 0 : limit);
 	return 0;
 }
 

@@ -9,9 +9,6 @@ enum {
 	CQ_ENTRIES = 8192,
 };
 
-#define SEND_BYTES ((size_t)WEFT_OFI_SENDS * WEFT_OFI_MESSAGE)
-#define RECEIVE_BYTES ((size_t)WEFT_OFI_RECEIVES * WEFT_OFI_MESSAGE)
-
 static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
 {
 	const struct weft_ofi *ofi = weft_ofi_of(path);
@@ -126,7 +123,7 @@ static void close_endpoint(void *arg)
 
 static int open_endpoint(struct weft_ofi *ofi)
 {
-	const size_t message = WEFT_OFI_MESSAGE;
+	const size_t message = ofi->message_size;
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
 	int err = opened(ofi,
 			 ofi->library->fabric(ofi->info->fabric_attr,
@@ -162,17 +159,19 @@ static int start_buffers(struct weft_ofi *ofi)
 {
 	const size_t receives =
 		ofi->multi_receive ? MULTI_RECEIVES : WEFT_OFI_RECEIVES;
+	const size_t message = ofi->message_size;
 	struct weft_ofi_op *op = ofi->ops;
 
 	for (size_t i = 0; i < WEFT_OFI_SENDS; i++, op++) {
-		op->buffer = ofi->pages.base + i * WEFT_OFI_MESSAGE;
+		op->buffer = ofi->pages.base + i * message;
 		weft_list_append(&ofi->free_sends, &op->node);
 	}
 	for (size_t i = 0; i < WEFT_OFI_READS; i++, op++)
 		weft_list_append(&ofi->free_reads, &op->node);
 	for (size_t i = 0; i < receives; i++, op++) {
-		op->len = RECEIVE_BYTES / receives;
-		op->buffer = ofi->pages.base + SEND_BYTES + i * op->len;
+		op->len = WEFT_OFI_RECEIVES * message / receives;
+		op->buffer = ofi->pages.base + WEFT_OFI_SENDS * message +
+			     i * op->len;
 		weft_list_append(&ofi->spent, &op->node);
 	}
 	return weft_ofi_refill(ofi);
@@ -221,7 +220,10 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	weft_list_init(&ofi->eventful);
 	weft_list_init(&ofi->closed);
 	weft_list_init(&ofi->lent_early);
-	err = weft_pages_map(&ofi->pages, SEND_BYTES + RECEIVE_BYTES);
+	ofi->message_size =
+		ofi->multi_receive ? WEFT_OFI_MESSAGE : WEFT_OFI_TCP_MESSAGE;
+	err = weft_pages_map(&ofi->pages, (WEFT_OFI_SENDS + WEFT_OFI_RECEIVES) *
+						  ofi->message_size);
 	if (err)
 		return err;
 	weft_undo_push(&host->undo, weft_pages_unmap, &ofi->pages);
@@ -233,7 +235,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 			"%s; FI_LOG_LEVEL=warn shows libfabric's reasons",
 			ofi->library->strerror(-err));
 	ofi->inject_size = ofi->info->tx_attr->inject_size;
-	ofi->path.max_packet = weft_min(longest, WEFT_OFI_MESSAGE) -
+	ofi->path.max_packet = weft_min(longest, ofi->message_size) -
 			       sizeof(struct weft_ofi_header);
 	ofi->path.max_read = weft_min(longest, WEFT_GIB);
 	ofi->path.batches = true;

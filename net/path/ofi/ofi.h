@@ -25,6 +25,9 @@
 enum {
 	/* Longer untagged sends turn into rendezvous inside cxi and rxm. */
 	WEFT_OFI_MESSAGE = 16384,
+	/* Native tcp has no such limit, and a rendezvous costs it four sends.
+	 */
+	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
 	WEFT_OFI_SENDS = 128,
 	WEFT_OFI_READS = 64,
 	/* Shares, so that a stopped peer cannot take every operation. */
@@ -129,6 +132,7 @@ struct weft_ofi {
 	struct fid_cq *cq;
 	void *desc;
 	size_t inject_size;
+	size_t message_size;
 	struct weft_map links;
 	struct weft_list free_sends;
 	struct weft_list free_reads;
