@@ -311,7 +311,8 @@ int weft_stage_fetch(struct weft_op *op, uint64_t address,
 WEFT_APART bool weft_stage_needed(struct weft_worker *worker, const void *base,
 				  size_t len, const struct weft_layout *layout)
 {
-	struct weft_scattered user = { .buffer = { (char *)base, layout } };
+	struct weft_scattered user = { .buffer = { .base = (char *)base,
+						   .layout = layout } };
 
 	return weft_rows_locate(&worker->host.gpu, &user, len);
 }
