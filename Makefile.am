@@ -62,8 +62,8 @@ libinner_la_SOURCES += \
 if HAVE_CUDA
 libinner_la_CPPFLAGS += $(CUDA_CFLAGS)
 libinner_la_SOURCES += \
-	gpu/context.c gpu/context.h gpu/copy.c gpu/cuda.c gpu/driver.c \
-	gpu/driver.h gpu/ipc.c
+	gpu/anchor.c gpu/anchor.h gpu/context.c gpu/context.h gpu/copy.c \
+	gpu/cuda.c gpu/driver.c gpu/driver.h gpu/ipc.c
 endif
 
 if HAVE_VERBS

@@ -7,6 +7,7 @@
 #define WEFT_GPU_CONTEXT_H
 
 #include "core/list.h"
+#include "gpu/anchor.h"
 #include "gpu/driver.h"
 
 /* What weft has made in one of the program's contexts. */
@@ -43,6 +44,9 @@ struct weft_cuda {
 	struct weft_cuda_driver cu;
 	struct weft_gpu *gpu;
 	struct weft_list contexts;
+	/* Until the driver is bound. Without an anchor, the count serves. */
+	struct weft_anchor *anchor;
+	unsigned long long libraries;
 };
 
 static inline struct weft_cuda_context *

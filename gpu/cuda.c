@@ -48,7 +48,7 @@ static bool locate(struct weft_gpu *gpu, const void *address,
 			   &found.id, &found.start,   &found.size };
 	struct weft_cuda *cuda = gpu->state;
 
-	if (!cuda->cu.bound && !weft_cuda_look(&cuda->cu, gpu))
+	if (!cuda->cu.bound)
 		return false;
 	/* It fails before cuInit(), which may yet come: remember nothing. */
 	if (cuda->cu.cuPointerGetAttributes(WEFT_COUNT(names), names, values,
@@ -146,13 +146,15 @@ static void close_cuda(struct weft_gpu *gpu)
 
 	weft_list_for_each_safe(node, &cuda->contexts)
 		weft_cuda_context_free(cuda, weft_cuda_context_at(node));
-	weft_cuda_unwatch(&cuda->cu, gpu);
+	weft_anchor_put(cuda->anchor);
 	gpu->env->free(cuda);
 }
 
 int weft_gpu_native(struct weft_gpu *gpu)
 {
 	static const struct weft_gpu_ops ops = {
+		.look_due = weft_cuda_look_due,
+		.look = weft_cuda_look,
 		.locate = locate,
 		.exists = weft_cuda_exists,
 		.copy = weft_cuda_copy,
@@ -170,9 +172,9 @@ int weft_gpu_native(struct weft_gpu *gpu)
 		return weft_fail_memory();
 	cuda->gpu = gpu;
 	weft_list_init(&cuda->contexts);
-	weft_cuda_unwatch(&cuda->cu, gpu);
 	gpu->ops = &ops;
 	gpu->state = cuda;
+	weft_cuda_look(gpu);
 	return 0;
 }
 

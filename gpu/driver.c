@@ -3,19 +3,16 @@
  * Noticing the driver without loading it.
  *
  * No pointer is a device's until the program has loaded the driver, which it
- * may do at any time. The dynamic linker appends each library to a public
- * list, so the newest one's link to the next is NULL until something is
- * loaded. That link is the sign that the fast paths test, and a reference
- * keeps its library from being unloaded under them.
+ * may do at any time. Until then the sign that the fast paths test is an
+ * anchor's, which says whether any library has come since the last look.
  */
 #include "gpu/driver.h"
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
-#include <link.h>
-#include <stdio.h>
 #include <weft.h>
+
+#include "gpu/context.h"
 
 #define QUOTE(name) #name
 #define REQUIRED(name) \
@@ -46,52 +43,50 @@ int weft_cuda_bind(struct weft_cuda_driver *cu, void *library)
 	return 0;
 }
 
-static int note_name(struct dl_phdr_info *info, size_t size, void *name)
+bool weft_cuda_look_due(struct weft_gpu *gpu)
 {
-	(void)size;
-	snprintf(name, PATH_MAX, "%s", info->dlpi_name);
-	return 0;
+	const struct weft_cuda *cuda = gpu->state;
+
+	return cuda->anchor ? weft_gpu_possible(gpu)
+			    : cuda->libraries != weft_libraries_loaded();
 }
 
-void weft_cuda_unwatch(struct weft_cuda_driver *cu, struct weft_gpu *gpu)
+/*
+ * Threads may look at once and publish in any order: what came after an older
+ * look shows in that look's anchor and count.
+ */
+void weft_cuda_look(struct weft_gpu *gpu)
 {
 	static void *const always = (void *)&always;
-
-	gpu->sign = &always;
-	if (cu->newest)
-		dlclose(cu->newest);
-	cu->newest = NULL;
-}
-
-/* On a failure the sign stays as it is, and the next buffer tries again. */
-static void watch(struct weft_cuda_driver *cu, struct weft_gpu *gpu)
-{
-	char name[PATH_MAX] = "";
-	struct link_map *map;
-
-	dl_iterate_phdr(note_name, name);
-	cu->newest = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
-	if (cu->newest && !dlinfo(cu->newest, RTLD_DI_LINKMAP, &map))
-		gpu->sign = (void *const *)&map->l_next;
-}
-
-bool weft_cuda_look(struct weft_cuda_driver *cu, struct weft_gpu *gpu)
-{
-	void *library;
-
-	weft_cuda_unwatch(cu, gpu);
-	/* First, so that a driver that comes during the look is not missed. */
-	watch(cu, gpu);
+	/* These first, so that a driver that comes meanwhile is not missed. */
+	struct weft_anchor *anchor = weft_anchor_get(), *old;
+	const unsigned long long libraries = weft_libraries_loaded();
 	/* Never closed: unloading the driver is not safe. */
-	library = dlopen(WEFT_CUDA_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
-	if (library && weft_cuda_bind(cu, library))
-		weft_gpu_say(gpu, WEFT_LOG_WARN,
-			     "GPU buffers will not work: ", weft_last_error());
-	if (cu->bound)
-		weft_cuda_unwatch(cu, gpu);
+	void *library = dlopen(WEFT_CUDA_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+	struct weft_cuda_driver cu = { 0 };
+	const int err = library ? weft_cuda_bind(&cu, library) : 0;
+	struct weft_cuda *cuda = gpu->state;
+
+	if (!weft_guard_enter(gpu->guard)) {
+		if (err)
+			weft_gpu_say(gpu, WEFT_LOG_WARN,
+				     "GPU buffers will not work: ",
+				     weft_last_error());
+		if (!cuda->cu.bound)
+			cuda->cu = cu;
+		old = cuda->anchor;
+		cuda->anchor = cuda->cu.bound ? NULL : anchor;
+		cuda->libraries = libraries;
+		gpu->sign = cuda->anchor ? weft_anchor_sign(anchor) : &always;
+		gpu->has_driver = cuda->cu.bound;
+		if (cuda->anchor)
+			anchor = NULL;
+		weft_guard_leave(gpu->guard);
+		weft_anchor_put(old);
+	}
+	weft_anchor_put(anchor);
 	/* Leave the program no error of ours to find. */
 	dlerror();
-	return cu->bound;
 }
 
 int weft_cuda_check(const struct weft_cuda_driver *cu, CUresult result,

@@ -53,17 +53,13 @@ struct weft_cuda_driver {
 	WEFT_CUDA_CALLS(WEFT_CUDA_MEMBER)
 	WEFT_CUDA_OPTIONAL_CALLS(WEFT_CUDA_MEMBER)
 	bool bound;
-	void *newest; /* the library that the sign points into */
 };
 #undef WEFT_CUDA_MEMBER
 
 int weft_cuda_bind(struct weft_cuda_driver *cu, void *library);
 
-/* Bind the driver if it is loaded, else have @gpu's sign wait for that. */
-bool weft_cuda_look(struct weft_cuda_driver *cu, struct weft_gpu *gpu);
-
-/* Let go of what weft_cuda_look() holds, and have the sign say "look". */
-void weft_cuda_unwatch(struct weft_cuda_driver *cu, struct weft_gpu *gpu);
+bool weft_cuda_look_due(struct weft_gpu *gpu);
+void weft_cuda_look(struct weft_gpu *gpu);
 
 /* Return: 0, or an error whose reason reads "cannot @what". */
 int weft_cuda_check(const struct weft_cuda_driver *cu, CUresult result,

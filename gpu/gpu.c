@@ -42,13 +42,11 @@ int weft_gpu_map_pool(struct weft_gpu *gpu, size_t size)
 
 bool weft_gpu_may_go_direct(struct weft_gpu *gpu)
 {
-	struct weft_gpu_memory memory;
-
 	if (!gpu->ops || gpu->settings->gpu != WEFT_GPU_AUTO)
 		return false;
-	/* A question about any address brings the sign up to date. */
-	weft_gpu_locate(gpu, gpu, &memory);
-	return weft_gpu_possible(gpu);
+	if (weft_gpu_look_due(gpu))
+		gpu->ops->look(gpu);
+	return gpu->has_driver;
 }
 
 void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,

@@ -7,6 +7,7 @@
 #define WEFT_GPU_GPU_H
 
 #include "core/env.h"
+#include "core/guard.h"
 #include "core/settings.h"
 
 /* What people call the route between two processes of one node. */
@@ -63,8 +64,13 @@ struct weft_gpu_ticket {
 
 struct weft_gpu;
 
-/* All but close() run under the guard, so none may wait for the device. */
+/* All but look() and close() run under the guard, and wait for no device. */
 struct weft_gpu_ops {
+	/* Until there is a driver: whether one may have come since look(). */
+	bool (*look_due)(struct weft_gpu *gpu);
+	/* Take up the driver if it is loaded, and bring the sign up to date. */
+	void (*look)(struct weft_gpu *gpu);
+
 	/* Whether the CPU must keep off @address. If so, fills @memory. */
 	bool (*locate)(struct weft_gpu *gpu, const void *address,
 		       struct weft_gpu_memory *memory);
@@ -103,8 +109,10 @@ struct weft_gpu {
 	void *const *sign;
 	const struct weft_gpu_ops *ops; /* NULL without a back end */
 	void *state;
+	bool has_driver;
 
 	/* Set by the owner. */
+	struct weft_guard *guard;
 	const struct weft_env *env;
 	const struct weft_log *log;
 	const struct weft_settings *settings;
@@ -128,7 +136,7 @@ void weft_gpu_close(void *gpu);
 /* Shared pages, so that a back end can map and pin them more than once. */
 int weft_gpu_map_pool(struct weft_gpu *gpu, size_t size);
 
-/* Whether a driver is loaded by now, and the settings allow direct routes. */
+/* As a path opens: whether there is a driver, and direct routes are allowed. */
 bool weft_gpu_may_go_direct(struct weft_gpu *gpu);
 
 /* Log @what and then @detail, unless that was said before. */
@@ -139,6 +147,11 @@ void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
 static inline bool weft_gpu_possible(const struct weft_gpu *gpu)
 {
 	return weft_unlikely(__atomic_load_n(gpu->sign, __ATOMIC_RELAXED));
+}
+
+static inline bool weft_gpu_look_due(struct weft_gpu *gpu)
+{
+	return !gpu->has_driver && gpu->ops->look_due(gpu);
 }
 
 static inline bool weft_gpu_locate(struct weft_gpu *gpu, const void *address,

@@ -198,6 +198,8 @@ static int start(struct weft_worker *worker, const struct weft_get_args *args,
 	struct weft_peer *peer;
 	struct weft_conn *conn;
 	struct weft_op *op;
+	const bool on_device =
+		weft_on_device(worker, args->buf, args->len, args->layout);
 	const int err = find_peer(worker, args->peer, &peer);
 
 	if (err)
@@ -218,7 +220,7 @@ static int start(struct weft_worker *worker, const struct weft_get_args *args,
 	op->state = WEFT_OP_QUEUED;
 	weft_list_append(&conn->queued, &op->node);
 	join_line(conn, op);
-	if (weft_on_device(worker, args->buf, args->len, args->layout))
+	if (on_device)
 		weft_stage_begin(worker, op);
 	if (begin_next(conn))
 		weft_burst_add(worker, conn, (uint32_t)args->flags,

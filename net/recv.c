@@ -273,6 +273,9 @@ static bool is_claimed(const struct weft_worker *worker,
 WEFT_APART static int receive(struct weft_worker *worker,
 			      const struct weft_recv_args *args)
 {
+	const bool on_device =
+		!(args->flags & PROBE) &&
+		weft_on_device(worker, args->buf, args->len, args->layout);
 	struct weft_message *message = args->message;
 	struct weft_peer *peer = NULL;
 	struct weft_op *op;
@@ -301,8 +304,7 @@ WEFT_APART static int receive(struct weft_worker *worker,
 	op = new_receive(worker, peer, args);
 	if (weft_unlikely(!op))
 		return weft_fail_memory();
-	if (weft_on_device(worker, args->buf, op->result.len, args->layout) &&
-	    !weft_stage_begin(worker, op))
+	if (on_device && !weft_stage_begin(worker, op))
 		return WEFT_PENDING;
 	if (message)
 		return take_now(worker, op, message, args->result);

@@ -63,12 +63,12 @@ static int expose(struct weft_worker *worker,
 	struct weft_exposure *exposure;
 	struct weft_key_fields fields;
 
-	if (worker->phase != WEFT_RUNNING)
-		return weft_worker_refuse();
 	if (weft_on_device(worker, args->base, args->len, NULL))
 		return weft_fail(-EOPNOTSUPP,
 				 "a region cannot be in device memory; open it "
 				 "on host memory, or use messages");
+	if (worker->phase != WEFT_RUNNING)
+		return weft_worker_refuse();
 	exposure = weft_pool_get(&worker->exposures);
 	if (!exposure)
 		return weft_fail_memory();

@@ -78,13 +78,9 @@ WEFT_APART static int send_parked(struct weft_worker *worker,
 static inline int send_message(struct weft_worker *worker,
 			       const struct weft_send_args *args)
 {
-	struct weft_peer *peer = weft_peer_of(worker, args->peer);
+	struct weft_peer *peer;
 	bool on_device;
 
-	if (weft_unlikely(worker->phase != WEFT_RUNNING))
-		return weft_worker_refuse();
-	if (weft_unlikely(!peer))
-		return weft_peer_stale(args->peer);
 	if (weft_unlikely(!args->buf && args->len && !args->layout))
 		return weft_buffer_check(NULL, args->len, NULL);
 	if (weft_unlikely(args->layout)) {
@@ -95,6 +91,11 @@ static inline int send_message(struct weft_worker *worker,
 			return err;
 	}
 	on_device = weft_on_device(worker, args->buf, args->len, args->layout);
+	peer = weft_peer_of(worker, args->peer);
+	if (weft_unlikely(worker->phase != WEFT_RUNNING))
+		return weft_worker_refuse();
+	if (weft_unlikely(!peer))
+		return weft_peer_stale(args->peer);
 	if (!on_device && !args->layout && !(args->flags & ~WEFT_BLOCKING) &&
 	    may_leave_now(worker, peer->conn, args->flags, args->len) &&
 	    send_at_once(worker, peer->conn, args->tag, args->data, args->buf,
@@ -140,7 +141,8 @@ WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 			   !atomic_load_explicit(&worker->bursting,
 						 memory_order_relaxed) &&
 			   may_leave_now(worker, peer->conn, 0, len) &&
-			   !weft_on_device(worker, buf, len, NULL)) &&
+			   (!weft_gpu_possible(&worker->host.gpu) ||
+			    weft_stage_surely_host(worker, buf, len))) &&
 	       send_at_once(worker, peer->conn, tag, data, buf, len);
 	weft_worker_leave(worker);
 	return sent;

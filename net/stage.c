@@ -308,13 +308,40 @@ int weft_stage_fetch(struct weft_op *op, uint64_t address,
 	return 0;
 }
 
+/*
+ * The look takes the dynamic linker's lock, whose holder may be a constructor
+ * that waits for the guard. Return: whether it let go of the guard.
+ */
+static bool look(struct weft_worker *worker)
+{
+	struct weft_gpu *gpu = &worker->host.gpu;
+
+	if (!weft_gpu_look_due(gpu))
+		return false;
+	weft_worker_leave(worker);
+	gpu->ops->look(gpu);
+	/* This thread has just held it, so this cannot fail. */
+	weft_worker_enter(worker);
+	return true;
+}
+
 WEFT_APART bool weft_stage_needed(struct weft_worker *worker, const void *base,
 				  size_t len, const struct weft_layout *layout)
 {
 	struct weft_scattered user = { .buffer = { .base = (char *)base,
 						   .layout = layout } };
 
+	look(worker);
 	return weft_rows_locate(&worker->host.gpu, &user, len);
+}
+
+WEFT_APART bool weft_stage_surely_host(struct weft_worker *worker,
+				       const void *base, size_t len)
+{
+	struct weft_gpu_memory memory;
+
+	return !look(worker) &&
+	       !(len && weft_gpu_locate(&worker->host.gpu, base, &memory));
 }
 
 WEFT_APART bool weft_stage_begin(struct weft_worker *worker, struct weft_op *op)
@@ -415,6 +442,7 @@ int weft_stage_open(struct weft_worker *worker, weft_gpu_backend *backend)
 		pool->free[pool->free_count] = (uint8_t)pool->free_count;
 	weft_list_init(&pool->waiting);
 	weft_list_init(&pool->done);
+	host->gpu.guard = &worker->guard;
 	host->gpu.env = host->env;
 	host->gpu.log = &host->log;
 	host->gpu.settings = &host->settings;

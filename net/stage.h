@@ -40,8 +40,11 @@ struct weft_stage_pool {
 /* Opens the accelerator layer too. Pushes its undo steps. */
 int weft_stage_open(struct weft_worker *worker, weft_gpu_backend *backend);
 
+/* These may let go of the guard for a while; the second then says no. */
 bool weft_stage_needed(struct weft_worker *worker, const void *base, size_t len,
 		       const struct weft_layout *layout);
+bool weft_stage_surely_host(struct weft_worker *worker, const void *base,
+			    size_t len);
 
 /* Take over @op's device buffer. Return: false if that has failed @op. */
 bool weft_stage_begin(struct weft_worker *worker, struct weft_op *op);

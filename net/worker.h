@@ -193,7 +193,7 @@ static inline struct weft_peer *weft_peer_of(struct weft_worker *worker,
 	return peer;
 }
 
-/* Asked about every user buffer. */
+/* Asked about every user buffer, and first: it may let go of the guard. */
 static inline bool weft_on_device(struct weft_worker *worker, const void *base,
 				  size_t len, const struct weft_layout *layout)
 {

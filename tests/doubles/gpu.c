@@ -147,5 +147,6 @@ int fake_gpu_open(struct weft_gpu *gpu)
 		abort();
 	gpu->sign = (void *const *)&fake_gpu.memory;
 	gpu->ops = &ops;
+	gpu->has_driver = true;
 	return 0;
 }

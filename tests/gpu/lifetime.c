@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* CUDA and weft start and end in either order. */
 #include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "transfer.h"
 
@@ -85,6 +89,101 @@ static void the_first_buffer_after_loading_is_recognised(void)
 	use_device(0);
 	carry_new(&pair, sends, PLAIN, SHORT);
 	end_pair(&pair);
+}
+
+/* Else a plug-in that was rebuilt would come back with its old code. */
+static void watching_for_the_driver_keeps_no_library_loaded(void)
+{
+	static const char name[] = "libresolv.so.2";
+	struct pair pair;
+	void *library;
+
+	connect_pair(&pair);
+	CHECK(!dlopen(name, RTLD_NOW | RTLD_NOLOAD));
+	library = dlopen(name, RTLD_NOW);
+	CHECK(library);
+	exchange(&pair, SHORT);
+	dlclose(library);
+	CHECK(!dlopen(name, RTLD_NOW | RTLD_NOLOAD));
+	end_pair(&pair);
+}
+
+static int note_last(struct dl_phdr_info *info, size_t size, void *last)
+{
+	(void)size;
+	*(struct dl_phdr_info *)last = *info;
+	return 0;
+}
+
+static void workers_share_the_anchor_and_renew_it_once(void)
+{
+	struct weft_worker *workers[] = { open_worker(NULL),
+					  open_worker(NULL) };
+	struct dl_phdr_info before, after;
+
+	CHECK(dlopen("libresolv.so.2", RTLD_NOW));
+	dl_iterate_phdr(note_last, &before);
+	for (size_t i = 0; i < 8; i++)
+		CHECK_EQ(weft_on_gpu(workers[i % 2], &i), 0);
+	dl_iterate_phdr(note_last, &after);
+	CHECK_EQ(after.dlpi_adds, before.dlpi_adds + 1);
+	CHECK(!strncmp(after.dlpi_name, "/proc/", 6));
+	weft_worker_close(workers[0]);
+	weft_worker_close(workers[1]);
+	dl_iterate_phdr(note_last, &after);
+	CHECK_EQ(after.dlpi_addr, before.dlpi_addr);
+}
+
+static void *ask_about_a_buffer(void *worker)
+{
+	CHECK_EQ(weft_on_gpu(worker, &worker), 0);
+	return NULL;
+}
+
+struct rivals {
+	struct weft_worker *worker;
+	pthread_t thread;
+};
+
+/* Holds a lock of the linker's, as a constructor does. */
+static int call_weft(struct dl_phdr_info *info, size_t size, void *arg)
+{
+	struct rivals *rivals = arg;
+
+	(void)info;
+	(void)size;
+	CHECK(!pthread_create(&rivals->thread, NULL, ask_about_a_buffer,
+			      rivals->worker));
+	usleep(50000);
+	collect(rivals->worker, 0);
+	return 1;
+}
+
+static void nobody_waits_for_the_linker_under_the_guard(void)
+{
+	struct rivals rivals = { .worker = open_worker(NULL) };
+
+	CHECK(dlopen("libresolv.so.2", RTLD_NOW));
+	dl_iterate_phdr(call_weft, &rivals);
+	CHECK(!pthread_join(rivals.thread, NULL));
+	weft_worker_close(rivals.worker);
+}
+
+static void the_driver_is_noticed_without_an_anchor(void)
+{
+	struct weft_worker *worker = open_worker(NULL);
+	struct rlimit files;
+	struct buffer buffer;
+
+	CHECK(dlopen("libresolv.so.2", RTLD_NOW));
+	CHECK(!getrlimit(RLIMIT_NOFILE, &files));
+	CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, files.rlim_max }));
+	CHECK_EQ(weft_on_gpu(worker, &files), 0);
+	CHECK(!setrlimit(RLIMIT_NOFILE, &files));
+	use_device(0);
+	buffer = new_buffer(PLAIN, SHORT);
+	CHECK_EQ(weft_on_gpu(worker, buffer.at), 1);
+	weft_worker_close(worker);
 }
 
 static void only_one_side_has_cuda(void)
@@ -307,6 +406,10 @@ const struct test lifetime_tests[] = {
 	TEST(a_driver_that_is_only_linked_is_not_started, ALL),
 	TEST(cuda_starts_after_weft_and_the_device_is_chosen_later, ALL),
 	TEST(the_first_buffer_after_loading_is_recognised, ALL),
+	TEST(watching_for_the_driver_keeps_no_library_loaded, SHM),
+	TEST(workers_share_the_anchor_and_renew_it_once, SHM),
+	TEST(nobody_waits_for_the_linker_under_the_guard, SHM),
+	TEST(the_driver_is_noticed_without_an_anchor, SHM),
 	TEST(only_one_side_has_cuda, ALL),
 	TEST(memory_without_a_context_starts_no_primary_one, ALL),
 	TEST(no_event_outlives_its_context_when_weft_ends_first, ALL),
