@@ -29,6 +29,7 @@
 	X(cuIpcOpenMemHandle)         \
 	X(cuMemAllocHost)             \
 	X(cuMemFreeHost)              \
+	X(cuMemGetAddressRange)       \
 	X(cuMemHostRegister)          \
 	X(cuMemHostUnregister)        \
 	X(cuMemcpy2DAsync)            \

@@ -20,6 +20,7 @@ struct mapping {
 	struct weft_gpu_ticket ticket;
 	CUresult result; /* a failure is kept too, being as slow to repeat */
 	CUdeviceptr base;
+	size_t size; /* by the driver's word, since a ticket may lie */
 	unsigned int users;
 	uint64_t used_at;
 };
@@ -119,6 +120,17 @@ static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
 	}
 }
 
+/* Return: how many bytes are mapped from @base on. */
+static size_t size_at(const struct weft_cuda_driver *cu, CUdeviceptr base)
+{
+	CUdeviceptr start;
+	size_t size;
+
+	return cu->cuMemGetAddressRange(&start, &size, base)
+		       ? 0
+		       : start + size - base;
+}
+
 static struct mapping *map(struct weft_cuda *cuda,
 			   struct weft_cuda_context *context, uint64_t owner,
 			   const struct weft_gpu_ticket *ticket)
@@ -140,6 +152,9 @@ static struct mapping *map(struct weft_cuda *cuda,
 	memcpy(&handle, ticket->handle, sizeof(handle));
 	mapping->result = cuda->cu.cuIpcOpenMemHandle(
 		&mapping->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+	if (!mapping->result)
+		mapping->size = weft_min(ticket->size,
+					 size_at(&cuda->cu, mapping->base));
 	return mapping;
 }
 
@@ -155,8 +170,7 @@ static int read_mapping(struct weft_cuda *cuda,
 	if (mapping->result)
 		return weft_cuda_check(&cuda->cu, mapping->result,
 				       "open the sender's CUDA IPC handle");
-	if (offset > mapping->ticket.size ||
-	    copy.len > mapping->ticket.size - offset)
+	if (offset > mapping->size || copy.len > mapping->size - offset)
 		return weft_fail(-EPROTO, "the sender's buffer is not within "
 					  "its allocation");
 	copy.from = (const char *)(uintptr_t)(mapping->base + offset);

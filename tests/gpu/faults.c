@@ -224,12 +224,60 @@ static void a_buffer_reused_after_a_failed_send_is_not_delivered(void)
 	take_log();
 }
 
+/* Make the ticket that waits in our ring claim a terabyte before @buffer. */
+static void forge_ticket(const struct buffer *buffer)
+{
+	const uint64_t extra = (uint64_t)1 << 40;
+	const uint64_t honest[] = { (uintptr_t)buffer->at, buffer->size };
+	const uint64_t forged[] = { honest[0] - extra, honest[1] + extra };
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512], *at, *found = NULL;
+
+	CHECK(maps);
+	while (!found && fgets(line, sizeof(line), maps)) {
+		const uintptr_t start = strtoull(line, &at, 16);
+
+		if (strstr(line, " rw-s ") && strstr(line, "/memfd:weft"))
+			found = memmem((void *)start,
+				       strtoull(at + 1, NULL, 16) - start,
+				       honest, sizeof(honest));
+	}
+	fclose(maps);
+	CHECK(found);
+	memcpy(found, forged, sizeof(forged));
+}
+
+static void a_forged_ticket_reaches_nothing_outside_its_block(void)
+{
+	struct pair pair;
+	const bool sends = !start_gpu_pair(&pair);
+	const struct buffer buffer = new_buffer(PLAIN, LONG);
+	struct transfer transfer = { .buffer = &buffer, .len = LONG };
+
+	exchange(&pair, SHORT);
+	prepare(&transfer, sends);
+	if (sends)
+		await_stop(&pair.other);
+	else
+		raise(SIGSTOP);
+	post(&pair, &transfer);
+	if (sends) {
+		collect(pair.worker, 0);
+		forge_ticket(&buffer);
+		resume_child(&pair.other);
+	}
+	finish(&pair, &transfer);
+	CHECK_EQ(counter(pair.worker, "gpu_ipc"), 0);
+	end_pair(&pair);
+}
+
 const struct test fault_tests[] = {
 	TEST(a_route_that_fails_gives_way_to_staging, ALL),
 	TEST(a_failing_driver_neither_hangs_nor_corrupts, ALL),
 	TEST(host_messages_pass_a_driver_that_cannot_start, ALL),
 	TEST(a_message_that_overruns_its_block_fails, ALL),
 	TEST(a_buffer_reused_after_a_failed_send_is_not_delivered, SHM),
+	TEST(a_forged_ticket_reaches_nothing_outside_its_block, SHM),
 	TEST(the_sender_dies, ALL),
 	TEST(the_receiver_dies, ALL),
 	{ 0 },
