@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #include <weft.h>
 
 int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend)
@@ -47,6 +48,13 @@ bool weft_gpu_may_go_direct(struct weft_gpu *gpu)
 	if (weft_gpu_look_due(gpu))
 		gpu->ops->look(gpu);
 	return gpu->has_driver;
+}
+
+bool weft_gpu_has_peermem(void)
+{
+	return !access("/sys/module/nvidia_peermem/version", F_OK) ||
+	       !access("/sys/module/nv_peer_mem/version", F_OK) ||
+	       !access("/sys/kernel/mm/memory_peers/nv_mem/version", F_OK);
 }
 
 void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,

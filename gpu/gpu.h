@@ -10,8 +10,10 @@
 #include "core/guard.h"
 #include "core/settings.h"
 
-/* What people call the route between two processes of one node. */
-#define WEFT_GPU_SHARING "CUDA IPC"
+/* The vendor's names, for messages. */
+#define WEFT_GPU_API "CUDA"
+#define WEFT_GPU_SHARING "CUDA IPC" /* the route within a node */
+#define WEFT_GPU_PEERMEM "nvidia-peermem"
 
 /* One allocation on a device. */
 struct weft_gpu_memory {
@@ -138,6 +140,9 @@ int weft_gpu_map_pool(struct weft_gpu *gpu, size_t size);
 
 /* As a path opens: whether there is a driver, and direct routes are allowed. */
 bool weft_gpu_may_go_direct(struct weft_gpu *gpu);
+
+/* Whether a kernel module lets adapters register a device's addresses. */
+bool weft_gpu_has_peermem(void);
 
 /* Log @what and then @detail, unless that was said before. */
 void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,

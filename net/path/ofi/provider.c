@@ -308,7 +308,7 @@ static int try_for_gpus(struct weft_ofi *ofi,
 		wanted || is_tcp(info)
 			? "the libfabric provider does not offer FI_HMEM"
 			: "the GPU driver was not loaded when libfabric was "
-			  "opened; start CUDA before MPI_Init";
+			  "opened; start " WEFT_GPU_API " before MPI_Init";
 	return err;
 }
 

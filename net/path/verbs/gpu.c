@@ -50,7 +50,7 @@ struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 
 		weft_set_reason("%s, and registering the address failed (%s); "
 				"use the open kernel driver on Linux 5.12 or "
-				"later, or load nvidia-peermem",
+				"later, or load " WEFT_GPU_PEERMEM,
 				weft_last_error(), strerror(err));
 		errno = err;
 		return NULL;
@@ -77,13 +77,6 @@ int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
 	return err == -EFAULT && has_worked ? -ENOMEM : err;
 }
 
-static bool has_peermem(void)
-{
-	return !access("/sys/module/nvidia_peermem/version", F_OK) ||
-	       !access("/sys/module/nv_peer_mem/version", F_OK) ||
-	       !access("/sys/kernel/mm/memory_peers/nv_mem/version", F_OK);
-}
-
 /* One that takes dmabufs gets as far as looking at the descriptor. */
 static bool takes_dmabuf(const struct weft_verbs *verbs)
 {
@@ -100,7 +93,7 @@ void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report)
 		      takes_dmabuf(verbs)
 			      ? "by dmabuf if the GPU has it, else"
 			      : "the adapter or kernel takes no dmabuf, so",
-		      has_peermem()
-			      ? "by peermem"
-			      : "staged, as nvidia-peermem is not loaded");
+		      weft_gpu_has_peermem() ? "by peermem"
+					     : "staged, as " WEFT_GPU_PEERMEM
+					       " is not loaded");
 }
