@@ -40,10 +40,11 @@ works_without_the_source() {
 builds_with_nothing_optional() {
 	local prefix=$scratch/bare
 	install_copy "$prefix" --without-verbs --without-ofi --without-ompi \
-		--without-hwloc
-	lines 3 ' no +left out' configured
+		--without-hwloc --without-cuda
+	lines 5 ' no +left out' configured
 	quietly "$prefix/bin/weft-info"
 	has '^  shm: in use' "$out"
+	has 'not built in; configure weft with --with-cuda' "$out"
 	WEFT_PATHS=verbs refused "$prefix/bin/weft-info"
 	has 'built without it' "$err"
 }
