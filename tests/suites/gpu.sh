@@ -97,9 +97,9 @@ bundle_stands_alone() {
 	grep -lE 'libweft|libopen-pal' moved/loaded.* |
 		xargs sed -n 's/.*calling init: //p' | sort -u >moved/libraries
 	has "^$PWD/moved/bundle/components/mca_pml_weft" moved/libraries
-	# libtinfo is bash's.
-	grep -vE "^$PWD/moved/|/(ld-|lib(c|m|tinfo)\.so)" moved/libraries \
-		>moved/foreign || true
+	# libtinfo is bash's, and weft writes the one in /proc.
+	grep -vE "^$PWD/moved/|^/proc/[0-9]+/fd/|/(ld-|lib(c|m|tinfo)\.so)" \
+		moved/libraries >moved/foreign || true
 	cat moved/foreign
 	lines 0 . moved/foreign
 }
