@@ -37,8 +37,15 @@ static void withdraw_favour(struct weft_guard *guard)
 	if (!atomic_load_explicit(&guard->favourite, memory_order_relaxed))
 		return;
 	atomic_store(&guard->favourite, 0);
-	syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
 	guard->streak = 0;
+	if (!syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
+		return;
+	/* A filter came after we registered. No store stays buffered so long.
+	 */
+	atomic_store(&guard->may_favour, false);
+	for (struct timespec left = { .tv_nsec = 10 * WEFT_MS };
+	     nanosleep(&left, &left) && errno == EINTR;)
+		;
 }
 
 static void wait_until_clear(struct weft_guard *guard, _Atomic uint32_t *flag)
