@@ -19,7 +19,7 @@ as_nobody_with_little_locked_memory() {
 # Libfabric offers its verbs provider on Soft-RoCE, and then cannot open it.
 tcp_is_never_silent() {
 	capture "$build/weft-info"
-	lines 1 'warning: falling back to tcp: cannot open provider verbs' "$err"
+	lines 1 'warning: falling back to (net|tcp) on .*: cannot open provider verbs' "$err"
 	has '^  ofi: in use' "$out"
 }
 

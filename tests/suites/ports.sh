@@ -93,7 +93,7 @@ ranks_take_the_near_port() {
 	# shellcheck disable=SC2016 # each rank expands it
 	WEFT_LOG=info capture "$build/weftrun" -np 4 --bind-to none bash -c '
 		HWLOC_XMLFILE=$0 exec taskset -c $((OMPI_COMM_WORLD_RANK % 2)) "$@"' \
-		"$source_dir/tests/doubles/two-sockets.xml" "$build/tests/mpi/light/probe"
+		"$source_dir/tests/doubles/two-sockets.xml" "$build/tests/mpi/probe"
 	has ' over verbs$' "$err"
 	has "rank 0 .*: chose $1:1: $5" "$err"
 	has "rank 1 .*: chose $2:1: " "$err"
