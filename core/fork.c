@@ -34,6 +34,18 @@ static void drop_lock(void)
 	pthread_mutex_unlock(&lock);
 }
 
+static void before(void)
+{
+	take_lock();
+	weft_list_for_each(node, &hooks) {
+		struct weft_fork_hook *hook =
+			weft_container(node, struct weft_fork_hook, node);
+
+		if (hook->before)
+			hook->before(hook);
+	}
+}
+
 static void in_child(void)
 {
 	for (int fd = 0; fd <= highest_fd; fd++) {
@@ -54,7 +66,7 @@ static void in_child(void)
 /* The C library drops these handlers again if weft is unloaded. */
 static void install(void)
 {
-	pthread_atfork(take_lock, drop_lock, in_child);
+	pthread_atfork(before, drop_lock, in_child);
 }
 
 void weft_fork_hook_add(struct weft_fork_hook *hook)

@@ -7,6 +7,8 @@
 
 struct weft_fork_hook {
 	struct weft_list node;
+	/* Optional, in the parent. It must not call what this file declares. */
+	void (*before)(struct weft_fork_hook *hook);
 	void (*in_child)(struct weft_fork_hook *hook);
 };
 

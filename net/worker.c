@@ -10,7 +10,9 @@
 #include "net/route.h"
 
 enum {
-	CLOSE_TIMEOUT_MS = 5000
+	CLOSE_TIMEOUT_MS = 5000,
+	FORK_TRIES = 100,
+	FORK_PAUSE_US = 1000,
 };
 
 const char *weft_version(void)
@@ -109,10 +111,33 @@ static void poison(struct weft_fork_hook *hook)
 		&weft_container(hook, struct weft_worker, fork_hook)->guard);
 }
 
+/*
+ * Give the child the pages of idle registrations. The guard's holder may be
+ * this thread, or waiting for the fork to end, so the wait is bounded.
+ */
+static void uncover_pages(struct weft_fork_hook *hook)
+{
+	struct weft_worker *worker =
+		weft_container(hook, struct weft_worker, fork_hook);
+
+	if (!worker->opened || !worker->host.hides_pages)
+		return;
+	for (int tries = 1; !weft_guard_try(&worker->guard); tries++) {
+		if (tries == FORK_TRIES)
+			return;
+		usleep(FORK_PAUSE_US);
+	}
+	for (unsigned int i = 0; i < worker->path_count; i++)
+		if (worker->paths[i]->cache)
+			weft_cache_shed(worker->paths[i]->cache);
+	weft_guard_leave(&worker->guard);
+}
+
 static int start_descriptors(struct weft_worker *worker)
 {
 	struct weft_host *host = &worker->host;
 
+	worker->fork_hook.before = uncover_pages;
 	worker->fork_hook.in_child = poison;
 	weft_fork_hook_add(&worker->fork_hook);
 	weft_undo_push(&host->undo, weft_fork_hook_remove, &worker->fork_hook);
@@ -193,6 +218,7 @@ int weft_worker_create(const struct weft_recipe *recipe,
 		destroy(worker);
 		return err;
 	}
+	worker->opened = true;
 	*out = worker;
 	return 0;
 }

@@ -99,6 +99,7 @@ struct weft_worker {
 	struct weft_service service;
 	struct weft_background background;
 	struct weft_fork_hook fork_hook;
+	atomic_bool opened; /* before that, paths change without the guard */
 	struct weft_watch status_watch;
 	struct weft_listener status_listener;
 	size_t undo_before_paths;

@@ -10,6 +10,8 @@
 #ifndef WEFT_NET_PATH_PATH_H
 #define WEFT_NET_PATH_PATH_H
 
+#include <stdatomic.h>
+
 #include "cm/codec.h"
 #include "core/counters.h"
 #include "core/env.h"
@@ -28,6 +30,7 @@ struct weft_host {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool reports_unmaps;
+	atomic_bool hides_pages; /* a forked child lacks what is registered */
 	bool stirred; /* there is news for whoever sleeps on the descriptors */
 	bool covered; /* the paths opened so far should reach the whole job */
 	struct weft_gpu gpu;

@@ -242,6 +242,23 @@ static void fork_popen_and_system_during_transfers(void)
 	end_pair(&pair);
 }
 
+/* Before Linux 5.12, a registration hides its pages from a child. */
+static void a_fork_sees_buffers_that_were_sent(void)
+{
+	struct weft_worker *from = open_worker(NULL), *to = open_worker(NULL);
+	const struct pair out = local_pair(from, to), in = local_pair(to, from);
+	void *buf = new_pattern(LONG, 1);
+	struct request send;
+
+	SEND(&out, &send, .tag = 1, .buf = buf, .len = LONG);
+	recv_pattern(&in, 1, LONG);
+	CHECK_EQ(await(&out, &send), 0);
+	start_a_process(0, buf, LONG);
+	free(buf);
+	weft_worker_close(from);
+	weft_worker_close(to);
+}
+
 /* A fork that kept its parent's sockets would keep it alive in our eyes. */
 static void death_shows_though_a_fork_lives_on(void)
 {
@@ -327,6 +344,7 @@ const struct test lifetime_tests[] = {
 	TEST(sigkill_leaves_no_files, ALL),
 	TEST(init_in_a_fork_works_and_the_inherited_worker_refuses, ALL),
 	TEST(fork_popen_and_system_during_transfers, ALL),
+	TEST(a_fork_sees_buffers_that_were_sent, VERBS),
 	/* libfabric's sockets are its own, and a fork keeps them open. */
 	TEST(death_shows_though_a_fork_lives_on, SHM | VERBS),
 	{ 0 },

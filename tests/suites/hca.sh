@@ -52,6 +52,8 @@ suite_hca() {
 	check 'hca: parent killed' on hca parent_killed
 	OMPI_MCA_pml_weft_memory_hooks=1 check 'hca: memory hooks feed the cache' \
 		on hca program 2 guarantees hooks_feed_the_cache
+	HCA_OLD_KERNEL=1 check 'hca: a fork before Linux 5.12' \
+		on hca cmocka "$build/tests/api/teardown" a_fork_sees_buffers_that_were_sent
 	library_tests hca "$build" 'hca: library' limits
 	library_spawns hca 200
 	wait "${lanes[@]}"

@@ -327,6 +327,7 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 	/* Kernels before 5.12 would let a fork take pinned pages from us. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
+	host->hides_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
 
 	verbs->port = ports[0];
 	err = open_main_port(verbs, &host->undo);
