@@ -42,15 +42,23 @@ void weft_wait_sleep(struct weft_worker *worker, uint64_t duration)
 	atomic_fetch_sub(&worker->sleepers, 1);
 }
 
+/* One sleeper can hush the bell before another wakes, so these ring anew. */
+static bool has_lasting_news(const struct weft_worker *worker)
+{
+	return (worker->wakes && worker->waiters) ||
+	       !weft_list_empty(&worker->completions) ||
+	       worker->phase == WEFT_STOPPED ||
+	       (worker->phase == WEFT_DRAINING &&
+		weft_shutdown_drained(worker));
+}
+
 /*
  * Whoever moved anything may have used up the event that a sleeper armed, so
  * the sleeper has to look for itself.
  */
 void weft_wait_notify(struct weft_worker *worker)
 {
-	if (!worker->host.stirred && !(worker->wakes && worker->waiters) &&
-	    weft_list_empty(&worker->completions) &&
-	    worker->phase != WEFT_STOPPED)
+	if (!worker->host.stirred && !has_lasting_news(worker))
 		return;
 	worker->awaited = false;
 	worker->rung = true;
