@@ -27,7 +27,8 @@ suite_verbs() {
 	two_soft_roce_devices
 	check 'verbs: weft-info names the port' info_names_the_port
 	check 'ofi: a fall-back to tcp is announced' on ofi tcp_is_never_silent
-	TEST_LIGHT=1 path_suite verbs 20 10 262144 100
+	# Emulation is slow, and the two-node suite covers the semantics.
+	TEST_LIGHT=1 workloads verbs 20 10 262144 100
 	check 'verbs: 64 KiB of locked memory gets one message' on verbs \
 		as_nobody_with_little_locked_memory
 	library_tests verbs "$build" 'verbs: library'
@@ -37,7 +38,7 @@ suite_verbs() {
 suite_verbs_at_length() {
 	# shellcheck disable=SC2034 # for capture()
 	limit=900
-	conformance verbs 'verbs, full length'
+	semantics verbs
 	library_spawns verbs 2000
 }
 

@@ -132,13 +132,21 @@ one_sided_benchmarks() {
 	one_sided_benchmark atomic-bw 1 atomics
 }
 
+semantics() {
+	conformance "$1" "$1"
+	check "$1: spawn" on "$1" program 3 spawn
+}
+
 # path_suite PATH SPAWNS DETECTION_SECONDS NETPIPE_BYTES HPCC_SIZE
 path_suite() {
+	semantics "$1"
+	workloads "$@"
+}
+
+workloads() {
 	local test
-	conformance "$1" "$1"
 	# Open MPI spins in its epochs, which a guest's two cores bear badly.
 	check "$1: windows" on "$1" program $((${LAB_NODES:-0} ? 2 : 3)) windows
-	check "$1: spawn" on "$1" program 3 spawn
 	check "$1: spawn loop of $2" on "$1" program 1 spawn loop "$2"
 	check "$1: guarantees" on "$1" program 2 guarantees
 	check "$1: disconnect closes connections" on "$1" \
