@@ -179,6 +179,12 @@ enum weft_ofi_nic {
 /* Which NIC this node has that only libfabric drives. Loads nothing. */
 enum weft_ofi_nic weft_ofi_find_nic(void);
 
+/* A link's share shrinks as the pool does, so stopped peers leave some over. */
+static inline bool weft_has_share(unsigned int held, unsigned int free_count)
+{
+	return 3 * held < free_count;
+}
+
 static inline struct weft_event weft_event_broken(struct weft_link *link,
 						  int status, const char *why)
 {

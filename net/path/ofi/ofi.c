@@ -7,6 +7,7 @@
 enum {
 	MULTI_RECEIVES = 4,
 	CQ_ENTRIES = 8192,
+	FEWEST_OPS = 4,
 };
 
 static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
@@ -39,8 +40,7 @@ static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
 
 static void ofi_describe(const struct weft_link *link, struct weft_text *text)
 {
-	const unsigned int most =
-		WEFT_OFI_SENDS_PER_LINK + WEFT_OFI_READS_PER_LINK;
+	const unsigned int most = WEFT_OFI_OPS_PER_LINK;
 
 	weft_text_add(
 		text, ", credits %u of %u operations",
@@ -238,6 +238,10 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	ofi->path.max_packet = weft_min(longest, ofi->message_size) -
 			       sizeof(struct weft_ofi_header);
 	ofi->path.max_read = weft_min(longest, WEFT_GIB);
+	ofi->max_reads =
+		weft_min(WEFT_OFI_READS,
+			 weft_max(ofi->info->tx_attr->size / 3, FEWEST_OPS));
+	ofi->max_sends = 2 * ofi->max_reads;
 	ofi->path.batches = true;
 	return 0;
 }

@@ -30,9 +30,7 @@ enum {
 	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
 	WEFT_OFI_SENDS = 128,
 	WEFT_OFI_READS = 64,
-	/* Shares, so that a stopped peer cannot take every operation. */
-	WEFT_OFI_SENDS_PER_LINK = 16,
-	WEFT_OFI_READS_PER_LINK = 16,
+	WEFT_OFI_OPS_PER_LINK = 32,
 	WEFT_OFI_RECEIVES = 64,
 	WEFT_OFI_NAME_MAX = WEFT_SECTION_MAX - 18,
 };
@@ -141,6 +139,10 @@ struct weft_ofi {
 	struct weft_list eventful;
 	struct weft_list closed;
 	struct weft_list lent_early;
+	unsigned int sends; /* taken from that list, signals included */
+	unsigned int reads;
+	unsigned int max_sends; /* that the provider can have under way */
+	unsigned int max_reads;
 	unsigned int signals;
 	unsigned int faults; /* links that have one */
 	bool read_refused;

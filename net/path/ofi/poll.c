@@ -245,12 +245,9 @@ void weft_ofi_see_off(struct weft_ofi *ofi)
 	const struct weft_env *env = ofi->path.host->env;
 	const uint64_t deadline = env->now() + PARTING_TIME;
 	struct weft_event events[BATCH];
-	unsigned int reads = WEFT_OFI_READS;
 
-	weft_list_for_each(node, &ofi->free_reads)
-		reads--;
 	for (unsigned int polls = 0;
-	     ofi->signals && !reads &&
+	     ofi->signals && !ofi->reads &&
 	     (polls < PARTING_POLLS || env->now() < deadline);
 	     polls++) {
 		weft_list_for_each(node, &ofi->backlogged)

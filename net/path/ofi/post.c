@@ -9,6 +9,11 @@
 /* After this long, a closed link's last signal is not worth sending. */
 #define PATIENCE WEFT_SECOND
 
+static unsigned int *taken(struct weft_ofi *ofi, enum weft_ofi_kind kind)
+{
+	return kind == WEFT_OFI_READ ? &ofi->reads : &ofi->sends;
+}
+
 static struct weft_ofi_op *take_op(struct weft_list *list,
 				   struct weft_ofi_link *link,
 				   enum weft_ofi_kind kind)
@@ -19,12 +24,14 @@ static struct weft_ofi_op *take_op(struct weft_list *list,
 	op->kind = kind;
 	op->link = link;
 	link->ops++;
+	++*taken(weft_ofi_of(link->link.path), kind);
 	return op;
 }
 
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op)
 {
 	op->link->ops--;
+	--*taken(ofi, op->kind);
 	op->sink = NULL;
 	ofi->signals -= op->kind == WEFT_OFI_SIGNAL;
 	weft_list_move(op->kind == WEFT_OFI_READ ? &ofi->free_reads
@@ -132,9 +139,9 @@ void *weft_ofi_reserve(struct weft_link *base, size_t *room)
 	const struct weft_ofi_link *link = weft_ofi_link(base);
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
 
-	if (weft_list_empty(&ofi->free_sends) || link->fault ||
-	    link->ops >= WEFT_OFI_SENDS_PER_LINK + WEFT_OFI_READS_PER_LINK ||
-	    !weft_list_empty(&link->backlog))
+	if (!weft_has_share(link->ops,
+			    weft_until(ofi->max_sends, ofi->sends)) ||
+	    link->fault || !weft_list_empty(&link->backlog))
 		return NULL;
 	*room = base->path->max_packet;
 	return weft_ofi_op_at(ofi->free_sends.prev)->buffer + HEADER;
@@ -158,7 +165,7 @@ static struct weft_ofi_op *signal_op(struct weft_ofi *ofi,
 			return weft_ofi_op_at(node);
 	if (weft_list_empty(&ofi->free_sends) ||
 	    ofi->signals >= WEFT_OFI_SENDS / 2 ||
-	    link->ops > WEFT_OFI_SENDS_PER_LINK + WEFT_OFI_READS_PER_LINK)
+	    link->ops > WEFT_OFI_OPS_PER_LINK)
 		return NULL;
 	ofi->signals++;
 	return take_op(&ofi->free_sends, link, WEFT_OFI_SIGNAL);
@@ -191,8 +198,8 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 	struct weft_ofi_op *op;
 	ssize_t err;
 
-	if (weft_list_empty(&ofi->free_reads) || link->fault ||
-	    link->ops >= WEFT_OFI_READS_PER_LINK)
+	if (!weft_has_share(link->ops, ofi->max_reads - ofi->reads) ||
+	    link->fault)
 		return false;
 	op = take_op(&ofi->free_reads, link, WEFT_OFI_READ);
 	op->cookie = read->cookie;

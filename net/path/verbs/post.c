@@ -18,12 +18,6 @@ static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
 	       verbs->slots + spare < verbs->max_slots && !link->fault;
 }
 
-/* A link's share shrinks as the pool does, so stopped peers leave some over. */
-static bool has_share(unsigned int held, unsigned int free_count)
-{
-	return 3 * held < free_count;
-}
-
 /* Return: whether it was posted. If not, the link has failed. */
 static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 		 union weft_verbs_id id)
@@ -63,7 +57,7 @@ void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 
 	if (!link->credits || !has_slot(link, SPARE_SLOTS))
 		return NULL;
-	if (has_share(link->buffers, verbs->free_buffer_count)) {
+	if (weft_has_share(link->buffers, verbs->free_buffer_count)) {
 		*room = WEFT_VERBS_PACKET;
 		link->reserved = weft_verbs_buffer(
 			verbs,
@@ -129,8 +123,9 @@ void weft_verbs_repay(struct weft_verbs_link *link)
 
 bool weft_verbs_can_read(const struct weft_verbs_link *link)
 {
-	return has_share(link->reads,
-			 weft_verbs_of(link->link.path)->free_read_count) &&
+	return weft_has_share(
+		       link->reads,
+		       weft_verbs_of(link->link.path)->free_read_count) &&
 	       has_slot(link, SPARE_SLOTS);
 }
 
