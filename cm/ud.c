@@ -114,16 +114,25 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 	return make_ready(ud);
 }
 
+/* One failed send halts a UD queue. A driver may learn that only by a query. */
+static void resume_sending(struct weft_ud *ud)
+{
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr attr;
+
+	ibv_query_qp(ud->qp, &attr, IBV_QP_STATE, &unused);
+	attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS };
+	ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE);
+}
+
 static void reap_sends(struct weft_ud *ud)
 {
-	struct ibv_qp_attr again = { .qp_state = IBV_QPS_RTS };
 	struct ibv_wc wc;
 
 	while (ibv_poll_cq(ud->send_cq, 1, &wc) > 0) {
 		ibv_destroy_ah(ud->handles[ud->reaped++ % WEFT_UD_SENDS]);
-		/* One failed send halts a UD send queue until it is told. */
 		if (wc.status != IBV_WC_SUCCESS)
-			ibv_modify_qp(ud->qp, &again, IBV_QP_STATE);
+			resume_sending(ud);
 	}
 }
 
