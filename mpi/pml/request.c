@@ -133,10 +133,11 @@ size_t weft_pml_requests_reap(size_t count, ompi_request_t **list)
 
 		if (request == &ompi_request_empty) {
 			list[i] = MPI_REQUEST_NULL;
-		} else if (request->req_free != free_request) {
+			continue;
+		}
+		if (request->req_free != free_request)
 			break;
-		} else if (OPAL_LIKELY(alone &&
-				       is_spent(request_of(request)))) {
+		if (OPAL_LIKELY(alone && is_spent(request_of(request)))) {
 			list[i] = MPI_REQUEST_NULL;
 			request->req_state = OMPI_REQUEST_INVALID;
 			keep_spare(request_of(request));

@@ -8,7 +8,7 @@
 #include "../doubles/verbs/hca.h"
 #include "process.h"
 
-/* malloc counts its per-thread caches as in use. */
+/* malloc counts the caches of other threads as in use. */
 #define HEAP_SLACK (24 * KIB)
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -22,10 +22,26 @@ int64_t heap_bytes(void)
 #else
 #define SANITIZED false
 
+/* glibc keeps seven freed blocks of each small size, and counts them as used.
+ */
+static void fill_malloc_cache(void)
+{
+	for (size_t size = 24; size <= 1032; size += 16) {
+		void *volatile blocks[7];
+
+		for (size_t i = 0; i < COUNT(blocks); i++)
+			blocks[i] = malloc(size);
+		for (size_t i = 0; i < COUNT(blocks); i++)
+			free(blocks[i]);
+	}
+}
+
 int64_t heap_bytes(void)
 {
-	const struct mallinfo2 heap = mallinfo2();
+	struct mallinfo2 heap;
 
+	fill_malloc_cache();
+	heap = mallinfo2();
 	return (int64_t)(heap.uordblks + heap.hblkhd);
 }
 #endif

@@ -56,7 +56,12 @@ static void peer_killed(char **args)
 		await(0);
 		raise(SIGKILL);
 	}
+	/* Rank 2's greeting may have completed there and still be on its way.
+	 */
+	if (rank == 1)
+		notify(0);
 	if (rank == 0) {
+		await(1);
 		pending = message_isend(LARGE, 2, 2, WORLD);
 		notify(2);
 		start = MPI_Wtime();

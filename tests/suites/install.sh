@@ -51,8 +51,8 @@ builds_with_nothing_optional() {
 
 # The version script and the header must name the same functions.
 exports_its_header() {
-	diff <(grep -oE '^(const )?[a-z]+ \*?weft_[a-z_]+\(' \
-		"$source_dir/include/weft.h" | grep -oE 'weft_[a-z_]+' | sort) \
+	diff <(grep -oE '^(const )?[a-z_]+ \*?weft_[a-z_]+\(' \
+		"$source_dir/include/weft.h" | grep -oP 'weft_\w+(?=\()' | sort) \
 		<(nm -D --defined-only "$build/.libs/libweft.so" |
 			grep -oE 'weft_[a-z_]+' | sort)
 }
