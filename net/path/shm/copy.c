@@ -15,7 +15,7 @@ enum {
 	/* The samples in which the way that is not in use gets its turn. */
 	TRIAL_PERIOD = 8 * SAMPLE_PERIOD,
 	/* Until then, page faults would be what is timed. */
-	WARM_UP = 2 * WEFT_SHM_CELLS_PER_LINK,
+	WARM_UP = WEFT_SHM_CELLS,
 };
 
 static void copy_past_cache(char *to, const char *from, size_t len)

@@ -42,7 +42,8 @@ void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read)
 
 	for (; link->cell_count && link->cells[link->first_cell].until <= read;
 	     link->cell_count--) {
-		shm->free_cells[shm->free_count++] =
+		shm->free_cells[(shm->first_free + shm->free_count++) %
+				WEFT_SHM_CELLS] =
 			link->cells[link->first_cell].cell;
 		link->first_cell =
 			(link->first_cell + 1) % WEFT_SHM_CELLS_PER_LINK;
@@ -72,7 +73,7 @@ WEFT_APART static void *reserve_long(struct weft_shm_link *link, size_t *room)
 	if (!shm->free_count || link->cell_count == WEFT_SHM_CELLS_PER_LINK ||
 	    !weft_ring_reserve(&link->out, 0))
 		return NULL;
-	cell = shm->free_cells[shm->free_count - 1];
+	cell = shm->free_cells[shm->first_free];
 	link->reserved_cell = cell + 1;
 	return shm->board->cells[cell].packet;
 }
@@ -104,7 +105,9 @@ WEFT_APART static void after_commit(struct weft_shm_link *link, bool last)
 			(link->first_cell + link->cell_count++) %
 			WEFT_SHM_CELLS_PER_LINK;
 
-		link->cells[at].cell = shm->free_cells[--shm->free_count];
+		link->cells[at].cell = link->reserved_cell - 1;
+		shm->first_free = (shm->first_free + 1) % WEFT_SHM_CELLS;
+		shm->free_count--;
 		link->cells[at].until = link->out.position;
 	}
 	if (last) {

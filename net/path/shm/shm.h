@@ -120,6 +120,8 @@ struct weft_shm {
 	struct weft_shm_link *offered;
 
 	struct weft_shm_board *board;
+	/* Oldest first: a cell still in its reader's cache is slow to write. */
+	unsigned int first_free;
 	unsigned int free_count;
 	uint16_t free_cells[WEFT_SHM_CELLS];
 
