@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # The measuring tools beside weft-bench.
 
-EXTRA_DIST += bench/weft-compare.in
+EXTRA_DIST += bench/weft-compare.in bench/instructions/count
 
 noinst_PROGRAMS = bench/peer-cost
 bench_peer_cost_CPPFLAGS = $(AM_CPPFLAGS)
@@ -15,6 +15,11 @@ bench_peer_cost_SOURCES = \
 if HAVE_MPI
 weft_bench_SOURCES += bench/buffer.c bench/buffer.h bench/device.c \
 	bench/device.h
+
+noinst_PROGRAMS += bench/turns
+bench_turns_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
+bench_turns_LDADD = $(MPI_LIBS)
+bench_turns_SOURCES = bench/instructions/turns.c
 endif
 
 if HAVE_PML
