@@ -67,6 +67,19 @@ static bool holds_socket(DIR *fds, const char *inode)
 	return false;
 }
 
+static bool answers(struct pollfd *socket)
+{
+	const uint64_t end = weft_system_now() + ANSWER_TIMEOUT_MS * WEFT_MS;
+	int ready;
+
+	do
+		ready = poll(
+			socket, 1,
+			(int)(weft_until(end, weft_system_now()) / WEFT_MS));
+	while (ready < 0 && errno == EINTR);
+	return ready > 0;
+}
+
 static int relay(uint64_t id, int out)
 {
 	struct pollfd ready = { weft_socket_connect(SERVICE, id), POLLIN, 0 };
@@ -77,7 +90,7 @@ static int relay(uint64_t id, int out)
 	if (ready.fd < 0)
 		return ready.fd;
 	report = malloc(WEFT_REPORT_MAX);
-	if (report && poll(&ready, 1, ANSWER_TIMEOUT_MS) > 0)
+	if (report && answers(&ready))
 		len = recv(ready.fd, report, WEFT_REPORT_MAX, 0);
 	if (len <= 0)
 		err = weft_fail(-ETIMEDOUT, "its worker does not answer; if it "

@@ -84,9 +84,16 @@ static int watch(struct weft_worker *worker)
 static bool sleep_on(int set, struct weft_worker *worker, int timeout_ms)
 {
 	struct epoll_event event;
+	int ready;
 
 	CHECK_EQ(weft_arm(worker), 0);
-	return epoll_wait(set, &event, 1, timeout_ms) == 1;
+	/* It needs no signal: the end of the verbs double's io_uring will do.
+	 */
+	do
+		ready = epoll_wait(set, &event, 1, timeout_ms);
+	while (ready < 0 && errno == EINTR);
+	CHECK(ready >= 0);
+	return ready;
 }
 
 /* The pauses let the message come before, during and long after the arming. */

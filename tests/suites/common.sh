@@ -27,7 +27,7 @@ selected() {
 # check NAME COMMAND...: one test. It ends at its first failing command, and
 # status 77 skips it for the reason that it printed last.
 check() {
-	local name=$1 start=$SECONDS status
+	local name=$1 start=$SECONDS status file
 	shift
 	selected "$name" || return 0
 	: >"$out"
@@ -43,7 +43,9 @@ check() {
 	77) echo "skip $name: $(tail -n 1 "$scratch/log")" ;;
 	*)
 		echo "FAIL $name (status $status)"
-		tail -q -n 40 "$out" "$err" "$scratch/log" | sed 's/^/    /'
+		for file in "$out" "$err" "$scratch/log"; do
+			grep -avE '^\[ +(RUN|OK) +\]' "$file" | tail -n 40
+		done | sed 's/^/    /'
 		;;
 	esac
 }
