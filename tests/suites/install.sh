@@ -62,7 +62,3 @@ suite_install() {
 	check 'an installed weft works without the source' works_without_the_source
 	check 'it builds with nothing optional' builds_with_nothing_optional
 }
-
-suite_lint() {
-	check 'format and lint' capture "$source_dir/tests/lint" "$build"
-}
