@@ -561,12 +561,16 @@ int weft_settings_check(void);
 /**
  * struct weft_path_info
  * @detail: Lines that name the devices found, the choice and its reason.
+ * @facts:  For programs, "name=value" lines about a path in use. Those that
+ *          apply out of device, gid, provider, vni, and rdma=yes where a NIC
+ *          reads registered memory. More names may come.
  */
 struct weft_path_info {
 	size_t size;
 	const char *name;
 	const char *detail;
 	uint64_t in_use;
+	const char *facts;
 };
 
 int weft_path_info(struct weft_worker *worker, unsigned int index,

@@ -62,6 +62,7 @@ int weft_path_info(struct weft_worker *worker, unsigned int index,
 		return err;
 	ours.name = weft_path_names[index];
 	ours.detail = worker->path_reports[index];
+	ours.facts = worker->path_facts[index];
 	for (unsigned int i = 0; i < worker->path_count; i++)
 		ours.in_use |= worker->paths[i]->ops->id == index;
 	weft_worker_leave(worker);

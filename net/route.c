@@ -90,6 +90,8 @@ static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
 	}
 	path->counters = &host->counters[ops->id * WEFT_PER_PATH];
 	worker->paths[worker->path_count++] = path;
+	if (ops->list_facts)
+		ops->list_facts(path, &WEFT_TEXT(worker->path_facts[ops->id]));
 	return 0;
 }
 

@@ -110,6 +110,7 @@ struct weft_worker {
 	uint8_t address[WEFT_ADDRESS_MAX];
 	size_t address_len;
 	char path_reports[WEFT_NPATHS][4096];
+	char path_facts[WEFT_NPATHS][256];
 };
 
 /* worker.c */

@@ -100,6 +100,10 @@ struct weft_path_ops {
 	int (*open)(struct weft_host *host, struct weft_text *report,
 		    struct weft_path **path);
 
+	/* Optional: the facts of struct weft_path_info. */
+	void (*list_facts)(const struct weft_path *path,
+			   struct weft_text *text);
+
 	/* Whether a peer with this section is in reach; if not, why. */
 	bool (*reaches)(const struct weft_path *path, struct weft_bytes peer);
 

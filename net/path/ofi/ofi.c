@@ -10,6 +10,19 @@ enum {
 	FEWEST_OPS = 4,
 };
 
+static void ofi_list_facts(const struct weft_path *path, struct weft_text *text)
+{
+	const struct weft_ofi *ofi = weft_ofi_of(path);
+
+	if (!ofi->over_tcp && !ofi->cache.pins_nothing)
+		weft_text_add(text, "rdma=yes\n");
+	weft_text_add(text, "device=%s\nprovider=%s\n",
+		      ofi->info->domain_attr->name,
+		      ofi->info->fabric_attr->prov_name);
+	if (ofi->address.vnis.used)
+		weft_text_add(text, "vni=%u\n", ofi->address.vnis.used);
+}
+
 static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
 {
 	const struct weft_ofi *ofi = weft_ofi_of(path);
@@ -249,6 +262,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 const struct weft_path_ops weft_ofi_ops = {
 	.id = WEFT_PATH_OFI,
 	.open = weft_ofi_open,
+	.list_facts = ofi_list_facts,
 	.reaches = ofi_reaches,
 	.open_link = weft_ofi_open_link,
 	.join_link = weft_ofi_join_link,

@@ -26,6 +26,16 @@ _Static_assert(WEFT_COUNT((struct weft_region){ 0 }.more_handles) ==
 _Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
 	       "a work request's id has a byte for each");
 
+static void verbs_list_facts(const struct weft_path *path,
+			     struct weft_text *text)
+{
+	const struct weft_port *port = &weft_verbs_of(path)->port;
+
+	weft_text_add(text, "rdma=yes\ndevice=%s\ngid=", port->name);
+	weft_gid_describe(port->address.gids, text);
+	weft_text_add(text, "\n");
+}
+
 static bool verbs_reaches(const struct weft_path *path, struct weft_bytes peer)
 {
 	const struct weft_port_address theirs = weft_port_decode(peer);
@@ -356,6 +366,7 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 const struct weft_path_ops weft_verbs_ops = {
 	.id = WEFT_PATH_VERBS,
 	.open = verbs_open,
+	.list_facts = verbs_list_facts,
 	.reaches = verbs_reaches,
 	.open_link = weft_verbs_open_link,
 	.join_link = weft_verbs_join_link,
