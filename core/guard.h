@@ -47,7 +47,7 @@ void weft_guard_allow_favour(struct weft_guard *guard);
 bool weft_guard_try(struct weft_guard *guard);
 
 int weft_guard_lock(struct weft_guard *guard);
-void weft_guard_wake(struct weft_guard *guard) WEFT_COLD;
+void weft_guard_wake(struct weft_guard *guard) WEFT_APART;
 
 /* In a forked child: make every later entry fail. */
 void weft_guard_poison(struct weft_guard *guard);

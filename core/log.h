@@ -33,13 +33,13 @@ void weft_text_add(struct weft_text *text, const char *format, ...)
 	WEFT_PRINTF(2, 3);
 
 /* Set the reason that weft_last_error() gives; it may be an argument. */
-void weft_set_reason(const char *format, ...) WEFT_PRINTF(1, 2) WEFT_COLD;
+void weft_set_reason(const char *format, ...) WEFT_PRINTF(1, 2) WEFT_APART;
 
 /* Set the reason and yield @err. A macro, so that analysers see the value. */
 #define weft_fail(err, ...) (weft_set_reason(__VA_ARGS__), (err))
 
 /* weft_fail() after a call that set errno. @what reads "cannot @what". */
-int weft_report_errno(const char *what) WEFT_COLD;
+int weft_report_errno(const char *what) WEFT_APART;
 
 static inline int weft_fail_errno(const char *what)
 {
@@ -48,7 +48,7 @@ static inline int weft_fail_errno(const char *what)
 	return err < 0 ? err : -1;
 }
 
-int weft_fail_memory(void) WEFT_COLD;
+int weft_fail_memory(void) WEFT_APART;
 
 void weft_log(const struct weft_log *log, enum weft_log_level level,
 	      const char *format, ...) WEFT_PRINTF(3, 4);

@@ -11,12 +11,10 @@
 #define weft_unlikely(x) __builtin_expect(!!(x), 0)
 #define WEFT_PRINTF(string, first) \
 	__attribute__((format(printf, string, first)))
-/* Keeps a fast path that calls it small. */
-#define WEFT_APART __attribute__((noinline))
-/* On a fast path: take in all that it calls, except what is cold or apart. */
+/* On a fast path: take in all that it calls, except what is apart. */
 #define WEFT_HOT __attribute__((flatten))
-/* Rare. GCC's own "cold" spreads to the callers that WEFT_HOT flattens. */
-#define WEFT_COLD __attribute__((noinline))
+/* Keeps a fast path small. GCC's "cold" would spread to a flattened caller. */
+#define WEFT_APART __attribute__((noinline))
 
 #define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define weft_container(ptr, type, member) \

@@ -32,7 +32,7 @@ void weft_unwatch_control(struct weft_watcher *watcher, int fd);
 int weft_watch_data(struct weft_watcher *watcher, int fd);
 
 /* Call the watches whose control descriptors are readable. */
-void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_COLD;
+void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_APART;
 
 /* A bell is an eventfd that stays readable from a ring to the next hush. */
 int weft_bell_open(int *fd, struct weft_undo *undo);

@@ -116,8 +116,8 @@ void weft_access_ended(struct weft_worker *worker, struct weft_op *op)
 }
 
 /* A completion has no room for words, so each reason is logged once a peer. */
-WEFT_COLD static void refused(struct weft_conn *conn, struct weft_op *op,
-			      enum weft_refusal refusal)
+WEFT_APART static void refused(struct weft_conn *conn, struct weft_op *op,
+			       enum weft_refusal refusal)
 {
 	const struct weft_request *request = &op->access.request;
 	struct weft_address address;

@@ -198,7 +198,7 @@ static int on_record(struct weft_conn *conn, const struct weft_header *header,
 	}
 }
 
-WEFT_COLD static void drop_link(struct weft_conn *conn, int err)
+WEFT_APART static void drop_link(struct weft_conn *conn, int err)
 {
 	conn->worker->host.counters[WEFT_COUNTER_BAD_PACKETS] += err == -EPROTO;
 	weft_link_abort(conn, err,
@@ -246,7 +246,7 @@ WEFT_APART static size_t take(const struct weft_link *link, const char *at,
 }
 
 /* Data stands in for a CONFIRM that was lost or overtaken. */
-WEFT_COLD static bool confirm(const struct weft_link *link)
+WEFT_APART static bool confirm(const struct weft_link *link)
 {
 	weft_link_step(link->conn, WEFT_CM_CONFIRMED);
 	if (link->conn && !link->conn->connected)

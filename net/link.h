@@ -14,7 +14,8 @@ struct weft_signal {
 };
 
 void weft_link_dial(struct weft_conn *conn);
-void weft_link_step(struct weft_conn *conn, enum weft_cm_event event) WEFT_COLD;
+void weft_link_step(struct weft_conn *conn,
+		    enum weft_cm_event event) WEFT_APART;
 void weft_link_receive(struct weft_conn *conn,
 		       const struct weft_signal *signal);
 

@@ -52,8 +52,8 @@ static struct weft_bins new_bins(const struct weft_env *env, unsigned int shift)
 }
 
 /* Equal keys share a bin and keep their order. No memory, no growth. */
-WEFT_COLD static void grow(struct weft_bins *bins, const struct weft_env *env,
-			   hash_fn *key)
+WEFT_APART static void grow(struct weft_bins *bins, const struct weft_env *env,
+			    hash_fn *key)
 {
 	struct weft_bins more = new_bins(env, bins->shift - 2);
 

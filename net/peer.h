@@ -45,9 +45,9 @@ void weft_peer_decode(const struct weft_peer *peer,
 		      struct weft_address *address);
 
 /* Each sets a reason and returns an error. */
-int weft_peer_stale(weft_peer_t handle) WEFT_COLD;
+int weft_peer_stale(weft_peer_t handle) WEFT_APART;
 int weft_peer_refuse(struct weft_worker *worker,
-		     struct weft_peer *peer) WEFT_COLD;
+		     struct weft_peer *peer) WEFT_APART;
 
 /* Fail all that involves @peer, now and later. Its link must be closed. */
 void weft_peer_fail(struct weft_worker *worker, struct weft_peer *peer,

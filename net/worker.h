@@ -117,7 +117,7 @@ struct weft_worker {
 int weft_worker_create(const struct weft_recipe *recipe,
 		       const struct weft_worker_options *options,
 		       struct weft_worker **worker);
-int weft_worker_refuse(void) WEFT_COLD;
+int weft_worker_refuse(void) WEFT_APART;
 int weft_worker_lock(struct weft_worker *worker) WEFT_APART;
 
 /* shutdown.c: weft_worker_shutdown() in steps that do not wait. */
@@ -137,7 +137,7 @@ uint64_t weft_wait_arm(struct weft_worker *worker);
 /* The same for a caller, whom weft_wait_notify() will then wake. */
 uint64_t weft_wait_prepare(struct weft_worker *worker);
 void weft_wait_sleep(struct weft_worker *worker, uint64_t duration);
-void weft_wait_notify(struct weft_worker *worker) WEFT_COLD;
+void weft_wait_notify(struct weft_worker *worker) WEFT_APART;
 
 /* background.c */
 int weft_background_start(struct weft_worker *worker);

@@ -124,8 +124,8 @@ static bool on_completion(struct weft_ofi *ofi,
 }
 
 /* Return: whether there was one to read. */
-WEFT_COLD static bool read_error(struct weft_ofi *ofi,
-				 struct weft_event *events, unsigned int *count)
+WEFT_APART static bool
+read_error(struct weft_ofi *ofi, struct weft_event *events, unsigned int *count)
 {
 	struct fi_cq_err_entry error = { 0 };
 	struct fi_cq_data_entry entry = { 0 };

@@ -140,7 +140,7 @@ void weft_shm_describe(const struct weft_link *base, struct weft_text *text)
 		      WEFT_RING_BYTES);
 }
 
-WEFT_COLD static struct weft_event corrupt(struct weft_shm_link *link)
+WEFT_APART static struct weft_event corrupt(struct weft_shm_link *link)
 {
 	weft_list_remove(&link->watched);
 	weft_list_move(&weft_shm_of(link->link.path)->unjoined, &link->node);
@@ -194,7 +194,7 @@ static struct weft_event *read_ring(struct weft_shm_link *link,
  * So that idle peers cost a poll nothing. The second review comes long after
  * any packet whose sender could still have missed the flag.
  */
-WEFT_COLD static void review_watched(struct weft_shm *shm)
+WEFT_APART static void review_watched(struct weft_shm *shm)
 {
 	weft_list_for_each_safe(node, &shm->watched) {
 		struct weft_shm_link *link = watched_at(node);
@@ -212,7 +212,7 @@ WEFT_COLD static void review_watched(struct weft_shm *shm)
 	}
 }
 
-WEFT_COLD static void answer_knock(struct weft_shm *shm)
+WEFT_APART static void answer_knock(struct weft_shm *shm)
 {
 	atomic_store(&shm->board->knocked, false);
 	weft_list_for_each(node, &shm->joined) {
@@ -254,7 +254,8 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 }
 
 /* One at a time, since signals share a buffer. */
-WEFT_COLD static bool rare_event(struct weft_shm *shm, struct weft_event *event)
+WEFT_APART static bool rare_event(struct weft_shm *shm,
+				  struct weft_event *event)
 {
 	/* A sender can die between its packet and its knock. */
 	answer_knock(shm);

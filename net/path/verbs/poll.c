@@ -126,7 +126,7 @@ static unsigned int poll_completions(struct weft_verbs *verbs,
 	return count;
 }
 
-WEFT_COLD static unsigned int
+WEFT_APART static unsigned int
 poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 {
 	struct weft_bytes packets[WEFT_UD_BATCH];
@@ -157,7 +157,7 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 }
 
 /* Only when the completion queue is empty, and no event names a link. */
-WEFT_COLD static void bury(struct weft_verbs *verbs)
+WEFT_APART static void bury(struct weft_verbs *verbs)
 {
 	const uint64_t now = verbs->path.host->env->now();
 

@@ -196,9 +196,9 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why);
 void weft_verbs_on_device_event(struct weft_watch *watch);
 
 /* rail.c */
-void weft_verbs_greet(struct weft_verbs_link *link) WEFT_COLD;
+void weft_verbs_greet(struct weft_verbs_link *link) WEFT_APART;
 void weft_verbs_on_greeting(struct weft_verbs_link *link,
-			    struct weft_bytes bytes) WEFT_COLD;
+			    struct weft_bytes bytes) WEFT_APART;
 /* Return: whether that is all, or else the protocol must hear of it. */
 bool weft_verbs_on_rail_event(const struct weft_event *event);
 void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);
