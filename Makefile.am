@@ -171,4 +171,5 @@ installed/weftrun: tools/weftrun.in Makefile
 endif
 
 include bench/bench.mk
+include docs/docs.mk
 include tests/tests.mk

@@ -32,7 +32,7 @@ static size_t put_section(uint8_t *out, size_t at, uint8_t kind,
 	if (!section.len)
 		return at;
 	assert(section.len <= WEFT_SECTION_MAX &&
-	       at + SECTION_HEADER + section.len <= WEFT_ADDRESS_MAX);
+	       at + SECTION_HEADER + section.len <= WEFT_ADDRESS_ROOM);
 	out[at] = kind;
 	out[at + 1] = (uint8_t)section.len;
 	memcpy(out + at + SECTION_HEADER, section.data, section.len);
@@ -40,7 +40,7 @@ static size_t put_section(uint8_t *out, size_t at, uint8_t kind,
 }
 
 size_t weft_address_encode(const struct weft_address *address,
-			   uint8_t out[WEFT_ADDRESS_MAX])
+			   uint8_t out[WEFT_ADDRESS_ROOM])
 {
 	const struct weft_bytes name = { address->name, strlen(address->name) };
 	struct header header = {
@@ -121,7 +121,7 @@ int weft_address_decode(struct weft_bytes bytes, struct weft_address *address)
 				 header.version, PACKAGE_VERSION,
 				 WEFT_WIRE_VERSION);
 	if (header.len != bytes.len || bytes.len < sizeof(header) ||
-	    bytes.len > WEFT_ADDRESS_MAX)
+	    bytes.len > WEFT_ADDRESS_ROOM)
 		return malformed(bytes.len, "its length is wrong");
 	if (header.checksum !=
 	    weft_hash((const char *)bytes.data + CHECKED, bytes.len - CHECKED))

@@ -18,7 +18,7 @@ _Static_assert(sizeof(size_t) == 8, "a length on the wire must fit a size_t");
 
 #define WEFT_SECRET_BYTES 16
 #define WEFT_SECTION_MAX 128
-#define WEFT_ADDRESS_MAX 384
+#define WEFT_ADDRESS_ROOM 384
 
 struct weft_bytes {
 	const void *data;
@@ -35,7 +35,7 @@ struct weft_address {
 
 /* Return: the length. */
 size_t weft_address_encode(const struct weft_address *address,
-			   uint8_t out[WEFT_ADDRESS_MAX]);
+			   uint8_t out[WEFT_ADDRESS_ROOM]);
 
 /* Return: 0, -EINVAL or -EPROTONOSUPPORT. Any bytes are safe. */
 int weft_address_decode(struct weft_bytes bytes, struct weft_address *address);

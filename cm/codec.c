@@ -21,7 +21,7 @@ struct header {
 	struct weft_link_params params;
 };
 
-_Static_assert(sizeof(struct header) + WEFT_ADDRESS_MAX <= WEFT_CM_PACKET_MAX,
+_Static_assert(sizeof(struct header) + WEFT_ADDRESS_ROOM <= WEFT_CM_PACKET_MAX,
 	       "a HELLO is one datagram");
 
 size_t weft_cm_encode(const struct weft_cm_packet *packet,

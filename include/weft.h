@@ -98,6 +98,9 @@ int weft_worker_shutdown(struct weft_worker *worker, int timeout_ms);
 /* Free @worker, which may be NULL, after a shutdown of 5 s if none was made. */
 void weft_worker_close(struct weft_worker *worker);
 
+/* No address is longer, in this release or a later one. */
+#define WEFT_ADDRESS_MAX 1024
+
 /**
  * weft_worker_address() - the bytes that let a peer reach @worker.
  *

@@ -42,6 +42,8 @@ struct weft_background {
 	bool asked_favour;
 };
 
+_Static_assert(WEFT_ADDRESS_ROOM <= WEFT_ADDRESS_MAX, "weft.h promises it");
+
 struct weft_worker {
 	struct weft_guard guard;
 	enum weft_phase phase;
@@ -107,7 +109,7 @@ struct weft_worker {
 	struct weft_host host;
 	struct weft_stage_pool staging;
 	uint8_t secret[WEFT_SECRET_BYTES];
-	uint8_t address[WEFT_ADDRESS_MAX];
+	uint8_t address[WEFT_ADDRESS_ROOM];
 	size_t address_len;
 	char path_reports[WEFT_NPATHS][4096];
 	char path_facts[WEFT_NPATHS][256];

@@ -207,7 +207,7 @@ void puppet_stop(void)
 
 struct weft_bytes puppet_address(uint64_t id)
 {
-	static uint8_t bytes[WEFT_ADDRESS_MAX];
+	static uint8_t bytes[WEFT_ADDRESS_ROOM];
 	const struct weft_address address = {
 		.id = id,
 		.paths[PUPPET_PATH] = path.path.address,

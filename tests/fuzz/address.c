@@ -11,7 +11,7 @@ enum {
 static void decode(const uint8_t *data, size_t size)
 {
 	struct weft_address address, again;
-	uint8_t bytes[WEFT_ADDRESS_MAX];
+	uint8_t bytes[WEFT_ADDRESS_ROOM];
 	const int err = weft_address_decode((struct weft_bytes){ data, size },
 					    &address);
 
@@ -42,7 +42,7 @@ static void decode(const uint8_t *data, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	uint8_t header[WEFT_ADDRESS_MAX];
+	uint8_t header[WEFT_ADDRESS_ROOM];
 	const size_t start =
 		weft_address_encode(&(struct weft_address){ 0 }, header);
 	const size_t len = start + size;

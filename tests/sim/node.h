@@ -45,7 +45,7 @@ struct node {
 	struct traits traits;
 	struct weft_worker *worker;
 	uint64_t id;
-	uint8_t address[WEFT_ADDRESS_MAX];
+	uint8_t address[WEFT_ADDRESS_ROOM];
 	size_t address_len;
 	struct contact *contacts;
 	size_t contact_count;

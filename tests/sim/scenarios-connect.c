@@ -332,7 +332,7 @@ static void unanswered_dial_times_out(void)
 
 static void spoil_secret(struct node *node)
 {
-	uint8_t bytes[WEFT_ADDRESS_MAX];
+	uint8_t bytes[WEFT_ADDRESS_ROOM];
 	struct weft_address address;
 
 	memcpy(bytes, node->address, node->address_len);

@@ -20,7 +20,7 @@ install_copy() {
 }
 
 works_without_the_source() {
-	local prefix=$scratch/whole flags
+	local prefix=$scratch/whole
 	install_copy "$prefix"
 	has 'Open MPI component and weftrun +yes' configured
 	quietly "$prefix/bin/weftrun" -np 2 "$prefix/bin/weft-bench" latency -c -i 2
@@ -28,13 +28,6 @@ works_without_the_source() {
 	quietly "$prefix/bin/weftrun" -np 1 "$prefix/bin/weft-bench" spawn -i 3
 	quietly "$prefix/bin/weft-compare" --list
 	has '^latency-8 ' "$out"
-
-	read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig \
-		pkg-config --cflags --libs weft)
-	cc -std=c11 -Wall -Wextra -Wpedantic -Werror -o hello \
-		"$source_dir/examples/hello.c" "${flags[@]}" -Wl,-rpath,"$prefix/lib"
-	quietly ./hello
-	has '^hello, from ' "$out"
 }
 
 builds_with_nothing_optional() {
@@ -60,5 +53,6 @@ exports_its_header() {
 suite_install() {
 	check 'the library exports what its header declares' exports_its_header
 	check 'an installed weft works without the source' works_without_the_source
+	check_examples "$scratch/whole"
 	check 'it builds with nothing optional' builds_with_nothing_optional
 }
