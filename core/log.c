@@ -3,9 +3,11 @@
 #include "core/log.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <weft.h>
 
@@ -77,6 +79,20 @@ int weft_write_all(int fd, const char *data, size_t len)
 		}
 	}
 	return 0;
+}
+
+enum weft_log_level weft_log_first(const struct weft_log *log,
+				   const char *cause)
+{
+	char marker[sizeof(log->folder) + 32];
+
+	/* One that will print nothing must not silence the others. */
+	if (!*log->folder || log->level < WEFT_LOG_WARN)
+		return WEFT_LOG_WARN;
+	snprintf(marker, sizeof(marker), "%s/weft-%" PRIx64, log->folder,
+		 weft_hash(cause, strlen(cause)));
+	return mkdir(marker, 0700) && errno == EEXIST ? WEFT_LOG_INFO
+						      : WEFT_LOG_WARN;
 }
 
 void weft_log(const struct weft_log *log, enum weft_log_level level,

@@ -18,6 +18,7 @@ enum weft_log_level {
 struct weft_log {
 	enum weft_log_level level;
 	char name[WEFT_NAME_MAX];
+	char folder[256]; /* shared with the node's other workers, or empty */
 };
 
 /* A string that grows within a fixed buffer and is cut at its end. */
@@ -52,6 +53,10 @@ int weft_fail_memory(void) WEFT_APART;
 
 void weft_log(const struct weft_log *log, enum weft_log_level level,
 	      const char *format, ...) WEFT_PRINTF(3, 4);
+
+/* Return: WARN for the first in @log's folder to meet @cause, else INFO. */
+enum weft_log_level weft_log_first(const struct weft_log *log,
+				   const char *cause);
 
 /* Write all of @data, through signals and short writes. */
 int weft_write_all(int fd, const char *data, size_t len);

@@ -67,12 +67,16 @@ const char *weft_last_error(void);
  * @name:     What messages call this worker, such as "rank 3".
  * @settings: "WEFT_NAME=value" strings, ending in NULL, that override the
  *            environment.
+ * @folder:   NULL, or an existing folder that a job's workers on this node
+ *            share and that goes with the job. Of those that fall back to a
+ *            slower path for the same cause, only the first then warns.
  */
 struct weft_worker_options {
 	size_t size;
 	uint64_t flags;
 	const char *name;
 	const char *const *settings;
+	const char *folder;
 };
 
 /**

@@ -100,6 +100,7 @@ static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
 			 int err, bool tcp_next)
 {
 	const struct weft_settings *settings = &worker->host.settings;
+	const struct weft_log *log = &worker->host.log;
 	const char *name = weft_path_names[id];
 
 	if (settings->paths || id == WEFT_PATH_SELF)
@@ -111,8 +112,9 @@ static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
 		return weft_fail(err, "cannot use %s: %s", name,
 				 weft_last_error());
 	if (id == WEFT_PATH_VERBS && err == -ENETDOWN) {
-		weft_log(&worker->host.log,
-			 tcp_next ? WEFT_LOG_WARN : WEFT_LOG_INFO,
+		weft_log(log,
+			 tcp_next ? weft_log_first(log, weft_last_error())
+				  : WEFT_LOG_INFO,
 			 "going on without verbs%s: %s; WEFT_PATHS=shm,verbs "
 			 "makes this an error",
 			 tcp_next ? ", so other nodes may be reached by tcp"
@@ -121,7 +123,7 @@ static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
 		return 0;
 	}
 	if (err != -ENODEV)
-		weft_log(&worker->host.log, WEFT_LOG_WARN,
+		weft_log(log, weft_log_first(log, weft_last_error()),
 			 "going on without %s: %s", name, weft_last_error());
 	return 0;
 }
@@ -195,7 +197,9 @@ void weft_route_regret(struct weft_worker *worker,
 	if (!verbs || !section.len || verbs->ops->reaches(verbs, section))
 		return;
 	weft_log(&worker->host.log,
-		 worker->fell_back ? WEFT_LOG_INFO : WEFT_LOG_WARN,
+		 worker->fell_back
+			 ? WEFT_LOG_INFO
+			 : weft_log_first(&worker->host.log, weft_last_error()),
 		 "using ofi to reach %s, since verbs does not: %s", peer->name,
 		 weft_last_error());
 	worker->fell_back = true;

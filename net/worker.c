@@ -166,6 +166,10 @@ static int start(struct weft_worker *worker, const struct weft_recipe *recipe,
 		return err;
 	host->log.level = (enum weft_log_level)host->settings.log;
 	set_name(&host->log, options->name);
+	if (options->folder &&
+	    strlen(options->folder) < sizeof(host->log.folder))
+		memcpy(host->log.folder, options->folder,
+		       strlen(options->folder));
 	err = weft_stage_open(worker, recipe->gpu);
 	if (!err)
 		err = start_protocol(worker);

@@ -69,6 +69,7 @@ int weft_mpi_open(bool several_nodes)
 				 ? 0
 				 : WEFT_WORKER_ONE_NODE,
 		.name = name,
+		.folder = opal_process_info.job_session_dir,
 	};
 	int err;
 

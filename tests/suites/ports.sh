@@ -125,6 +125,23 @@ tcp_only_with_a_warning() {
 		-m 8:8 -i 2 -x 1
 }
 
+# ranks_warn COUNT REGEX SETTING...: of three ranks, with these for the last.
+ranks_warn() {
+	local program=("$build/weft-bench" barrier -i 1 -x 1)
+	WEFT_PATHS='' capture "$build/weftrun" --mca pml_weft_several_nodes 1 \
+		-np 2 "${program[@]}" : -np 1 env "${@:3}" "${program[@]}"
+	lines "$1" "warning: $2" "$err"
+	lines "$1" . "$err"
+}
+
+one_warning_for_each_cause() {
+	WEFT_DEVICE=up,dead ranks_warn 1 'going on without dead'
+	WEFT_DEVICE=up,dead ranks_warn 2 'going on without' WEFT_DEVICE=up,absent
+	export HCA_DEVICES='dead state=down'
+	ranks_warn 1 '.*by tcp'
+	WEFT_LOG=error ranks_warn 1 '.*by tcp' WEFT_LOG=warn
+}
+
 one_peer_on_tcp_with_a_warning() {
 	WEFT_PATHS=verbs,ofi transfer capture a:WEFT_DEVICE=x b:WEFT_DEVICE=y swap=8
 	lines 2 'warning: using ofi to reach .*InfiniBand and the other RoCE' "$err"
@@ -211,6 +228,8 @@ suite_ports() {
 	check 'ports: hwloc is loaded only for a choice' with "x $left; y $right" \
 		hwloc_only_for_a_choice
 	check 'ports: tcp only with a warning' with hca0 tcp_only_with_a_warning
+	check 'ports: a node warns once for each cause' with 'up; dead state=down' \
+		one_warning_for_each_cause
 	check 'ports: one peer on tcp, with a warning' with 'x;
 		y link=roce gids=v2/10.0.0.1' one_peer_on_tcp_with_a_warning
 	check 'rails: up to four pair up' with 'p; q; r; s; t' rails_pair_up

@@ -334,6 +334,7 @@ static void announce(const struct weft_ofi *ofi, const char *why,
 	const char *provider = ofi->info->fabric_attr->prov_name;
 	const char *domain = ofi->info->domain_attr->name;
 	const char *refusal = ofi->cache.gpu_refusal;
+	const struct weft_log *log = &ofi->path.host->log;
 
 	weft_text_add(report, "chose %s on %s", provider, domain);
 	if (ofi->address.vnis.used)
@@ -344,7 +345,7 @@ static void announce(const struct weft_ofi *ofi, const char *why,
 			      refusal ? "staged, as " : "by FI_HMEM",
 			      refusal ? refusal : "");
 	if (setback->err)
-		weft_log(&ofi->path.host->log, WEFT_LOG_WARN,
+		weft_log(log, weft_log_first(log, setback->reason),
 			 "falling back to %s on %s: %s", provider, domain,
 			 setback->reason);
 }

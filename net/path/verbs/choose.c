@@ -192,7 +192,8 @@ static void choose_named(struct survey *survey)
 			missing = at;
 	}
 	if (missing && survey->chosen_count)
-		weft_log(&survey->host->log, WEFT_LOG_WARN,
+		weft_log(&survey->host->log,
+			 weft_log_first(&survey->host->log, missing),
 			 "going on without %.*s, which WEFT_DEVICE names but "
 			 "is no further usable port (%s)",
 			 (int)strcspn(missing, ","), missing,

@@ -275,7 +275,7 @@ static int add_rail(struct weft_verbs *verbs, const struct weft_port *port)
 	err = open_port(rail, &host->undo);
 	if (err == -ENOMEM) {
 		weft_undo_to(&host->undo, depth);
-		weft_log(&host->log, WEFT_LOG_WARN,
+		weft_log(&host->log, weft_log_first(&host->log, port->name),
 			 "going on without %s, for want of memory; raise "
 			 "'ulimit -l' if it is too low",
 			 port->name);
