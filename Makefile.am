@@ -9,8 +9,7 @@ AM_CFLAGS = -std=gnu11 -pthread $(SPEED_CFLAGS) \
 include_HEADERS = include/weft.h
 pkgconfig_DATA = weft.pc
 dist_doc_DATA = README.md LICENSE
-EXTRA_DIST = libweft.map tools/weftrun.in dev docs examples \
-	mpi/headers
+EXTRA_DIST =
 CLEANFILES =
 
 # The library. Tests link the inner one, which hides no symbol.
@@ -90,7 +89,7 @@ endif
 bin_PROGRAMS = weft-info
 weft_info_SOURCES = tools/weft-info.c
 weft_info_LDADD = libweft.la
-weft_info_LDFLAGS = -R $(libdir)
+weft_info_LDFLAGS = $(RUN_PATH)
 
 if HAVE_MPI
 bin_PROGRAMS += weft-bench
@@ -110,12 +109,12 @@ endif
 if HAVE_PML
 componentdir = $(pkglibdir)/openmpi
 
-lib_LTLIBRARIES += libweft-mpi.la
+pkglib_LTLIBRARIES = libweft-mpi.la
 libweft_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)
 # Open MPI's inner libraries come with libmpi, and have other names in another
 # version, where the components must still load in order to decline.
 libweft_mpi_la_LIBADD = libweft.la $(MPI_LIBS)
-libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined -R $(libdir) \
+libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined $(RUN_PATH) \
 	-Wl,-z,nodelete
 libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h \
@@ -128,7 +127,7 @@ libweft_mpi_la_SOURCES += mpi/common/accelerator.c
 component_LTLIBRARIES = mca_pml_weft.la
 mca_pml_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
 mca_pml_weft_la_LIBADD = libweft-mpi.la $(libweft_mpi_la_LIBADD)
-mca_pml_weft_la_LDFLAGS = -module -avoid-version -no-undefined -R $(libdir) \
+mca_pml_weft_la_LDFLAGS = -module -avoid-version -no-undefined $(RUN_PATH) \
 	-export-symbols-regex '^mca_pml_weft_component$$'
 mca_pml_weft_la_SOURCES = \
 	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
@@ -139,14 +138,17 @@ mca_pml_weft_la_SOURCES += mpi/pml/device.c
 component_LTLIBRARIES += mca_btl_weft.la
 mca_btl_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
 mca_btl_weft_la_LIBADD = $(mca_pml_weft_la_LIBADD)
-mca_btl_weft_la_LDFLAGS = -module -avoid-version -no-undefined -R $(libdir) \
+mca_btl_weft_la_LDFLAGS = -module -avoid-version -no-undefined $(RUN_PATH) \
 	-export-symbols-regex '^mca_btl_weft_component$$'
 mca_btl_weft_la_SOURCES = mpi/btl/access.c mpi/btl/btl.h mpi/btl/component.c \
 	mpi/btl/relock.h
 
-# Installing relinks the components against the installed libraries.
+# Installing relinks each against the installed libraries. The variables keep
+# Automake from taking these lines for replacements of its own rules.
+install_common = install-pkglibLTLIBRARIES
 install_components = install-componentLTLIBRARIES
-$(install_components): install-libLTLIBRARIES
+$(install_common): install-libLTLIBRARIES
+$(install_components): $(install_common)
 
 # One weftrun runs from the build tree, and another is installed.
 noinst_SCRIPTS = weftrun
@@ -173,3 +175,4 @@ endif
 include bench/bench.mk
 include docs/docs.mk
 include tests/tests.mk
+include release.mk

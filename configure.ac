@@ -29,6 +29,12 @@ AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [make compiler warnings errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
+dnl The loader searches /usr/local only after ldconfig, and other prefixes never.
+AS_IF([test "${prefix%/}" != /usr], [
+	AC_SUBST([RUN_PATH], ['-R $(libdir)'])
+	AC_SUBST([PC_RUN_PATH], ['-Wl,-rpath,${libdir}'])
+])
+
 AC_MSG_CHECKING([for __builtin_thread_pointer])
 AC_LINK_IFELSE([AC_LANG_PROGRAM([], [[return !__builtin_thread_pointer();]])],
 	[AC_MSG_RESULT([yes])

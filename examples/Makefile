@@ -6,9 +6,7 @@ CFLAGS ?= -O2 -g -Wall
 MPICC ?= mpicc
 CUDA_HOME ?= /usr/local/cuda
 
-# With the run path, the programs need no LD_LIBRARY_PATH.
-WEFT = $(shell pkg-config --cflags --libs weft) \
-	-Wl,-rpath,$(shell pkg-config --variable=libdir weft)
+WEFT = $(shell pkg-config --cflags --libs weft)
 LIBEVENT = $(shell pkg-config --cflags --libs libevent_core)
 CUDA = -I$(CUDA_HOME)/include -L$(CUDA_HOME)/lib64/stubs -lcuda
 

@@ -15,6 +15,9 @@ AC_ARG_VAR([MPICC], [Open MPI's compiler wrapper])
 have_mpi=no
 have_pml=no
 ompi_note="left out"
+dnl The one on PATH would be for the machine that builds.
+AS_IF([test "$cross_compiling,$with_ompi,$MPICC" = yes,auto,],
+	[with_ompi=no ompi_note="left out, as this is a cross build"])
 AS_IF([test "$with_ompi" != no], [
 	AS_CASE([$with_ompi],
 		[auto | yes], [ompi_bin=$PATH ompi_note="on PATH"],
