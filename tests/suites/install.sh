@@ -30,11 +30,16 @@ works_without_the_source() {
 	has '^latency-8 ' "$out"
 }
 
+install_bare() {
+	[[ ! -d bare ]] || return 0
+	install_copy "$scratch/bare" --without-{verbs,ofi,ompi,hwloc,cuda} \
+		CFLAGS='-O0 -g'
+	lines 5 ' no +left out' configured
+}
+
 builds_with_nothing_optional() {
 	local prefix=$scratch/bare
-	install_copy "$prefix" --without-verbs --without-ofi --without-ompi \
-		--without-hwloc --without-cuda
-	lines 5 ' no +left out' configured
+	install_bare
 	quietly "$prefix/bin/weft-info"
 	has '^  shm: in use' "$out"
 	has 'not built in; configure weft with --with-cuda' "$out"
@@ -50,9 +55,46 @@ exports_its_header() {
 			grep -oE 'weft_[a-z_]+' | sort)
 }
 
+keeps_its_interface() {
+	need abidiff
+	install_bare
+	quietly "$source_dir/tests/abi/abi.py" check bare/lib/libweft.so \
+		bare/include/weft.h "$source_dir/tests/abi"
+}
+
+# toy_interface SED_SCRIPT JUDGE ACTION: abi.py on a small library, edited so.
+toy_interface() {
+	mkdir -p toy
+	sed "$1" >toy/toy.h <<-EOF
+		#define WEFT_FLAG (1u << 3)
+		struct sized { unsigned long size; long first; long last; };
+		struct fixed { long only; };
+		int call(struct sized *s, struct fixed *f, int n) { return 0; }
+		int other(void) { return 0; }
+	EOF
+	cc -g -shared -fPIC -o toy/toy.so -xc - <<<'#include "toy/toy.h"'
+	"$2" "$source_dir/tests/abi/abi.py" "$3" toy/toy.so toy/toy.h toy
+}
+
+tells_growth_from_breaks() {
+	local grow='s/long last;/& long more;/' edit
+	need abidiff
+	toy_interface '' quietly record
+	toy_interface "$grow; \$a int added(void) { return 0; }" quietly check
+	for edit in 's/long first;/& long more;/' "$grow; s/long first/int first/" \
+		's/first; long last/last; long first/' 's/long only;/& long more;/' \
+		's/int n/long n/' /other/d 's/<< 3/<< 4/'; do
+		echo "planted: $edit"
+		toy_interface "$edit" refused check
+		has '^this breaks programs' "$err"
+	done
+}
+
 suite_install() {
 	check 'the library exports what its header declares' exports_its_header
 	check 'an installed weft works without the source' works_without_the_source
 	check_examples "$scratch/whole"
 	check 'it builds with nothing optional' builds_with_nothing_optional
+	check 'the library keeps its recorded interface' keeps_its_interface
+	check 'the interface check tells growth from breaks' tells_growth_from_breaks
 }
