@@ -1,0 +1,168 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154 # variables come from common.sh
+# Each way in which weft reaches a user, starting from the last commit.
+
+quick_options=(--enable-werror --disable-lto CFLAGS=-O0)
+
+# Root would get past wrong permissions, and could write outside the prefix.
+as_user() {
+	local drop=()
+	((EUID)) || drop=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+	"${drop[@]}" env -u LD_LIBRARY_PATH HOME="$scratch/home" \
+		MAKEFLAGS="-j$(nproc)" "$@"
+}
+
+# Leaves a configured clone in home/weft, and its tarball in $tarball.
+clone_and_pack() {
+	need git "$source_dir/.git"
+	if [[ ! -d home ]]; then
+		git clone -q --bare --no-hardlinks "$source_dir" home/origin
+		((EUID)) || chown -R 65534:65534 home
+		as_user git clone -q "file://$scratch/home/origin" home/weft
+		as_user env -C home/weft autoreconf -i
+		as_user env -C home/weft ./configure --prefix="$scratch/home/prefix" \
+			CC=gcc "${quick_options[@]}"
+		as_user make -C home/weft dist
+	fi
+	tarball=$(echo "$scratch"/home/weft/weft-*.tar.gz)
+}
+
+unpack_into() {
+	clone_and_pack
+	mkdir -p "$1"
+	tar -C "$1" --strip-components=1 --no-same-owner -xf "$tarball"
+}
+
+debian_mirror() {
+	# shellcheck disable=SC2016 # apt's own syntax
+	apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' \
+		'Identifier: Packages' | sed -n 1p | grep .
+}
+
+# What "make installcheck" and the like must have printed.
+ran_both_benchmarks() {
+	lines 24 'Pass$' "$1"
+	has '^# Time per cycle' "$1"
+}
+
+tarball_is_complete() {
+	clone_and_pack
+	as_user git -C home/weft ls-files | sort >tracked
+	tar -tf "$tarball" | cut -d / -f 2- | sort >packed
+	has '^tests/run$' tracked
+	comm -23 tracked packed >"$out"
+	lines 0 . "$out"
+}
+
+installs_from_git() {
+	clone_and_pack
+	as_user make -C home/weft install
+	as_user timeout "$limit" make -C home/weft installcheck >"$out"
+	ran_both_benchmarks "$out"
+	as_user make -C home/weft uninstall
+	find home/prefix ! -type d >"$out"
+	lines 0 . "$out"
+}
+
+# It builds out of tree from a read-only tarball, installs with and without
+# DESTDIR, uninstalls, cleans, and makes the tarball again.
+passes_distcheck() {
+	need clang
+	clone_and_pack
+	as_user make -C home/weft distcheck \
+		DISTCHECK_CONFIGURE_FLAGS="CC=clang ${quick_options[*]}" >"$out"
+	has '^[1-9][0-9]* passed, 0 failed$' "$out"
+	ran_both_benchmarks "$out"
+}
+
+build_debs() {
+	need dpkg-buildpackage dh
+	[[ ! -d debs ]] || return 0
+	unpack_into debs/weft
+	env -C debs/weft DEB_BUILD_OPTIONS=nocheck dpkg-buildpackage --no-sign
+}
+
+debs_pass_lintian() {
+	need lintian
+	build_debs
+	lintian --fail-on error,warning debs/*.changes >"$out"
+}
+
+# The root has only what the packages depend on. They run with no network.
+debs_work_in_a_fresh_root() {
+	# shellcheck disable=SC2016 # for the shell of mmdebstrap
+	local inside='chroot "$1"' run mirror
+	run="unshare --net sh -c 'ip link set lo up && exec \"\$@\"' - $inside"
+	run+=' setpriv --reuid 65534 --regid 65534 --clear-groups'
+	run+=" env HOME=/tmp TMPDIR=/tmp timeout $limit weftrun"
+	need mmdebstrap ip
+	build_debs
+	mirror=$(debian_mirror)
+	mmdebstrap --variant=apt --format=null \
+		--customize-hook="copy-in $(echo debs/*.deb) /tmp" \
+		--customize-hook="$inside sh -c 'apt-get install -qy \
+			--no-install-recommends /tmp/*weft*.deb' >&2" \
+		--customize-hook="$run -np 2 weft-bench latency -c -i 2" \
+		--customize-hook="$run -np 1 weft-bench spawn -i 3" \
+		--customize-hook="$inside apt-get purge -qy libweft0 >&2" \
+		--customize-hook="! $inside find /usr /etc -name '*weft*' | grep ." \
+		bookworm - "$mirror" >"$out" 2>&1
+	ran_both_benchmarks "$out"
+}
+
+# Unpacked and not installed, so the host's dpkg learns of no other machine.
+make_sysroot() {
+	local packages=libc6-dev,libcmocka-dev,libevent-dev,libfabric-dev
+	local mirror work
+	packages+=,libhwloc-dev,libibverbs-dev
+	sysroot=${XDG_CACHE_HOME:-$HOME/.cache}/weft/arm64
+	sysroot+=-$(sha256sum <<<$packages | cut -c -16)
+	[[ ! -d $sysroot ]] || return 0
+	mirror=$(debian_mirror)
+	mkdir -p "${sysroot%/*}"
+	work=$(mktemp -d "$sysroot.XXXXXX")
+	mmdebstrap --variant=extract --mode=chrootless --architectures=arm64 \
+		--include=$packages bookworm "$work" "$mirror"
+	mv -T "$work" "$sysroot"
+}
+
+# Leaves the unit tests' paths in $units.
+cross_build() {
+	need aarch64-linux-gnu-gcc qemu-aarch64 mmdebstrap
+	make_sysroot
+	if [[ ! -d arm64 ]]; then
+		unpack_into arm64
+		env -C arm64 ./configure --host=aarch64-linux-gnu --enable-werror \
+			--disable-lto CFLAGS=-O1 \
+			CC="aarch64-linux-gnu-gcc --sysroot=$sysroot" \
+			PKG_CONFIG_SYSROOT_DIR="$sysroot" \
+			PKG_CONFIG_LIBDIR="$sysroot/usr/lib/aarch64-linux-gnu/pkgconfig"
+	fi
+	mapfile -t units < <(cd arm64 && grep -l cmocka_run tests/unit/*.c)
+	units=("${units[@]%.c}")
+	make -C arm64 -j"$(nproc)" all tests/sim/sim "${units[@]}"
+}
+
+# runs_on_aarch64 PAGE_SIZE
+runs_on_aarch64() {
+	local sysroot units unit
+	cross_build
+	local qemu=(qemu-aarch64 -L "$sysroot" -p "$1")
+	capture "${qemu[@]}" -E LD_SHOW_AUXV=1 arm64/tests/sim/sim list
+	has "^AT_PAGESZ: +$1$" "$out"
+	for unit in "${units[@]}"; do
+		cmocka "${qemu[@]}" "arm64/$unit"
+	done
+	simulate "${qemu[@]}" arm64/tests/sim/sim seeds 1 50
+}
+
+suite_release() {
+	check 'release: the tarball holds every tracked file' tarball_is_complete
+	check 'release: a user installs from git, and uninstalls' installs_from_git
+	check 'release: make distcheck, with clang' passes_distcheck
+	check 'release: the Debian packages pass lintian' debs_pass_lintian
+	check 'release: the Debian packages work in a fresh root' \
+		debs_work_in_a_fresh_root
+	check 'release: aarch64 with 4 KiB pages' runs_on_aarch64 4096
+	check 'release: aarch64 with 64 KiB pages' runs_on_aarch64 65536
+}
