@@ -60,6 +60,7 @@ WEFT_OMPI
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test $have_cmocka = yes])
 WEFT_GPU_TESTS
+WEFT_MAN
 
 AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
@@ -76,5 +77,6 @@ row "nearest NIC (hwloc)" $have_hwloc "$hwloc_note"
 row "GPU buffers (CUDA)" $have_cuda "$cuda_note"
 row "Open MPI component and weftrun" $have_pml "$ompi_note"
 row "weft-bench" $have_mpi
+row "manual pages" $have_man "$man_note"
 row "unit tests (cmocka)" $have_cmocka
 echo

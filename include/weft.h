@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * weft: tagged messages and one-sided access over verbs, libfabric and shared
- * memory.
+ * weft: tagged messages and one-sided access over RDMA and shared memory.
  *
- * Rules that hold for every call:
+ * These rules hold unless a call says otherwise:
  *
  *  - Failure is a negative errno value, and weft_last_error() has the reason.
  *    -ENOMSG from a probe is no failure, and sets none.
@@ -28,6 +27,7 @@
 extern "C" {
 #endif
 
+/* Opaque. */
 struct weft_worker;
 struct weft_message;
 
@@ -36,9 +36,13 @@ typedef uint64_t weft_peer_t;
 typedef uint64_t weft_op_t;
 typedef uint64_t weft_region_t;
 
+/* The @peer of a receive that takes a message from anyone. */
 #define WEFT_ANY_PEER ((weft_peer_t)0)
+
+/* A @timeout_ms that never runs out. */
 #define WEFT_FOREVER (-1)
 
+/* What a call that starts an operation returns, unless it fails. */
 enum {
 	WEFT_DONE = 0,
 	WEFT_PENDING = 1,
@@ -47,10 +51,14 @@ enum {
 /* The release, as "major.minor.patch". */
 const char *weft_version(void);
 
-/* Why this thread's latest failed call failed, and what to do about it. */
+/*
+ * Why this thread's latest failed call failed, and what to do about it. The
+ * text lasts until the thread's next call. For a completion that failed with
+ * its peer, weft_peer_info() has the reason.
+ */
 const char *weft_last_error(void);
 
-/* Workers */
+/* Workers: open and close an endpoint, and get its address. */
 
 /* No peer will be on another node, so libfabric need not be loaded. */
 #define WEFT_WORKER_ONE_NODE (1u << 0)
@@ -92,8 +100,9 @@ int weft_worker_open(const struct weft_worker_options *options,
 /**
  * weft_worker_shutdown() - deliver what was accepted, then stop.
  *
- * Cancels unmatched receives, refuses new operations and says goodbye to every
- * peer. On return all operations have completed, and weft_poll() yields them.
+ * Ends unmatched receives with -ESHUTDOWN, refuses new operations and says
+ * goodbye to every peer. On return all operations have completed, and
+ * weft_poll() yields them.
  *
  * Return: 0, or -ETIMEDOUT if something was undelivered after @timeout_ms.
  */
@@ -108,22 +117,27 @@ void weft_worker_close(struct weft_worker *worker);
 /**
  * weft_worker_address() - the bytes that let a peer reach @worker.
  *
- * They hold a secret: whoever has them may connect. *@address stays valid
- * until the worker is closed.
+ * They hold a secret: whoever has them may connect. The bytes stay valid until
+ * the worker is closed, and never name another worker.
  */
 int weft_worker_address(struct weft_worker *worker, const void **address,
 			size_t *len);
 
-/* For all workers, before the pages go. Safe inside an allocator. */
+/**
+ * weft_report_unmap() - tell all workers that pages are about to go.
+ *
+ * For WEFT_WORKER_REPORTS_UNMAPS. Safe inside an allocator.
+ */
 void weft_report_unmap(const void *start, size_t len);
 
-/* Peers */
+/* Peers: name another worker, and give it up. */
 
 /**
  * weft_peer_add() - get a handle for the worker at @address. Does no I/O.
  *
  * Adding a peer again returns the same handle and takes one more remove. A
- * worker may add itself.
+ * worker may add itself. One side's adding is enough: the other gets a handle
+ * in the completion of a receive from WEFT_ANY_PEER.
  *
  * Return: 0, -EINVAL for a malformed address, -EPROTONOSUPPORT for another
  * wire version, or -EHOSTUNREACH when the two workers share no path.
@@ -136,7 +150,8 @@ int weft_peer_add(struct weft_worker *worker, const void *address, size_t len,
  *
  * Cancels the unmatched receives that name it. Accepted sends are still
  * delivered, and then the connection closes in the background. Messages that
- * came from it stay matchable, and either side may dial again.
+ * came from it stay matchable, and either side may dial again. A sender that
+ * was never added can be removed too, but need not be.
  */
 int weft_peer_remove(struct weft_worker *worker, weft_peer_t peer);
 
@@ -155,10 +170,11 @@ struct weft_peer_info {
 	char reason[256];
 };
 
+/* Fill @info with what is known of @peer. Does no I/O. */
 int weft_peer_info(struct weft_worker *worker, weft_peer_t peer,
 		   struct weft_peer_info *info);
 
-/* Messages */
+/* Messages: send, receive, probe and cancel. */
 
 enum weft_layout_kind {
 	WEFT_LAYOUT_IOV = 1,
@@ -306,21 +322,29 @@ struct weft_recv_args {
  */
 int weft_recv_ex(struct weft_worker *worker, const struct weft_recv_args *args);
 
-/* weft_recv_ex() for a contiguous buffer, an exact tag and no flags. */
+/*
+ * weft_recv_ex() for a contiguous buffer, an exact tag and no flags. It never
+ * returns WEFT_DONE.
+ */
 int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
 	      void *buf, size_t len, void *context);
 
-/*
- * Shortcuts for the commonest send and receive, at half the instructions. Where
- * the short way is closed, for any reason, each does nothing, sets no reason
- * and returns 0: make the full call then.
+/**
+ * weft_try_send() - the commonest send, at half the instructions.
+ *
+ * Return: 1 if the message has left, as with WEFT_DONE. Or 0 where the short
+ * way is closed, for any reason. Then nothing was done: make the full call,
+ * and go by its result and its reason.
  */
-
-/* Return: 1 if the message has left, as with WEFT_DONE. */
 int weft_try_send(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
 		  uint32_t data, const void *buf, size_t len);
 
-/* Return: the handle of a receive that is pending, as after weft_recv(). */
+/**
+ * weft_try_recv() - the commonest receive, at half the instructions.
+ *
+ * Return: the handle of a receive that is pending, as after weft_recv(), or 0
+ * as from weft_try_send().
+ */
 weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
 			uint64_t tag, void *buf, size_t len, void *context);
 
@@ -333,8 +357,19 @@ weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
  */
 int weft_cancel(struct weft_worker *worker, weft_op_t op);
 
-/* Regions: memory that peers may access */
+/**
+ * weft_on_gpu() - whether @address is in a GPU's memory.
+ *
+ * Buffers may be, in any layout but a stream, and weft finds out by itself.
+ * This is for a caller that chooses between a stream and a list.
+ *
+ * Return: 1, 0, or an error.
+ */
+int weft_on_gpu(struct weft_worker *worker, const void *address);
 
+/* Regions: let peers access some memory. */
+
+/* The rights to call weft_get(), weft_put() and weft_atomic(). */
 #define WEFT_REGION_GET (1u << 0)
 #define WEFT_REGION_PUT (1u << 1)
 #define WEFT_REGION_ATOMIC (1u << 2)
@@ -382,7 +417,7 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
 		      void *context);
 
 /*
- * Accesses: put, get and atomics
+ * Accesses: put, get and atomics on a peer's region.
  *
  * An access names @len bytes at @offset in the region of @peer that has @key.
  * The call copies the key, never blocks, and returns WEFT_PENDING. An access
@@ -427,6 +462,7 @@ struct weft_put_args {
 	void *context;
 };
 
+/* Copy @buf into the peer's region. */
 int weft_put(struct weft_worker *worker, const struct weft_put_args *args);
 
 /* The fields are as in struct weft_put_args. */
@@ -442,6 +478,7 @@ struct weft_get_args {
 	void *context;
 };
 
+/* Copy from the peer's region into @buf. */
 int weft_get(struct weft_worker *worker, const struct weft_get_args *args);
 
 enum weft_atomic_kind {
@@ -504,17 +541,7 @@ struct weft_flush_args {
  */
 int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args);
 
-/**
- * weft_on_gpu() - whether @address is in a GPU's memory.
- *
- * Buffers may be, in any layout but a stream, and weft finds out by itself.
- * This is for a caller that chooses between a stream and a list.
- *
- * Return: 1, 0, or an error.
- */
-int weft_on_gpu(struct weft_worker *worker, const void *address);
-
-/* Progress */
+/* Progress: collect completions, sleep, or join an event loop. */
 
 /**
  * weft_poll() - make progress and collect up to @max completions.
@@ -529,7 +556,8 @@ int weft_poll(struct weft_worker *worker, struct weft_completion *completions,
 /**
  * weft_wait() - weft_poll() that sleeps until there is a completion.
  *
- * Return: as weft_poll(); 0 after @timeout_ms or a weft_wake().
+ * Return: as weft_poll(); 0 after @timeout_ms or a weft_wake(); -ESHUTDOWN
+ * once the worker is shut down and has no completion left.
  */
 int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 	      int max, int timeout_ms);
@@ -540,13 +568,27 @@ int weft_wake(struct weft_worker *worker);
 /**
  * weft_worker_fd() - a descriptor for the caller's own event loop.
  *
- * Call weft_arm() before each sleep on it. It then turns readable when
- * weft_poll() has work, and sometimes without. Never read or close it.
+ * It is the same for the worker's whole life. Never read or close it.
+ *
+ * Return: the descriptor, or an error.
  */
 int weft_worker_fd(struct weft_worker *worker);
+
+/**
+ * weft_arm() - call before each sleep on weft_worker_fd().
+ *
+ * The descriptor then turns readable when weft_poll() has work, at once if it
+ * has some already, and sometimes without.
+ *
+ * Return: 0, or an error.
+ */
 int weft_arm(struct weft_worker *worker);
 
-/* Diagnostics. Each list counts from 0 and ends with -ENOENT. */
+/*
+ * Diagnostics: settings, paths, counters, and what a worker waits for.
+ *
+ * Each list counts from 0 and ends with -ENOENT.
+ */
 
 /**
  * struct weft_setting_info
@@ -560,6 +602,7 @@ struct weft_setting_info {
 	const char *help;
 };
 
+/* List the settings. */
 int weft_setting_info(unsigned int index, struct weft_setting_info *info);
 
 /* Check the environment's settings as weft_worker_open() would. */
@@ -580,6 +623,7 @@ struct weft_path_info {
 	const char *facts;
 };
 
+/* List the paths, also those that @worker does not use. */
 int weft_path_info(struct weft_worker *worker, unsigned int index,
 		   struct weft_path_info *info);
 
@@ -599,14 +643,14 @@ struct weft_counter_info {
 	uint64_t value;
 };
 
-/* With a NULL @worker, gives the name and help only. */
+/* List the counters. With a NULL @worker, gives the name and help only. */
 int weft_counter_info(struct weft_worker *worker, unsigned int index,
 		      struct weft_counter_info *info);
 
 /* Write what @worker waits for to @fd: receives, messages and peers. */
 int weft_worker_dump(struct weft_worker *worker, int fd);
 
-/* The same for each worker of the caller's own process @pid, from outside. */
+/* weft_worker_dump() for each worker of process @pid, of the same user. */
 int weft_process_dump(pid_t pid, int fd);
 
 #ifdef __cplusplus

@@ -33,8 +33,9 @@ works_without_the_source() {
 install_bare() {
 	[[ ! -d bare ]] || return 0
 	install_copy "$scratch/bare" --without-{verbs,ofi,ompi,hwloc,cuda} \
-		CFLAGS='-O0 -g'
+		CFLAGS='-O0 -g' LOWDOWN=no
 	lines 5 ' no +left out' configured
+	has 'manual pages +no +need lowdown' configured
 }
 
 builds_with_nothing_optional() {
@@ -94,6 +95,7 @@ suite_install() {
 	check 'the library exports what its header declares' exports_its_header
 	check 'an installed weft works without the source' works_without_the_source
 	check_examples "$scratch/whole"
+	check_manual "$scratch/whole"
 	check 'it builds with nothing optional' builds_with_nothing_optional
 	check 'the library keeps its recorded interface' keeps_its_interface
 	check 'the interface check tells growth from breaks' tells_growth_from_breaks
