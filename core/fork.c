@@ -6,8 +6,6 @@
 #include <stdint.h>
 #include <unistd.h>
 
-#include "core/util.h"
-
 /* The kernel's default ceiling. Untouched pages of the bitmap cost nothing. */
 enum {
 	MAX_FDS = 1 << 20
@@ -37,13 +35,9 @@ static void drop_lock(void)
 static void before(void)
 {
 	take_lock();
-	weft_list_for_each(node, &hooks) {
-		struct weft_fork_hook *hook =
-			weft_container(node, struct weft_fork_hook, node);
-
+	weft_list_for_each_entry(struct weft_fork_hook, hook, &hooks, node)
 		if (hook->before)
 			hook->before(hook);
-	}
 }
 
 static void in_child(void)
@@ -53,11 +47,8 @@ static void in_child(void)
 			close(fd);
 		private_fds[fd / 64] &= ~bit(fd);
 	}
-	weft_list_for_each_safe(node, &hooks) {
-		struct weft_fork_hook *hook =
-			weft_container(node, struct weft_fork_hook, node);
-
-		weft_list_remove(node);
+	weft_list_for_each_entry(struct weft_fork_hook, hook, &hooks, node) {
+		weft_list_remove(&hook->node);
 		hook->in_child(hook);
 	}
 	drop_lock();

@@ -4,6 +4,7 @@
 #define WEFT_CORE_LIST_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 struct weft_list {
 	struct weft_list *next;
@@ -18,6 +19,26 @@ struct weft_list {
 #define weft_list_for_each_safe(node, head)                                   \
 	for (struct weft_list * (node) = (head)->next, *after = (node)->next; \
 	     (node) != (head); (node) = after, after = (node)->next)
+
+/* The first @type on the list, which its @member links; or NULL. */
+#define weft_list_first(type, head, member) \
+	((type *)weft_list_after(head, head, offsetof(type, member)))
+
+/* Declares @entry. The body may remove or free it, and no other. */
+#define weft_list_for_each_entry(type, entry, head, member)           \
+	for (__typeof__(type) *entry##_next,                          \
+	     *(entry) = weft_list_first(type, head, member);          \
+	     (entry) &&                                               \
+	     (entry##_next = weft_list_after(head, &(entry)->member,  \
+					     offsetof(type, member)), \
+	     true);                                                   \
+	     (entry) = entry##_next)
+
+static inline void *weft_list_after(const struct weft_list *head,
+				    const struct weft_list *node, size_t offset)
+{
+	return node->next == head ? NULL : (char *)node->next - offset;
+}
 
 static inline void weft_list_init(struct weft_list *list)
 {

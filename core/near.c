@@ -246,3 +246,16 @@ const char *weft_near_measure(struct weft_place *places, size_t count,
 	return "this weft was built without hwloc";
 #endif
 }
+
+size_t weft_near_sift(struct weft_place *places, size_t count)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (places[i].distance < places[0].distance)
+			kept = 0;
+		if (places[i].distance <= places[0].distance)
+			places[kept++] = places[i];
+	}
+	return kept;
+}

@@ -12,6 +12,7 @@ struct weft_place {
 	char pci[20]; /* as 0000:3b:00.0; empty if the device has none */
 	/* Processors in the smallest part of the machine that holds us both. */
 	unsigned int distance;
+	void *device; /* the caller's */
 };
 
 /* Set @place's PCI address from a folder such as /sys/class/cxi/cxi0. */
@@ -25,5 +26,8 @@ void weft_near_locate(struct weft_place *place, const char *sysfs_folder);
  */
 const char *weft_near_measure(struct weft_place *places, size_t count,
 			      unsigned int *turn);
+
+/* Keep only the nearest of @places, in their order. Return: how many. */
+size_t weft_near_sift(struct weft_place *places, size_t count);
 
 #endif

@@ -98,12 +98,26 @@ static void sysfs_names_the_function(void **state UNUSED)
 	assert_string_equal(place.pci, "0000:3b:00.1");
 }
 
+static void sifting_keeps_the_nearest_in_order(void **state UNUSED)
+{
+	struct weft_place places[] = { { .pci = "a", .distance = 4 },
+				       { .pci = "b", .distance = 4 },
+				       { .pci = "c", .distance = 2 },
+				       { .pci = "d", .distance = 8 },
+				       { .pci = "e", .distance = 2 } };
+
+	assert_int_equal(weft_near_sift(places, WEFT_COUNT(places)), 2);
+	assert_string_equal(places[0].pci, "c");
+	assert_string_equal(places[1].pci, "e");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_own_socket_is_nearer),
 		cmocka_unit_test(ranks_of_one_socket_take_turns),
 		cmocka_unit_test(sysfs_names_the_function),
+		cmocka_unit_test(sifting_keeps_the_nearest_in_order),
 	};
 
 	return cmocka_run_group_tests_name("near", tests, NULL, NULL);

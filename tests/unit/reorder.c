@@ -65,9 +65,9 @@ static int begin(void **state)
 
 static int end(void **state)
 {
-	weft_list_for_each_safe(node, &ours.early)
-		fake_env.free(
-			weft_container(node, struct weft_ofi_early, node));
+	weft_list_for_each_entry(struct weft_ofi_early, early, &ours.early,
+				 node)
+		fake_env.free(early);
 	return unit_end(state);
 }
 

@@ -11,7 +11,7 @@
 
 #define LIBRARY "libfabric.so.1"
 
-static struct weft_ofi_library library;
+struct weft_libfabric weft_fi;
 static char load_error[256];
 
 static bool exists(const char *pattern)
@@ -72,23 +72,23 @@ static void load(void)
 		snprintf(load_error, sizeof(load_error), "%s", dlerror());
 		return;
 	}
-	resolve(handle, "fi_getinfo", &library.getinfo);
-	resolve(handle, "fi_dupinfo", &library.dupinfo);
-	resolve(handle, "fi_freeinfo", &library.freeinfo);
-	resolve(handle, "fi_fabric", &library.fabric);
-	resolve(handle, "fi_strerror", &library.strerror);
-	resolve(handle, "fi_version", &library.version);
+	resolve(handle, "fi_getinfo", &weft_fi.getinfo);
+	resolve(handle, "fi_dupinfo", &weft_fi.dupinfo);
+	resolve(handle, "fi_freeinfo", &weft_fi.freeinfo);
+	resolve(handle, "fi_fabric", &weft_fi.fabric);
+	resolve(handle, "fi_strerror", &weft_fi.strerror);
+	resolve(handle, "fi_version", &weft_fi.version);
 }
 
-const struct weft_ofi_library *weft_ofi_load(void)
+int weft_ofi_load(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, load);
 	if (!*load_error)
-		return &library;
-	weft_set_reason("cannot load " LIBRARY ": %s; install libfabric, or "
-			"add its folder to LD_LIBRARY_PATH",
-			load_error);
-	return NULL;
+		return 0;
+	return weft_fail(-ENODEV,
+			 "cannot load " LIBRARY ": %s; install libfabric, or "
+			 "add its folder to LD_LIBRARY_PATH",
+			 load_error);
 }

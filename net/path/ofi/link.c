@@ -2,8 +2,8 @@
 /* Links over a connectionless endpoint, and their address vector entries. */
 #include "net/path/ofi/ofi.h"
 
-static struct weft_ofi_peer *get_peer(struct weft_ofi *ofi,
-				      struct weft_bytes section)
+static int get_peer(struct weft_ofi *ofi, struct weft_bytes section,
+		    struct weft_ofi_peer **out)
 {
 	const struct weft_env *env = ofi->path.host->env;
 	const size_t skip = offsetof(struct weft_ofi_address, name);
@@ -12,27 +12,24 @@ static struct weft_ofi_peer *get_peer(struct weft_ofi *ofi,
 	struct weft_ofi_peer *peer;
 
 	if (node) {
-		peer = weft_container(node, struct weft_ofi_peer, by_name);
-		peer->links++;
-		return peer;
+		*out = weft_container(node, struct weft_ofi_peer, by_name);
+		return 0;
 	}
 	peer = weft_zalloc(env, sizeof(*peer));
-	if (!peer) {
-		weft_fail_memory();
-		return NULL;
-	}
+	if (!peer)
+		return weft_fail_memory();
 	peer->name_len = section.len - skip;
 	memcpy(peer->name, (const char *)section.data + skip, peer->name_len);
 	if (fi_av_insert(ofi->av, peer->name, 1, &peer->address, 0, NULL) !=
 	    1) {
-		weft_set_reason("libfabric does not accept its address");
 		env->free(peer);
-		return NULL;
+		return weft_fail(-EHOSTUNREACH,
+				 "libfabric does not accept its address");
 	}
-	peer->links = 1;
 	peer->by_name.key = key;
 	weft_map_insert(&ofi->peers, &peer->by_name);
-	return peer;
+	*out = peer;
+	return 0;
 }
 
 static void put_peer(struct weft_ofi *ofi, struct weft_ofi_peer *peer)
@@ -45,22 +42,24 @@ static void put_peer(struct weft_ofi *ofi, struct weft_ofi_peer *peer)
 	ofi->path.host->env->free(peer);
 }
 
-struct weft_ofi_link *weft_ofi_new_link(struct weft_ofi *ofi,
-					struct weft_bytes peer)
+int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
+		       struct weft_link *offered, struct weft_link **out)
 {
-	const struct weft_env *env = ofi->path.host->env;
+	struct weft_ofi *ofi = weft_ofi_of(path);
+	const struct weft_env *env = path->host->env;
 	struct weft_ofi_link *link = weft_zalloc(env, sizeof(*link));
+	int err;
 
-	if (!link) {
-		weft_fail_memory();
-		return NULL;
-	}
-	link->peer = get_peer(ofi, peer);
-	if (!link->peer) {
+	(void)offered;
+	if (!link)
+		return weft_fail_memory();
+	err = get_peer(ofi, peer, &link->peer);
+	if (err) {
 		env->free(link);
-		return NULL;
+		return err;
 	}
-	link->link.path = &ofi->path;
+	link->peer->links++;
+	link->link.path = path;
 	link->lifeline = -1;
 	weft_list_init(&link->node);
 	weft_list_init(&link->backlog);
@@ -71,17 +70,6 @@ struct weft_ofi_link *weft_ofi_new_link(struct weft_ofi *ofi,
 	link->by_token.key = weft_random64(env) | 1;
 	memcpy(&link->link.params, &link->by_token.key, sizeof(uint64_t));
 	weft_map_insert(&ofi->links, &link->by_token);
-	return link;
-}
-
-int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
-		       struct weft_link *offered, struct weft_link **out)
-{
-	struct weft_ofi_link *link = weft_ofi_new_link(weft_ofi_of(path), peer);
-
-	(void)offered;
-	if (!link)
-		return -EHOSTUNREACH;
 	*out = &link->link;
 	return 0;
 }
@@ -99,9 +87,9 @@ void weft_ofi_close_link(struct weft_link *base)
 	struct weft_ofi_link *link = weft_ofi_link(base);
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
 
-	weft_list_for_each_safe(node, &link->backlog)
-		if (weft_ofi_op_at(node)->kind != WEFT_OFI_SIGNAL)
-			weft_ofi_end_op(ofi, weft_ofi_op_at(node));
+	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
+		if (op->kind != WEFT_OFI_SIGNAL)
+			weft_ofi_end_op(ofi, op);
 	link->owes_receipt = false;
 	weft_ofi_drop_lifeline(link);
 	weft_map_remove(&ofi->links, &link->by_token);
@@ -114,8 +102,9 @@ void weft_ofi_free_link(struct weft_ofi_link *link)
 	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
 	const struct weft_env *env = ofi->path.host->env;
 
-	weft_list_for_each_safe(node, &link->early)
-		env->free(weft_container(node, struct weft_ofi_early, node));
+	weft_list_for_each_entry(struct weft_ofi_early, early, &link->early,
+				 node)
+		env->free(early);
 	weft_list_remove(&link->backlogged);
 	weft_list_remove(&link->node);
 	ofi->faults -= link->fault != NULL;
@@ -153,5 +142,5 @@ void weft_ofi_failed(struct weft_ofi_link *link, int err)
 	weft_ofi_fault(link, err == FI_EHOSTUNREACH
 				     ? "its process has ended or closed its "
 				       "worker, or the network to it is down"
-				     : ofi->library->strerror(err));
+				     : weft_fi.strerror(err));
 }

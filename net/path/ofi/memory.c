@@ -95,7 +95,7 @@ static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
 		return weft_fail(err,
 				 "libfabric cannot register GPU memory: %s; "
 				 "FI_LOG_LEVEL=warn shows its reasons",
-				 ofi->library->strerror(-err));
+				 weft_fi.strerror(-err));
 	host->counters[WEFT_COUNTER_GPU_HMEM]++;
 	weft_gpu_say(&host->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
 		     "FI_HMEM");

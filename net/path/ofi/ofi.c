@@ -127,9 +127,8 @@ static void close_endpoint(void *arg)
 
 	weft_ofi_see_off(ofi);
 	weft_ofi_close_endpoint(ofi);
-	weft_list_for_each_safe(node, &ofi->closed)
-		weft_ofi_free_link(
-			weft_container(node, struct weft_ofi_link, node));
+	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
+		weft_ofi_free_link(link);
 	weft_map_destroy(&ofi->links);
 	weft_map_destroy(&ofi->peers);
 }
@@ -138,10 +137,9 @@ static int open_endpoint(struct weft_ofi *ofi)
 {
 	const size_t message = ofi->message_size;
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
-	int err = opened(ofi,
-			 ofi->library->fabric(ofi->info->fabric_attr,
-					      &ofi->fabric, NULL),
-			 &ofi->fabric);
+	int err = opened(
+		ofi, weft_fi.fabric(ofi->info->fabric_attr, &ofi->fabric, NULL),
+		&ofi->fabric);
 
 	if (!err)
 		err = opened(
@@ -246,7 +244,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 		return weft_fail(
 			err > -FI_ERRNO_OFFSET ? err : -EIO,
 			"%s; FI_LOG_LEVEL=warn shows libfabric's reasons",
-			ofi->library->strerror(-err));
+			weft_fi.strerror(-err));
 	ofi->inject_size = ofi->info->tx_attr->inject_size;
 	ofi->path.max_packet = weft_min(longest, ofi->message_size) -
 			       sizeof(struct weft_ofi_header);

@@ -149,7 +149,6 @@ struct weft_ofi {
 	bool active;
 	uint64_t active_at;
 
-	const struct weft_ofi_library *library;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
@@ -168,14 +167,14 @@ struct weft_ofi {
 };
 
 /* All else that libfabric offers is inline calls through its objects. */
-struct weft_ofi_library {
+extern struct weft_libfabric {
 	__typeof__(fi_getinfo) *getinfo;
 	__typeof__(fi_dupinfo) *dupinfo;
 	__typeof__(fi_freeinfo) *freeinfo;
 	__typeof__(fi_fabric) *fabric;
 	__typeof__(fi_strerror) *strerror;
 	__typeof__(fi_version) *version;
-};
+} weft_fi;
 
 /* Whether @core drives it, with or without a utility layer on top. */
 static inline bool weft_ofi_is(const struct fi_info *info, const char *core)
@@ -196,13 +195,8 @@ static inline struct weft_ofi_link *weft_ofi_link(const struct weft_link *link)
 	return weft_container(link, struct weft_ofi_link, link);
 }
 
-static inline struct weft_ofi_op *weft_ofi_op_at(struct weft_list *node)
-{
-	return weft_container(node, struct weft_ofi_op, node);
-}
-
-/* library.c. Return: the library, or NULL and why not. */
-const struct weft_ofi_library *weft_ofi_load(void);
+/* library.c: fill in weft_fi. */
+int weft_ofi_load(void);
 
 /* provider.c */
 int weft_ofi_open(struct weft_host *host, struct weft_text *report,
@@ -229,8 +223,6 @@ struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
 void weft_ofi_close_endpoint(struct weft_ofi *ofi);
 
 /* link.c */
-struct weft_ofi_link *weft_ofi_new_link(struct weft_ofi *ofi,
-					struct weft_bytes peer);
 int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
 		       struct weft_link *offered, struct weft_link **link);
 int weft_ofi_join_link(struct weft_link *link,

@@ -164,13 +164,15 @@ static unsigned int poll_completions(struct weft_ofi *ofi,
 	return count;
 }
 
-static bool link_event(struct weft_ofi *ofi, struct weft_ofi_link *link,
-		       struct weft_event *event)
+/* For the first link that has news. Return: whether there is an @event. */
+static bool link_event(struct weft_ofi *ofi, struct weft_event *event)
 {
-	if (link->early_count &&
-	    early_at(link->early.next)->sequence == link->received) {
-		struct weft_ofi_early *early = early_at(link->early.next);
+	struct weft_ofi_link *link = weft_container(
+		ofi->eventful.next, struct weft_ofi_link, eventful);
+	struct weft_ofi_early *early =
+		weft_list_first(struct weft_ofi_early, &link->early, node);
 
+	if (early && early->sequence == link->received) {
 		weft_list_move(&ofi->lent_early, &early->node);
 		link->early_count--;
 		count_packet(link);
@@ -182,26 +184,11 @@ static bool link_event(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		return true;
 	}
 	/* A second copy at the head would hold up all behind it for ever. */
-	if (link->early_count &&
-	    early_at(link->early.next)->sequence < link->received)
+	if (early && early->sequence < link->received)
 		weft_ofi_fault(link, "it sent one packet twice");
 	weft_list_remove(&link->eventful);
 	*event = weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
 	return link->fault;
-}
-
-static unsigned int poll_links(struct weft_ofi *ofi, struct weft_event *events,
-			       unsigned int max)
-{
-	unsigned int count = 0;
-
-	while (weft_unlikely(!weft_list_empty(&ofi->eventful)) && count < max)
-		count += link_event(ofi,
-				    weft_container(ofi->eventful.next,
-						   struct weft_ofi_link,
-						   eventful),
-				    &events[count]);
-	return count;
 }
 
 unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
@@ -212,7 +199,8 @@ unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
 
 	if (weft_unlikely(!weft_list_empty(&ofi->backlogged)))
 		weft_ofi_retry(ofi);
-	count += poll_links(ofi, events + count, max - count);
+	while (weft_unlikely(!weft_list_empty(&ofi->eventful)) && count < max)
+		count += link_event(ofi, &events[count]);
 	if (!count)
 		weft_ofi_release(path);
 	return count;
@@ -224,16 +212,13 @@ void weft_ofi_release(struct weft_path *path)
 
 	if (!weft_list_empty(&ofi->spent))
 		weft_ofi_refill(ofi);
-	weft_list_for_each_safe(node, &ofi->lent_early)
-		path->host->env->free(early_at(node));
+	weft_list_for_each_entry(struct weft_ofi_early, early, &ofi->lent_early,
+				 node)
+		path->host->env->free(early);
 	weft_list_init(&ofi->lent_early);
-	weft_list_for_each_safe(node, &ofi->closed) {
-		struct weft_ofi_link *link =
-			weft_container(node, struct weft_ofi_link, node);
-
+	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
 		if (!link->ops)
 			weft_ofi_free_link(link);
-	}
 }
 
 /*
@@ -250,9 +235,9 @@ void weft_ofi_see_off(struct weft_ofi *ofi)
 	     ofi->signals && !ofi->reads &&
 	     (polls < PARTING_POLLS || env->now() < deadline);
 	     polls++) {
-		weft_list_for_each(node, &ofi->backlogged)
-			weft_container(node, struct weft_ofi_link, backlogged)
-				->retry_at = 0;
+		weft_list_for_each_entry(struct weft_ofi_link, link,
+					 &ofi->backlogged, backlogged)
+			link->retry_at = 0;
 		weft_ofi_retry(ofi);
 		poll_completions(ofi, events, BATCH);
 	}
@@ -288,12 +273,9 @@ uint64_t weft_ofi_arm(struct weft_path *path)
 		nap = weft_min(SHORTEST_NAP + (now - ofi->active_at) / 8,
 			       LONGEST_NAP);
 	ofi->read_refused = false;
-	weft_list_for_each(node, &ofi->backlogged) {
-		const struct weft_ofi_link *link =
-			weft_container(node, struct weft_ofi_link, backlogged);
-
+	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->backlogged,
+				 backlogged)
 		nap = weft_min(nap,
 			       SHORTEST_NAP + weft_until(link->retry_at, now));
-	}
 	return nap;
 }

@@ -14,11 +14,16 @@ static unsigned int *taken(struct weft_ofi *ofi, enum weft_ofi_kind kind)
 	return kind == WEFT_OFI_READ ? &ofi->reads : &ofi->sends;
 }
 
+static struct weft_ofi_op *last_op(const struct weft_list *list)
+{
+	return weft_container(list->prev, struct weft_ofi_op, node);
+}
+
 static struct weft_ofi_op *take_op(struct weft_list *list,
 				   struct weft_ofi_link *link,
 				   enum weft_ofi_kind kind)
 {
-	struct weft_ofi_op *op = weft_ofi_op_at(list->prev);
+	struct weft_ofi_op *op = last_op(list);
 
 	weft_list_remove(&op->node);
 	op->kind = kind;
@@ -105,10 +110,10 @@ static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 {
 	if (link->owes_receipt)
 		weft_ofi_send_receipt(link);
-	weft_list_for_each_safe(node, &link->backlog) {
+	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node) {
 		if (!link->link.conn && now - link->refused_at > PATIENCE)
-			weft_ofi_end_op(ofi, weft_ofi_op_at(node));
-		else if (try_send(ofi, weft_ofi_op_at(node)))
+			weft_ofi_end_op(ofi, op);
+		else if (try_send(ofi, op))
 			link->refused_at = now;
 		else
 			break;
@@ -125,13 +130,10 @@ void weft_ofi_retry(struct weft_ofi *ofi)
 {
 	const uint64_t now = ofi->path.host->env->now();
 
-	weft_list_for_each_safe(node, &ofi->backlogged) {
-		struct weft_ofi_link *link =
-			weft_container(node, struct weft_ofi_link, backlogged);
-
+	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->backlogged,
+				 backlogged)
 		if (link->retry_at <= now)
 			retry_link(ofi, link, now);
-	}
 }
 
 void *weft_ofi_reserve(struct weft_link *base, size_t *room)
@@ -144,7 +146,7 @@ void *weft_ofi_reserve(struct weft_link *base, size_t *room)
 	    link->fault || !weft_list_empty(&link->backlog))
 		return NULL;
 	*room = base->path->max_packet;
-	return weft_ofi_op_at(ofi->free_sends.prev)->buffer + HEADER;
+	return last_op(&ofi->free_sends)->buffer + HEADER;
 }
 
 void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
@@ -160,9 +162,9 @@ static struct weft_ofi_op *signal_op(struct weft_ofi *ofi,
 				     struct weft_ofi_link *link)
 {
 	/* A newer signal says all that one still waiting would have said. */
-	weft_list_for_each_safe(node, &link->backlog)
-		if (weft_ofi_op_at(node)->kind == WEFT_OFI_SIGNAL)
-			return weft_ofi_op_at(node);
+	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
+		if (op->kind == WEFT_OFI_SIGNAL)
+			return op;
 	if (weft_list_empty(&ofi->free_sends) ||
 	    ofi->signals >= WEFT_OFI_SENDS / 2 ||
 	    link->ops > WEFT_OFI_OPS_PER_LINK)
@@ -172,13 +174,15 @@ static struct weft_ofi_op *signal_op(struct weft_ofi *ofi,
 }
 
 void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
-		     struct weft_link *base, struct weft_bytes bytes)
+		     struct weft_link *link, struct weft_bytes bytes)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
-	struct weft_ofi_link *link =
-		base ? weft_ofi_link(base) : weft_ofi_new_link(ofi, peer);
-	struct weft_ofi_op *op = link ? signal_op(ofi, link) : NULL;
+	const bool stranger = !link;
+	struct weft_ofi_op *op;
 
+	if (stranger && weft_ofi_open_link(path, peer, NULL, &link))
+		return;
+	op = signal_op(ofi, weft_ofi_link(link));
 	if (op) {
 		memset(op->buffer, 0, HEADER);
 		memcpy(op->buffer + HEADER, bytes.data, bytes.len);
@@ -186,8 +190,8 @@ void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
 		if (!weft_list_linked(&op->node))
 			send_or_park(ofi, op);
 	}
-	if (link && !base)
-		weft_ofi_close_link(&link->link);
+	if (stranger)
+		weft_ofi_close_link(link);
 }
 
 bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
@@ -217,8 +221,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 
 int weft_ofi_refill(struct weft_ofi *ofi)
 {
-	weft_list_for_each_safe(node, &ofi->spent) {
-		struct weft_ofi_op *op = weft_ofi_op_at(node);
+	weft_list_for_each_entry(struct weft_ofi_op, op, &ofi->spent, node) {
 		struct iovec iov = { op->buffer, op->len };
 		const struct fi_msg message = {
 			.msg_iov = &iov,
@@ -234,7 +237,7 @@ int weft_ofi_refill(struct weft_ofi *ofi)
 
 		if (err)
 			return err == -FI_EAGAIN ? 0 : (int)err;
-		weft_list_remove(node);
+		weft_list_remove(&op->node);
 	}
 	return 0;
 }

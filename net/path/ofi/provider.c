@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Choosing a provider and a NIC, and the next best if that does not open. */
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -26,7 +25,6 @@ enum rank {
 
 /* One for each provider and domain. */
 struct candidates {
-	const struct weft_ofi_library *library;
 	struct fi_info *list;
 	size_t count;
 	struct candidate {
@@ -37,13 +35,12 @@ struct candidates {
 };
 
 /* Offers every mode that weft can honour; the provider says which apply. */
-static int query(const struct weft_ofi_library *library, const char *provider,
-		 bool hmem, struct fi_info **list)
+static int query(const char *provider, bool hmem, struct fi_info **list)
 {
 	const uint32_t version = (uint32_t)weft_min(
-		library->version(),
+		weft_fi.version(),
 		FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
-	struct fi_info *hints = library->dupinfo(NULL);
+	struct fi_info *hints = weft_fi.dupinfo(NULL);
 	int err;
 
 	if (!hints)
@@ -66,8 +63,8 @@ static int query(const struct weft_ofi_library *library, const char *provider,
 		hints->domain_attr->mr_mode |= FI_MR_HMEM;
 	}
 	hints->fabric_attr->prov_name = *provider ? strdup(provider) : NULL;
-	err = library->getinfo(version, NULL, NULL, 0, hints, list);
-	library->freeinfo(hints);
+	err = weft_fi.getinfo(version, NULL, NULL, 0, hints, list);
+	weft_fi.freeinfo(hints);
 	return err;
 }
 
@@ -161,9 +158,8 @@ static struct candidate *nearest(struct candidates *found,
 				 struct candidate *best)
 {
 	struct weft_place places[MAX_CANDIDATES];
-	struct candidate *equals[MAX_CANDIDATES];
-	unsigned int turn, least = UINT_MAX;
-	size_t count = 0, near = 0;
+	unsigned int turn;
+	size_t count = 0;
 
 	for (struct candidate *at = best; at < found->all + found->count;
 	     at++) {
@@ -173,7 +169,7 @@ static struct candidate *nearest(struct candidates *found,
 			   best->info->fabric_attr->name) != 0)
 			continue;
 		locate(at->info, &places[count]);
-		equals[count++] = at;
+		places[count++].device = at;
 	}
 	if (count < 2)
 		return best;
@@ -181,14 +177,7 @@ static struct candidate *nearest(struct candidates *found,
 		weft_near_measure(places, count, &turn)
 			? "ranks take turns, since no NIC is known to be nearer"
 			: "no NIC is nearer";
-	for (size_t i = 0; i < count; i++) {
-		if (places[i].distance < least)
-			near = 0;
-		least = (unsigned int)weft_min(least, places[i].distance);
-		if (places[i].distance == least)
-			equals[near++] = equals[i];
-	}
-	return near ? equals[turn % near] : best;
+	return places[turn % weft_near_sift(places, count)].device;
 }
 
 static struct candidate *pick(struct candidates *found)
@@ -238,15 +227,12 @@ static int fail_no_provider(const struct weft_settings *settings)
 		"RMA; unset FI_PROVIDER, and see 'fi_info -t FI_EP_RDM'");
 }
 
-static void free_info(void *arg)
+static void free_info(void *info)
 {
-	struct weft_ofi *ofi = arg;
-
-	ofi->library->freeinfo(ofi->info);
+	weft_fi.freeinfo(info);
 }
 
-static int try_one(struct weft_ofi *ofi, const struct weft_ofi_library *library,
-		   const struct fi_info *info)
+static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 {
 	struct weft_host *host = ofi->path.host;
 	const size_t depth = host->undo.depth;
@@ -254,8 +240,7 @@ static int try_one(struct weft_ofi *ofi, const struct weft_ofi_library *library,
 
 	*ofi = (struct weft_ofi){
 		.path = { .ops = &weft_ofi_ops, .host = host },
-		.library = library,
-		.info = library->dupinfo(info),
+		.info = weft_fi.dupinfo(info),
 		.over_tcp = is_tcp(info),
 		/*
 		 * Native tcp releases such a buffer with the last message to
@@ -265,7 +250,7 @@ static int try_one(struct weft_ofi *ofi, const struct weft_ofi_library *library,
 	};
 	if (!ofi->info)
 		return weft_fail_memory();
-	weft_undo_push(&host->undo, free_info, ofi);
+	weft_undo_push(&host->undo, free_info, ofi->info);
 	err = is_down(info) && !ofi->over_tcp
 		      ? weft_fail(-ENETDOWN, "its link is down")
 		      : weft_ofi_choose_vni(ofi);
@@ -281,29 +266,27 @@ static int try_one(struct weft_ofi *ofi, const struct weft_ofi_library *library,
 }
 
 /* FI_HMEM has its price, so it is asked for only where a GPU may be used. */
-static int try_for_gpus(struct weft_ofi *ofi,
-			const struct weft_ofi_library *library,
-			const struct fi_info *info)
+static int try_for_gpus(struct weft_ofi *ofi, const struct fi_info *info)
 {
 	const bool wanted = weft_gpu_may_go_direct(&ofi->path.host->gpu);
 	struct fi_info *list = NULL;
 	int err = -ENODEV;
 
 	if (wanted && !is_tcp(info) &&
-	    !query(library, info->fabric_attr->prov_name, true, &list)) {
+	    !query(info->fabric_attr->prov_name, true, &list)) {
 		const struct fi_info *twin = list;
 
 		while (twin && !same_domain(twin, info))
 			twin = twin->next;
 		if (twin && twin->caps & FI_HMEM)
-			err = try_one(ofi, library, twin);
-		library->freeinfo(list);
+			err = try_one(ofi, twin);
+		weft_fi.freeinfo(list);
 	}
 	if (!err) {
 		ofi->cache.gpu_refusal = NULL;
 		return 0;
 	}
-	err = try_one(ofi, library, info);
+	err = try_one(ofi, info);
 	ofi->cache.gpu_refusal =
 		wanted || is_tcp(info)
 			? "the libfabric provider does not offer FI_HMEM"
@@ -375,7 +358,7 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 			return setback.err;
 	}
 	for (; next; next = pick(found)) {
-		const int err = try_for_gpus(ofi, found->library, next->info);
+		const int err = try_for_gpus(ofi, next->info);
 
 		if (!err) {
 			announce(ofi,
@@ -400,19 +383,18 @@ int weft_ofi_open(struct weft_host *host, struct weft_text *report,
 		  struct weft_path **path)
 {
 	struct weft_ofi *ofi = weft_path_new(host, &weft_ofi_ops, sizeof(*ofi));
-	struct candidates found = { .library = weft_ofi_load() };
-	int err;
+	struct candidates found = { 0 };
+	int err = weft_ofi_load();
 
 	if (!ofi)
 		return weft_fail_memory();
-	if (!found.library)
-		return -ENODEV;
+	if (err)
+		return err;
 	*path = &ofi->path;
-	if (query(found.library, host->settings.ofi_provider, false,
-		  &found.list))
+	if (query(host->settings.ofi_provider, false, &found.list))
 		return fail_no_provider(&host->settings);
 	gather(&found, host->settings.device, report);
 	err = open_best(ofi, &found, report);
-	found.library->freeinfo(found.list);
+	weft_fi.freeinfo(found.list);
 	return err;
 }

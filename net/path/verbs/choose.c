@@ -17,7 +17,6 @@ enum {
 struct candidate {
 	struct weft_port port;
 	unsigned int gbps;
-	struct weft_place place;
 	bool taken;
 };
 
@@ -98,7 +97,6 @@ static void consider(struct survey *survey, struct ibv_context *context,
 		return;
 	}
 	candidate->gbps = (unsigned int)gbps;
-	weft_near_locate(&candidate->place, context->device->ibdev_path);
 	weft_verbs_describe_port(port, candidate->gbps, survey->report);
 	note(survey, port->name, "active");
 	survey->count++;
@@ -200,65 +198,45 @@ static void choose_named(struct survey *survey)
 			 survey->found.data);
 }
 
-/* Ports that tie for speed. */
-struct tie {
-	struct candidate *ports[MAX_PORTS];
-	struct weft_place places[MAX_PORTS];
-	size_t count;
-	unsigned int turn;
-};
-
-/* List the nearest, or those on @network if it is set. Return: how many. */
-static size_t nearest(const struct tie *tie,
-		      const struct weft_port_address *network,
-		      struct candidate **list)
+static const struct weft_port_address *
+address_at(const struct weft_place *place)
 {
-	unsigned int least = UINT32_MAX;
-	size_t count = 0;
+	const struct candidate *candidate = place->device;
 
-	for (size_t i = 0; i < tie->count; i++) {
-		const struct weft_port_address *address =
-			&tie->ports[i]->port.address;
-
-		if (tie->places[i].distance > least ||
-		    (network && network != address &&
-		     !weft_port_same_network(network, address)))
-			continue;
-		if (tie->places[i].distance < least)
-			count = 0;
-		least = tie->places[i].distance;
-		list[count++] = tie->ports[i];
-	}
-	return count;
+	return &candidate->port.address;
 }
 
 /*
  * Every process must reach every other's main port. So that is on the network
  * of the first of the fastest ports, on which all agree however they are bound.
  */
-static void break_tie(struct survey *survey, struct tie *tie)
+static void break_tie(struct survey *survey, struct weft_place *rails,
+		      size_t count)
 {
-	const char *unknown =
-		weft_near_measure(tie->places, tie->count, &tie->turn);
-	struct candidate *mains[MAX_PORTS], *rails[MAX_PORTS], *best;
-	const size_t main_count =
-		nearest(tie, &tie->ports[0]->port.address, mains);
-	const size_t rail_count = nearest(tie, NULL, rails);
 	const char *why = "the first network has none nearer or faster";
+	struct weft_place mains[MAX_PORTS];
+	size_t main_count = 0, rail_count;
+	unsigned int turn;
+	const char *unknown = weft_near_measure(rails, count, &turn);
+	struct candidate *best;
 
 	if (unknown)
 		weft_text_add(survey->report, "nearness is unknown: %s\n",
 			      unknown);
-	if (!main_count || !rail_count)
-		return;
-	best = mains[tie->turn % main_count];
+	for (size_t i = 0; i < count; i++)
+		if (!i || weft_port_same_network(address_at(rails),
+						 address_at(&rails[i])))
+			mains[main_count++] = rails[i];
+	main_count = weft_near_sift(mains, main_count);
+	rail_count = weft_near_sift(rails, count);
+	best = mains[turn % main_count].device;
 	if (main_count > 1)
 		why = "this rank's turn among equally fast and near ports";
-	else if (rail_count == 1 && rails[0] == best)
+	else if (rail_count == 1 && rails[0].device == best)
 		why = "the nearest of the fastest active ports";
 	take(survey, best, why);
 	for (size_t i = 0; i < rail_count; i++) {
-		struct candidate *rail = rails[(tie->turn + i) % rail_count];
+		struct candidate *rail = rails[(turn + i) % rail_count].device;
 
 		if (!rail->taken && survey->chosen_count < WEFT_VERBS_PORTS)
 			take(survey, rail, "none is faster or nearer");
@@ -268,18 +246,22 @@ static void break_tie(struct survey *survey, struct tie *tie)
 static void choose_best(struct survey *survey)
 {
 	struct candidate *const first = fastest(survey, NULL);
-	struct tie tie = { 0 };
+	struct weft_place ties[MAX_PORTS];
+	size_t count = 0;
 
 	if (!first)
 		return;
 	for (size_t i = 0; i < survey->count; i++) {
-		if (rank(&survey->usable[i]) != rank(first))
+		struct candidate *next = &survey->usable[i];
+
+		if (rank(next) != rank(first))
 			continue;
-		tie.places[tie.count] = survey->usable[i].place;
-		tie.ports[tie.count++] = &survey->usable[i];
+		weft_near_locate(&ties[count],
+				 next->port.context->device->ibdev_path);
+		ties[count++].device = next;
 	}
-	if (tie.count > 1)
-		break_tie(survey, &tie);
+	if (count > 1)
+		break_tie(survey, ties, count);
 	else
 		take(survey, first,
 		     survey->count > 1 ? "the fastest active port"

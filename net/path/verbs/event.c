@@ -6,10 +6,9 @@
 
 static void fault_all(struct weft_verbs *verbs, const char *why)
 {
-	weft_list_for_each(node, &verbs->open)
-		weft_verbs_fault(
-			weft_container(node, struct weft_verbs_link, node),
-			why);
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->open,
+				 node)
+		weft_verbs_fault(link, why);
 }
 
 static void on_port_down(struct weft_verbs *verbs)

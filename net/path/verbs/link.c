@@ -205,12 +205,9 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 
 	ibv_destroy_qp(link->qp);
-	for (int i = 0; link->buffers && i < WEFT_VERBS_BUFFERS; i++) {
-		if (verbs->buffers[i].link != link)
-			continue;
-		verbs->buffers[i].link = NULL;
-		verbs->free_buffers[verbs->free_buffer_count++] = i;
-	}
+	for (int i = 0; link->buffers && i < WEFT_VERBS_BUFFERS; i++)
+		if (verbs->borrowers[i] == link)
+			weft_verbs_free_buffer(verbs, i);
 	/* Their completions will not come now. */
 	for (int i = 0; i < WEFT_VERBS_READS; i++)
 		if (verbs->reads[i].link == link)

@@ -28,7 +28,7 @@ static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	struct weft_verbs_link *link = weft_verbs_find_link(verbs, wc->qp_num);
 	uint32_t immediate = 0;
 
-	verbs->spent[verbs->spent_count++] = id.index;
+	weft_verbs_push(&verbs->spent, id.index);
 	if (weft_unlikely(!link || wc->status != IBV_WC_SUCCESS)) {
 		/* A flush may be the last word of the number's former owner. */
 		if (link && wc->status != IBV_WC_WR_FLUSH_ERR)
@@ -56,19 +56,19 @@ static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 }
 
 /* Return: whether there is an @event. */
-static bool end_read(struct weft_verbs *verbs, uint16_t index, int status,
+static bool end_read(struct weft_verbs *verbs, uint8_t index, int status,
 		     struct weft_event *event)
 {
-	struct weft_verbs_loan *loan = &verbs->reads[index];
+	struct weft_verbs_read *read = &verbs->reads[index];
 
-	loan->link = NULL;
-	verbs->free_reads[verbs->free_read_count++] = index;
+	read->link = NULL;
+	weft_verbs_push(&verbs->free_reads, index);
 	*event = (struct weft_event){
 		.kind = WEFT_EVENT_READ,
 		.status = status,
-		.cookie = loan->cookie,
+		.cookie = read->cookie,
 	};
-	return !loan->piece || weft_verbs_end_piece(verbs, event);
+	return !read->piece || weft_verbs_end_piece(verbs, event);
 }
 
 static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
@@ -91,11 +91,8 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		weft_verbs_lose_read(verbs, id.index);
 		return false;
 	}
-	if (id.kind == WEFT_VERBS_BUFFERED) {
-		verbs->buffers[id.index].link = NULL;
-		verbs->free_buffers[verbs->free_buffer_count++] = id.index;
-		link->buffers--;
-	}
+	if (id.kind == WEFT_VERBS_BUFFERED)
+		weft_verbs_free_buffer(verbs, id.index);
 	*event = (struct weft_event){ .kind = WEFT_EVENT_FLUSHED,
 				      .link = &link->link };
 	return id.last && !failed;
@@ -130,21 +127,21 @@ WEFT_APART static unsigned int
 poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 {
 	struct weft_bytes packets[WEFT_UD_BATCH];
+	struct weft_verbs_stack *lost = &verbs->lost_reads;
 	unsigned int count = 0, signals = 0;
 
-	while (!weft_list_empty(&verbs->faulty) && count < max) {
-		struct weft_verbs_link *link = weft_container(
-			verbs->faulty.next, struct weft_verbs_link, faulty);
-
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->faulty,
+				 faulty) {
+		if (count == max)
+			break;
 		weft_list_remove(&link->faulty);
 		events[count++] =
 			weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
 	}
 	/* After the fault, which tells the cause. */
-	while (verbs->lost_read_count && count < max)
-		count += end_read(verbs,
-				  verbs->lost_reads[--verbs->lost_read_count],
-				  -EHOSTDOWN, &events[count]);
+	while (lost->count && count < max)
+		count += end_read(verbs, lost->items[--lost->count], -EHOSTDOWN,
+				  &events[count]);
 	if (verbs->signals_waiting && count < max) {
 		signals = weft_ud_receive(&verbs->ud, packets, max - count);
 		verbs->signals_waiting = signals;
@@ -161,18 +158,15 @@ WEFT_APART static void bury(struct weft_verbs *verbs)
 {
 	const uint64_t now = verbs->path.host->env->now();
 
-	weft_list_for_each_safe(node, &verbs->dying) {
-		struct weft_verbs_link *link =
-			weft_container(node, struct weft_verbs_link, node);
-
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->dying,
+				 node)
 		if (link->destroy_at <= now)
 			weft_verbs_destroy_link(link);
-	}
 }
 
 static bool has_rare(const struct weft_verbs *verbs)
 {
-	return verbs->signals_waiting || verbs->lost_read_count ||
+	return verbs->signals_waiting || verbs->lost_reads.count ||
 	       !weft_list_empty(&verbs->faulty);
 }
 
@@ -243,24 +237,24 @@ void weft_verbs_release(struct weft_path *path)
 {
 	struct weft_verbs *verbs = weft_verbs_of(path);
 
-	if (verbs->spent_count * REFILL_SHARE >= verbs->receive_count)
+	if (verbs->spent.count * REFILL_SHARE >= verbs->receive_count)
 		weft_verbs_refill(verbs);
-	weft_list_for_each_safe(node, &verbs->owing)
-		weft_verbs_repay(
-			weft_container(node, struct weft_verbs_link, owing));
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->owing,
+				 owing)
+		weft_verbs_repay(link);
 	if (weft_unlikely(verbs->ud.lent_count))
 		weft_ud_release(&verbs->ud);
 }
 
 static uint64_t arm(struct weft_verbs *verbs)
 {
+	const struct weft_verbs_link *oldest =
+		weft_list_first(struct weft_verbs_link, &verbs->dying, node);
+
 	weft_queues_rearm(verbs->cq);
-	if (weft_list_empty(&verbs->dying))
+	if (!oldest)
 		return WEFT_NEVER;
-	return weft_until(
-		weft_container(verbs->dying.next, struct weft_verbs_link, node)
-			->destroy_at,
-		verbs->path.host->env->now());
+	return weft_until(oldest->destroy_at, verbs->path.host->env->now());
 }
 
 uint64_t weft_verbs_arm(struct weft_path *path)

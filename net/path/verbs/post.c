@@ -57,13 +57,11 @@ void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 
 	if (!link->credits || !has_slot(link, SPARE_SLOTS))
 		return NULL;
-	if (weft_has_share(link->buffers, verbs->free_buffer_count)) {
+	if (weft_has_share(link->buffers, verbs->free_buffers.count)) {
 		*room = WEFT_VERBS_PACKET;
 		link->reserved = weft_verbs_buffer(
-			verbs,
-			verbs->receive_count +
-				verbs->free_buffers[verbs->free_buffer_count -
-						    1]);
+			verbs, verbs->receive_count +
+				       weft_verbs_top(&verbs->free_buffers));
 	} else if (*room <= link->max_inline) {
 		*room = link->max_inline;
 		link->reserved = verbs->scratch;
@@ -93,9 +91,8 @@ void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 		wr.send_flags |= IBV_SEND_SIGNALED;
 		id.kind = WEFT_VERBS_BUFFERED;
 		id.index =
-			(uint8_t)
-				verbs->free_buffers[--verbs->free_buffer_count];
-		verbs->buffers[id.index].link = link;
+			verbs->free_buffers.items[--verbs->free_buffers.count];
+		verbs->borrowers[id.index] = link;
 		link->buffers++;
 	}
 	if (link->owed >= PIGGYBACK_CREDITS)
@@ -125,7 +122,7 @@ bool weft_verbs_can_read(const struct weft_verbs_link *link)
 {
 	return weft_has_share(
 		       link->reads,
-		       weft_verbs_of(link->link.path)->free_read_count) &&
+		       weft_verbs_of(link->link.path)->free_reads.count) &&
 	       has_slot(link, SPARE_SLOTS);
 }
 
@@ -147,13 +144,13 @@ bool weft_verbs_post_read(struct weft_verbs_link *link,
 
 	if (!weft_verbs_can_read(link))
 		return false;
-	id.index = (uint8_t)verbs->free_reads[verbs->free_read_count - 1];
+	id.index = weft_verbs_top(&verbs->free_reads);
 	if (!post(link, &wr, id))
 		return false;
-	verbs->free_read_count--;
+	verbs->free_reads.count--;
 	link->reads++;
 	verbs->reads[id.index] =
-		(struct weft_verbs_loan){ link, read->cookie, piece };
+		(struct weft_verbs_read){ link, read->cookie, piece };
 	return true;
 }
 
@@ -185,19 +182,18 @@ void weft_verbs_probe(struct weft_link *base)
 
 int weft_verbs_refill(struct weft_verbs *verbs)
 {
-	while (verbs->spent_count) {
+	struct weft_verbs_stack *spent = &verbs->spent;
+
+	while (spent->count) {
 		struct ibv_recv_wr wrs[WEFT_VERBS_BATCH], *bad;
 		struct ibv_sge sges[WEFT_VERBS_BATCH];
-		const size_t count =
-			weft_min(verbs->spent_count, WEFT_VERBS_BATCH);
+		const size_t count = weft_min(spent->count, WEFT_VERBS_BATCH);
 		int err;
 
 		for (size_t i = 0; i < count; i++) {
 			const union weft_verbs_id id = {
 				.kind = WEFT_VERBS_RECEIVE,
-				.index = (uint8_t)verbs
-						 ->spent[verbs->spent_count -
-							 1 - i],
+				.index = spent->items[spent->count - 1 - i],
 			};
 
 			sges[i] = (struct ibv_sge){
@@ -211,7 +207,7 @@ int weft_verbs_refill(struct weft_verbs *verbs)
 		}
 		bad = wrs;
 		err = ibv_post_srq_recv(verbs->srq, wrs, &bad);
-		verbs->spent_count -= err ? (size_t)(bad - wrs) : count;
+		spent->count -= err ? (size_t)(bad - wrs) : count;
 		if (err)
 			return -err;
 	}

@@ -20,7 +20,7 @@ struct piece {
 };
 
 struct stripe {
-	struct weft_list node; /* while it is free */
+	struct weft_slot slot;
 	struct weft_verbs *verbs;
 	struct weft_read read;
 	/* The link may be destroyed before its rails are. */
@@ -31,19 +31,12 @@ struct stripe {
 	struct piece pieces[WEFT_VERBS_PORTS];
 };
 
-int weft_verbs_open_stripes(struct weft_verbs *verbs)
+void weft_verbs_open_stripes(struct weft_verbs *verbs)
 {
 	struct weft_host *host = verbs->path.host;
-	struct stripe *stripes =
-		host->env->alloc(WEFT_VERBS_READS * sizeof(*stripes));
 
-	if (!stripes)
-		return weft_fail_memory();
-	weft_undo_push(&host->undo, host->env->free, stripes);
-	weft_list_init(&verbs->free_stripes);
-	for (size_t i = 0; i < WEFT_VERBS_READS; i++)
-		weft_list_append(&verbs->free_stripes, &stripes[i].node);
-	return 0;
+	weft_pool_init(&verbs->stripes, host->env, sizeof(struct stripe));
+	weft_undo_push(&host->undo, weft_pool_destroy, &verbs->stripes);
 }
 
 void weft_verbs_share_region(const struct weft_verbs *verbs,
@@ -144,20 +137,21 @@ bool weft_verbs_stripe(struct weft_verbs_link *link,
 	for (size_t i = 0; i < verbs->rail_count; i++)
 		if (can_share(link, i, read))
 			rails[count++] = i;
-	if (!count || weft_list_empty(&verbs->free_stripes))
+	stripe = count ? weft_pool_get(&verbs->stripes) : NULL;
+	if (!stripe)
 		return weft_verbs_post_read(link, read, read->region->handle,
 					    false);
 
-	stripe = weft_container(verbs->free_stripes.next, struct stripe, node);
 	stripe->verbs = verbs;
 	stripe->read = *read;
 	stripe->qpn = link->by_qpn.key;
 	stripe->serial = link->serial;
 	stripe->status = 0;
 	cut(stripe, count + 1);
-	if (!post_on_main(link, &stripe->pieces[count]))
+	if (!post_on_main(link, &stripe->pieces[count])) {
+		weft_pool_put(&verbs->stripes, &stripe->slot);
 		return false;
-	weft_list_remove(&stripe->node);
+	}
 	for (size_t i = 0; i < count; i++) {
 		struct weft_verbs_link *rail = link->rails[rails[i]];
 		struct piece *piece = &stripe->pieces[i];
@@ -201,7 +195,7 @@ bool weft_verbs_end_piece(struct weft_verbs *over, struct weft_event *event)
 		return false;
 	event->status = stripe->status;
 	event->cookie = stripe->read.cookie;
-	weft_list_append(&stripe->verbs->free_stripes, &stripe->node);
+	weft_pool_put(&stripe->verbs->stripes, &stripe->slot);
 	return true;
 }
 
@@ -211,17 +205,17 @@ unsigned int weft_verbs_retry_pieces(struct weft_verbs *verbs,
 {
 	unsigned int count = 0;
 
-	weft_list_for_each_safe(node, &verbs->second_tries) {
-		struct piece *piece = weft_container(node, struct piece, node);
+	weft_list_for_each_entry(struct piece, piece, &verbs->second_tries,
+				 node) {
 		struct weft_verbs_link *link =
 			weft_verbs_find_link(verbs, piece->stripe->qpn);
 
 		if (link && link->serial == piece->stripe->serial &&
 		    !link->fault) {
 			if (post_on_main(link, piece))
-				weft_list_remove(node);
+				weft_list_remove(&piece->node);
 		} else if (count < max) {
-			weft_list_remove(node);
+			weft_list_remove(&piece->node);
 			events[count] = (struct weft_event){
 				.kind = WEFT_EVENT_READ,
 				.status = -EHOSTDOWN,

@@ -157,9 +157,9 @@ static void destroy_srq(void *srq)
 /* The protocol has closed every link by now. */
 static void destroy_links_of(struct weft_verbs *verbs)
 {
-	weft_list_for_each_safe(node, &verbs->dying)
-		weft_verbs_destroy_link(
-			weft_container(node, struct weft_verbs_link, node));
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->dying,
+				 node)
+		weft_verbs_destroy_link(link);
 	weft_map_destroy(&verbs->links);
 }
 
@@ -190,9 +190,9 @@ static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 	}
 	verbs->receive_count = count;
 	for (unsigned int i = 0; i < count; i++)
-		verbs->spent[verbs->spent_count++] = i;
+		weft_verbs_push(&verbs->spent, i);
 	for (unsigned int i = 0; i < count / 2; i++)
-		verbs->free_buffers[verbs->free_buffer_count++] = i;
+		weft_verbs_push(&verbs->free_buffers, i);
 	return err;
 }
 
@@ -220,7 +220,7 @@ static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 	verbs->link_slots =
 		(unsigned int)weft_min(device.max_qp_wr, WEFT_VERBS_SEND_SLOTS);
 	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
-		verbs->free_reads[verbs->free_read_count++] = i;
+		weft_verbs_push(&verbs->free_reads, i);
 	weft_map_init(&verbs->links, verbs->path.host->env);
 	weft_list_init(&verbs->open);
 	weft_list_init(&verbs->dying);
@@ -345,10 +345,9 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 		return weft_pages_fail_pin(err, verbs->port.name, LEAST_LOCKED);
 	for (int i = 1; i < count && !err; i++)
 		err = add_rail(verbs, &ports[i]);
-	if (!err && verbs->rail_count)
-		err = weft_verbs_open_stripes(verbs);
 	if (err)
 		return err;
+	weft_verbs_open_stripes(verbs);
 	verbs->cache.pin = pin;
 	verbs->cache.unpin = unpin;
 	weft_path_start_cache(&verbs->path, &verbs->cache,

@@ -15,6 +15,7 @@
 
 #include "cm/ud.h"
 #include "core/fork.h"
+#include "core/pool.h"
 #include "net/path/path.h"
 
 enum {
@@ -76,9 +77,14 @@ struct weft_verbs_link {
 	struct weft_verbs_link *main; /* NULL once closed */
 };
 
-/* A send buffer or a read, with whom to give it back for. */
-struct weft_verbs_loan {
-	struct weft_verbs_link *link;
+/* Indexes of buffers or of reads; the last one in is the first one out. */
+struct weft_verbs_stack {
+	unsigned int count;
+	uint8_t items[WEFT_VERBS_RECEIVES];
+};
+
+struct weft_verbs_read {
+	struct weft_verbs_link *link; /* NULL unless it is in flight */
 	void *cookie;
 	bool piece; /* of a striped read */
 };
@@ -97,16 +103,12 @@ struct weft_verbs {
 	unsigned int link_slots; /* the most of one link */
 
 	unsigned int receive_count;
-	unsigned int spent_count;
-	uint16_t spent[WEFT_VERBS_RECEIVES];
-	unsigned int free_buffer_count;
-	uint16_t free_buffers[WEFT_VERBS_BUFFERS];
-	struct weft_verbs_loan buffers[WEFT_VERBS_BUFFERS];
-	unsigned int free_read_count;
-	uint16_t free_reads[WEFT_VERBS_READS];
-	struct weft_verbs_loan reads[WEFT_VERBS_READS];
-	unsigned int lost_read_count;
-	uint16_t lost_reads[WEFT_VERBS_READS];
+	struct weft_verbs_stack spent;
+	struct weft_verbs_stack free_buffers;
+	struct weft_verbs_link *borrowers[WEFT_VERBS_BUFFERS];
+	struct weft_verbs_stack free_reads;
+	struct weft_verbs_read reads[WEFT_VERBS_READS];
+	struct weft_verbs_stack lost_reads;
 	char scratch[WEFT_VERBS_INLINE];
 
 	struct weft_list open;
@@ -117,7 +119,7 @@ struct weft_verbs {
 
 	size_t rail_count;
 	struct weft_verbs *rails[WEFT_VERBS_RAILS];
-	struct weft_list free_stripes;
+	struct weft_pool stripes;
 	struct weft_list second_tries;
 	struct weft_verbs *main; /* set on a rail only */
 
@@ -159,11 +161,28 @@ weft_verbs_find_link(const struct weft_verbs *verbs, uint64_t qpn)
 		    : NULL;
 }
 
+static inline void weft_verbs_push(struct weft_verbs_stack *stack, size_t index)
+{
+	stack->items[stack->count++] = (uint8_t)index;
+}
+
+static inline uint8_t weft_verbs_top(const struct weft_verbs_stack *stack)
+{
+	return stack->items[stack->count - 1];
+}
+
+static inline void weft_verbs_free_buffer(struct weft_verbs *verbs, int index)
+{
+	verbs->borrowers[index]->buffers--;
+	verbs->borrowers[index] = NULL;
+	weft_verbs_push(&verbs->free_buffers, index);
+}
+
 /* The next poll reports it as failed. */
 static inline void weft_verbs_lose_read(struct weft_verbs *verbs, int index)
 {
 	verbs->reads[index].link = NULL;
-	verbs->lost_reads[verbs->lost_read_count++] = (uint16_t)index;
+	weft_verbs_push(&verbs->lost_reads, index);
 }
 
 /* verbs.c. Return: NULL with errno set, on failure. */
@@ -204,7 +223,7 @@ bool weft_verbs_on_rail_event(const struct weft_event *event);
 void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);
 
 /* stripe.c */
-int weft_verbs_open_stripes(struct weft_verbs *verbs);
+void weft_verbs_open_stripes(struct weft_verbs *verbs);
 void weft_verbs_share_region(const struct weft_verbs *verbs,
 			     struct weft_region *region);
 bool weft_verbs_stripe(struct weft_verbs_link *link,
