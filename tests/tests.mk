@@ -24,7 +24,8 @@ LDADD = tests/mpi/libharness.la
 check_PROGRAMS += tests/mpi/cancel tests/mpi/collectives tests/mpi/datatypes \
 	tests/mpi/faults tests/mpi/huge tests/mpi/matching tests/mpi/modes \
 	tests/mpi/p2p tests/mpi/probe tests/mpi/requests tests/mpi/spawn \
-	tests/mpi/threads tests/mpi/truncation tests/mpi/windows
+	tests/mpi/threads tests/mpi/truncation tests/mpi/waitall \
+	tests/mpi/windows
 endif
 
 if HAVE_PML

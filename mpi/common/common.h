@@ -11,6 +11,10 @@
 #include <stdbool.h>
 #include <weft.h>
 
+/* On a fast path: take in all that it calls, except what is kept apart. */
+#define WEFT_MPI_HOT __attribute__((flatten))
+#define WEFT_MPI_APART __attribute__((noinline))
+
 /* The context of every operation. @done runs outside weft's guard. */
 struct weft_mpi_op {
 	void (*done)(struct weft_mpi_op *op,

@@ -21,8 +21,7 @@ enum {
 };
 
 struct batch {
-	int next;
-	int count;
+	const struct weft_completion *next, *end;
 	struct weft_completion completions[BATCH];
 };
 
@@ -49,35 +48,45 @@ static void wake_sleepers(void)
 	pthread_mutex_unlock(&lock);
 }
 
+/* Return: how many were left of @batch. */
 static int dispatch(struct batch *batch)
 {
 	struct batch *const outer = unfinished;
-	const int count = batch->count - batch->next;
+	const struct weft_completion *const end = batch->end;
+	const int count = (int)(end - batch->next);
 
 	unfinished = batch;
-	while (batch->next < batch->count) {
-		const struct weft_completion *completion =
-			&batch->completions[batch->next++];
+	do {
+		const struct weft_completion *completion = batch->next++;
 		struct weft_mpi_op *op = completion->context;
 
-		if (op)
+		if (OPAL_LIKELY(op))
 			op->done(op, completion);
-	}
+	} while (batch->next < end);
 	unfinished = outer;
 	if (opal_using_threads())
 		wake_sleepers();
 	return count;
 }
 
-int weft_mpi_progress(void)
+/* @count is what weft answered as it filled @batch. */
+static int dispatch_new(struct batch *batch, int count)
+{
+	if (count <= 0)
+		return 0;
+	batch->next = batch->completions;
+	batch->end = batch->completions + count;
+	return dispatch(batch);
+}
+
+WEFT_MPI_HOT int weft_mpi_progress(void)
 {
 	struct batch batch;
 
-	if (OPAL_UNLIKELY(unfinished) && unfinished->next < unfinished->count)
+	if (OPAL_UNLIKELY(unfinished) && unfinished->next < unfinished->end)
 		return dispatch(unfinished);
-	batch.next = 0;
-	batch.count = weft_poll(weft_mpi_worker, batch.completions, BATCH);
-	return batch.count > 0 ? dispatch(&batch) : 0;
+	return dispatch_new(
+		&batch, weft_poll(weft_mpi_worker, batch.completions, BATCH));
 }
 
 static void follow(int timeout_ms)
@@ -91,15 +100,18 @@ static void follow(int timeout_ms)
 	pthread_cond_clockwait(&news, &lock, CLOCK_MONOTONIC, &until);
 }
 
-static void lead(struct batch *batch, int timeout_ms)
+static int lead(struct batch *batch, int timeout_ms)
 {
+	int count;
+
 	has_leader = true;
 	pthread_mutex_unlock(&lock);
-	batch->count = weft_wait(weft_mpi_worker, batch->completions, BATCH,
-				 timeout_ms);
+	count = weft_wait(weft_mpi_worker, batch->completions, BATCH,
+			  timeout_ms);
 	pthread_mutex_lock(&lock);
 	has_leader = false;
 	pthread_cond_signal(&news);
+	return count;
 }
 
 /* Return: whether it dispatched anything. */
@@ -107,19 +119,19 @@ static bool sleep_once(const struct weft_mpi_wait *wait)
 {
 	const int timeout_ms = wait->foreign ? FOREIGN_SLEEP_MS : SLEEP_MS;
 	struct batch batch;
+	int count = 0;
 
-	batch.next = batch.count = 0;
 	pthread_mutex_lock(&lock);
 	atomic_fetch_add(&sleepers, 1);
 	if (!wait->is_over(wait->arg)) {
 		if (has_leader)
 			follow(timeout_ms);
 		else
-			lead(&batch, timeout_ms);
+			count = lead(&batch, timeout_ms);
 	}
 	atomic_fetch_sub(&sleepers, 1);
 	pthread_mutex_unlock(&lock);
-	return batch.count > 0 && dispatch(&batch);
+	return dispatch_new(&batch, count);
 }
 
 /* Serving a window completes nothing here, yet more is likely to follow. */

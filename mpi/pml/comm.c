@@ -86,7 +86,7 @@ int weft_pml_add_comm(ompi_communicator_t *comm)
 	return OMPI_SUCCESS;
 }
 
-WEFT_PML_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
+WEFT_MPI_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
 				    weft_peer_t *peer)
 {
 	const int err = weft_mpi_peer(ompi_comm_peer_lookup(comm, rank), peer);

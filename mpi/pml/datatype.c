@@ -41,7 +41,7 @@ static int unpack(void *convertor, size_t offset, const void *from, size_t len)
 									: 0;
 }
 
-WEFT_PML_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
+WEFT_MPI_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
 				    const void *buf, size_t count,
 				    ompi_datatype_t *type, bool sending)
 {

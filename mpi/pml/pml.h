@@ -18,9 +18,9 @@
 /* Collectives use negative tags, which MPI_ANY_TAG must leave alone. */
 #define WEFT_PML_ANY_TAG UINT64_C(0x7fffffff)
 
-/* On a fast path: take in all that it calls, except what is kept apart. */
-#define WEFT_PML_HOT __attribute__((flatten))
-#define WEFT_PML_APART __attribute__((noinline))
+/* Any number of such a datatype is one block of memory. */
+#define WEFT_PML_DENSE \
+	(OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS)
 
 /* Hangs from each communicator. Handles are filled in on first use. */
 struct mca_pml_comm_t {
@@ -37,16 +37,16 @@ struct weft_pml_buffer {
 	struct weft_layout stream;
 };
 
-/* Starts as Open MPI's own, which its debugger and fault support read. */
+/* Starts as Open MPI's own, which its fault support reads. */
 struct weft_pml_request {
 	mca_pml_base_request_t base;
 	struct weft_mpi_op op;
-	struct weft_pml_buffer buffer;
 	weft_op_t handle;
-	mca_pml_base_send_mode_t mode;
-	int32_t owners; /* the user, and weft while it is active */
-	void *bsend_space;
 	struct weft_pml_request *next_spare;
+	int32_t owners; /* the user, and weft while it is active */
+	mca_pml_base_send_mode_t mode;
+	struct weft_pml_buffer buffer;
+	void *bsend_space;
 };
 
 /* A blocking call's operation, on its stack. */
@@ -71,11 +71,18 @@ int weft_pml_resolve(ompi_communicator_t *comm, int rank, weft_peer_t *peer);
 void weft_pml_discard(uint64_t tag, uint64_t ignore,
 		      void (*before)(const struct weft_completion *message));
 
+/* Return: 0 before its first use. */
+static inline weft_peer_t weft_pml_known_peer(const ompi_communicator_t *comm,
+					      int rank)
+{
+	return atomic_load_explicit(&comm->c_pml_comm->peers[rank],
+				    memory_order_relaxed);
+}
+
 static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 				weft_peer_t *peer)
 {
-	*peer = atomic_load_explicit(&comm->c_pml_comm->peers[rank],
-				     memory_order_relaxed);
+	*peer = weft_pml_known_peer(comm, rank);
 	return OPAL_LIKELY(*peer) ? OMPI_SUCCESS
 				  : weft_pml_resolve(comm, rank, peer);
 }
@@ -85,15 +92,13 @@ static inline weft_peer_t weft_pml_plain_peer(const ompi_datatype_t *type,
 					      int rank, int tag,
 					      const ompi_communicator_t *comm)
 {
-	const unsigned int plain = OMPI_DATATYPE_FLAG_PREDEFINED |
-				   OPAL_DATATYPE_FLAG_CONTIGUOUS |
-				   OPAL_DATATYPE_FLAG_NO_GAPS;
+	const unsigned int plain =
+		OMPI_DATATYPE_FLAG_PREDEFINED | WEFT_PML_DENSE;
 
 	if (OPAL_UNLIKELY((type->super.flags & plain) != plain ||
 			  rank == MPI_ANY_SOURCE || tag == MPI_ANY_TAG))
 		return 0;
-	return atomic_load_explicit(&comm->c_pml_comm->peers[rank],
-				    memory_order_relaxed);
+	return weft_pml_known_peer(comm, rank);
 }
 
 static inline void weft_pml_retain_type(ompi_datatype_t *type)
@@ -140,8 +145,8 @@ static inline bool weft_pml_contiguous(const ompi_datatype_t *type,
 {
 	const unsigned int flags = type->super.flags;
 
-	return (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS &&
-		(flags & OPAL_DATATYPE_FLAG_NO_GAPS || count == 1)) ||
+	return OPAL_LIKELY((flags & WEFT_PML_DENSE) == WEFT_PML_DENSE) ||
+	       (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1) ||
 	       !count || !type->super.size;
 }
 
@@ -179,8 +184,12 @@ void weft_pml_requests_init(void);
 void weft_pml_requests_fini(void);
 int weft_pml_start(size_t count, ompi_request_t **requests);
 
-/* Free the leading requests that need nothing more. Return: how many. */
-size_t weft_pml_requests_reap(size_t count, ompi_request_t **list);
+/*
+ * Free the leading requests that have succeeded, and fill in their @statuses,
+ * which may be ignored. Return: how many.
+ */
+size_t weft_pml_requests_reap(size_t count, ompi_request_t **list,
+			      ompi_status_public_t *statuses);
 
 /* Return: an inactive request, or NULL. */
 struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
@@ -189,11 +198,11 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 					      int tag,
 					      ompi_communicator_t *comm);
 
-/* Return: a receive of a plain type that is pending, or NULL: go the long way.
- */
-ompi_request_t *weft_pml_request_try_recv(void *buf, size_t count,
-					  ompi_datatype_t *type, int rank,
-					  int tag, ompi_communicator_t *comm);
+/* Return: an active receive of a plain type, or NULL: go the long way. */
+struct weft_pml_request *weft_pml_request_plain(void *buf, size_t count,
+						ompi_datatype_t *type, int rank,
+						int tag,
+						ompi_communicator_t *comm);
 
 /* Hand @request, which may be NULL, to the user as a persistent one. */
 int weft_pml_request_persist(struct weft_pml_request *request,
@@ -204,10 +213,6 @@ void weft_pml_request_activate(struct weft_pml_request *request);
 void weft_pml_request_posted(struct weft_pml_request *request, int result,
 			     struct weft_completion *completion,
 			     weft_peer_t peer);
-
-/* Hand @request to the user, or free it if @err. Return: @err. */
-int weft_pml_request_publish(struct weft_pml_request *request, int err,
-			     ompi_request_t **out);
 
 /* Fill all of @status but its error. Return: that error. */
 static inline int weft_pml_status(const struct weft_completion *completion,

@@ -52,7 +52,7 @@ static inline void post_request(struct weft_pml_request *request,
 }
 
 /* Takes over a reference to @comm. */
-WEFT_PML_HOT WEFT_PML_APART static int
+WEFT_MPI_HOT WEFT_MPI_APART static int
 receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	ompi_communicator_t *comm, ompi_status_public_t *status)
 {
@@ -65,7 +65,7 @@ receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	return err;
 }
 
-WEFT_PML_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
+WEFT_MPI_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 			       int src, int tag, ompi_communicator_t *comm,
 			       ompi_status_public_t *status)
 {
@@ -97,7 +97,7 @@ int weft_pml_start_recv(struct weft_pml_request *request)
 	return err;
 }
 
-WEFT_PML_HOT WEFT_PML_APART static int
+WEFT_MPI_HOT WEFT_MPI_APART static int
 begin_receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	      ompi_communicator_t *comm, ompi_request_t **out)
 {
@@ -116,17 +116,31 @@ begin_receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	return OMPI_SUCCESS;
 }
 
-WEFT_PML_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
+/* Weft has closed its short way. The peer is known, so this cannot fail. */
+WEFT_MPI_HOT WEFT_MPI_APART static int
+start_anew(struct weft_pml_request *request)
+{
+	request->owners--;
+	return weft_pml_start_recv(request);
+}
+
+WEFT_MPI_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
 				int src, int tag, ompi_communicator_t *comm,
 				ompi_request_t **out)
 {
-	ompi_request_t *request =
-		weft_pml_request_try_recv(buf, count, type, src, tag, comm);
+	const weft_peer_t peer = weft_pml_plain_peer(type, src, tag, comm);
+	struct weft_pml_request *request =
+		peer ? weft_pml_request_plain(buf, count, type, src, tag, comm)
+		     : NULL;
 
 	if (OPAL_UNLIKELY(!request))
 		return begin_receive(buf, count, type, src, tag, comm, out);
-	*out = request;
-	return OMPI_SUCCESS;
+	*out = &request->base.req_ompi;
+	request->handle =
+		weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag),
+			      buf, count * type->super.size, &request->op);
+	return OPAL_LIKELY(request->handle) ? OMPI_SUCCESS
+					    : start_anew(request);
 }
 
 int weft_pml_irecv_init(void *buf, size_t count, ompi_datatype_t *type, int src,

@@ -29,7 +29,7 @@ static void keep_spare(struct weft_pml_request *request)
 	spares = request;
 }
 
-static void recycle(struct weft_pml_request *request)
+WEFT_MPI_APART static void recycle(struct weft_pml_request *request)
 {
 	ompi_communicator_t *comm = request->base.req_comm;
 	ompi_datatype_t *type = request->base.req_datatype;
@@ -48,7 +48,7 @@ static void disown(struct weft_pml_request *request)
 		recycle(request);
 }
 
-WEFT_PML_HOT WEFT_PML_APART static int free_request(ompi_request_t **request)
+WEFT_MPI_HOT WEFT_MPI_APART static int free_request(ompi_request_t **request)
 {
 	struct weft_pml_request *ours = request_of(*request);
 
@@ -75,7 +75,7 @@ static void deactivate(struct weft_pml_request *request)
 	request->bsend_space = NULL;
 }
 
-WEFT_PML_HOT WEFT_PML_APART static void
+WEFT_MPI_HOT WEFT_MPI_APART static void
 on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 {
 	struct weft_pml_request *request = request_with(op);
@@ -95,7 +95,34 @@ on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 	disown(request);
 }
 
-/* For a receive with nothing to release. */
+/* Return: whether it is a spare again. Only for a program without threads. */
+static bool keep_spent(struct weft_pml_request *request)
+{
+	ompi_request_t *core = &request->base.req_ompi;
+	opal_object_t *comm = (opal_object_t *)request->base.req_comm;
+	const int32_t references = comm->obj_reference_count;
+
+	if (OPAL_UNLIKELY(references == 1 ||
+			  core->req_f_to_c_index != MPI_UNDEFINED))
+		return false;
+	comm->obj_reference_count = references - 1;
+	core->req_state = OMPI_REQUEST_INVALID;
+	keep_spare(request);
+	return true;
+}
+
+/* As req_free, this also marks a plain receive that has succeeded. */
+WEFT_MPI_HOT static int free_spent(ompi_request_t **request)
+{
+	struct weft_pml_request *ours = request_of(*request);
+
+	*request = MPI_REQUEST_NULL;
+	if (OPAL_UNLIKELY(opal_using_threads() || !keep_spent(ours)))
+		recycle(ours);
+	return OMPI_SUCCESS;
+}
+
+/* Mostly there is nothing to release, and nobody to tell. */
 static void on_plain_completion(struct weft_mpi_op *op,
 				const struct weft_completion *completion)
 {
@@ -110,47 +137,58 @@ static void on_plain_completion(struct weft_mpi_op *op,
 	}
 	core->req_status.MPI_ERROR =
 		weft_pml_status(completion, completion->len, &core->req_status);
+	core->req_free = free_spent;
 	core->req_complete = REQUEST_COMPLETED;
-	request->owners = 1;
 }
 
-/* Whether putting it back is all that is left to do. */
-static bool is_spent(const struct weft_pml_request *request)
+/* Return: false if it is not ours, or needs more than to be freed. */
+WEFT_MPI_APART static bool reap_one(ompi_request_t **slot,
+				    ompi_status_public_t *status)
 {
-	return request->op.done == on_plain_completion &&
-	       request->owners == 1 &&
-	       request->base.req_ompi.req_f_to_c_index == MPI_UNDEFINED &&
-	       !request->base.req_ompi.req_status.MPI_ERROR;
+	const ompi_request_t *request = *slot;
+
+	if (request->req_start != weft_pml_start || request->req_persistent ||
+	    !REQUEST_COMPLETE(request))
+		return false;
+	opal_atomic_rmb();
+	if (request->req_status.MPI_ERROR != MPI_SUCCESS)
+		return false;
+	if (status != MPI_STATUS_IGNORE)
+		*status = request->req_status;
+	ompi_request_free(slot);
+	return true;
 }
 
-size_t weft_pml_requests_reap(size_t count, ompi_request_t **list)
+/* Inline, so that a loop that ignores statuses does not ask each time. */
+static inline size_t reap(size_t count, ompi_request_t **list,
+			  ompi_status_public_t *statuses)
 {
-	const bool alone = !opal_using_threads();
+	const ompi_request_free_fn_t spent =
+		opal_using_threads() ? NULL : free_spent;
 	size_t i;
 
 	for (i = 0; i < count; i++) {
 		ompi_request_t *request = list[i];
+		ompi_status_public_t *status = statuses ? &statuses[i] : NULL;
 
-		if (request == &ompi_request_empty) {
+		if (OPAL_LIKELY(request->req_free == spent
+					? keep_spent(request_of(request))
+					: request == &ompi_request_empty)) {
+			if (statuses)
+				*status = request->req_status;
 			list[i] = MPI_REQUEST_NULL;
-			continue;
-		}
-		if (request->req_free != free_request)
-			break;
-		if (OPAL_LIKELY(alone && is_spent(request_of(request)))) {
-			list[i] = MPI_REQUEST_NULL;
-			request->req_state = OMPI_REQUEST_INVALID;
-			keep_spare(request_of(request));
-			OBJ_RELEASE(request_of(request)->base.req_comm);
-		} else if (REQUEST_COMPLETE(request) &&
-			   !request->req_persistent &&
-			   request->req_status.MPI_ERROR == MPI_SUCCESS) {
-			free_request(&list[i]);
-		} else {
+		} else if (!reap_one(&list[i], status)) {
 			break;
 		}
 	}
 	return i;
+}
+
+WEFT_MPI_HOT WEFT_MPI_APART size_t weft_pml_requests_reap(
+	size_t count, ompi_request_t **list, ompi_status_public_t *statuses)
+{
+	return statuses == MPI_STATUSES_IGNORE ? reap(count, list, NULL)
+					       : reap(count, list, statuses);
 }
 
 static void construct(weft_pml_request_t *request)
@@ -159,7 +197,6 @@ static void construct(weft_pml_request_t *request)
 
 	core->req_type = OMPI_REQUEST_PML;
 	core->req_start = weft_pml_start;
-	core->req_free = free_request;
 	core->req_cancel = cancel_request;
 	request->buffer.convertor = &request->base.req_convertor;
 	request->buffer.layout = NULL;
@@ -182,7 +219,7 @@ void weft_pml_requests_fini(void)
 	OBJ_DESTRUCT(&pool);
 }
 
-WEFT_PML_APART static struct weft_pml_request *from_pool(void)
+WEFT_MPI_APART static struct weft_pml_request *from_pool(void)
 {
 	return (void *)opal_free_list_get(&pool);
 }
@@ -194,7 +231,7 @@ static void fill_in(struct weft_pml_request *request,
 {
 	mca_pml_base_request_t *base = &request->base;
 
-	OMPI_REQUEST_INIT(&base->req_ompi, false);
+	base->req_ompi.req_free = free_request;
 	base->req_ompi.req_mpi_object.comm = comm;
 	base->req_type = kind;
 	base->req_addr = (void *)buf;
@@ -225,6 +262,7 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 		request = from_pool();
 	if (OPAL_UNLIKELY(!request))
 		return NULL;
+	OMPI_REQUEST_INIT(&request->base.req_ompi, false);
 	fill_in(request, kind, buf, count, type, rank, tag, comm);
 	request->op.done = on_completion;
 	request->handle = 0;
@@ -233,29 +271,29 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 	return request;
 }
 
-ompi_request_t *weft_pml_request_try_recv(void *buf, size_t count,
-					  ompi_datatype_t *type, int rank,
-					  int tag, ompi_communicator_t *comm)
+struct weft_pml_request *weft_pml_request_plain(void *buf, size_t count,
+						ompi_datatype_t *type, int rank,
+						int tag,
+						ompi_communicator_t *comm)
 {
-	const weft_peer_t peer = weft_pml_plain_peer(type, rank, tag, comm);
 	struct weft_pml_request *request = first_spare();
+	ompi_request_t *core;
 
-	if (OPAL_UNLIKELY(!peer || !request))
-		return NULL;
-	fill_in(request, MCA_PML_REQUEST_RECV, buf, count, type, rank, tag,
-		comm);
-	request->base.req_ompi.req_state = OMPI_REQUEST_ACTIVE;
-	request->base.req_ompi.req_status.MPI_ERROR = MPI_SUCCESS;
-	request->op.done = on_plain_completion;
-	request->owners = 2;
-	request->handle =
-		weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag),
-			      buf, count * type->super.size, &request->op);
-	if (OPAL_UNLIKELY(!request->handle))
+	if (OPAL_UNLIKELY(!request))
 		return NULL;
 	spares = request->next_spare;
-	OBJ_RETAIN(request->base.req_comm);
-	return &request->base.req_ompi;
+	fill_in(request, MCA_PML_REQUEST_RECV, buf, count, type, rank, tag,
+		comm);
+	core = &request->base.req_ompi;
+	core->req_complete = REQUEST_PENDING;
+	core->req_state = OMPI_REQUEST_ACTIVE;
+	core->req_persistent = false;
+	core->req_complete_cb = NULL;
+	core->req_status.MPI_ERROR = MPI_SUCCESS;
+	request->op.done = on_plain_completion;
+	request->owners = 2;
+	((opal_object_t *)comm)->obj_reference_count++;
+	return request;
 }
 
 int weft_pml_request_persist(struct weft_pml_request *request,
@@ -265,7 +303,8 @@ int weft_pml_request_persist(struct weft_pml_request *request,
 		return OMPI_ERR_OUT_OF_RESOURCE;
 	OMPI_REQUEST_INIT(&request->base.req_ompi, true);
 	request->base.req_ompi.req_status = ompi_status_empty;
-	return weft_pml_request_publish(request, OMPI_SUCCESS, out);
+	*out = &request->base.req_ompi;
+	return OMPI_SUCCESS;
 }
 
 void weft_pml_request_activate(struct weft_pml_request *request)
@@ -290,16 +329,6 @@ void weft_pml_request_posted(struct weft_pml_request *request, int result,
 		*completion = (struct weft_completion){ .status = result,
 							.peer = peer };
 	on_completion(&request->op, completion);
-}
-
-int weft_pml_request_publish(struct weft_pml_request *request, int err,
-			     ompi_request_t **out)
-{
-	if (OPAL_UNLIKELY(err))
-		disown(request);
-	else
-		*out = &request->base.req_ompi;
-	return err;
 }
 
 int weft_pml_start(size_t count, ompi_request_t **requests)

@@ -4,18 +4,45 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
-static inline int address(struct weft_send_args *args, int dst, int tag,
-			  mca_pml_base_send_mode_t mode,
-			  ompi_communicator_t *comm)
+/* In memory, so that the short way need not keep them in registers. */
+struct send {
+	const void *buf;
+	size_t count;
+	ompi_datatype_t *type;
+	ompi_communicator_t *comm;
+	int dst;
+	int tag;
+	mca_pml_base_send_mode_t mode;
+};
+
+static inline int address(struct weft_send_args *args, const struct send *send)
 {
+	const bool sync = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+
 	*args = (struct weft_send_args){
 		.size = sizeof(*args),
-		.tag = weft_pml_tag(comm, tag),
-		.flags = mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? WEFT_SEND_SYNC
-							       : 0,
-		.data = (uint32_t)comm->c_my_rank,
+		.tag = weft_pml_tag(send->comm, send->tag),
+		.flags = sync ? WEFT_SEND_SYNC : 0,
+		.data = (uint32_t)send->comm->c_my_rank,
 	};
-	return weft_pml_peer(comm, dst, &args->peer);
+	return weft_pml_peer(send->comm, send->dst, &args->peer);
+}
+
+static inline void describe(struct weft_pml_buffer *buffer,
+			    const struct send *send)
+{
+	weft_pml_describe(buffer, send->buf, send->count, send->type, true);
+}
+
+static struct weft_pml_request *new_request(const struct send *send)
+{
+	struct weft_pml_request *request = weft_pml_request_new(
+		MCA_PML_REQUEST_SEND, send->buf, send->count, send->type,
+		send->dst, send->tag, send->comm);
+
+	if (OPAL_LIKELY(request))
+		request->mode = send->mode;
+	return request;
 }
 
 static inline int post(struct weft_send_args *args,
@@ -68,11 +95,9 @@ static int copy_aside(struct weft_pml_request *request)
 }
 
 /* A request that nobody holds carries the copy, so the caller is done. */
-static int send_buffered(const void *buf, size_t count, ompi_datatype_t *type,
-			 int dst, int tag, ompi_communicator_t *comm)
+static int send_buffered(const struct send *send)
 {
-	struct weft_pml_request *carrier = weft_pml_request_new(
-		MCA_PML_REQUEST_SEND, buf, count, type, dst, tag, comm);
+	struct weft_pml_request *carrier = new_request(send);
 	ompi_request_t *handle;
 	struct weft_send_args args;
 	int err;
@@ -80,9 +105,9 @@ static int send_buffered(const void *buf, size_t count, ompi_datatype_t *type,
 	if (!carrier)
 		return OMPI_ERR_OUT_OF_RESOURCE;
 	handle = &carrier->base.req_ompi;
-	err = address(&args, dst, tag, MCA_PML_BASE_SEND_BUFFERED, comm);
+	err = address(&args, send);
 	if (!err) {
-		weft_pml_describe(&carrier->buffer, buf, count, type, true);
+		describe(&carrier->buffer, send);
 		err = carrier->buffer.len ? copy_aside(carrier) : OMPI_SUCCESS;
 	}
 	if (!err) {
@@ -94,10 +119,7 @@ static int send_buffered(const void *buf, size_t count, ompi_datatype_t *type,
 	return err;
 }
 
-WEFT_PML_APART static int send_and_wait(const void *buf, size_t count,
-					ompi_datatype_t *type, int dst, int tag,
-					mca_pml_base_send_mode_t mode,
-					ompi_communicator_t *comm)
+WEFT_MPI_APART static int send_and_wait(const struct send *send)
 {
 	opal_convertor_t convertor;
 	struct weft_pml_buffer buffer;
@@ -105,15 +127,15 @@ WEFT_PML_APART static int send_and_wait(const void *buf, size_t count,
 	struct weft_pml_call call;
 	int result;
 
-	if (OPAL_UNLIKELY(mode == MCA_PML_BASE_SEND_BUFFERED))
-		return send_buffered(buf, count, type, dst, tag, comm);
-	result = address(&args, dst, tag, mode, comm);
+	if (OPAL_UNLIKELY(send->mode == MCA_PML_BASE_SEND_BUFFERED))
+		return send_buffered(send);
+	result = address(&args, send);
 	if (OPAL_UNLIKELY(result))
 		return result;
 	args.flags |= WEFT_BLOCKING;
 	buffer.convertor = &convertor;
-	weft_pml_describe(&buffer, buf, count, type, true);
-	weft_pml_retain(comm, type);
+	describe(&buffer, send);
+	weft_pml_retain(send->comm, send->type);
 	weft_pml_call_init(&call);
 	result = post(&args, &buffer, &call.op);
 	if (OPAL_UNLIKELY(result != WEFT_DONE)) {
@@ -122,84 +144,92 @@ WEFT_PML_APART static int send_and_wait(const void *buf, size_t count,
 			weft_pml_status(&call.completion, 0, MPI_STATUS_IGNORE);
 	}
 	weft_pml_release(&buffer);
-	weft_pml_let_go(comm, type);
+	weft_pml_let_go(send->comm, send->type);
 	return result;
 }
 
 /* Return: whether it has left, with no request and no wait. */
-static inline bool send_at_once(const void *buf, size_t count,
-				const ompi_datatype_t *type, int dst, int tag,
-				mca_pml_base_send_mode_t mode,
-				const ompi_communicator_t *comm)
+static inline bool send_at_once(const struct send *send)
 {
-	return OPAL_LIKELY(mode == MCA_PML_BASE_SEND_STANDARD &&
-			   weft_pml_contiguous(type, count)) &&
-	       weft_try_send(weft_mpi_worker,
-			     atomic_load_explicit(&comm->c_pml_comm->peers[dst],
-						  memory_order_relaxed),
-			     weft_pml_tag(comm, tag), (uint32_t)comm->c_my_rank,
-			     weft_pml_first_byte(buf, type),
-			     count * type->super.size);
+	const ompi_communicator_t *comm = send->comm;
+
+	return OPAL_LIKELY(send->mode == MCA_PML_BASE_SEND_STANDARD &&
+			   weft_pml_contiguous(send->type, send->count)) &&
+	       weft_try_send(
+		       weft_mpi_worker, weft_pml_known_peer(comm, send->dst),
+		       weft_pml_tag(comm, send->tag), (uint32_t)comm->c_my_rank,
+		       weft_pml_first_byte(send->buf, send->type),
+		       send->count * send->type->super.size);
 }
 
 int weft_pml_send(const void *buf, size_t count, ompi_datatype_t *type, int dst,
 		  int tag, mca_pml_base_send_mode_t mode,
 		  ompi_communicator_t *comm)
 {
-	if (send_at_once(buf, count, type, dst, tag, mode, comm))
-		return OMPI_SUCCESS;
-	return send_and_wait(buf, count, type, dst, tag, mode, comm);
+	const struct send send = { buf, count, type, comm, dst, tag, mode };
+
+	return OPAL_LIKELY(send_at_once(&send)) ? OMPI_SUCCESS
+						: send_and_wait(&send);
 }
 
-int weft_pml_start_send(struct weft_pml_request *request)
+static int start(struct weft_pml_request *request, const struct send *send)
 {
-	const mca_pml_base_request_t *base = &request->base;
-	struct weft_completion done = { 0 };
 	struct weft_send_args args;
 	int err;
 
-	if (OPAL_UNLIKELY(request->mode == MCA_PML_BASE_SEND_BUFFERED)) {
-		err = send_buffered(base->req_addr, base->req_count,
-				    base->req_datatype, base->req_peer,
-				    base->req_tag, base->req_comm);
+	if (OPAL_UNLIKELY(send->mode == MCA_PML_BASE_SEND_BUFFERED)) {
+		struct weft_completion done = { 0 };
+
+		err = send_buffered(send);
 		if (err)
 			return err;
 		weft_pml_request_activate(request);
 		weft_pml_request_posted(request, WEFT_DONE, &done, 0);
 		return OMPI_SUCCESS;
 	}
-	err = address(&args, base->req_peer, base->req_tag, request->mode,
-		      base->req_comm);
+	err = address(&args, send);
 	if (OPAL_UNLIKELY(err))
 		return err;
-	weft_pml_describe(&request->buffer, base->req_addr, base->req_count,
-			  base->req_datatype, true);
+	describe(&request->buffer, send);
 	post_request(request, &args);
 	return OMPI_SUCCESS;
 }
 
-WEFT_PML_APART static int begin_send(const void *buf, size_t count,
-				     ompi_datatype_t *type, int dst, int tag,
-				     mca_pml_base_send_mode_t mode,
-				     ompi_communicator_t *comm,
+int weft_pml_start_send(struct weft_pml_request *request)
+{
+	const mca_pml_base_request_t *base = &request->base;
+	const struct send send = {
+		base->req_addr, base->req_count, base->req_datatype,
+		base->req_comm, base->req_peer,	 base->req_tag,
+		request->mode,
+	};
+
+	return start(request, &send);
+}
+
+WEFT_MPI_APART static int begin_send(const struct send *send,
 				     ompi_request_t **out)
 {
-	struct weft_pml_request *request = weft_pml_request_new(
-		MCA_PML_REQUEST_SEND, buf, count, type, dst, tag, comm);
+	struct weft_pml_request *request = new_request(send);
+	int err;
 
 	if (OPAL_UNLIKELY(!request))
 		return OMPI_ERR_OUT_OF_RESOURCE;
-	request->mode = mode;
-	return weft_pml_request_publish(request, weft_pml_start_send(request),
-					out);
+	*out = &request->base.req_ompi;
+	err = start(request, send);
+	if (OPAL_UNLIKELY(err))
+		ompi_request_free(out);
+	return err;
 }
 
 int weft_pml_isend(const void *buf, size_t count, ompi_datatype_t *type,
 		   int dst, int tag, mca_pml_base_send_mode_t mode,
 		   ompi_communicator_t *comm, ompi_request_t **out)
 {
-	if (!send_at_once(buf, count, type, dst, tag, mode, comm))
-		return begin_send(buf, count, type, dst, tag, mode, comm, out);
+	const struct send send = { buf, count, type, comm, dst, tag, mode };
+
+	if (OPAL_UNLIKELY(!send_at_once(&send)))
+		return begin_send(&send, out);
 	*out = &ompi_request_empty;
 	return OMPI_SUCCESS;
 }
@@ -208,10 +238,7 @@ int weft_pml_isend_init(const void *buf, size_t count, ompi_datatype_t *type,
 			int dst, int tag, mca_pml_base_send_mode_t mode,
 			ompi_communicator_t *comm, ompi_request_t **out)
 {
-	struct weft_pml_request *request = weft_pml_request_new(
-		MCA_PML_REQUEST_SEND, buf, count, type, dst, tag, comm);
+	const struct send send = { buf, count, type, comm, dst, tag, mode };
 
-	if (request)
-		request->mode = mode;
-	return weft_pml_request_persist(request, out);
+	return weft_pml_request_persist(new_request(&send), out);
 }

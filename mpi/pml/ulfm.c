@@ -197,7 +197,8 @@ static int refuse(mca_pml_base_request_type_t kind, int rank, int tag,
 	weft_pml_request_activate(request);
 	request->base.req_ompi.req_status.MPI_ERROR = revocation(comm, tag);
 	weft_pml_request_posted(request, -ECANCELED, &completion, 0);
-	return weft_pml_request_publish(request, OMPI_SUCCESS, out);
+	*out = &request->base.req_ompi;
+	return OMPI_SUCCESS;
 }
 
 static int isend(const void *buf, size_t count, ompi_datatype_t *type, int dst,
@@ -348,7 +349,7 @@ void weft_pml_ulfm_adapt(mca_pml_base_module_t *module)
 	module->pml_mprobe = mprobe;
 }
 
-WEFT_PML_APART int weft_pml_ulfm_outcome(mca_pml_base_request_t *request,
+WEFT_MPI_APART int weft_pml_ulfm_outcome(mca_pml_base_request_t *request,
 					 int err)
 {
 	ompi_status_public_t *status = &request->req_ompi.req_status;

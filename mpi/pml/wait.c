@@ -6,16 +6,16 @@
  */
 #include "mpi/pml/pml.h"
 
-/* How far a wait for all has got, so that it need not rescan on every turn. */
-struct tally {
-	size_t settled;
-	unsigned int failures;
-};
-
 struct requests {
 	size_t count;
 	ompi_request_t **list;
-	struct tally *tally;
+};
+
+/* A wait for all awaits one request at a time, so that a turn is cheap. */
+struct next {
+	struct requests all;
+	const ompi_request_t *request;
+	unsigned int *failures; /* weft_pml_failures at the last look at all */
 };
 
 static ompi_request_fns_t stock;
@@ -94,25 +94,25 @@ static bool has_failed(const ompi_request_t *request)
 }
 
 /* One failure ends the wait, since the others may depend on it. */
-static bool all_are_over(const void *arg)
+static bool any_has_failed(const struct next *next)
 {
-	const struct requests *requests = arg;
-	struct tally *tally = requests->tally;
 	const unsigned int failures =
 		atomic_load_explicit(&weft_pml_failures, memory_order_acquire);
 
-	while (tally->settled < requests->count &&
-	       is_over(requests->list[tally->settled]))
-		tally->settled++;
-	if (tally->settled == requests->count)
-		return true;
-	if (OPAL_LIKELY(failures == tally->failures))
+	if (OPAL_LIKELY(failures == *next->failures))
 		return false;
-	for (size_t i = 0; i < requests->count; i++)
-		if (has_failed(requests->list[i]))
+	for (size_t i = 0; i < next->all.count; i++)
+		if (has_failed(next->all.list[i]))
 			return true;
-	tally->failures = failures;
+	*next->failures = failures;
 	return false;
+}
+
+static bool next_is_over(const void *arg)
+{
+	const struct next *next = arg;
+
+	return is_over(next->request) || any_has_failed(next);
 }
 
 static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
@@ -124,7 +124,7 @@ static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
 static int wait_any(size_t count, ompi_request_t **list, int *index,
 		    ompi_status_public_t *status)
 {
-	const struct requests requests = { count, list, NULL };
+	const struct requests requests = { count, list };
 
 	weft_mpi_wait(any_is_over, &requests, any_foreign(count, list));
 	return stock.req_wait_any(count, list, index, status);
@@ -133,26 +133,45 @@ static int wait_any(size_t count, ompi_request_t **list, int *index,
 static int wait_some(size_t count, ompi_request_t **list, int *done,
 		     int *indices, ompi_status_public_t *statuses)
 {
-	const struct requests requests = { count, list, NULL };
+	const struct requests requests = { count, list };
 
 	weft_mpi_wait(any_is_over, &requests, any_foreign(count, list));
 	return stock.req_wait_some(count, list, done, indices, statuses);
 }
 
+/* It frees requests as they end, while the later ones are on their way. */
 static int wait_all(size_t count, ompi_request_t **list,
 		    ompi_status_public_t *statuses)
 {
-	struct tally tally = { 0 };
-	const struct requests requests = { count, list, &tally };
+	unsigned int failures = 0;
+	struct next next = { { count, list }, NULL, &failures };
+	ompi_request_t **const end = list + count, **open = list;
+	bool asked = false, foreign = false;
 
-	weft_mpi_wait(all_are_over, &requests, any_foreign(count, list));
-	opal_atomic_rmb();
-	if (statuses == MPI_STATUSES_IGNORE) {
-		const size_t reaped = weft_pml_requests_reap(count, list);
+	for (;;) {
+		const size_t reaped =
+			weft_pml_requests_reap(count, list, statuses);
 
+		if (reaped == count)
+			return OMPI_SUCCESS;
 		count -= reaped;
 		list += reaped;
+		if (statuses != MPI_STATUSES_IGNORE)
+			statuses += reaped;
+		for (open = open < list ? list : open;
+		     open < end && is_over(*open);)
+			open++;
+		if (open == end || any_has_failed(&next))
+			break;
+		if (weft_mpi_progress())
+			continue;
+		if (!asked)
+			foreign = any_foreign(count, list);
+		asked = true;
+		next.request = *open;
+		weft_mpi_wait(next_is_over, &next, foreign);
 	}
+	opal_atomic_rmb();
 	return stock.req_wait_all(count, list, statuses);
 }
 

@@ -165,6 +165,7 @@ suite_mpi() {
 	local path
 	path_suite shm 100 1 4194304 500
 	path_suite ofi 100 10 4194304 500
+	check 'shm: waitall' on shm program 2 waitall
 	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
 	check 'shm: windows: a dead target ends the job' on shm window_target_killed
 	check 'shm: windows: many blocks take little memory' on shm \

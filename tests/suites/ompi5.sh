@@ -118,6 +118,7 @@ suite_ompi5_inside() {
 		check "5.0 $path: sessions" on $path program 3 sessions
 		check "5.0 $path: fault tolerance" on $path fault_tolerance
 	done
+	check '5.0: waitall' on shm program 2 waitall
 	check '5.0: a blocked rank sleeps' on shm \
 		program 2 guarantees blocked_rank_sleeps
 	check '5.0: no orphans when mpirun is killed' no_orphans KILL
