@@ -222,6 +222,8 @@ int main(int argc, char **argv)
 
 	if (argc > 1 && strcmp(argv[1], "--help") == 0)
 		return fputs(usage, stdout) < 0;
+	if (argc > 1 && strcmp(argv[1], "--version") == 0)
+		return printf(PROGRAM " %s\n", weft_version()) < 0;
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	/* A connection may take several descriptors. */
 	if (!getrlimit(RLIMIT_NOFILE, &files)) {

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
-# The manual pages of an installed weft, and what each program says of itself.
+# The docs, the manual pages of an installed weft, and each program's help.
 
 # read_page PREFIX NAME: as a user would, into $out.
 read_page() {
@@ -54,23 +54,19 @@ page_covers_the_settings() {
 	names_all "${words[@]}"
 }
 
-# describes_itself VERSION PROGRAM: at once, and with no launcher or set-up.
+# describes_itself PROGRAM [COMMAND]: with no launcher or set-up.
 describes_itself() {
-	quietly "$2" --version
+	quietly "$@" --version
 	lines 1 '' "$out"
-	has "^${2##*/} (\(weft\) )?$1$" "$out"
-	quietly "$2" --help
-	has "^[Uu]sage: .*${2##*/}" "$out"
-}
-
-weft_version() {
-	sed -n 's/^Version: //p' "$build/weft.pc"
+	has "^(${1##*/}|weft) $(sed -n 's/^Version: //p' "$build/weft.pc")$" "$out"
+	quietly "$@" --help
+	has "^[Uu]sage: .*${1##*/}" "$out"
 }
 
 tools_match_their_pages() {
 	local tool words options=0
 	for tool in "$1"/bin/*; do
-		describes_itself "$(weft_version)" "$tool"
+		describes_itself "$tool"
 		mapfile -t words < <(grep -oP '^ +\K-\S+( \S+)*' "$out" |
 			grep -oP '(^|, )\K-[\w-]+')
 		cp "${tool##*/}.1.txt" "$out"
@@ -86,4 +82,46 @@ check_manual() {
 	check 'installed manual: all of weft.h' pages_cover_the_header "$1"
 	check 'installed manual: every setting' page_covers_the_settings "$1"
 	check 'installed manual: every option of every tool' tools_match_their_pages "$1"
+}
+
+scripts_describe_themselves() {
+	local script
+	for script in dev tests/{run,lab/run,lab/selftest,chroot/run,chroot/build}; do
+		describes_itself "$source_dir/$script"
+	done
+	describes_itself "$source_dir/dev" test
+	describes_itself "$build/bench/peer-cost"
+	refused "$source_dir/dev" tset
+	has "no command 'tset'" "$err"
+}
+
+links_hold() {
+	quietly "$source_dir/tests/links" "$source_dir"
+	mkdir -p planted/docs
+	printf '%s\n' '# A *b*, c' '[good](#a-b-c) [bad](#a-b) [gone](x.md)' \
+		'```' '# Code' '```' '[code](../README.md#code)' >planted/docs/lost.md
+	: >planted/README.md
+	refused "$source_dir/tests/links" planted
+	lines 4 . "$err"
+	lines 2 'no such heading' "$err"
+	has 'x.md: no such file' "$err"
+	has 'lost.md: README.md does not link' "$err"
+}
+
+# The diagram leaves out loops, and the two events that end every state.
+diagram_is_the_machine() {
+	sed -nE 's/^\s*EDGE\((\w+), (\w+), (\w+),.*/\1 \3 \2/p' "$source_dir/cm/machine.c" |
+		awk '$1 != $2 && !($2 == "IDLE" && $3 ~ /BROKEN|ABORT/)' | sort >coded
+	has '^IDLE DIALING DIAL$' coded
+	awk '$2 == "-->" && sub(/:/, "") { gsub(/,/, "")
+		for (i = 4; i <= NF; i++) print $1, $3, $i }' \
+		"$source_dir/docs/architecture.md" | sort | diff coded -
+	has "wire version is \*\*$(sed -n 's/^#define WEFT_WIRE_VERSION //p' \
+		"$source_dir/cm/address.h")\*\*" "$source_dir/docs/architecture.md"
+}
+
+suite_manual() {
+	check 'manual: scripts have --help and --version' scripts_describe_themselves
+	check 'manual: links and anchors hold' links_hold
+	check 'manual: the state diagram and the wire version are true' diagram_is_the_machine
 }
