@@ -430,7 +430,8 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
  *	-ERANGE  It does not lie within the region.
  *	-EINVAL  An atomic's word is not aligned to its size in memory.
  *
- * After any other failure, all or part of it may have taken effect.
+ * A target that is shutting down refuses with -ESHUTDOWN. After that or any
+ * other failure, all or part of it may have taken effect.
  *
  * Atomics to one peer take effect in call order. Nothing else is ordered, not
  * even the bytes of one put, and neither are accesses and messages. For order,
