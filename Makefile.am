@@ -87,9 +87,8 @@ endif
 # Tools
 
 bin_PROGRAMS = weft-info
-weft_info_SOURCES = tools/weft-info.c
-weft_info_LDADD = libweft.la
 weft_info_LDFLAGS = $(RUN_PATH)
+include tools/info/info.mk
 
 if HAVE_MPI
 bin_PROGRAMS += weft-bench

@@ -55,6 +55,7 @@ dnl 1.12 came with rdma-core 35, the first to tell whether fork() is safe.
 WEFT_OPTIONAL([verbs], [VERBS], [libibverbs >= 1.12.35], [libibverbs-dev])
 WEFT_OPTIONAL([ofi], [OFI], [libfabric >= 1.11], [libfabric-dev])
 WEFT_OPTIONAL([hwloc], [HWLOC], [hwloc >= 2.1 hwloc < 3], [libhwloc-dev])
+WEFT_OPTIONAL([pmix], [PMIX], [pmix >= 3], [libpmix-dev])
 WEFT_CUDA
 WEFT_OMPI
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
@@ -76,6 +77,7 @@ row "libfabric (Slingshot, tcp)" $have_ofi "$ofi_note"
 row "nearest NIC (hwloc)" $have_hwloc "$hwloc_note"
 row "GPU buffers (CUDA)" $have_cuda "$cuda_note"
 row "Open MPI component and weftrun" $have_pml "$ompi_note"
+row "checks between nodes (PMIx)" $have_pmix "$pmix_note"
 row "weft-bench" $have_mpi
 row "manual pages" $have_man "$man_note"
 row "unit tests (cmocka)" $have_cmocka

@@ -41,6 +41,7 @@ endif
 include tests/mpi/ompi.mk
 include tests/api/transfer.mk
 include tests/bench.mk
+include tests/checkup.mk
 include tests/sim/sim.mk
 if HAVE_CMOCKA
 include tests/unit/unit.mk

@@ -32,9 +32,9 @@ works_without_the_source() {
 
 install_bare() {
 	[[ ! -d bare ]] || return 0
-	install_copy "$scratch/bare" --without-{verbs,ofi,ompi,hwloc,cuda} \
+	install_copy "$scratch/bare" --without-{verbs,ofi,ompi,hwloc,cuda,pmix} \
 		CFLAGS='-O0 -g' LOWDOWN=no
-	lines 5 ' no +left out' configured
+	lines 6 ' no +left out' configured
 	has 'manual pages +no +need lowdown' configured
 }
 
@@ -46,6 +46,9 @@ builds_with_nothing_optional() {
 	has 'not built in; configure weft with --with-cuda' "$out"
 	WEFT_PATHS=verbs refused "$prefix/bin/weft-info"
 	has 'built without it' "$err"
+	capture "$prefix/bin/weft-info" --check --timeout "$limit" || (($? == 3))
+	has '^ok +loopback shm ' "$out"
+	has '^skipped +open-mpi ' "$out"
 }
 
 # The version script and the header must name the same functions.

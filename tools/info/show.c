@@ -1,31 +1,17 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* weft-info: what weft finds here, or what a running process waits for. */
-#include <errno.h>
-#include <getopt.h>
-#include <limits.h>
-#include <stdbool.h>
-#include <stdio.h>
+/* Showing what weft finds here, or what a running process waits for. */
+#include "tools/info/show.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <weft.h>
 
-enum {
-	EXIT_USAGE = 2
-};
+#include "tools/info/json.h"
 
-static const char usage[] =
-	"Usage: weft-info [OPTION]\n"
-	"Show the GPUs, paths and devices of this node, which ones weft would\n"
-	"use and why, and the settings.\n"
-	"\n"
-	"  -s, --settings  show and check the settings only\n"
-	"  -p, --pid PID   show what your running process PID waits for\n"
-	"  -h, --help      show this text\n"
-	"  -v, --version   show the version\n"
-	"\n"
-	"The exit status is 1 if a worker could not open with these "
-	"settings.\n";
+enum {
+	INDENT = 6
+};
 
 static const char gpu_routes[] =
 	"long contiguous buffers go from GPU to GPU on one node, and between\n"
@@ -45,12 +31,10 @@ static int complain(void)
 
 static void print_indented(const char *text)
 {
-	while (*text) {
-		const size_t len = strcspn(text, "\n");
-
-		printf("      %.*s\n", (int)len, text);
-		text += len + (text[len] == '\n');
-	}
+	if (!*text)
+		return;
+	printf("%*s", INDENT, "");
+	print_hanging(INDENT, text);
 }
 
 /* A path that was passed over has not looked at its devices. */
@@ -124,45 +108,13 @@ static void print_settings(void)
 	}
 }
 
-static int print_process(const char *text)
+int show_text(bool settings_only)
 {
-	char *end;
-	const long pid = strtol(text, &end, 10);
-
-	if (*end || pid <= 0 || pid > INT_MAX) {
-		fprintf(stderr, "weft-info: '%s' is not a process id\n", text);
-		return EXIT_USAGE;
-	}
-	return weft_process_dump((pid_t)pid, STDOUT_FILENO) ? complain()
-							    : EXIT_SUCCESS;
-}
-
-int main(int argc, char **argv)
-{
-	static const struct option options[] = {
-		{ "settings", no_argument, NULL, 's' },
-		{ "pid", required_argument, NULL, 'p' },
-		{ "help", no_argument, NULL, 'h' },
-		{ "version", no_argument, NULL, 'v' },
-		{ NULL, 0, NULL, 0 },
-	};
-	const int option = getopt_long(argc, argv, "sp:hv", options, NULL);
 	int status = EXIT_SUCCESS;
 
-	if (option == '?' || optind < argc) {
-		fputs("weft-info: give at most one option; see --help\n",
-		      stderr);
-		return EXIT_USAGE;
-	}
-	if (option == 'h')
-		return fputs(usage, stdout) < 0;
-	if (option == 'v')
-		return printf("weft-info %s\n", weft_version()) < 0;
-	if (option == 'p')
-		return print_process(optarg);
 	if (weft_settings_check())
 		return complain();
-	if (option != 's') {
+	if (!settings_only) {
 		printf("weft %s\n\n", weft_version());
 		/* First, so that the paths find the driver loaded. */
 		print_gpus();
@@ -170,4 +122,92 @@ int main(int argc, char **argv)
 	}
 	print_settings();
 	return status;
+}
+
+static int write_error(void)
+{
+	json_string("error", weft_last_error());
+	return EXIT_FAILURE;
+}
+
+static void write_facts(const char *facts)
+{
+	char *const copy = must(strdup(facts));
+	char *rest = copy;
+
+	json_open("facts", '{');
+	for (const char *name; (name = strsep(&rest, "=")) && rest;)
+		json_string(name, strsep(&rest, "\n"));
+	json_close('}');
+	free(copy);
+}
+
+static int write_paths(void)
+{
+	struct weft_path_info path = { .size = sizeof(path) };
+	struct weft_worker *worker;
+
+	if (weft_worker_open(NULL, &worker))
+		return write_error();
+	json_open("paths", '[');
+	for (unsigned int i = 0; !weft_path_info(worker, i, &path); i++) {
+		json_open(NULL, '{');
+		json_string("name", path.name);
+		json_bool("in_use", path.in_use);
+		write_facts(path.facts);
+		json_string("detail", path.detail);
+		json_close('}');
+	}
+	json_close(']');
+	weft_worker_close(worker);
+	return EXIT_SUCCESS;
+}
+
+static void write_gpus(void)
+{
+	char text[4096];
+	const int count = weft_gpu_describe(text, sizeof(text));
+
+	json_open("gpus", '{');
+	json_number("count", count > 0 ? count : 0);
+	json_string("detail", count < 0 ? weft_last_error() : text);
+	json_close('}');
+}
+
+static void write_settings(void)
+{
+	struct weft_setting_info setting = { .size = sizeof(setting) };
+
+	json_open("settings", '[');
+	for (unsigned int i = 0; !weft_setting_info(i, &setting); i++) {
+		json_open(NULL, '{');
+		json_string("name", setting.name);
+		json_string("value", setting.value);
+		json_string("default", setting.default_value);
+		json_string("help", setting.help);
+		json_close('}');
+	}
+	json_close(']');
+}
+
+int show_json(bool settings_only)
+{
+	int status = EXIT_SUCCESS;
+
+	json_begin();
+	if (weft_settings_check()) {
+		status = write_error();
+	} else if (!settings_only) {
+		write_gpus();
+		status = write_paths();
+	}
+	write_settings();
+	json_close('}');
+	return status;
+}
+
+int show_process(pid_t pid)
+{
+	return weft_process_dump(pid, STDOUT_FILENO) ? complain()
+						     : EXIT_SUCCESS;
 }

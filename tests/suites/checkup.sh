@@ -1,0 +1,265 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# shellcheck shell=bash disable=SC2154,SC2016 # common.sh's variables, and jq's
+# weft-info --check, its JSON, and the page that explains each message.
+
+# holds FILTER: jq finds it true of the one document in $out.
+holds() {
+	need jq
+	jq -es "length == 1 and (.[0] | $1)" "$out" >/dev/null || fail "not so: $1"
+}
+
+# checkup [LAUNCHER...]: the exit status and the document's must follow from the
+# findings, and all bad news, and only that, must come with a remedy.
+checkup() {
+	local status=0
+	capture "$@" "$build/weft-info" --check --json \
+		--timeout "${step_limit:-80}" || status=$?
+	holds '.schema == 1 and all(.findings[]; has("remedy") ==
+			(.status == "warning" or .status == "failure")) and
+		[.status, '$status'] == ([.findings[].status] |
+			if index("failure") then ["failure", 1]
+			elif index("warning") then ["warning", 3] else ["ok", 0] end)'
+}
+
+# finds STATUS 'CHECK [PATH]' REGEX: which its message and remedy match.
+finds() {
+	holds "any(.findings[]; .status == \"$1\" and
+		([.check, .path // empty] | join(\" \")) == \"$2\" and
+		(\"\(.message) => \(.remedy)\" | test(\"$3\")))"
+}
+
+no_failure() {
+	holds '.status != "failure"'
+}
+
+# checkup_finds STATUS CHECK REGEX [VARIABLE=VALUE...]
+checkup_finds() {
+	checkup env "${@:4}"
+	finds "${@:1:3}"
+}
+
+# mishap NAME COMMAND...: see tests/doubles/mishap.c.
+mishap() {
+	need "$build/tests/doubles/.libs/mishap.so"
+	through+=(env "MISHAP=$1" sh -c 'LD_PRELOAD="$0 $LD_PRELOAD" exec "$@"'
+		"$build/tests/doubles/.libs/mishap.so")
+	"${@:2}"
+}
+
+absent_hardware_is_no_fault() {
+	local path
+	HCA_DEVICES='' WEFT_PATHS='' checkup
+	no_failure
+	finds skipped 'port verbs' 'no RDMA device'
+	finds ok 'provider ofi' 'chose .* on lo'
+	finds skipped memlock 'no path in use registers'
+	finds skipped links 'one node'
+	for path in self shm ofi; do
+		holds "any(.findings[]; .check == \"loopback\" and .path == \"$path\"
+			and .status == \"ok\" and .latency_us > 0 and .bandwidth_mb_s > 0)"
+	done
+	HCA_DEVICES='' checkup_finds failure port 'no RDMA device.* => load'
+}
+
+sound_port() {
+	checkup
+	no_failure
+	finds ok 'port verbs' 'spare:1: not active'
+	finds ok 'gid verbs' '^RoCE v2 10.0.0.1 '
+	finds ok 'loopback verbs' 'MB/s'
+	finds ok userfaultfd 'registrations are cached'
+	checkup_finds warning port 'without spare, which WEFT_DEVICE' \
+		WEFT_DEVICE=x,spare
+}
+
+flawed_ports() {
+	# With no WEFT_PATHS, jobs would go on over tcp.
+	checkup_finds failure port 'link is down.* => check the cable' \
+		HCA_DEVICES='x state=down' WEFT_PATHS=
+	finds ok 'loopback ofi' 'MB/s'
+	checkup_finds failure port ' => start a subnet manager' \
+		HCA_DEVICES='x state=init'
+	checkup_finds failure port ' => have the subnet manager' \
+		HCA_DEVICES='x pkeys=0x7fff'
+	checkup_finds failure port ' => unset WEFT_PKEY' WEFT_PKEY=0x8099
+	checkup_finds failure gid 'no GID.* => .*IP address' \
+		HCA_DEVICES='x link=roce gids=-'
+	checkup_finds failure gid ' => unset WEFT_GID_INDEX' WEFT_GID_INDEX=9
+}
+
+# The switch drops every packet, for its service level.
+port_that_carries_nothing() {
+	step_limit=2 checkup_finds failure 'loopback verbs' \
+		'never answered our dial from x:1.* => check cables'
+}
+
+little_locked_memory() {
+	ulimit -S -l 4096
+	checkup_finds warning memlock 'is 4096 KiB; long .* => set memlock'
+	no_failure
+	# Root is exempt.
+	ulimit -S -l 64
+	checkup unshare --map-user=1000 --map-group=1000
+	finds failure memlock 'limit is 64 KiB and weft needs.* => set memlock'
+}
+
+slingshot_checks() {
+	checkup
+	no_failure
+	finds ok 'provider ofi' 'chose cxi on cxi'
+	finds ok 'vni ofi' '^7 '
+	finds ok 'loopback ofi' 'MB/s'
+	checkup_finds failure provider 'absent.* => .*LD_LIBRARY_PATH' \
+		WEFT_OFI_PROVIDER=absent
+	unset "${!SLINGSHOT_@}"
+	checkup_finds failure vni 'no Slingshot VNI.* => .*job_vni'
+	checkup_finds failure vni '^falling back to tcp' WEFT_OFI_PROVIDER=
+}
+
+gpu_direct_checks() {
+	checkup_finds ok 'gpu-direct verbs' '^by dmabuf' WEFT_PATHS=shm,verbs
+	finds ok 'gpu-direct shm' '^by ipc'
+	checkup_finds warning 'gpu-direct verbs' 'takes no dmabuf.* => .*peermem' \
+		HCA_DEVICES='x dmabuf=0'
+	no_failure
+	checkup_finds ok 'gpu-direct verbs' '^staged.*WEFT_GPU' WEFT_GPU=staging
+	checkup_finds skipped gpu-direct 'WEFT_GPU is off' WEFT_GPU=Off
+}
+
+other_mpirun() {
+	need "$build/weftrun"
+	checkup_finds ok open-mpi 'the mpirun on the PATH fits'
+	mkdir -p other
+	printf '#!/bin/sh\necho "mpirun (Open MPI) %s0"\n' \
+		"$(mpirun --version | awk 'NR == 1 { print $NF }')" >other/mpirun
+	chmod +x other/mpirun
+	checkup_finds failure open-mpi 'on the PATH says .*0. => put the folder' \
+		PATH="$PWD/other:$PATH"
+}
+
+wrong_bytes() {
+	(mishap garble_short checkup_finds failure 'loopback shm' \
+		'byte 7 of a message of 8 bytes')
+	mishap garble_long checkup_finds failure 'loopback self' \
+		'byte 1048575 of a message of 1048576 bytes'
+}
+
+plain_json() {
+	quietly "$build/weft-info" --json
+	holds '.paths[] | select(.name == "verbs") |
+		.in_use and .facts.device == "hca0:1" and .facts.rdma == "yes"'
+	holds '.gpus.count == 0 and (has("error") | not)'
+	WEFT_LOG=$'"\\\t\xc3\xa9\xff\xed\xa0\x80' refused "$build/weft-info" -s -j
+	iconv -f UTF-8 -t UTF-8 "$out" >/dev/null
+	holds '(.error | test("WEFT_LOG=.* is not valid")) and
+		(.settings[] | select(.name == "WEFT_LOG").value) ==
+		"\"\\\t\u00e9" + "\ufffd" * 4'
+	checkup_finds failure settings 'did you mean WEFT_PATHS' WEFT_PATH=shm
+}
+
+bad_check_options() {
+	local options status
+	for options in '-c -s' '-p 1 -j' '-t 1' '-c -t 0' '-c -t nan' '-c -t 1x' \
+		'-c node1' --chuck; do
+		status=0
+		# shellcheck disable=SC2086 # several words
+		capture "$build/weft-info" $options || status=$?
+		((status == 2)) || fail "$options gave status $status"
+		has 'see --help' "$err"
+	done
+}
+
+# on_nodes COUNT SCRIPT: set $job to the start of a command that runs SCRIPT on
+# the head node and then a program on each node; see tests/doubles/nodes.
+on_nodes() {
+	need "$build/weftrun"
+	job=("$source_dir/tests/doubles/nodes" "$1" bash -ec "$2"$'\n''
+		exec "$0" --host "$NODES" --map-by node --bind-to none "$@"'
+		"$build/weftrun")
+}
+
+# links_are FILTER JSON: the links that FILTER selects, as in "1-2".
+links_are() {
+	holds "[.findings[] | select(.check == \"link\" and ($1)) |
+		\"\(.node[4:])-\(.peer[4:])\"] == $2"
+}
+
+# Frames from 1 to 2 vanish, and 3 reaches 4 over a wire of 40 Mbit/s.
+dead_and_slow_link() {
+	on_nodes 4 '
+		ip -n node1 neighbour add 10.9.0.2 lladdr 2:0:0:0:0:1 dev eth0
+		ip -n node3 link add name thin type veth peer name thin netns node4
+		for ends in 3:4 4:3; do
+			ip -n node${ends%:*} link set thin up
+			ip -n node${ends%:*} route add 10.9.0.${ends#*:} dev thin
+		done
+		tc -n node3 qdisc add dev thin root tbf rate 40mbit burst 64k limit 4m'
+	step_limit=6 checkup "${job[@]}" -np 4
+	links_are true '["1-2", "1-3", "1-4", "2-3", "2-4", "3-4"]'
+	links_are '.status == "failure"' '["1-2"]'
+	links_are '.status == "warning" and .node == "node3"' '["3-4"]'
+	finds ok links '^5 of 6 work'
+	holds '[.findings[] | select(.check == "loopback" and .path == "ofi").node]
+		== ["node1", "node2", "node3", "node4"]'
+}
+
+# An odd number of nodes, and more ranks than nodes. Node 4 has a VNI of its own,
+# and the NICs of node 5 are down.
+bad_nodes() {
+	local status=0
+	use_fabric_double cxi
+	on_nodes 5 true
+	ONE_NETWORK=1 capture "${job[@]}" -np 6 bash -c '
+		[[ $HOSTNAME != node4 ]] || SLINGSHOT_VNIS=202
+		[[ $HOSTNAME != node5 ]] || FABRIC_DOUBLE+=,down=3
+		exec "$0" --check --timeout 80' "$build/weft-info" || status=$?
+	((status == 1)) || fail "it ended with status $status"
+	lines 1 '^weft .* on 5 nodes$' "$out"
+	has '^ok +loopback ofi +node1, node2, node3, node4$' "$out"
+	has '^ok +open-mpi +all nodes$' "$out"
+	has '^failure +port +node5: no worker opens: .*link is down' "$out"
+	lines 3 '^failure +link +node[123] - node4: dead, .*VNI 202' "$out"
+	has '^failure +links +node4 has no good link: 3 failed' "$out"
+	has '^ok +links +3 of 10 work' "$out"
+	has '^skipped +links +4 of 10 not tried' "$out"
+	has '^5 failures, ' "$out"
+}
+
+# These wait for time limits, so they run beside the others.
+checkup_sleepers() (
+	isolate
+	check 'checkup: a dead link and a slow one' on ofi dead_and_slow_link
+	check 'checkup: a port that carries nothing' with 'x sl=3' \
+		port_that_carries_nothing
+	step_limit=0.01 check 'checkup: a hang' on shm mishap hang \
+		checkup_finds failure path 'process hung'
+)
+
+suite_checkup() {
+	local -x WEFT_PATHS=shm
+	local sleepers
+	checkup_sleepers &
+	sleepers=$!
+	check 'checkup: absent hardware is no fault, unless asked for' \
+		on hca absent_hardware_is_no_fault
+	check 'checkup: a sound port' with 'spare state=down;
+		x link=roce gids=v1/fe80::1,v2/10.0.0.1' sound_port
+	check 'checkup: flawed ports' on hca flawed_ports
+	check 'checkup: little locked memory' on hca little_locked_memory
+	check 'checkup: provider and VNI' on cxi slingshot_checks
+	check 'checkup: GPU-direct' with_cuda_double on hca gpu_direct_checks
+	check 'checkup: no userfaultfd' on hca mishap no_userfaultfd \
+		checkup_finds warning userfaultfd '^refused: .* => .*seccomp'
+	check 'checkup: no CMA' mishap no_cma \
+		checkup_finds warning cma 'not permitted.* => .*ptrace_scope'
+	check 'checkup: another mpirun' other_mpirun
+	check 'checkup: wrong bytes' wrong_bytes
+	check 'checkup: a crash' mishap crash \
+		checkup_finds failure 'loopback shm' 'process died'
+	check 'checkup: JSON, also without it' on hca plain_json
+	check 'checkup: bad options' bad_check_options
+	check 'checkup: a launcher with no PMIx' checkup_finds warning links \
+		' => .*--mpi=pmix' SLURM_STEP_NUM_TASKS=2
+	check 'checkup: bad nodes' bad_nodes
+	wait "$sleepers"
+}

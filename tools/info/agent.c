@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* A worker in a child process: both ends of the socket that leads to it. */
+#include "tools/info/agent.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/info/device.h"
+
+enum {
+	SHUTDOWN_MS = 200
+};
+
+struct order {
+	enum {
+		MEET,
+		SETTLE,
+		TRY,
+	} kind;
+	uint32_t partner;
+	struct address address;
+};
+
+/* The child's end */
+
+static struct weft_worker *open_worker(const struct agent *agent)
+{
+	char timeout[64], paths[64];
+	const char *settings[5] = { "WEFT_LOG=info", timeout }, **next;
+	const struct weft_worker_options options = { .size = sizeof(options),
+						     .name = "weft-info",
+						     .settings = settings };
+	struct weft_worker *worker;
+
+	SET_TEXT(timeout, "WEFT_CONNECT_TIMEOUT=%.3f", agent->limit);
+	next = &settings[2];
+	if (agent->path) {
+		SET_TEXT(paths, "WEFT_PATHS=%s", agent->path);
+		*next++ = paths;
+	}
+	if (agent->any_device)
+		*next = "WEFT_DEVICE=auto";
+	if (weft_settings_check() || weft_worker_open(&options, &worker))
+		return NULL;
+	return worker;
+}
+
+static void survey_worker(struct weft_worker *worker, struct survey *survey)
+{
+	struct weft_path_info path = { .size = sizeof(path) };
+	const void *address;
+	size_t len;
+
+	if (!weft_worker_address(worker, &address, &len)) {
+		memcpy(survey->address.bytes, address, len);
+		survey->address.len = (uint32_t)len;
+	}
+	while (survey->path_count < COUNT(survey->paths) &&
+	       !weft_path_info(worker, survey->path_count, &path)) {
+		struct path_state *state = &survey->paths[survey->path_count++];
+
+		SET_TEXT(state->name, "%s", path.name);
+		SET_TEXT(state->facts, "%s", path.facts);
+		SET_TEXT(state->detail, "%s", path.detail);
+		state->in_use = path.in_use;
+	}
+}
+
+/* The GPU driver comes first, so that the paths find it loaded. */
+static struct weft_worker *begin(struct agent *agent)
+{
+	struct survey *survey = &agent->survey;
+	struct weft_worker *worker;
+
+	if (!agent->path)
+		survey->gpu_count =
+			weft_gpu_describe(survey->gpus, sizeof(survey->gpus));
+	if (agent->gpu && !device_start()) {
+		survey->outcome.verdict = NO_GPU;
+		SET_TEXT(survey->outcome.reason, "%s", device_failure());
+		return NULL;
+	}
+	worker = open_worker(agent);
+	if (worker) {
+		survey_worker(worker, survey);
+	} else {
+		survey->outcome.verdict = UNREACHABLE;
+		SET_TEXT(survey->outcome.reason, "%s", weft_last_error());
+	}
+	return worker;
+}
+
+static ssize_t receive(int socket, void *to, size_t size)
+{
+	return TEMP_FAILURE_RETRY(recv(socket, to, size, 0));
+}
+
+/* If the other end has gone, the next receive tells. */
+static void tell(int socket, const void *what, size_t size)
+{
+	TEMP_FAILURE_RETRY(send(socket, what, size, MSG_NOSIGNAL));
+}
+
+static void serve(struct agent *agent, int socket)
+{
+	struct weft_worker *worker = begin(agent);
+	struct trials *trials;
+	struct order order;
+
+	tell(socket, &agent->survey, sizeof(agent->survey));
+	if (!worker)
+		return;
+	trials = trials_new(worker, agent->limit, agent->gpu);
+	while (receive(socket, &order, sizeof(order)) == sizeof(order)) {
+		struct outcome outcome = { 0 };
+
+		if (order.kind == MEET)
+			trials_meet(trials, &order.address);
+		else if (order.kind == SETTLE)
+			trials_settle(trials);
+		else
+			trials_run(trials, order.partner, &outcome);
+		tell(socket, &outcome, sizeof(outcome));
+	}
+	/* What is undelivered by now has been reported. */
+	weft_worker_shutdown(worker, SHUTDOWN_MS);
+	weft_worker_close(worker);
+	trials_free(trials);
+}
+
+/* The parent's end */
+
+void agent_start(struct agent *agent)
+{
+	int ends[2];
+
+	agent->log = memfd_create("weft-info log", MFD_CLOEXEC);
+	if (agent->log < 0 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		die("cannot make a descriptor: %s; see 'ulimit -n'",
+		    strerror(errno));
+	agent->pid = start_child();
+	if (!agent->pid) {
+		close(ends[0]);
+		dup2(agent->log, STDOUT_FILENO);
+		dup2(agent->log, STDERR_FILENO);
+		serve(agent, ends[1]);
+		_exit(EXIT_SUCCESS);
+	}
+	close(ends[1]);
+	agent->socket = ends[0];
+}
+
+void agent_meet(struct agent *agent, const struct address *address)
+{
+	const struct order order = { .kind = MEET, .address = *address };
+
+	tell(agent->socket, &order, sizeof(order));
+}
+
+void agent_settle(struct agent *agent)
+{
+	const struct order order = { .kind = SETTLE };
+
+	tell(agent->socket, &order, sizeof(order));
+}
+
+void agent_try(struct agent *agent, uint32_t partner)
+{
+	const struct order order = { .kind = TRY, .partner = partner };
+
+	tell(agent->socket, &order, sizeof(order));
+}
+
+/* An agent keeps its own time limits, so this is for one that cannot. */
+static double patience(const struct agent *agent)
+{
+	return 2 * agent->limit + 2;
+}
+
+static void give_up(struct agent *agent, double deadline)
+{
+	const int status = end_child(agent->pid, deadline);
+	struct outcome *outcome = &agent->outcome;
+
+	agent->pid = 0;
+	shutdown(agent->socket, SHUT_RDWR);
+	*outcome = (struct outcome){ .verdict = STUCK };
+	if (status < 0)
+		SET_TEXT(outcome->reason, "the testing process hung for %g s",
+			 patience(agent));
+	else if (WIFSIGNALED(status))
+		SET_TEXT(outcome->reason, "the testing process died: %s",
+			 strsignal(WTERMSIG(status)));
+	else
+		SET_TEXT(outcome->reason,
+			 "the testing process ended with status %d",
+			 WEXITSTATUS(status));
+}
+
+bool agent_await(struct agent *agent)
+{
+	const double deadline = now() + patience(agent);
+	struct survey answer; /* or just its first member */
+	ssize_t len = 0;
+
+	if (!agent->pid)
+		return false;
+	if (readable_by(agent->socket, deadline))
+		len = receive(agent->socket, &answer, sizeof(answer));
+	if (len < (ssize_t)sizeof(answer.outcome)) {
+		give_up(agent, deadline);
+		return false;
+	}
+	if (len == sizeof(answer))
+		agent->survey = answer;
+	agent->outcome = answer.outcome;
+	return agent->outcome.verdict == PASSED;
+}
+
+char *agent_take_log(struct agent *agent)
+{
+	static const char ours[] = "weft: ";
+	char chunk[4096], *lines = NULL;
+	size_t size;
+	FILE *kept = must(open_memstream(&lines, &size));
+	ssize_t len;
+
+	while ((len = pread(agent->log, chunk, sizeof(chunk) - 1,
+			    agent->log_taken)) > 0) {
+		const char *end = memchr(chunk, '\n', (size_t)len);
+
+		len = end ? end + 1 - chunk : len;
+		chunk[len] = '\0';
+		fputs(chunk,
+		      strncmp(chunk, ours, strlen(ours)) ? stderr : kept);
+		agent->log_taken += len;
+	}
+	return must(fclose(kept) ? NULL : lines);
+}
+
+void agent_stop(struct agent *agent)
+{
+	/* A younger agent has a copy of our end, so closing would not tell. */
+	shutdown(agent->socket, SHUT_WR);
+	if (agent->pid)
+		end_child(agent->pid, now() + patience(agent));
+	agent->pid = 0;
+	free(agent_take_log(agent));
+	close(agent->socket);
+	close(agent->log);
+}

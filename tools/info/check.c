@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The course of a check, on one node or on all of a job's. */
+#include "tools/info/check.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/info/launcher.h"
+#include "tools/info/node.h"
+
+#define NODE_KEY "weft.node"
+#define CHECKS_KEY "weft.checks"
+#define LINKS_KEY "weft.links"
+
+static void check_node(struct findings *found, struct agent *agent)
+{
+	struct pinning pinning = { 0 };
+
+	check_paths(found, agent, &pinning);
+	check_memlock(found, &pinning);
+	check_userfaultfd(found, &pinning);
+	check_cma(found, agent->limit);
+	check_open_mpi(found, agent->limit);
+}
+
+static void add_node(struct cluster *cluster, const struct node *node,
+		     bool is_self)
+{
+	cluster->nodes = must(reallocarray(cluster->nodes, cluster->count + 1,
+					   sizeof(*node)));
+	if (is_self)
+		cluster->self = cluster->count;
+	cluster->nodes[cluster->count++] = *node;
+}
+
+static _Noreturn void mismatch(uint32_t rank)
+{
+	die("rank %u runs another version of weft; install the same one on "
+	    "every node",
+	    rank);
+}
+
+static void meet_nodes(struct cluster *cluster, const struct launch *launch,
+		       const struct agent *agent)
+{
+	struct node self = { .rank = launch->rank,
+			     .address = agent->survey.address };
+
+	SET_TEXT(self.version, "%s", weft_version());
+	gethostname(self.name, sizeof(self.name) - 1);
+	if (launch->size == 1) {
+		add_node(cluster, &self, true);
+		return;
+	}
+	launcher_publish(NODE_KEY, &self, launch->leads ? sizeof(self) : 0);
+	for (uint32_t rank = 0; rank < launch->size; rank++) {
+		size_t len;
+		struct node *node = launcher_fetch(rank, NODE_KEY, &len);
+
+		if (len && (len != sizeof(*node) ||
+			    strcmp(node->version, self.version) != 0))
+			mismatch(rank);
+		if (len)
+			add_node(cluster, node, rank == launch->rank);
+		free(node);
+	}
+}
+
+/* Add the other nodes' findings to the first one's @list. */
+static void gather(const struct cluster *cluster, struct findings *list,
+		   const char *key)
+{
+	size_t len;
+	char *bytes = findings_pack(list, &len);
+
+	launcher_publish(key, bytes, len);
+	free(bytes);
+	for (uint32_t i = 1; !cluster->self && i < cluster->count; i++) {
+		bytes = launcher_fetch(cluster->nodes[i].rank, key, &len);
+		if (!findings_unpack(list, bytes, len))
+			mismatch(cluster->nodes[i].rank);
+		free(bytes);
+	}
+}
+
+static void check_together(struct cluster *cluster, struct agent *agent)
+{
+	try_links(cluster, agent);
+	for (size_t i = 0; i < cluster->of_nodes.count; i++)
+		cluster->of_nodes.all[i].node = cluster->self;
+	gather(cluster, &cluster->of_nodes, CHECKS_KEY);
+	gather(cluster, &cluster->of_links, LINKS_KEY);
+	if (!cluster->self)
+		judge_links(cluster);
+}
+
+static int report(const struct cluster *cluster, bool json)
+{
+	const enum grade grade = worst_grade(cluster);
+
+	(json ? report_json : report_text)(cluster);
+	fflush(stdout);
+	return grade == FAILURE	  ? EXIT_FAILURE
+	       : grade == WARNING ? EXIT_WARNINGS
+				  : EXIT_SUCCESS;
+}
+
+/* Rank 0 alone reports, and the launcher passes its status on. */
+int check(double limit, bool json)
+{
+	struct cluster cluster = { .self = NO_NODE };
+	struct agent agent = { .limit = limit };
+	struct launch launch;
+	const char *isolated = launcher_join(&launch);
+	int status = EXIT_SUCCESS;
+
+	if (launch.leads)
+		check_node(&cluster.of_nodes, &agent);
+	meet_nodes(&cluster, &launch, &agent);
+	if (cluster.count > 1)
+		check_together(&cluster, &agent);
+	else if (isolated)
+		findings_add(&cluster.overall,
+			     FOUND(WARNING, .check = "links",
+				   .remedy =
+					   "use weftrun or 'srun --mpi=pmix', "
+					   "and a weft built with libpmix-dev"),
+			     "not tried, since %s", isolated);
+	else
+		findings_add(
+			&cluster.overall, FOUND(SKIPPED, .check = "links"),
+			"one node; for N, run 'weftrun --map-by node -np N "
+			"weft-info --check'");
+	if (launch.leads)
+		agent_stop(&agent);
+	if (!launch.rank)
+		status = report(&cluster, json);
+	/* A status other than 0 makes the launcher kill whoever is left. */
+	if (launch.size > 1)
+		launcher_barrier();
+	launcher_leave();
+	findings_free(&cluster.of_nodes);
+	findings_free(&cluster.of_links);
+	findings_free(&cluster.overall);
+	free(cluster.nodes);
+	return status;
+}

@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: BSD-3-Clause
+# weft-info. It links no MPI, so it also runs where that is absent or broken.
+
+weft_info_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CFLAGS) $(PMIX_CFLAGS)
+weft_info_LDADD = libweft.la $(PMIX_LIBS)
+weft_info_SOURCES = bench/pattern.c bench/pattern.h \
+	tools/info/advice.c tools/info/advice.h tools/info/agent.c \
+	tools/info/agent.h tools/info/check.c tools/info/check.h \
+	tools/info/device.c tools/info/device.h tools/info/finding.c \
+	tools/info/finding.h tools/info/json.c tools/info/json.h \
+	tools/info/kernel.c tools/info/launcher.c tools/info/launcher.h \
+	tools/info/links.c tools/info/main.c tools/info/node.h \
+	tools/info/ompi.c tools/info/paths.c tools/info/report.c \
+	tools/info/show.c tools/info/show.h tools/info/trial.c \
+	tools/info/trial.h tools/info/util.c tools/info/util.h
+
+if HAVE_PML
+weft_info_CPPFLAGS += -DBUILT_FOR_OMPI='"$(OMPI_VERSION)"' \
+	-DBUILT_FOR_MPIRUN='"$(MPIRUN)"'
+endif
