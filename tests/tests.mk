@@ -5,6 +5,9 @@ EXTRA_DIST += tests/refuse.h
 check_PROGRAMS =
 check_LTLIBRARIES =
 
+# No wrapper scripts. A program that is installed sets flags of its own.
+AM_LDFLAGS = -no-install
+
 .PHONY: test-programs
 test-programs: all
 	$(MAKE) $(AM_MAKEFLAGS) $(check_LTLIBRARIES) $(check_PROGRAMS)

@@ -9,41 +9,22 @@ tests_api_libprocess_la_SOURCES = tests/api/census.c tests/api/census.h \
 tests_api_libpair_la_SOURCES = tests/api/pair.c tests/api/pair.h
 api_libs = tests/api/libpair.la tests/api/libprocess.la libweft.la
 
-check_PROGRAMS += tests/api/failure
-tests_api_failure_LDADD = $(api_libs)
-tests_api_failure_LDFLAGS = -no-install
-
-check_PROGRAMS += tests/api/spawn
-tests_api_spawn_LDADD = $(api_libs)
-tests_api_spawn_LDFLAGS = -no-install
-
-check_PROGRAMS += tests/api/contract
+check_PROGRAMS += tests/api/access tests/api/contract tests/api/failure \
+	tests/api/memory tests/api/spawn tests/api/teardown tests/api/threads
+tests_api_access_LDADD = $(api_libs)
 tests_api_contract_LDADD = $(api_libs)
-tests_api_contract_LDFLAGS = -no-install
+tests_api_failure_LDADD = $(api_libs)
+tests_api_memory_LDADD = $(api_libs)
+tests_api_spawn_LDADD = $(api_libs)
+tests_api_teardown_LDADD = $(api_libs)
+tests_api_threads_LDADD = $(api_libs)
 tests_api_contract_SOURCES = tests/api/contract.c tests/api/contract.h \
 	tests/api/messages.c tests/api/refusals.c tests/api/waiting.c
-
-check_PROGRAMS += tests/api/teardown
-tests_api_teardown_LDADD = $(api_libs)
-tests_api_teardown_LDFLAGS = -no-install
 tests_api_teardown_SOURCES = tests/api/lifetime.c tests/api/teardown.c \
 	tests/api/teardown.h
-
-check_PROGRAMS += tests/api/threads
-tests_api_threads_LDADD = $(api_libs)
-tests_api_threads_LDFLAGS = -no-install
-
-check_PROGRAMS += tests/api/memory
-tests_api_memory_LDADD = $(api_libs)
-tests_api_memory_LDFLAGS = -no-install
-
-check_PROGRAMS += tests/api/access
-tests_api_access_LDADD = $(api_libs)
-tests_api_access_LDFLAGS = -no-install
 
 check_PROGRAMS += tests/api/unload
 tests_api_unload_CPPFLAGS = $(AM_CPPFLAGS) \
 	-DLIBRARY_PATH='"$(abs_builddir)/.libs/libweft.so"'
 tests_api_unload_LDADD = tests/api/libprocess.la
-tests_api_unload_LDFLAGS = -no-install
 EXTRA_tests_api_unload_DEPENDENCIES = libweft.la

@@ -5,4 +5,3 @@ check_PROGRAMS += tests/api/transfer
 tests_api_transfer_SOURCES = tests/api/transfer.c bench/pattern.c
 tests_api_transfer_CPPFLAGS = $(AM_CPPFLAGS)
 tests_api_transfer_LDADD = libweft.la
-tests_api_transfer_LDFLAGS = -no-install

@@ -13,12 +13,10 @@ if HAVE_CMOCKA
 check_PROGRAMS += tests/gpu/driver
 tests_gpu_driver_CPPFLAGS = $(gpu_cppflags)
 tests_gpu_driver_LDADD = tests/gpu/libdevice.la tests/api/libprocess.la
-tests_gpu_driver_LDFLAGS = -no-install
 
 check_PROGRAMS += tests/gpu/api
 tests_gpu_api_CPPFLAGS = $(gpu_cppflags)
 tests_gpu_api_LDADD = tests/gpu/libdevice.la $(api_libs)
-tests_gpu_api_LDFLAGS = -no-install
 tests_gpu_api_SOURCES = tests/gpu/access.c tests/gpu/costs.c tests/gpu/faults.c \
 	tests/gpu/layouts.c tests/gpu/lifetime.c tests/gpu/messages.c \
 	tests/gpu/transfer.c tests/gpu/transfer.h

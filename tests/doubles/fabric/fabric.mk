@@ -26,6 +26,5 @@ tests_doubles_fabric_test_selftest_SOURCES = \
 
 check_PROGRAMS += tests/api/slingshot
 tests_api_slingshot_LDADD = $(api_libs)
-tests_api_slingshot_LDFLAGS = -no-install
 tests_api_slingshot_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_srcdir)"'
 endif

@@ -48,5 +48,4 @@ tests_doubles_verbs_selftest_breaches_SOURCES = $(hca_rig) \
 
 check_PROGRAMS += tests/api/limits
 tests_api_limits_LDADD = $(api_libs)
-tests_api_limits_LDFLAGS = -no-install
 endif
