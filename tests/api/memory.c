@@ -234,10 +234,14 @@ static void unmapped_pages_are_unpinned(void)
 {
 	struct pair pair;
 	const bool child = connect_pair(&pair);
-	const int64_t before = pinned_bytes();
 	const int64_t deadline = now_ms() + PATIENCE_MS;
 	char *area = new_anonymous();
+	int64_t before;
 
+	/* Dials that crossed leave a third queue pair for a while, pinned. */
+	for (; take_census().held[QUEUE_PAIRS] > 2; sleep_ms(10))
+		CHECK_BELOW(now_ms(), deadline);
+	before = pinned_bytes();
 	transfer(&pair, child, area, 0);
 	CHECK_EQ(pinned_bytes() - before, AREA);
 	CHECK(!munmap(area, AREA));
