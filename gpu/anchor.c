@@ -44,7 +44,7 @@ static void reset(void)
 	newest = NULL;
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, reset);
 }
@@ -110,8 +110,7 @@ static struct weft_anchor *load(void)
 		return NULL;
 	anchor->users = 1;
 	anchor->fd = weft_fd_private(memfd_create("weft-anchor", MFD_CLOEXEC));
-	/* To a debugger "self" is the debugger, and getpid() may not be
-	 * /proc's. */
+	/* A debugger has its own "self", and getpid() may not be /proc's. */
 	if (anchor->fd >= 0 && dladdr(&lock, &own) &&
 	    write_image(anchor->fd, own.dli_fbase) &&
 	    readlink("/proc/self", self, sizeof(self) - 1) > 0) {
@@ -133,10 +132,8 @@ void *const *weft_anchor_sign(const struct weft_anchor *anchor)
 
 struct weft_anchor *weft_anchor_get(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct weft_anchor *anchor = NULL;
 
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&lock);
 	if (newest &&
 	    !__atomic_load_n(weft_anchor_sign(newest), __ATOMIC_RELAXED)) {

@@ -101,10 +101,11 @@ static void *run(void *arg)
 		if (poll(fds, WEFT_COUNT(fds), -1) > 0)
 			read_events();
 	/*
-	 * Close here, not after the join: a thread that ends frees memory,
-	 * and would wait for ever to have that event read.
+	 * Let go here, not after the join: a thread that ends frees memory,
+	 * and would wait for ever to have that event read. weft_fd_close()
+	 * would wait for a fork, which may be waiting for such a thread.
 	 */
-	weft_fd_close(&monitor.fd);
+	dup3(monitor.stop, monitor.fd, O_CLOEXEC);
 	return NULL;
 }
 
@@ -239,8 +240,8 @@ static void reset_in_child(void)
 	monitor = (struct monitor){ .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
-/* For good, since a fork may find the lock held by a start or a stop. */
-static void watch_forks(void)
+/* From the start: a fork may find the lock, or the turn to append, taken. */
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, reset_in_child);
 }
@@ -283,18 +284,10 @@ static int start(void)
 	return err;
 }
 
-void weft_monitor_prepare(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
-}
-
 int weft_monitor_join(uint64_t *cursor)
 {
 	int err = 0;
 
-	weft_monitor_prepare();
 	pthread_mutex_lock(&monitor.lock);
 	if (!monitor.users)
 		err = start();

@@ -23,9 +23,6 @@ static inline bool weft_range_covers(struct weft_range a, struct weft_range b)
 	return a.start <= b.start && b.end <= a.end;
 }
 
-/* Make the log safe across fork(). Joining does this too. */
-void weft_monitor_prepare(void);
-
 /* Start it, or share it. Even on failure, *@cursor gets a place in the log. */
 int weft_monitor_join(uint64_t *cursor);
 void weft_monitor_leave(void);

@@ -215,8 +215,6 @@ int weft_worker_create(const struct weft_recipe *recipe,
 	worker->host.env = recipe->env;
 	worker->threadless = recipe->threadless;
 	worker->host.reports_unmaps = known.flags & WEFT_WORKER_REPORTS_UNMAPS;
-	if (worker->host.reports_unmaps)
-		weft_monitor_prepare();
 	err = start(worker, recipe, &known);
 	if (err) {
 		destroy(worker);
@@ -235,7 +233,7 @@ static void reset_opening(void)
 	opening = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, reset_opening);
 }
@@ -256,10 +254,8 @@ int weft_worker_open(const struct weft_worker_options *options,
 		.ofi_nic = weft_ofi_find_nic,
 #endif
 	};
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int err;
 
-	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&opening);
 	err = weft_worker_create(&recipe, options, worker);
 	pthread_mutex_unlock(&opening);

@@ -5,11 +5,15 @@
  */
 #include "mem/cache.h"
 
+#include <pthread.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/counters.h"
+#include "core/fork.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -309,6 +313,60 @@ static void an_event_lost_from_the_log_still_counts(void **state UNUSED)
 	assert_int_not_equal(use(4, 1), untouched);
 }
 
+static bool has_userfaultfd(void)
+{
+	for (int fd = 0; fd < 256; fd++) {
+		char name[32], target[64] = "";
+
+		snprintf(name, sizeof(name), "/proc/self/fd/%d", fd);
+		if (readlink(name, target, sizeof(target) - 1) > 0 &&
+		    strstr(target, "[userfaultfd]"))
+			return true;
+	}
+	return false;
+}
+
+static void *stop_monitor(void *arg)
+{
+	weft_monitor_leave();
+	return arg;
+}
+
+static pthread_t stopper;
+static bool let_go;
+
+static void stop_during_fork(struct weft_fork_hook *hook UNUSED)
+{
+	require(!pthread_create(&stopper, NULL, stop_monitor, NULL));
+	for (int tries = 0; tries < 60000 && !let_go; tries++) {
+		let_go = !has_userfaultfd();
+		usleep(1000);
+	}
+}
+
+static void leave_at_once(struct weft_fork_hook *hook UNUSED)
+{
+	_exit(0);
+}
+
+/* The fork may be waiting for a free(), and that for the monitor. */
+static void the_monitor_stops_without_waiting_for_a_fork(void **state UNUSED)
+{
+	struct weft_fork_hook hook = { .before = stop_during_fork,
+				       .in_child = leave_at_once };
+	uint64_t cursor;
+	pid_t child;
+
+	assert_int_equal(weft_monitor_join(&cursor), 0);
+	assert_true(has_userfaultfd());
+	weft_fork_hook_add(&hook);
+	child = fork();
+	weft_fork_hook_remove(&hook);
+	pthread_join(stopper, NULL);
+	assert_int_equal(waitpid(child, NULL, 0), child);
+	assert_true(let_go);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -329,6 +387,7 @@ int main(void)
 		TEST(a_busy_region_outlives_its_pages),
 		TEST(files_and_shared_memory_are_not_cached),
 		TEST(an_event_lost_from_the_log_still_counts),
+		TEST(the_monitor_stops_without_waiting_for_a_fork),
 	};
 
 	return cmocka_run_group_tests_name("cache", tests, NULL, NULL);
