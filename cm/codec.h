@@ -31,9 +31,14 @@ struct weft_link_params {
 	uint8_t bytes[16];
 };
 
+/* On the wire as it stands, up to @address, whose bytes follow. */
 struct weft_cm_packet {
-	enum weft_cm_type type;
-	enum weft_cm_refusal refusal;
+	/* The codec's. They keep their places in every wire version. */
+	uint32_t magic;
+	uint16_t version;
+
+	uint8_t type;
+	uint8_t refusal;
 	uint64_t from;
 	uint64_t to;
 	uint64_t from_session;

@@ -40,8 +40,7 @@ static void withdraw_favour(struct weft_guard *guard)
 	guard->streak = 0;
 	if (!syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
 		return;
-	/* A filter came after we registered. No store stays buffered so long.
-	 */
+	/* A filter came after we registered. No store is buffered so long. */
 	atomic_store(&guard->may_favour, false);
 	for (struct timespec left = { .tv_nsec = 10 * WEFT_MS };
 	     nanosleep(&left, &left) && errno == EINTR;)

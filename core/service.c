@@ -14,28 +14,16 @@ enum {
 	LIBEVENT_FDS = 4
 };
 
-static void on_kick(evutil_socket_t fd, short what, void *arg)
-{
-	(void)what;
-	(void)arg;
-	weft_bell_hush(fd);
-}
-
-static void on_control(evutil_socket_t fd, short what, void *arg)
+/* Data and the timer only need the pass to end. */
+static void on_event(evutil_socket_t fd, short what, void *arg)
 {
 	struct weft_service *service = arg;
 
-	(void)fd;
 	(void)what;
-	weft_queue_post(service->queue, service->on_control);
-}
-
-/* Data and the timer only need the pass to end. */
-static void end_pass(evutil_socket_t fd, short what, void *arg)
-{
-	(void)fd;
-	(void)what;
-	(void)arg;
+	if (fd == service->watcher->control_fd)
+		weft_queue_post(service->queue, service->on_control);
+	else if (fd == service->bell)
+		weft_bell_hush(fd);
 }
 
 static void watch_if(struct event *event, bool wanted)
@@ -95,12 +83,11 @@ static void free_event(void *event)
 }
 
 static struct event *new_event(struct weft_service *service, int fd,
-			       event_callback_fn callback,
 			       struct weft_undo *undo)
 {
 	const short what = fd < 0 ? 0 : EV_READ | EV_PERSIST;
 	struct event *event =
-		event_new(service->base, fd, what, callback, service);
+		event_new(service->base, fd, what, on_event, service);
 
 	if (event)
 		weft_undo_push(undo, free_event, event);
@@ -122,11 +109,10 @@ int weft_service_start(struct weft_service *service, struct weft_undo *undo)
 		return weft_fail_errno("create an event base");
 	weft_undo_push(undo, free_base, service->base);
 
-	service->kick = new_event(service, service->bell, on_kick, undo);
-	service->control =
-		new_event(service, watcher->control_fd, on_control, undo);
-	service->data = new_event(service, watcher->data_fd, end_pass, undo);
-	service->timer = new_event(service, -1, end_pass, undo);
+	service->kick = new_event(service, service->bell, undo);
+	service->control = new_event(service, watcher->control_fd, undo);
+	service->data = new_event(service, watcher->data_fd, undo);
+	service->timer = new_event(service, -1, undo);
 	if (!service->kick || !service->control || !service->data ||
 	    !service->timer || event_add(service->kick, NULL))
 		return weft_fail_memory();

@@ -75,10 +75,11 @@ static void dismantle(struct weft_cuda *cuda, struct weft_cuda_context *context)
 	const bool pinned = context->view && context->view != cuda->gpu->pool;
 
 	weft_cuda_unmap_idle(cuda, context, WEFT_NEVER);
-	weft_list_for_each_safe(node, &context->spare_fences) {
+	weft_list_for_each_entry(struct weft_cuda_fence, fence,
+				 &context->spare_fences, node) {
 		if (context->handle)
-			cu->cuEventDestroy(weft_cuda_fence_at(node)->event);
-		cuda->gpu->env->free(weft_cuda_fence_at(node));
+			cu->cuEventDestroy(fence->event);
+		cuda->gpu->env->free(fence);
 	}
 	if (context->handle) {
 		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
@@ -96,11 +97,17 @@ static void dismantle(struct weft_cuda *cuda, struct weft_cuda_context *context)
 	cuda->gpu->env->free(context);
 }
 
-void weft_cuda_context_free(struct weft_cuda *cuda,
-			    struct weft_cuda_context *context)
+void weft_cuda_close(struct weft_gpu *gpu)
 {
-	weft_cuda_reenter(cuda, context);
-	dismantle(cuda, context);
+	struct weft_cuda *cuda = gpu->state;
+
+	weft_list_for_each_entry(struct weft_cuda_context, context,
+				 &cuda->contexts, node) {
+		weft_cuda_reenter(cuda, context);
+		dismantle(cuda, context);
+	}
+	weft_anchor_put(cuda->anchor);
+	gpu->env->free(cuda);
 }
 
 static int furnish(struct weft_cuda *cuda, struct weft_cuda_context *context)
@@ -126,7 +133,7 @@ static int adopt(struct weft_cuda *cuda, CUcontext handle,
 	int err;
 
 	if (!context)
-		return weft_fail(-ENOMEM, "out of memory");
+		return weft_fail_memory();
 	context->handle = handle;
 	weft_list_append(&cuda->contexts, &context->node);
 	weft_list_init(&context->spare_fences);
@@ -171,10 +178,11 @@ int weft_cuda_enter(struct weft_cuda *cuda,
 				   ? memory->context
 				   : stand_in(&cuda->cu, memory->device);
 
-	weft_list_for_each(node, &cuda->contexts) {
-		*out = weft_cuda_context_at(node);
-		if ((!handle || (*out)->handle == handle) &&
-		    weft_cuda_reenter(cuda, *out))
+	weft_list_for_each_entry(struct weft_cuda_context, context,
+				 &cuda->contexts, node) {
+		*out = context;
+		if ((!handle || context->handle == handle) &&
+		    weft_cuda_reenter(cuda, context))
 			return 0;
 	}
 	/* A handle from an earlier call is good only while its memory is. */
@@ -182,12 +190,10 @@ int weft_cuda_enter(struct weft_cuda *cuda,
 	    (memory->context && !weft_cuda_exists(cuda->gpu, memory)))
 		return weft_fail(-ENODEV,
 				 "the GPU buffer has no live CUDA context");
-	weft_list_for_each_safe(node, &cuda->contexts) {
-		struct weft_cuda_context *old = weft_cuda_context_at(node);
-
+	weft_list_for_each_entry(struct weft_cuda_context, old, &cuda->contexts,
+				 node)
 		if (!weft_cuda_busy(old) && !lives(cuda, old))
 			dismantle(cuda, old);
-	}
 	return adopt(cuda, handle, out);
 }
 

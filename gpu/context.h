@@ -49,17 +49,6 @@ struct weft_cuda {
 	unsigned long long libraries;
 };
 
-static inline struct weft_cuda_context *
-weft_cuda_context_at(struct weft_list *node)
-{
-	return weft_container(node, struct weft_cuda_context, node);
-}
-
-static inline struct weft_cuda_fence *weft_cuda_fence_at(struct weft_list *node)
-{
-	return weft_container(node, struct weft_cuda_fence, node);
-}
-
 static inline bool weft_cuda_busy(const struct weft_cuda_context *context)
 {
 	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
@@ -84,8 +73,7 @@ void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context);
 /* Give the current @context its view of the pool. */
 void weft_cuda_pin_pool(struct weft_cuda *cuda,
 			struct weft_cuda_context *context);
-void weft_cuda_context_free(struct weft_cuda *cuda,
-			    struct weft_cuda_context *context);
+void weft_cuda_close(struct weft_gpu *gpu);
 
 /* copy.c. @context is current; *@users counts the batch until it ends. */
 int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,

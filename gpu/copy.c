@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Asynchronous copies: a stream for each way, and an event behind each batch.
- */
+/* Asynchronous copies: a stream for each way, and an event after each batch. */
 #include <errno.h>
 #include <weft.h>
 
@@ -83,7 +82,8 @@ int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		err = add_fence(cuda, context);
 	if (err)
 		return err;
-	fence = weft_cuda_fence_at(context->spare_fences.prev);
+	fence = weft_container(context->spare_fences.prev,
+			       struct weft_cuda_fence, node);
 	for (size_t i = 0; !result && i < batch->count; i++) {
 		struct weft_gpu_copy copy = batch->copies[i];
 
@@ -128,12 +128,12 @@ int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 static bool reap(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		 struct weft_list *fences, struct weft_gpu_result *result)
 {
-	struct weft_cuda_fence *fence;
+	struct weft_cuda_fence *fence =
+		weft_list_first(struct weft_cuda_fence, fences, node);
 	CUresult state;
 
-	if (weft_list_empty(fences))
+	if (!fence)
 		return false;
-	fence = weft_cuda_fence_at(fences->next);
 	state = context->handle ? cuda->cu.cuEventQuery(fence->event)
 				: CUDA_ERROR_CONTEXT_IS_DESTROYED;
 	if (state == CUDA_ERROR_NOT_READY)
@@ -153,8 +153,8 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 	struct weft_cuda *cuda = gpu->state;
 	unsigned int count = 0;
 
-	weft_list_for_each(node, &cuda->contexts) {
-		struct weft_cuda_context *context = weft_cuda_context_at(node);
+	weft_list_for_each_entry(struct weft_cuda_context, context,
+				 &cuda->contexts, node) {
 		const bool entered = weft_cuda_busy(context) &&
 				     weft_cuda_reenter(cuda, context);
 

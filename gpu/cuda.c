@@ -140,16 +140,6 @@ static int flush(struct weft_gpu *gpu, const struct weft_gpu_memory *memory)
 	return weft_cuda_check(cu, result, "flush an adapter's writes");
 }
 
-static void close_cuda(struct weft_gpu *gpu)
-{
-	struct weft_cuda *cuda = gpu->state;
-
-	weft_list_for_each_safe(node, &cuda->contexts)
-		weft_cuda_context_free(cuda, weft_cuda_context_at(node));
-	weft_anchor_put(cuda->anchor);
-	gpu->env->free(cuda);
-}
-
 int weft_gpu_native(struct weft_gpu *gpu)
 {
 	static const struct weft_gpu_ops ops = {
@@ -164,7 +154,7 @@ int weft_gpu_native(struct weft_gpu *gpu)
 		.export = export,
 		.flush = flush,
 		.sweep = weft_cuda_sweep,
-		.close = close_cuda,
+		.close = weft_cuda_close,
 	};
 	struct weft_cuda *cuda = weft_zalloc(gpu->env, sizeof(*cuda));
 

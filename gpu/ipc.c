@@ -29,11 +29,6 @@ _Static_assert(sizeof(CUipcMemHandle) ==
 		       sizeof(((struct weft_gpu_ticket *)0)->handle),
 	       "wire format");
 
-static struct mapping *mapping_at(struct weft_list *node)
-{
-	return weft_container(node, struct mapping, node);
-}
-
 int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
 		    struct weft_gpu_ticket *ticket)
 {
@@ -67,10 +62,9 @@ static void unmap(struct weft_cuda *cuda, struct weft_cuda_context *context,
 void weft_cuda_unmap_idle(struct weft_cuda *cuda,
 			  struct weft_cuda_context *context, uint64_t before)
 {
-	weft_list_for_each_safe(node, &context->mappings)
-		if (!mapping_at(node)->users &&
-		    mapping_at(node)->used_at < before)
-			unmap(cuda, context, mapping_at(node));
+	weft_list_for_each_entry(struct mapping, old, &context->mappings, node)
+		if (!old->users && old->used_at < before)
+			unmap(cuda, context, old);
 }
 
 void weft_cuda_sweep(struct weft_gpu *gpu)
@@ -78,11 +72,12 @@ void weft_cuda_sweep(struct weft_gpu *gpu)
 	const uint64_t before = weft_until(gpu->env->now(), MAX_IDLE);
 	struct weft_cuda *cuda = gpu->state;
 
-	weft_list_for_each(node, &cuda->contexts) {
-		struct weft_cuda_context *context = weft_cuda_context_at(node);
+	weft_list_for_each_entry(struct weft_cuda_context, context,
+				 &cuda->contexts, node) {
+		const struct mapping *oldest = weft_list_first(
+			struct mapping, &context->mappings, node);
 
-		if (weft_list_empty(&context->mappings) ||
-		    mapping_at(context->mappings.next)->used_at >= before ||
+		if (!oldest || oldest->used_at >= before ||
 		    !weft_cuda_reenter(cuda, context))
 			continue;
 		weft_cuda_unmap_idle(cuda, context, before);
@@ -106,7 +101,8 @@ static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
 
 	for (struct weft_list *node = context->mappings.prev;
 	     node != &context->mappings;) {
-		struct mapping *old = mapping_at(node);
+		struct mapping *old =
+			weft_container(node, struct mapping, node);
 
 		node = node->prev;
 		if (!old->users &&
@@ -138,10 +134,9 @@ static struct mapping *map(struct weft_cuda *cuda,
 	struct mapping *mapping;
 	CUipcMemHandle handle;
 
-	weft_list_for_each(node, &context->mappings)
-		if (mapping_at(node)->owner == owner &&
-		    mapping_at(node)->ticket.id == ticket->id)
-			return mapping_at(node);
+	weft_list_for_each_entry(struct mapping, old, &context->mappings, node)
+		if (old->owner == owner && old->ticket.id == ticket->id)
+			return old;
 	mapping = weft_zalloc(cuda->gpu->env, sizeof(*mapping));
 	if (!mapping)
 		return NULL;

@@ -15,11 +15,6 @@ enum {
 	GPU_KEY = 1 << 8, /* within a page, beside the access */
 };
 
-static struct weft_region *region_at(struct weft_list *node)
-{
-	return weft_container(node, struct weft_region, node);
-}
-
 static size_t bytes_of(const struct weft_region *region)
 {
 	return region->range.end - region->range.start;
@@ -56,12 +51,13 @@ static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
 {
 	bool any = false;
 
-	weft_list_for_each_safe(node, &cache->regions) {
+	weft_list_for_each_entry(struct weft_region, region, &cache->regions,
+				 node) {
 		if (cache->idle_bytes <= bytes && cache->map.count <= count)
 			break;
-		if (region_at(node)->users)
+		if (region->users)
 			continue;
-		drop(cache, region_at(node));
+		drop(cache, region);
 		any = true;
 	}
 	return any;
@@ -76,7 +72,7 @@ void weft_cache_destroy(void *arg)
 {
 	struct weft_cache *cache = arg;
 
-	evict(cache, 0, 0);
+	weft_cache_shed(cache);
 	weft_map_destroy(&cache->map);
 	if (cache->monitored)
 		weft_monitor_leave();
@@ -87,26 +83,26 @@ static bool has_log(const struct weft_cache *cache)
 	return cache->monitored || (cache->unwatched && cache->reported);
 }
 
-void weft_cache_sweep(struct weft_cache *cache)
+static void sweep(struct weft_cache *cache)
 {
 	struct weft_range gone;
 
 	while (has_log(cache) && weft_monitor_next(&cache->cursor, &gone)) {
-		weft_list_for_each_safe(node, &cache->regions) {
-			if (!weft_range_overlaps(region_at(node)->range, gone))
+		weft_list_for_each_entry(struct weft_region, region,
+					 &cache->regions, node) {
+			if (!weft_range_overlaps(region->range, gone))
 				continue;
 			cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-			drop(cache, region_at(node));
+			drop(cache, region);
 		}
 	}
 }
 
 void weft_cache_review(struct weft_cache *cache)
 {
-	weft_cache_sweep(cache);
-	weft_list_for_each_safe(node, &cache->regions) {
-		struct weft_region *region = region_at(node);
-
+	sweep(cache);
+	weft_list_for_each_entry(struct weft_region, region, &cache->regions,
+				 node) {
 		if (!region->on_gpu ||
 		    cache->gpu->ops->exists(cache->gpu, &region->memory))
 			continue;
@@ -135,7 +131,7 @@ static bool trustworthy(struct weft_cache *cache)
 	if (!weft_cache_works(cache) ||
 	    (cache->monitored && !weft_monitor_settle()))
 		return false;
-	weft_cache_sweep(cache);
+	sweep(cache);
 	return true;
 }
 
@@ -158,7 +154,7 @@ static struct weft_region *pin(struct weft_cache *cache,
 	region->cache = cache;
 	region->users = 1;
 	err = cache->pin(cache, region);
-	if ((err == -ENOMEM || err == -ENOSPC) && evict(cache, 0, 0))
+	if ((err == -ENOMEM || err == -ENOSPC) && weft_cache_shed(cache))
 		err = cache->pin(cache, region);
 	if (err) {
 		cache->env->free(region);

@@ -54,8 +54,7 @@ struct weft_cache {
 	const char *gpu_refusal;
 
 	struct weft_map map;
-	struct weft_list
-		regions; /* the cached ones, least recently used first */
+	struct weft_list regions; /* least recently used first */
 	size_t idle_bytes;
 	size_t page_size;
 	uint64_t cursor;
@@ -87,10 +86,7 @@ void weft_cache_put(struct weft_region *region, bool revoke);
 /* Unpin all that is idle. Return: whether there was any. */
 bool weft_cache_shed(struct weft_cache *cache);
 
-/* Unpin what the program has unmapped. */
-void weft_cache_sweep(struct weft_cache *cache);
-
-/* The same, and what it has freed on GPUs, which takes driver calls. */
+/* Unpin what the program has unmapped, or freed on GPUs. Takes driver calls. */
 void weft_cache_review(struct weft_cache *cache);
 
 #endif

@@ -25,8 +25,7 @@
 enum {
 	/* Longer untagged sends turn into rendezvous inside cxi and rxm. */
 	WEFT_OFI_MESSAGE = 16384,
-	/* Native tcp has no such limit, and a rendezvous costs it four sends.
-	 */
+	/* Native tcp has no such limit, and a rendezvous takes four sends. */
 	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
 	WEFT_OFI_SENDS = 128,
 	WEFT_OFI_READS = 64,

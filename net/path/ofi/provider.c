@@ -133,8 +133,7 @@ static void gather(struct candidates *found, const char *domain,
 				      is_down(info) ? ": down" : "");
 		if (*domain && strcasecmp(domain, name) != 0)
 			continue;
-		/* Leave room: a node can have any number of interfaces for tcp.
-		 */
+		/* Leave room: tcp can have any number of interfaces. */
 		if (found->count <
 		    (rank > TCP ? MAX_CANDIDATES : MAX_CANDIDATES / 2))
 			found->all[found->count++] =
@@ -345,15 +344,14 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 	if (!next)
 		return fail_no_provider(&host->settings);
 	if (next->rank <= TCP && !named && weft_ofi_find_nic()) {
-		note_setback(&setback,
-			     weft_fail(-ENODEV,
-				       "this node has a Slingshot, EFA or "
-				       "Omni-Path NIC, but "
-				       "libfabric offers no provider for it; "
-				       "put the site's "
-				       "libfabric first in LD_LIBRARY_PATH and "
-				       "unset FI_PROVIDER, "
-				       "or set WEFT_OFI_PROVIDER=tcp"));
+		note_setback(
+			&setback,
+			weft_fail(-ENODEV,
+				  "this node has a Slingshot, EFA or Omni-Path "
+				  "NIC, but libfabric offers no provider for "
+				  "it; put the site's libfabric first in "
+				  "LD_LIBRARY_PATH and unset FI_PROVIDER, or "
+				  "set WEFT_OFI_PROVIDER=tcp"));
 		if (host->covered)
 			return setback.err;
 	}

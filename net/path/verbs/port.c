@@ -173,8 +173,7 @@ const char *weft_verbs_port_change(const struct weft_port *port)
 	const struct weft_gid gid = gid_at(port, port->gid_indexes[0]);
 	struct ibv_port_attr attr;
 
-	/* A port that is down has lost its addresses, and is reported as such.
-	 */
+	/* A port that is down has lost its addresses, but that is known. */
 	if (ibv_query_port(port->context, port->number, &attr) ||
 	    attr.state != IBV_PORT_ACTIVE)
 		return NULL;
