@@ -26,36 +26,33 @@ libinner_la_CPPFLAGS = $(AM_CPPFLAGS) $(LIBEVENT_CFLAGS) $(VERBS_CFLAGS) \
 	$(OFI_CFLAGS) $(HWLOC_CFLAGS)
 libinner_la_LIBADD = $(LIBEVENT_LIBS) $(VERBS_LIBS)
 libinner_la_SOURCES = \
-	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
-	cm/machine.h core/counters.h core/env.c core/env.h core/fork.c \
-	core/fork.h core/guard.c core/guard.h core/list.h core/log.c \
-	core/log.h core/map.c core/map.h core/parse.c core/parse.h \
+	core/counters.h core/env.c core/env.h core/fork.c core/fork.h \
+	core/guard.c core/guard.h core/list.h core/log.c core/log.h core/map.c \
+	core/map.h core/near.c core/near.h core/parse.c core/parse.h \
 	core/pool.c core/pool.h core/queue.c core/queue.h core/service.c \
 	core/service.h core/settings.c core/settings.h core/sized.c \
 	core/sized.h core/socket.c core/socket.h core/thread.c core/thread.h \
 	core/undo.c core/undo.h core/util.h core/watch.c core/watch.h \
-	mem/cache.c mem/cache.h mem/maps.c mem/maps.h \
-	mem/monitor.c mem/monitor.h mem/pages.c mem/pages.h net/arrive.c \
-	net/arrive.h net/background.c net/buffer.c net/buffer.h net/conn.c \
-	net/conn.h net/flow.c net/flow.h net/housekeeping.c net/link.c \
-	net/link.h net/match.c net/match.h net/op.c net/op.h net/path/path.h \
-	net/path/self.c net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
+	gpu/gpu.c gpu/gpu.h \
+	mem/cache.c mem/cache.h mem/maps.c mem/maps.h mem/monitor.c \
+	mem/monitor.h mem/pages.c mem/pages.h \
+	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
+	cm/machine.h \
+	net/path/path.h net/path/self.c \
+	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
-	net/path/shm/shm.h net/peer.c net/peer.h net/pieces.c net/pieces.h net/progress.c net/recv.c \
-	net/recv.h net/report.c net/route.c net/route.h net/send.c \
-	net/shutdown.c net/signal.c net/signal.h net/stage.c net/stage.h \
-	net/status.c net/transmit.c net/transmit.h net/wait.c net/wire.h \
-	net/worker.c net/worker.h
-
-# hwloc is opened at run time.
-libinner_la_SOURCES += core/near.c core/near.h
-
-libinner_la_SOURCES += \
-	net/access.c net/access.h net/burst.h net/region.c net/region.h \
-	net/serve.c net/serve.h
-
-libinner_la_SOURCES += \
-	gpu/gpu.c gpu/gpu.h net/direct.c net/direct.h net/rows.c net/rows.h
+	net/path/shm/shm.h \
+	net/access.c net/access.h net/arrive.c net/arrive.h net/background.c \
+	net/buffer.c net/buffer.h net/burst.h net/chunk.c net/chunk.h \
+	net/conn.c net/conn.h net/direct.c net/direct.h net/flow.c net/flow.h \
+	net/housekeeping.c net/link.c net/link.h net/match.c net/match.h \
+	net/op.c net/op.h net/peer.c net/peer.h net/pieces.c net/pieces.h \
+	net/progress.c net/read.c net/read.h net/record.c net/record.h \
+	net/recv.c net/recv.h net/region.c net/region.h net/report.c \
+	net/route.c net/route.h net/rows.c net/rows.h net/send.c net/serve.c \
+	net/serve.h net/shutdown.c net/signal.c net/signal.h net/stage.c \
+	net/stage.h net/status.c net/transmit.c net/transmit.h net/wait.c \
+	net/wire.h net/worker.c net/worker.h
 
 # The driver is the program's to load, so only its header is needed here.
 if HAVE_CUDA
@@ -66,12 +63,11 @@ libinner_la_SOURCES += \
 endif
 
 if HAVE_VERBS
-libinner_la_SOURCES += net/path/verbs/gpu.c
 libinner_la_SOURCES += \
 	cm/port.c cm/port.h cm/queues.c cm/queues.h cm/ud.c cm/ud.h \
-	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/link.c \
-	net/path/verbs/poll.c net/path/verbs/port.c net/path/verbs/post.c \
-	net/path/verbs/rail.c net/path/verbs/stripe.c \
+	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/gpu.c \
+	net/path/verbs/link.c net/path/verbs/poll.c net/path/verbs/port.c \
+	net/path/verbs/post.c net/path/verbs/rail.c net/path/verbs/stripe.c \
 	net/path/verbs/verbs.c net/path/verbs/verbs.h
 endif
 

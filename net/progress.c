@@ -3,8 +3,9 @@
 #include <sched.h>
 
 #include "net/arrive.h"
+#include "net/link.h"
+#include "net/read.h"
 #include "net/signal.h"
-#include "net/transmit.h"
 #include "net/worker.h"
 
 enum {
@@ -40,7 +41,7 @@ WEFT_APART static void handle_rare(struct weft_worker *worker,
 	struct weft_conn *conn = event->link ? event->link->conn : NULL;
 
 	if (event->kind == WEFT_EVENT_READ)
-		weft_transmit_read_done(worker, event->cookie, event->status);
+		weft_read_done(worker, event->cookie, event->status);
 	else if (event->kind == WEFT_EVENT_SIGNAL)
 		weft_signal_arrive(worker, path, event);
 	else if (event->kind == WEFT_EVENT_FLUSHED && conn)

@@ -4,6 +4,7 @@
 
 #include "core/sized.h"
 #include "net/burst.h"
+#include "net/record.h"
 #include "net/worker.h"
 
 static bool may_leave_now(const struct weft_worker *worker,

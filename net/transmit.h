@@ -11,9 +11,6 @@ bool weft_transmit(struct weft_conn *conn);
 /* Return: whether it had room. */
 bool weft_transmit_goodbye(struct weft_conn *conn);
 
-void weft_transmit_read_done(struct weft_worker *worker, struct weft_op *op,
-			     int status);
-
 /* Whether the peer has yet to learn that we hold it back, or no longer do. */
 static inline bool weft_transmit_flow_due(const struct weft_conn *conn)
 {
@@ -23,16 +20,6 @@ static inline bool weft_transmit_flow_due(const struct weft_conn *conn)
 static inline bool weft_transmit_pending(const struct weft_conn *conn)
 {
 	return weft_conn_has_output(conn) || weft_transmit_flow_due(conn);
-}
-
-/* Copy into the space that @link has reserved. */
-static inline void weft_link_fill(struct weft_link *link, void *to,
-				  const void *from, size_t len)
-{
-	if (weft_unlikely(len >= WEFT_FILL_MIN) && link->path->ops->fill)
-		link->path->ops->fill(link, to, from, len);
-	else
-		weft_copy(to, from, len);
 }
 
 #endif
