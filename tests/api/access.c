@@ -90,7 +90,7 @@ static void end(struct pair *pair, struct area *area)
 static void round_trips(const struct pair *pair, const struct weft_key *key)
 {
 	static const size_t lengths[] = { 0,	1,     8,     SHORT, 4121,
-					  8192, 16321, 32769, LONG };
+					  8192, 16321, 16401, 32769, LONG };
 	char *out = new_pattern(LONG, AFTER), *in = malloc(LONG + 2);
 	size_t offset = 1;
 
@@ -126,7 +126,7 @@ static void puts_and_gets_of_any_length(void)
 
 	if (child) {
 		serve(&pair);
-		CHECK_EQ(counter(pair.worker, "accesses_served"), 18);
+		CHECK_EQ(counter(pair.worker, "accesses_served"), 20);
 	} else {
 		round_trips(&pair, &area.key);
 		dismiss(&pair);

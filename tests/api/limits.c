@@ -2,6 +2,7 @@
 /* Adapters with small queues and little to pin, as the verbs double has them.
  */
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "census.h"
 #include "pair.h"
@@ -94,6 +95,17 @@ static void idle_keys_make_way_for_a_new_peer(void)
 		weft_worker_close(workers[i]);
 }
 
+static void pools_leave_half_of_the_limit(void)
+{
+	const struct rlimit limit = { 4 * MIB, 4 * MIB };
+	struct weft_worker *worker;
+
+	CHECK(!setrlimit(RLIMIT_MEMLOCK, &limit));
+	worker = open_worker(NULL);
+	CHECK_BELOW(pinned_bytes(), 5 * MIB / 2);
+	weft_worker_close(worker);
+}
+
 static void no_key_to_spare(void)
 {
 	CHECK(exchange_on("poor max_mr=2", MIB));
@@ -136,6 +148,7 @@ static const struct test tests[] = {
 	TEST(queues_too_small_are_refused, VERBS),
 	TEST(pinning_4_mib_carries_256_mib_both_ways, VERBS),
 	TEST(idle_keys_make_way_for_a_new_peer, VERBS),
+	TEST(pools_leave_half_of_the_limit, VERBS),
 	TEST(no_key_to_spare, VERBS),
 	TEST(no_inline_data_and_one_short_read_at_a_time, VERBS),
 	TEST(dials_survive_bad_datagrams, VERBS),

@@ -14,7 +14,7 @@
 
 /* TEST_LIGHT shortens the messages, for a network that is emulated or lossy. */
 extern bool light;
-#define MEDIUM (light ? 12 * KIB : 70 * KIB)
+#define MEDIUM (light ? 17 * KIB : 70 * KIB)
 #define BULK (light ? 33 * KIB : MIB)
 
 /* Safely on either side of any transport's eager limit. */

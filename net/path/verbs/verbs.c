@@ -3,6 +3,7 @@
 #include "net/path/verbs/verbs.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
 #include "cm/queues.h"
 #include "core/fork.h"
@@ -172,18 +173,26 @@ static void destroy_links(void *arg)
 		destroy_links_of(verbs->rails[i]);
 }
 
-/* Under a low locked-memory limit, smaller pools will do. */
+static size_t pool_bytes(unsigned int receives)
+{
+	return (size_t)(receives + receives / 2) * WEFT_VERBS_PACKET;
+}
+
+/* Smaller pools will do, to leave half of what may be locked for messages. */
 static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 			struct weft_undo *undo)
 {
 	const size_t depth = undo->depth;
+	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
 	int err;
 
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	while (count > WEFT_VERBS_MIN_RECEIVES &&
+	       pool_bytes(count) > limit.rlim_cur / 2)
+		count /= 2;
 	for (;; count /= 2) {
 		err = weft_queues_buffers(verbs->port.pd, &verbs->pages,
-					  (count + count / 2) *
-						  WEFT_VERBS_PACKET,
-					  &verbs->mr, undo);
+					  pool_bytes(count), &verbs->mr, undo);
 		if (err != -ENOMEM || count <= WEFT_VERBS_MIN_RECEIVES)
 			break;
 		weft_undo_to(undo, depth);

@@ -19,7 +19,8 @@
 #include "net/path/path.h"
 
 enum {
-	WEFT_VERBS_PACKET = 8256,
+	/* The eager limit that libfabric's rxm uses on real adapters. */
+	WEFT_VERBS_PACKET = (16 << 10) + 64,
 	WEFT_VERBS_RECEIVES = 256,
 	WEFT_VERBS_MIN_RECEIVES = 32,
 	WEFT_VERBS_BUFFERS = WEFT_VERBS_RECEIVES / 2, /* for sends */
