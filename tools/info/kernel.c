@@ -111,8 +111,9 @@ void check_cma(struct findings *found, double limit)
 	pid_t reader;
 	int status;
 
-	while (!target)
-		pause();
+	if (!target)
+		for (;;)
+			pause();
 	reader = start_child();
 	if (!reader)
 		_exit(touch_sibling(target, &word));
