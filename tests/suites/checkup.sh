@@ -225,6 +225,14 @@ bad_nodes() {
 	has '^5 failures, ' "$out"
 }
 
+messages_exist() {
+	local check=("$source_dir/tests/messages" "$source_dir")
+	quietly "${check[@]}" "$source_dir/docs/troubleshooting.md"
+	sed 's/no path leads/no way leads/' "$source_dir/docs/troubleshooting.md" >page
+	refused "${check[@]}" page
+	lines 1 "'no way leads to' is not in the source" "$err"
+}
+
 # These wait for time limits, so they run beside the others.
 checkup_sleepers() (
 	isolate
@@ -261,5 +269,6 @@ suite_checkup() {
 	check 'checkup: a launcher with no PMIx' checkup_finds warning links \
 		' => .*--mpi=pmix' SLURM_STEP_NUM_TASKS=2
 	check 'checkup: bad nodes' bad_nodes
+	check 'checkup: each message in the manual exists' messages_exist
 	wait "$sleepers"
 }
