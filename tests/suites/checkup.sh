@@ -127,6 +127,7 @@ gpu_direct_checks() {
 }
 
 other_mpirun() {
+	local replace
 	need "$build/weftrun"
 	checkup_finds ok open-mpi 'the mpirun on the PATH fits'
 	mkdir -p other
@@ -135,6 +136,13 @@ other_mpirun() {
 	chmod +x other/mpirun
 	checkup_finds failure open-mpi 'on the PATH says .*0. => put the folder' \
 		PATH="$PWD/other:$PATH"
+	replace=(unshare --map-root-user --mount sh -ec
+		'mount --bind other/mpirun "$0"; exec "$@"' "$(command -v mpirun)")
+	checkup "${replace[@]}"
+	finds failure open-mpi ' => build weft again'
+	printf '#!/bin/sh\necho "use srun"\n' >other/mpirun
+	checkup "${replace[@]}"
+	finds warning open-mpi 'is not Open MPI'
 }
 
 wrong_bytes() {
@@ -172,7 +180,8 @@ bad_check_options() {
 # on_nodes COUNT SCRIPT: set $job to the start of a command that runs SCRIPT on
 # the head node and then a program on each node; see tests/doubles/nodes.
 on_nodes() {
-	need "$build/weftrun"
+	PATH+=:/usr/sbin:/sbin
+	need "$build/weftrun" ip tc
 	job=("$source_dir/tests/doubles/nodes" "$1" bash -ec "$2"$'\n''
 		exec "$0" --host "$NODES" --map-by node --bind-to none "$@"'
 		"$build/weftrun")
@@ -184,21 +193,26 @@ links_are() {
 		\"\(.node[4:])-\(.peer[4:])\"] == $2"
 }
 
-# Frames from 1 to 2 vanish, and 3 reaches 4 over a wire of 40 Mbit/s.
+# Frames from 1 to 2 vanish. So do long ones from 2 to 3, as with a wrong MTU.
+# And 3 reaches 4 over a wire of 40 Mbit/s.
 dead_and_slow_link() {
 	on_nodes 4 '
+		wire() {
+			ip -n node$1 link add name to$2 up type veth peer name to$1 netns node$2
+			ip -n node$2 link set to$1 up
+			ip -n node$1 route add 10.9.0.$2 dev to$2
+			ip -n node$2 route add 10.9.0.$1 dev to$1
+			tc -n node$1 qdisc add dev to$2 root tbf rate 40mbit burst $3 limit 4m
+		}
 		ip -n node1 neighbour add 10.9.0.2 lladdr 2:0:0:0:0:1 dev eth0
-		ip -n node3 link add name thin type veth peer name thin netns node4
-		for ends in 3:4 4:3; do
-			ip -n node${ends%:*} link set thin up
-			ip -n node${ends%:*} route add 10.9.0.${ends#*:} dev thin
-		done
-		tc -n node3 qdisc add dev thin root tbf rate 40mbit burst 64k limit 4m'
+		wire 2 3 1400
+		wire 3 4 64k'
 	step_limit=6 checkup "${job[@]}" -np 4
 	links_are true '["1-2", "1-3", "1-4", "2-3", "2-4", "3-4"]'
-	links_are '.status == "failure"' '["1-2"]'
+	links_are '.status == "failure"' '["1-2", "2-3"]'
 	links_are '.status == "warning" and .node == "node3"' '["3-4"]'
-	finds ok links '^5 of 6 work'
+	finds failure 'link ofi' ' 16384 bytes is still on its way => .*MTU'
+	finds ok links '^4 of 6 work'
 	holds '[.findings[] | select(.check == "loopback" and .path == "ofi").node]
 		== ["node1", "node2", "node3", "node4"]'
 }
@@ -236,7 +250,7 @@ messages_exist() {
 # These wait for time limits, so they run beside the others.
 checkup_sleepers() (
 	isolate
-	check 'checkup: a dead link and a slow one' on ofi dead_and_slow_link
+	check 'checkup: dead links and a slow one' on ofi dead_and_slow_link
 	check 'checkup: a port that carries nothing' with 'x sl=3' \
 		port_that_carries_nothing
 	step_limit=0.01 check 'checkup: a hang' on shm mishap hang \

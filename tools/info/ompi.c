@@ -18,13 +18,14 @@ enum fit {
 	MISSING,
 	FITS,
 	DIFFERS,
+	FOREIGN, /* another MPI, or a site's stub that points to srun */
 };
 
 /* Its first line reads "mpirun (Open MPI) 4.1.4", or has OpenRTE in there. */
 static enum fit ask(const char *mpirun, double limit, char *line, size_t size)
 {
 	const double deadline = now() + limit;
-	const char *version;
+	enum fit fit = FOREIGN;
 	size_t len = 0;
 	ssize_t more = 1;
 	int ends[2], status;
@@ -50,9 +51,10 @@ static enum fit ask(const char *mpirun, double limit, char *line, size_t size)
 	line[len] = '\0';
 	if (!len && status > 0 && WEXITSTATUS(status) == NOT_FOUND)
 		return MISSING;
-	version = strstr(line, ") " BUILT_FOR_OMPI "\n");
+	if (strstr(line, "(Open MPI) ") || strstr(line, "(OpenRTE) "))
+		fit = strstr(line, ") " BUILT_FOR_OMPI "\n") ? FITS : DIFFERS;
 	line[strcspn(line, "\n")] = '\0';
-	return version ? FITS : DIFFERS;
+	return fit;
 }
 
 void check_open_mpi(struct findings *found, double limit)
@@ -68,17 +70,19 @@ void check_open_mpi(struct findings *found, double limit)
 		finding.remedy = "build weft again for the Open MPI that is "
 				 "there now";
 		SET_TEXT(state, "but " BUILT_FOR_MPIRUN " says '%s'", own);
-	} else if (path_fit == DIFFERS) {
+	} else if (path_fit == DIFFERS ||
+		   (path_fit == FOREIGN && own_fit == FITS)) {
 		finding.remedy = "put the folder of " BUILT_FOR_MPIRUN " first "
 				 "on the PATH, or build weft for the other "
 				 "with --with-ompi=PREFIX";
 		SET_TEXT(state, "but the mpirun on the PATH says '%s'",
 			 on_path);
-	} else if (own_fit == MISSING) {
+	} else if (own_fit != FITS) {
 		finding.grade = WARNING;
 		finding.remedy = "install it on every node, unless only srun "
 				 "starts jobs here";
-		SET_TEXT(state, "but " BUILT_FOR_MPIRUN " is missing");
+		SET_TEXT(state, "but " BUILT_FOR_MPIRUN " is %s",
+			 own_fit == MISSING ? "missing" : "not Open MPI's");
 	} else {
 		finding.grade = OK;
 		SET_TEXT(state, "and %s fits",

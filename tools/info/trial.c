@@ -80,15 +80,19 @@ static void note_result(struct partner *partner, int result)
 		partner->status = result;
 }
 
-/* A context is twice the partner's number, plus one for a receive. */
+/*
+ * A context is twice the partner's number, plus one for a receive. A greeting
+ * is synchronous, so that both ends know of a link that works one way only.
+ */
 static void post(struct trials *trials, struct partner *partner,
 		 const void *out, void *in, size_t len, bool stop)
 {
 	const uintptr_t context = 2 * (uintptr_t)(partner - trials->partners);
+	const uint32_t sync = len == GREETING_BYTES ? WEFT_SEND_SYNC : 0;
 	const struct weft_send_args send = { .size = sizeof(send),
 					     .peer = partner->peer,
 					     .tag = TAG,
-					     .flags = WEFT_BLOCKING,
+					     .flags = WEFT_BLOCKING | sync,
 					     .data = stop,
 					     .buf = out,
 					     .len = len,

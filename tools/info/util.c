@@ -106,8 +106,12 @@ bool readable_by(int fd, double deadline)
 
 pid_t start_child(void)
 {
-	const pid_t parent = getpid(), child = fork();
+	const pid_t parent = getpid();
+	pid_t child;
 
+	/* If we were started with it ignored, no status could be collected. */
+	signal(SIGCHLD, SIG_DFL);
+	child = fork();
 	if (child < 0)
 		die("cannot start a process: %s; see 'ulimit -u'",
 		    strerror(errno));
