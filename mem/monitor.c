@@ -21,6 +21,7 @@
 #include "core/thread.h"
 #include "core/watch.h"
 #include "mem/maps.h"
+#include "mem/pages.h"
 
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
@@ -246,6 +247,26 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, reset_in_child);
 }
 
+/* On aarch64 it came with Linux 6.10. Only trying tells, on older kernels. */
+static int try_write_protect_mode(void)
+{
+	struct uffdio_register request = { .mode = UFFDIO_REGISTER_MODE_WP };
+	struct weft_pages page;
+	int err = weft_pages_map(&page, (size_t)sysconf(_SC_PAGESIZE));
+
+	if (err)
+		return err;
+	request.range =
+		(struct uffdio_range){ (uintptr_t)page.base, page.size };
+	if (ioctl(monitor.fd, UFFDIO_REGISTER, &request))
+		err = weft_fail_errno("use userfaultfd's write-protect mode");
+	else if (ioctl(monitor.fd, UFFDIO_UNREGISTER, &request.range))
+		/* Keep the page: nobody would read the event of its unmap. */
+		return weft_fail_errno("end a watch of userfaultfd");
+	weft_pages_unmap(&page);
+	return err;
+}
+
 static int open_userfaultfd(void)
 {
 	const int flags = O_CLOEXEC | O_NONBLOCK;
@@ -265,7 +286,7 @@ static int open_userfaultfd(void)
 	weft_undo_push(&monitor.undo, weft_fd_close, &monitor.fd);
 	if (ioctl(fd, UFFDIO_API, &api))
 		return weft_fail_errno("get unmap events from userfaultfd");
-	return 0;
+	return try_write_protect_mode();
 }
 
 static int start(void)

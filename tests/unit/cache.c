@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
  * The registration cache, with the real monitor and a device that only counts.
- * It needs userfaultfd with write-protect mode, as in Linux 5.7.
+ * It needs userfaultfd with write-protect mode, as in Linux 5.7 on x86-64.
  */
 #include "mem/cache.h"
 
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -28,6 +30,22 @@ static size_t page, pinned, pin_limit;
 static uint64_t last_key;
 static int pin_error;
 static char *arena;
+static bool lacks_write_protect;
+
+/* Stands in for the C library's, to play an older kernel. */
+int ioctl(int fd, unsigned long request, ...)
+{
+	va_list arguments;
+	void *argument;
+
+	va_start(arguments, request);
+	argument = va_arg(arguments, void *);
+	va_end(arguments);
+	if (!lacks_write_protect || request != UFFDIO_REGISTER)
+		return (int)syscall(SYS_ioctl, fd, request, argument);
+	errno = EINVAL;
+	return -1;
+}
 
 static int pin(struct weft_cache *owner UNUSED, struct weft_region *region)
 {
@@ -70,6 +88,7 @@ static int begin(void **state)
 	};
 	weft_cache_init(&cache);
 	page = cache.page_size;
+	lacks_write_protect = false;
 	pinned = 0;
 	pin_limit = SIZE_MAX;
 	arena = mmap(NULL, PAGES * page, READ_WRITE, PRIVATE, -1, 0);
@@ -367,6 +386,14 @@ static void the_monitor_stops_without_waiting_for_a_fork(void **state UNUSED)
 	assert_true(let_go);
 }
 
+/* Else long messages would be pinned anew each time, and nobody told. */
+static void a_kernel_that_cannot_watch_is_found_out(void **state UNUSED)
+{
+	lacks_write_protect = true;
+	assert_false(weft_cache_works(&cache));
+	assert_reason("write-protect mode");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -388,6 +415,7 @@ int main(void)
 		TEST(files_and_shared_memory_are_not_cached),
 		TEST(an_event_lost_from_the_log_still_counts),
 		TEST(the_monitor_stops_without_waiting_for_a_fork),
+		TEST(a_kernel_that_cannot_watch_is_found_out),
 	};
 
 	return cmocka_run_group_tests_name("cache", tests, NULL, NULL);
