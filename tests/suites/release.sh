@@ -110,26 +110,27 @@ debs_work_in_a_fresh_root() {
 	ran_both_benchmarks "$out"
 }
 
-# Unpacked and not installed, so the host's dpkg learns of no other machine.
-make_sysroot() {
-	local packages=libc6-dev,libcmocka-dev,libevent-dev,libfabric-dev
-	local mirror work
-	packages+=,libhwloc-dev,libibverbs-dev
-	sysroot=${XDG_CACHE_HOME:-$HOME/.cache}/weft/arm64
-	sysroot+=-$(sha256sum <<<$packages | cut -c -16)
-	[[ ! -d $sysroot ]] || return 0
-	mirror=$(debian_mirror)
-	mkdir -p "${sysroot%/*}"
-	work=$(mktemp -d "$sysroot.XXXXXX")
-	mmdebstrap --variant=extract --mode=chrootless --architectures=arm64 \
-		--include=$packages bookworm "$work" "$mirror"
-	mv -T "$work" "$sysroot"
+# arm64_root SUITE PACKAGES: print a folder in which they are unpacked. They are
+# not installed, so the host's dpkg learns of no other architecture.
+arm64_root() {
+	local root=${XDG_CACHE_HOME:-$HOME/.cache}/weft/arm64 mirror work
+	root+=-$(sha256sum <<<"$*" | cut -c -16)
+	if [[ ! -d $root ]]; then
+		mkdir -p "${root%/*}" && mirror=$(debian_mirror) &&
+			work=$(mktemp -d "$root.XXXXXX") || return
+		mmdebstrap --variant=extract --mode=chrootless --architectures=arm64 \
+			--dpkgopt='path-exclude=/usr/lib/modules/*' --include="$2" \
+			"$1" "$work" "$mirror" >&2 || { rm -rf "$work" && return 1; }
+		mv -T "$work" "$root"
+	fi
+	echo "$root"
 }
 
-# Leaves the unit tests' paths in $units.
+# cross_build TARGET...: sets $sysroot, and $units to the unit tests.
 cross_build() {
-	need aarch64-linux-gnu-gcc qemu-aarch64 mmdebstrap
-	make_sysroot
+	need aarch64-linux-gnu-gcc mmdebstrap
+	sysroot=$(arm64_root bookworm \
+		libc6-dev,libcmocka-dev,libevent-dev,libfabric-dev,libhwloc-dev,libibverbs-dev)
 	if [[ ! -d arm64 ]]; then
 		unpack_into arm64
 		env -C arm64 ./configure --host=aarch64-linux-gnu --enable-werror \
@@ -140,20 +141,53 @@ cross_build() {
 	fi
 	mapfile -t units < <(cd arm64 && grep -l cmocka_run tests/unit/*.c)
 	units=("${units[@]%.c}")
-	make -C arm64 -j"$(nproc)" all tests/sim/sim "${units[@]}"
+	make -C arm64 -j"$(nproc)"
+	make -C arm64 -j"$(nproc)" "${units[@]}" "$@"
 }
 
-# runs_on_aarch64 PAGE_SIZE
-runs_on_aarch64() {
+# The cache needs userfaultfd, which qemu-user lacks, so it runs in the guest.
+runs_under_qemu_user() {
 	local sysroot units unit
-	cross_build
-	local qemu=(qemu-aarch64 -L "$sysroot" -p "$1")
-	capture "${qemu[@]}" -E LD_SHOW_AUXV=1 arm64/tests/sim/sim list
-	has "^AT_PAGESZ: +$1$" "$out"
+	need qemu-aarch64
+	cross_build tests/sim/sim
 	for unit in "${units[@]}"; do
-		cmocka "${qemu[@]}" "arm64/$unit"
+		[[ $unit == */cache ]] || cmocka qemu-aarch64 -L "$sysroot" "arm64/$unit"
 	done
-	simulate "${qemu[@]}" arm64/tests/sim/sim seeds 1 50
+	simulate qemu-aarch64 -L "$sysroot" arm64/tests/sim/sim seeds 1 500
+}
+
+# 16 KiB is the most that a kernel of Debian's has. With its own -p, qemu-user
+# leaves part of the loader's last page unmapped.
+runs_with_large_pages() {
+	local sysroot units kernel programs=(tests/api/{contract,memory,access})
+	need qemu-system-aarch64 cpio
+	cross_build "${programs[@]}"
+	programs+=("${units[@]}")
+	kernel=$(arm64_root trixie busybox-static,linux-image-arm64-16k)
+	mkdir -p guest/{bin,dev,lib,proc,sys,tmp} "guest$scratch"
+	cp -a "$sysroot"/{,usr/}lib/aarch64-linux-gnu/*.so.* "$kernel/usr/bin/busybox" \
+		guest/lib
+	cp -al arm64 "guest$scratch"
+	cat >guest/init <<-EOF
+		#!/lib/busybox sh
+		/lib/busybox --install -s /bin
+		mount -t proc proc /proc
+		mount -t sysfs sysfs /sys
+		mount -t devtmpfs dev /dev
+		grep -m 1 KernelPageSize /proc/self/smaps
+		for program in ${programs[*]}; do
+			WEFT_PATHS=shm $scratch/arm64/\$program && echo "passed \$program"
+		done
+		poweroff -f
+	EOF
+	chmod +x guest/init
+	(cd guest && find . | cpio --quiet -o -H newc) >guest.cpio
+	limit=900 capture qemu-system-aarch64 -machine virt -cpu neoverse-n1 -smp 2 \
+		-m 3G -nographic -nic none -no-reboot -kernel "$kernel"/boot/vmlinuz-* \
+		-initrd guest.cpio -append 'quiet panic=-1'
+	has 'KernelPageSize: +16 kB' "$out"
+	lines ${#programs[@]} '^passed ' "$out"
+	lines 0 SKIPPED "$out"
 }
 
 suite_release() {
@@ -163,6 +197,6 @@ suite_release() {
 	check 'release: the Debian packages pass lintian' debs_pass_lintian
 	check 'release: the Debian packages work in a fresh root' \
 		debs_work_in_a_fresh_root
-	check 'release: aarch64 with 4 KiB pages' runs_on_aarch64 4096
-	check 'release: aarch64 with 64 KiB pages' runs_on_aarch64 65536
+	check 'release: aarch64 under qemu-user' runs_under_qemu_user
+	check 'release: aarch64 with 16 KiB pages' runs_with_large_pages
 }
