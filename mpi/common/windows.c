@@ -12,7 +12,7 @@ _Atomic unsigned int weft_mpi_regions;
 static const void *osc_parameter(const char *component, const char *name)
 {
 	const int index = mca_base_var_find("ompi", "osc", component, name);
-	const void *value;
+	const void *value = NULL;
 
 	return index < 0 || mca_base_var_get_value(index, &value, NULL, NULL)
 		       ? NULL
