@@ -9,7 +9,8 @@ dist_examples_DATA = examples/Makefile examples/client.c examples/gpu.c \
 api_pages = man/weft.3 man/weft-workers.3 man/weft-peers.3 \
 	man/weft-messages.3 man/weft-regions.3 man/weft-accesses.3 \
 	man/weft-progress.3 man/weft-diagnostics.3
-library_pages = man/weft-info.1 man/weft-settings.7 $(api_pages)
+library_pages = man/weft-info.1 man/weft-settings.7 \
+	man/weft-troubleshooting.7 $(api_pages)
 all_pages = $(library_pages) man/weftrun.1 man/weft-bench.1 man/weft-compare.1
 
 EXTRA_DIST += $(all_pages)
@@ -28,8 +29,8 @@ endif
 if HAVE_LOWDOWN
 $(all_pages): configure.ac include/weft.h docs/api.md docs/benchmark.md \
 		docs/compare.md docs/running.md docs/settings.md \
-		docs/weft-info.md docs/man/header.awk docs/man/make \
-		docs/man/shape.awk
+		docs/troubleshooting.md docs/weft-info.md \
+		docs/man/header.awk docs/man/make docs/man/shape.awk
 	$(AM_V_GEN)$(MKDIR_P) man && \
 		LOWDOWN='$(LOWDOWN)' $(srcdir)/docs/man/make $@ $(VERSION)
 else

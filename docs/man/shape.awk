@@ -12,7 +12,7 @@ function unlink(line,    link, text, file, result) {
 		text = link[1]
 		file = link[2]
 		sub(/#.*/, "", file)
-		if (file in page_of && text ~ /^`weft[a-z-]*`$/)
+		if (file in page_of && text ~ /^`?weft[a-z-]*`?$/)
 			text = page_of[file]
 		else if (file in page_of)
 			text = text " (" page_of[file] ")"
@@ -59,7 +59,7 @@ NR == 1 {
 	summary = substr($0, 3)
 	if (summary ~ /^.[a-z ]/)
 		summary = tolower(substr(summary, 1, 1)) substr(summary, 2)
-	sub(/^`?weft[a-z-]*`?: /, "", summary)
+	sub(/^[^ ]*: /, "", summary)
 	print "# NAME\n\n" names " - " summary
 	next
 }

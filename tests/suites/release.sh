@@ -50,6 +50,7 @@ tarball_is_complete() {
 	as_user git -C home/weft ls-files | sort >tracked
 	tar -tf "$tarball" | cut -d / -f 2- | sort >packed
 	has '^tests/run$' tracked
+	has '^man/weft.3$' packed
 	comm -23 tracked packed >"$out"
 	lines 0 . "$out"
 }
