@@ -22,6 +22,18 @@ static uint64_t bit(int fd)
 	return UINT64_C(1) << (fd % 64);
 }
 
+static void mark(int fd, bool private)
+{
+	if (fd < 0 || fd >= MAX_FDS)
+		return;
+	if (private)
+		private_fds[fd / 64] |= bit(fd);
+	else
+		private_fds[fd / 64] &= ~bit(fd);
+	if (fd > highest_fd)
+		highest_fd = fd;
+}
+
 static void take_lock(void)
 {
 	pthread_mutex_lock(&lock);
@@ -45,7 +57,7 @@ static void in_child(void)
 	for (int fd = 0; fd <= highest_fd; fd++) {
 		if (private_fds[fd / 64] & bit(fd))
 			close(fd);
-		private_fds[fd / 64] &= ~bit(fd);
+		mark(fd, false);
 	}
 	weft_list_for_each_entry(struct weft_fork_hook, hook, &hooks, node) {
 		weft_list_remove(&hook->node);
@@ -60,10 +72,22 @@ static void install(void)
 	pthread_atfork(before, drop_lock, in_child);
 }
 
-void weft_fork_hook_add(struct weft_fork_hook *hook)
+void weft_fork_hold(void)
 {
 	pthread_once(&once, install);
 	take_lock();
+}
+
+int weft_fork_release(int private_fd)
+{
+	mark(private_fd, true);
+	drop_lock();
+	return private_fd;
+}
+
+void weft_fork_hook_add(struct weft_fork_hook *hook)
+{
+	weft_fork_hold();
 	weft_list_append(&hooks, &hook->node);
 	drop_lock();
 }
@@ -77,25 +101,10 @@ void weft_fork_hook_remove(void *arg)
 	drop_lock();
 }
 
-int weft_fd_private(int fd)
-{
-	if (fd < 0 || fd >= MAX_FDS)
-		return fd;
-	pthread_once(&once, install);
-	take_lock();
-	private_fds[fd / 64] |= bit(fd);
-	if (fd > highest_fd)
-		highest_fd = fd;
-	drop_lock();
-	return fd;
-}
-
 void weft_fd_forget(int fd)
 {
-	if (fd >= MAX_FDS)
-		return;
 	take_lock();
-	private_fds[fd / 64] &= ~bit(fd);
+	mark(fd, false);
 	drop_lock();
 }
 
@@ -105,7 +114,9 @@ void weft_fd_close(void *arg)
 
 	if (*fd < 0)
 		return;
-	weft_fd_forget(*fd);
+	take_lock();
+	mark(*fd, false);
 	close(*fd);
+	drop_lock();
 	*fd = -1;
 }

@@ -18,9 +18,13 @@ void weft_fork_hook_remove(void *hook);
 
 /*
  * Have forked children close @fd; a copy there would hide our death from
- * peers. Return: @fd, which may be negative.
+ * peers. Forks wait while @fd is evaluated, so pass the call that opens it,
+ * which must not block. Return: @fd, which may be negative.
  */
-int weft_fd_private(int fd);
+#define weft_fd_private(fd) (weft_fork_hold(), weft_fork_release(fd))
+
+void weft_fork_hold(void);
+int weft_fork_release(int private_fd);
 
 /* Forget that @fd is private, before somebody else closes it. */
 void weft_fd_forget(int fd);

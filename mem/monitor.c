@@ -267,24 +267,28 @@ static int try_write_protect_mode(void)
 	return err;
 }
 
+static int new_descriptor(int flags)
+{
+	return weft_fd_private(
+		(int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags));
+}
+
 static int open_userfaultfd(void)
 {
-	const int flags = O_CLOEXEC | O_NONBLOCK;
 	struct uffdio_api api = {
 		.api = UFFD_API,
 		.features = UFFD_FEATURE_EVENT_UNMAP |
 			    UFFD_FEATURE_EVENT_REMOVE |
 			    UFFD_FEATURE_EVENT_REMAP,
 	};
-	int fd = (int)syscall(SYS_userfaultfd, flags | UFFD_USER_MODE_ONLY);
 
-	if (fd < 0 && errno == EINVAL) /* before Linux 5.11 */
-		fd = (int)syscall(SYS_userfaultfd, flags);
-	if (fd < 0)
+	monitor.fd = new_descriptor(UFFD_USER_MODE_ONLY);
+	if (monitor.fd < 0 && errno == EINVAL) /* before Linux 5.11 */
+		monitor.fd = new_descriptor(0);
+	if (monitor.fd < 0)
 		return weft_fail_errno("use userfaultfd");
-	monitor.fd = weft_fd_private(fd);
 	weft_undo_push(&monitor.undo, weft_fd_close, &monitor.fd);
-	if (ioctl(fd, UFFDIO_API, &api))
+	if (ioctl(monitor.fd, UFFDIO_API, &api))
 		return weft_fail_errno("get unmap events from userfaultfd");
 	return try_write_protect_mode();
 }

@@ -11,13 +11,14 @@ AM_CPPFLAGS += $(CMOCKA_CFLAGS)
 unit_libs = tests/doubles/libdoubles.la libinner.la $(CMOCKA_LIBS)
 
 check_PROGRAMS += tests/unit/buffer tests/unit/cache tests/unit/codec \
-	tests/unit/containers tests/unit/guard tests/unit/machine \
-	tests/unit/match tests/unit/ring tests/unit/settings tests/unit/sized \
-	tests/unit/stage
+	tests/unit/containers tests/unit/fork tests/unit/guard \
+	tests/unit/machine tests/unit/match tests/unit/ring \
+	tests/unit/settings tests/unit/sized tests/unit/stage
 tests_unit_buffer_LDADD = $(unit_libs)
 tests_unit_cache_LDADD = $(unit_libs)
 tests_unit_codec_LDADD = $(unit_libs)
 tests_unit_containers_LDADD = $(unit_libs)
+tests_unit_fork_LDADD = $(unit_libs)
 tests_unit_guard_LDADD = $(unit_libs)
 tests_unit_machine_LDADD = $(unit_libs)
 tests_unit_match_LDADD = $(unit_libs)
