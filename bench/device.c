@@ -2,7 +2,7 @@
 /* The few calls of the CUDA driver that a benchmark needs. */
 #include "bench/device.h"
 
-#include "bench/test.h"
+#include "bench/job.h"
 
 #include <dlfcn.h>
 #include <stdint.h>
@@ -13,9 +13,7 @@ static char failure[256];
 
 static _Noreturn void give_up(const char *remedy)
 {
-	fprintf(stderr, PROGRAM ": %s; %s\n", failure, remedy);
-	MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-	exit(EXIT_FAILURE);
+	job_fail("%s; %s", failure, remedy);
 }
 
 #ifdef HAVE_CUDA

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,19 +47,28 @@ void family_leave(struct family *family)
 	MPI_Comm_disconnect(&family->inter);
 }
 
+void job_fail(const char *format, ...)
+{
+	char text[512];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	fprintf(stderr, PROGRAM ": %s\n", text);
+	MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+	exit(EXIT_FAILURE);
+}
+
 void *job_alloc(size_t count, size_t size)
 {
 	size_t bytes = count * size;
 	void *memory;
 
-	if (posix_memalign(&memory, sysconf(_SC_PAGESIZE), bytes)) {
-		fprintf(stderr,
-			PROGRAM ": cannot allocate %zu bytes; ask for less "
-				"with -m, -W or -i\n",
-			bytes);
-		MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-		exit(EXIT_FAILURE);
-	}
+	if (posix_memalign(&memory, sysconf(_SC_PAGESIZE), bytes))
+		job_fail("cannot allocate %zu bytes; ask for less with -m, -W "
+			 "or -i",
+			 bytes);
 	/* Untouched pages are all one page, which would flatter the cache. */
 	return memset(memory, JOB_FRESH_BYTE, bytes);
 }

@@ -22,6 +22,10 @@ bool job_is_child(void);
 void family_join(struct family *family, const struct options *options);
 void family_leave(struct family *family);
 
+/* Print a line, and end the job. */
+__attribute__((noreturn, format(printf, 1, 2))) void
+job_fail(const char *format, ...);
+
 /* Page-aligned, touched memory for free(). Ends the job if there is none. */
 void *job_alloc(size_t count, size_t size);
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The matching test: many posted receives, of which the newest matches first.
- */
+/* The matching test: many posted receives, the newest matched first. */
 #include "bench/sweep.h"
 
 /* A slot's tag is its number, so the signals take the next. */

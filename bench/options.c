@@ -373,6 +373,14 @@ static bool take_option(struct options *options, struct words *words,
 	return true;
 }
 
+/* What follows "--". */
+static bool take_rest(struct options *options, struct words *words, char **rest)
+{
+	while (*rest && take_option(options, words, 1, *rest))
+		rest++;
+	return !*rest;
+}
+
 bool options_parse(struct options *options, int argc, char **argv)
 {
 	struct words words = { 0 };
@@ -385,7 +393,8 @@ bool options_parse(struct options *options, int argc, char **argv)
 					 long_options, NULL);
 
 		if (option == -1)
-			return choose_test(options, words.test) &&
+			return take_rest(options, &words, &argv[optind]) &&
+			       choose_test(options, words.test) &&
 			       apply_words(options, &words);
 		if (!take_option(options, &words, option, word))
 			return false;

@@ -6,7 +6,6 @@
 
 #include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,13 +82,10 @@ double timing_in_threads(timed_loop *loop, void *states, size_t size, int count,
 		};
 		err = pthread_create(&runners[i].thread, NULL, run,
 				     &runners[i]);
-		if (err) {
-			fprintf(stderr,
-				PROGRAM ": cannot start thread %d: %s; ask "
-					"for fewer with -T\n",
-				i + 1, strerror(err));
-			MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-		}
+		if (err)
+			job_fail("cannot start thread %d: %s; ask for fewer "
+				 "with -T",
+				 i + 1, strerror(err));
 	}
 	for (int i = 0; i < count; i++) {
 		pthread_join(runners[i].thread, NULL);

@@ -80,8 +80,7 @@ __attribute__((noreturn)) static void take_part(const struct node *node,
 	pthread_barrier_wait(node->barrier);
 	meter_mappings(&node->mappings[rank * node->room], node->room);
 	pthread_barrier_wait(node->barrier);
-	/* Nothing is in flight, and thousands of goodbyes would take seconds.
-	 */
+	/* Nothing is in flight, and thousands of goodbyes take seconds. */
 	_exit(EXIT_SUCCESS);
 }
 

@@ -35,6 +35,7 @@ tools_refuse_bad_options() {
 	refuses '-c does not apply to barrier' "$bench" barrier -c
 	refuses '-T does not apply to spawn' "$bench" spawn -T 2
 	refuses "bad window size '1x'" "$bench" bw --window-bytes 1x
+	refuses "unexpected 'bw' after the test" "$bench" latency -- bw
 	refuses "'tcp' is no path" "$compare" tcp
 	refuses 'no measure matches' "$compare" -m absent
 	refuses 'no regular expression' "$compare" -m '('
