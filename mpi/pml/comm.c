@@ -93,8 +93,7 @@ WEFT_MPI_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
 
 	if (!err)
 		atomic_store(&comm->c_pml_comm->peers[rank], *peer);
-	/* While it makes a communicator, 4.1 drops errors and tries for ever.
-	 */
+	/* In making a communicator, 4.1 drops errors and tries for ever. */
 	else if (comm->error_handler == MPI_ERRORS_ARE_FATAL)
 		OMPI_ERRHANDLER_INVOKE(comm, err, "weft's look-up of a peer");
 	return err;
@@ -127,8 +126,7 @@ void weft_pml_discard(uint64_t tag, uint64_t ignore,
 int weft_pml_del_comm(ompi_communicator_t *comm)
 {
 	if (comm->c_pml_comm) {
-		/* The id will be used again, and must start with no messages.
-		 */
+		/* The id will be used again, and must start out empty. */
 		weft_pml_discard(weft_pml_tag(comm, 0), UINT32_MAX, NULL);
 		release(comm, rank_count(comm));
 	}

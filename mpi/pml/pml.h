@@ -214,14 +214,20 @@ void weft_pml_request_posted(struct weft_pml_request *request, int result,
 			     struct weft_completion *completion,
 			     weft_peer_t peer);
 
+static inline void weft_pml_envelope(const struct weft_completion *completion,
+				     size_t bytes, ompi_status_public_t *status)
+{
+	status->MPI_SOURCE = (int)completion->data;
+	status->MPI_TAG = (int)(uint32_t)completion->tag;
+	status->_ucount = bytes;
+}
+
 /* Fill all of @status but its error. Return: that error. */
 static inline int weft_pml_status(const struct weft_completion *completion,
 				  size_t bytes, ompi_status_public_t *status)
 {
 	if (status != MPI_STATUS_IGNORE) {
-		status->MPI_SOURCE = (int)completion->data;
-		status->MPI_TAG = (int)(uint32_t)completion->tag;
-		status->_ucount = bytes;
+		weft_pml_envelope(completion, bytes, status);
 		status->_cancelled = completion->status == -ECANCELED;
 	}
 	if (OPAL_LIKELY(!completion->status) ||
@@ -266,6 +272,9 @@ int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type, int src,
 int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type, int src,
 		   int tag, ompi_communicator_t *comm,
 		   ompi_request_t **request);
+int weft_pml_begin_recv(void *buf, size_t count, ompi_datatype_t *type, int src,
+			int tag, ompi_communicator_t *comm,
+			ompi_request_t **request);
 int weft_pml_irecv_init(void *buf, size_t count, ompi_datatype_t *type, int src,
 			int tag, ompi_communicator_t *comm,
 			ompi_request_t **request);

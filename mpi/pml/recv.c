@@ -97,9 +97,9 @@ int weft_pml_start_recv(struct weft_pml_request *request)
 	return err;
 }
 
-WEFT_MPI_HOT WEFT_MPI_APART static int
-begin_receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
-	      ompi_communicator_t *comm, ompi_request_t **out)
+WEFT_MPI_HOT WEFT_MPI_APART int
+weft_pml_begin_recv(void *buf, size_t count, ompi_datatype_t *type, int src,
+		    int tag, ompi_communicator_t *comm, ompi_request_t **out)
 {
 	struct weft_recv_args args;
 	const int err = weft_pml_selector(&args, src, tag, comm);
@@ -134,7 +134,8 @@ WEFT_MPI_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
 		     : NULL;
 
 	if (OPAL_UNLIKELY(!request))
-		return begin_receive(buf, count, type, src, tag, comm, out);
+		return weft_pml_begin_recv(buf, count, type, src, tag, comm,
+					   out);
 	*out = &request->base.req_ompi;
 	request->handle =
 		weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag),

@@ -10,8 +10,14 @@ atomic_uint weft_pml_failures;
 
 static opal_free_list_t pool;
 
-/* Spares a program without threads the pool's atomic list. */
+/*
+ * Spares a program without threads the pool's atomic list. Each is half made
+ * into a plain receive, and one that succeeds as such comes back that way.
+ */
 static struct weft_pml_request *spares;
+
+static void on_plain_completion(struct weft_mpi_op *op,
+				const struct weft_completion *completion);
 
 static struct weft_pml_request *request_of(ompi_request_t *request)
 {
@@ -29,16 +35,27 @@ static void keep_spare(struct weft_pml_request *request)
 	spares = request;
 }
 
+static void make_plain(struct weft_pml_request *request)
+{
+	request->base.req_type = MCA_PML_REQUEST_RECV;
+	request->base.req_ompi.req_persistent = false;
+	request->base.req_ompi.req_status = ompi_status_empty;
+	request->op.done = on_plain_completion;
+	request->owners = 2;
+}
+
 WEFT_MPI_APART static void recycle(struct weft_pml_request *request)
 {
 	ompi_communicator_t *comm = request->base.req_comm;
 	ompi_datatype_t *type = request->base.req_datatype;
 
 	OMPI_REQUEST_FINI(&request->base.req_ompi);
-	if (OPAL_UNLIKELY(opal_using_threads()))
+	if (OPAL_UNLIKELY(opal_using_threads())) {
 		opal_free_list_return(&pool, &request->base.req_ompi.super);
-	else
+	} else {
+		make_plain(request);
 		keep_spare(request);
+	}
 	weft_pml_let_go(comm, type);
 }
 
@@ -135,8 +152,7 @@ static void on_plain_completion(struct weft_mpi_op *op,
 		on_completion(op, completion);
 		return;
 	}
-	core->req_status.MPI_ERROR =
-		weft_pml_status(completion, completion->len, &core->req_status);
+	weft_pml_envelope(completion, completion->len, &core->req_status);
 	core->req_free = free_spent;
 	core->req_complete = REQUEST_COMPLETED;
 }
@@ -224,8 +240,7 @@ WEFT_MPI_APART static struct weft_pml_request *from_pool(void)
 	return (void *)opal_free_list_get(&pool);
 }
 
-static void fill_in(struct weft_pml_request *request,
-		    mca_pml_base_request_type_t kind, const void *buf,
+static void fill_in(struct weft_pml_request *request, const void *buf,
 		    size_t count, ompi_datatype_t *type, int rank, int tag,
 		    ompi_communicator_t *comm)
 {
@@ -233,7 +248,6 @@ static void fill_in(struct weft_pml_request *request,
 
 	base->req_ompi.req_free = free_request;
 	base->req_ompi.req_mpi_object.comm = comm;
-	base->req_type = kind;
 	base->req_addr = (void *)buf;
 	base->req_count = count;
 	base->req_datatype = type;
@@ -263,7 +277,8 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 	if (OPAL_UNLIKELY(!request))
 		return NULL;
 	OMPI_REQUEST_INIT(&request->base.req_ompi, false);
-	fill_in(request, kind, buf, count, type, rank, tag, comm);
+	request->base.req_type = kind;
+	fill_in(request, buf, count, type, rank, tag, comm);
 	request->op.done = on_completion;
 	request->handle = 0;
 	request->owners = 1;
@@ -282,16 +297,11 @@ struct weft_pml_request *weft_pml_request_plain(void *buf, size_t count,
 	if (OPAL_UNLIKELY(!request))
 		return NULL;
 	spares = request->next_spare;
-	fill_in(request, MCA_PML_REQUEST_RECV, buf, count, type, rank, tag,
-		comm);
+	fill_in(request, buf, count, type, rank, tag, comm);
 	core = &request->base.req_ompi;
 	core->req_complete = REQUEST_PENDING;
 	core->req_state = OMPI_REQUEST_ACTIVE;
-	core->req_persistent = false;
 	core->req_complete_cb = NULL;
-	core->req_status.MPI_ERROR = MPI_SUCCESS;
-	request->op.done = on_plain_completion;
-	request->owners = 2;
 	((opal_object_t *)comm)->obj_reference_count++;
 	return request;
 }

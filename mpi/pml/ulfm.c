@@ -215,7 +215,8 @@ static int irecv(void *buf, size_t count, ompi_datatype_t *type, int src,
 {
 	if (revocation(comm, tag))
 		return refuse(MCA_PML_REQUEST_RECV, src, tag, comm, out);
-	return weft_pml_irecv(buf, count, type, src, tag, comm, out);
+	/* The long way, since the core may write an error into the request. */
+	return weft_pml_begin_recv(buf, count, type, src, tag, comm, out);
 }
 
 static int finish(ompi_request_t *request, ompi_status_public_t *status)
