@@ -2,10 +2,10 @@
 /* Counting what a process holds. */
 #include "census.h"
 
-#include <dirent.h>
 #include <malloc.h>
 
 #include "../doubles/verbs/hca.h"
+#include "../self.h"
 #include "process.h"
 
 /* malloc counts the caches of other threads as in use. */
@@ -46,37 +46,9 @@ int64_t heap_bytes(void)
 }
 #endif
 
-int64_t status_figure(const char *name)
-{
-	FILE *status = fopen("/proc/self/status", "re");
-	int64_t figure = -1;
-	char line[256];
-
-	CHECK(status);
-	while (fgets(line, sizeof(line), status))
-		if (!strncmp(line, name, strlen(name)))
-			figure = strtoll(line + strlen(name), NULL, 10) *
-				 (strstr(line, " kB") ? 1024 : 1);
-	fclose(status);
-	CHECK(figure >= 0);
-	return figure;
-}
-
 int64_t pinned_bytes(void)
 {
 	return hca_usage ? hca_usage().pinned_bytes : status_figure("VmPin:");
-}
-
-static int64_t count_descriptors(void)
-{
-	DIR *fds = opendir("/proc/self/fd");
-	int64_t count = 0;
-
-	CHECK(fds);
-	while (readdir(fds))
-		count++;
-	closedir(fds);
-	return count;
 }
 
 /* A sanitizer maps anonymous memory of its own as it goes. */
@@ -119,7 +91,7 @@ struct census take_census(void)
 	if (on_path(VERBS))
 		census.held[QUEUE_PAIRS] = hca_usage ? hca_usage().queue_pairs
 						     : count_queue_pairs();
-	census.held[DESCRIPTORS] = count_descriptors();
+	census.held[DESCRIPTORS] = open_descriptors();
 	census.held[THREADS] = status_figure("Threads:");
 	census.held[PINNED_BYTES] = pinned_bytes();
 	count_mappings(&census);

@@ -32,9 +32,6 @@ void excuse_provider(struct census *baseline, size_t count);
 /* Connections close in the background, so this waits for them. */
 void await_baseline(const struct census *baseline);
 
-/* A figure in /proc/self/status, such as "VmHWM:". */
-int64_t status_figure(const char *name);
-
 /* The bytes that malloc has handed out. */
 int64_t heap_bytes(void);
 int64_t pinned_bytes(void);

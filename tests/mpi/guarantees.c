@@ -204,7 +204,7 @@ static void transfer_advances_while_both_are_away(void)
 static void flood_stays_within_bounds(void)
 {
 	const int count = scaled(200000, 20000);
-	const long long before = status_bytes("VmRSS");
+	const long long before = status_figure("VmRSS:");
 	MPI_Request *requests = allocate(count, sizeof(*requests));
 	struct message message = message_out(FLOOD_BYTES, 1);
 
@@ -222,8 +222,8 @@ static void flood_stays_within_bounds(void)
 		await(0);
 		CHECK(counter("holds"));
 		for (int i = 0; i < count; i++) {
-			if (i % 1000 == 0 && status_bytes("VmRSS") > most)
-				most = status_bytes("VmRSS");
+			if (i % 1000 == 0 && status_figure("VmRSS:") > most)
+				most = status_figure("VmRSS:");
 			MPI_Recv(message.data, FLOOD_BYTES, MPI_BYTE, 0, 1,
 				 WORLD, MPI_STATUS_IGNORE);
 		}

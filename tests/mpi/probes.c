@@ -2,7 +2,6 @@
 /* What a rank can find out about itself. */
 #include "tests/mpi/probes.h"
 
-#include <dirent.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,31 +61,4 @@ double cpu_seconds(void)
 
 	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
 	return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
-}
-
-long long status_bytes(const char *field)
-{
-	FILE *status = fopen("/proc/self/status", "r");
-	long long kib = -1;
-	char line[256];
-
-	CHECK(status);
-	while (fgets(line, sizeof(line), status))
-		if (!strncmp(line, field, strlen(field)))
-			kib = strtoll(line + strlen(field) + 1, NULL, 10);
-	fclose(status);
-	CHECK(kib >= 0);
-	return kib * KIB;
-}
-
-int open_descriptors(void)
-{
-	DIR *fds = opendir("/proc/self/fd");
-	int count = 0;
-
-	CHECK(fds);
-	while (readdir(fds))
-		count++;
-	closedir(fds);
-	return count;
 }

@@ -4,6 +4,7 @@
 #define WEFT_TESTS_MPI_PROBES_H
 
 #include "tests/mpi/harness.h"
+#include "tests/self.h"
 
 /* MPI_T counts from here. */
 void counters_start(void);
@@ -14,10 +15,5 @@ unsigned long long counter(const char *format, ...)
 
 /* Of all the process's threads. */
 double cpu_seconds(void);
-
-/* A field of /proc/self/status that is in kB, in bytes. */
-long long status_bytes(const char *field);
-
-int open_descriptors(void);
 
 #endif

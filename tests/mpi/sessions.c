@@ -145,7 +145,7 @@ static void threads_come_later(void)
  */
 static void check_nothing_is_left(void)
 {
-	CHECK_EQ(status_bytes("Threads") / KIB, 1);
+	CHECK_EQ(status_figure("Threads:"), 1);
 	for (int fd = STDERR_FILENO + 1; fd < 256; fd++) {
 		char link[32], target[64] = "";
 

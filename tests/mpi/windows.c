@@ -541,7 +541,7 @@ static void many_blocks_take_little_memory(void)
 		       MPI_INFO_NULL, WORLD, &win);
 	if (rank == 1) {
 		MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
-		before = status_bytes("VmRSS");
+		before = status_figure("VmRSS:");
 		MPI_Put(mine, blocks, MPI_LONG, 0, 0, 1, every_other, win);
 		MPI_Win_flush(0, win);
 		memset(mine, 0, (size_t)blocks * sizeof(*mine));
@@ -549,7 +549,7 @@ static void many_blocks_take_little_memory(void)
 			 &request);
 		MPI_Wait(&request, MPI_STATUS_IGNORE);
 		check_values(mine, 9, blocks);
-		CHECK(status_bytes("VmRSS") - before < 32 << 20);
+		CHECK(status_figure("VmRSS:") - before < 32 << 20);
 		MPI_Win_unlock(0, win);
 	}
 	MPI_Win_free(&win);
