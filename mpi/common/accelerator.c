@@ -40,7 +40,7 @@ void weft_mpi_start_accelerator(void)
 	support = open_support();
 	start = support ? (int (*)(void))dlsym(support, START) : NULL;
 	if (!start) {
-		weft_mpi_complain_once(
+		weft_mpi_warn_once(
 			"this Open MPI was built with CUDA, but its "
 			"libmca_common_cuda.so does not load, so collectives "
 			"cannot take GPU buffers; --mca opal_cuda_support 0 "

@@ -33,6 +33,7 @@ void weft_mpi_complain(const char *reason);
 
 /* For a fault that a node's ranks likely share: only the first speaks. */
 void weft_mpi_complain_once(const char *reason);
+void weft_mpi_warn_once(const char *reason);
 
 /* The MPI error class for weft's @status on an operation with @peer. */
 int weft_mpi_error(int status, weft_peer_t peer);

@@ -30,7 +30,7 @@ bool weft_mpi_hook_memory(void)
 			mca_base_framework_close(&opal_memory_base_framework);
 	}
 	if (!hooked)
-		weft_mpi_complain_once(
+		weft_mpi_warn_once(
 			"pml_weft_memory_hooks has no effect, since this Open "
 			"MPI has no memory hooks; allow its memory/patcher "
 			"component, or drop the setting");

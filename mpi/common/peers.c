@@ -17,8 +17,7 @@ struct record {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* By name. A process has a slot for a PML only if Open MPI was built with UCX.
- */
+/* By name: a process has a slot for a PML only if Open MPI has UCX. */
 static opal_hash_table_t records;
 
 int weft_mpi_peers_open(void)
@@ -28,11 +27,16 @@ int weft_mpi_peers_open(void)
 	int err;
 
 	OBJ_CONSTRUCT(&records, opal_hash_table_t);
-	if (opal_hash_table_init(&records, 32) ||
-	    weft_worker_address(weft_mpi_worker, &address, &len))
-		return OMPI_ERROR;
-	OPAL_MODEX_SEND_STRING(err, WEFT_MODEX_SCOPE, KEY, address, len);
-	return err;
+	err = opal_hash_table_init(&records, 32) ||
+	      weft_worker_address(weft_mpi_worker, &address, &len);
+	if (!err) {
+		OPAL_MODEX_SEND_STRING(err, WEFT_MODEX_SCOPE, KEY, address,
+				       len);
+	}
+	if (err)
+		weft_mpi_complain("cannot hand this rank's address to the "
+				  "launcher, which may have died");
+	return err ? OMPI_ERROR : OMPI_SUCCESS;
 }
 
 void weft_mpi_peers_close(void)

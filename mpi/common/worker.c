@@ -21,25 +21,42 @@ enum {
 
 struct weft_worker *weft_mpi_worker;
 
-static unsigned int users;
-
-void weft_mpi_complain(const char *reason)
+static void say(const char *level, const char *reason)
 {
-	fprintf(stderr, "weft: rank %u on %s: error: %s\n",
-		OMPI_PROC_MY_NAME->vpid, opal_process_info.nodename, reason);
+	fprintf(stderr, "weft: rank %u on %s: %s: %s\n",
+		OMPI_PROC_MY_NAME->vpid, opal_process_info.nodename, level,
+		reason);
 }
 
 /* The launcher removes the job's folder, and the marker with it. */
-void weft_mpi_complain_once(const char *reason)
+static bool is_first(const char *level)
 {
 	const char *folder = opal_process_info.job_session_dir;
 	char marker[PATH_MAX];
 
-	snprintf(marker, sizeof(marker), "%s/weft-error", folder ? folder : "");
-	if (folder && mkdir(marker, 0700) && errno == EEXIST)
-		usleep(COMPLAINT_US);
+	if (!folder)
+		return true;
+	snprintf(marker, sizeof(marker), "%s/weft-%s", folder, level);
+	return !mkdir(marker, 0700) || errno != EEXIST;
+}
+
+void weft_mpi_complain(const char *reason)
+{
+	say("error", reason);
+}
+
+void weft_mpi_complain_once(const char *reason)
+{
+	if (is_first("error"))
+		say("error", reason);
 	else
-		weft_mpi_complain(reason);
+		usleep(COMPLAINT_US);
+}
+
+void weft_mpi_warn_once(const char *reason)
+{
+	if (is_first("warning"))
+		say("warning", reason);
 }
 
 static long number_in(const char *variable)
@@ -73,8 +90,6 @@ int weft_mpi_open(bool several_nodes)
 	};
 	int err;
 
-	if (users++)
-		return OMPI_SUCCESS;
 	snprintf(name, sizeof(name), "rank %u of job %u",
 		 OMPI_PROC_MY_NAME->vpid, OMPI_PROC_MY_NAME->jobid & 0xffff);
 	/* First: the libfabric path asks whether a GPU driver is loaded. */
@@ -85,7 +100,6 @@ int weft_mpi_open(bool several_nodes)
 		weft_mpi_complain_once(weft_last_error());
 		weft_mpi_stop_accelerator();
 		weft_mpi_unhook_memory();
-		users = 0;
 		return OMPI_ERR_NOT_AVAILABLE;
 	}
 	weft_mpi_watch_launcher();
@@ -100,7 +114,7 @@ int weft_mpi_open(bool several_nodes)
 /* Completions are dropped: the objects that they would touch are gone. */
 void weft_mpi_close(void)
 {
-	if (!users || --users)
+	if (!weft_mpi_worker)
 		return;
 	if (weft_worker_shutdown(weft_mpi_worker, SHUTDOWN_TIMEOUT_MS) ==
 	    -ETIMEDOUT)

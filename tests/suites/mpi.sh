@@ -132,6 +132,16 @@ one_sided_benchmarks() {
 	one_sided_benchmark atomic-bw 1 atomics
 }
 
+# Each is said once for a node, and the first must not use up the second's turn.
+warning_hides_no_error() {
+	need "$build/weftrun"
+	OMPI_MCA_pml_weft_memory_hooks=1 OMPI_MCA_memory=^patcher \
+		refused "$build/weftrun" -np 2 env WEFT_PATHS=ofi \
+		WEFT_OFI_PROVIDER=nonesuch "$build/tests/mpi/p2p"
+	lines 1 '^weft: .*warning: pml_weft_memory_hooks has no effect' "$err"
+	lines 1 '^weft: .*error: .*nonesuch' "$err"
+}
+
 semantics() {
 	conformance "$1" "$1"
 	check "$1: spawn" on "$1" program 3 spawn
@@ -173,6 +183,7 @@ suite_mpi() {
 	check 'shm: a communicator outlives a short receive' on shm \
 		program 2 guarantees communicator_outlives_a_short_receive
 	check 'shm: weft-bench, one-sided' on shm one_sided_benchmarks
+	check 'a warning hides no error' warning_hides_no_error
 	conformance rxm 'ofi with rxm'
 	for path in shm ofi; do
 		check "$path: parent killed" on $path parent_killed
