@@ -29,6 +29,7 @@ suite_verbs() {
 	check 'ofi: a fall-back to tcp is announced' on ofi tcp_is_never_silent
 	# Emulation is slow, and the two-node suite covers the semantics.
 	TEST_LIGHT=1 workloads verbs 20 10 262144 100
+	check 'verbs: mpi4py pool' on verbs python_pool
 	check 'verbs: 64 KiB of locked memory gets one message' on verbs \
 		as_nobody_with_little_locked_memory
 	library_tests verbs "$build" 'verbs: library'

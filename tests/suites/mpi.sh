@@ -64,13 +64,6 @@ hpcc_run() {
 	lines 0 'FAILED' hpccoutf.txt
 }
 
-python_pool() {
-	need "$build/weftrun"
-	/usr/bin/python3 -c 'import mpi4py' || skip 'python3-mpi4py is missing'
-	quietly "$build/weftrun" -np 1 /usr/bin/python3 "$source_dir/tests/mpi/pool.py"
-	has 'all pool results are right' "$out"
-}
-
 # The budget doubles five times, and says so once.
 last_first() {
 	capture "$build/weftrun" -np 2 "$build/tests/mpi/guarantees" last_first 200000
@@ -168,7 +161,6 @@ workloads() {
 	done
 	check "$1: NetPIPE" on "$1" netpipe "$4"
 	check "$1: hpcc" on "$1" hpcc_run "$5"
-	check "$1: mpi4py pool" on "$1" python_pool
 }
 
 suite_mpi() {

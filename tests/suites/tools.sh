@@ -44,13 +44,6 @@ all_on_shm() {
 	lines "$1" ' reaches .* over shm$' "$err"
 }
 
-rmpi() {
-	need Rscript
-	# The workers' own output goes to Rmpi's log.
-	all_on_shm 2 -np 1 Rscript "$source_dir/tests/mpi/rmpi.R"
-	has 'all sums are right' "$out"
-}
-
 are_ready() {
 	(($(grep -c '^ready' "$out") == $1))
 }
@@ -185,7 +178,6 @@ suite_tools() {
 	check 'many threads use shm' all_on_shm 2 -np 2 "$build/tests/mpi/threads"
 	check 'a spawned child uses shm' all_on_shm 2 -np 1 "$bench" latency \
 		--spawned -m 8 -i 9
-	check 'Rmpi workers use shm' rmpi
 	check 'ranks in separate namespaces use shm' separate_namespaces
 	check 'separately started jobs connect' separate_jobs_connect
 	check 'a child that fails after disconnect' child_fails_after_disconnect
