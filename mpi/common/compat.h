@@ -31,6 +31,8 @@
 #define WEFT_PML_FLAGS 0
 #define WEFT_CONVERTOR_FLAGS CONVERTOR_SKIP_CUDA_INIT
 #define WEFT_MODEX_SCOPE OPAL_PMIX_GLOBAL
+/* The job's own folder goes when the first of its ranks exits. */
+#define WEFT_MPI_NODE_FOLDER ompi_process_info.jobfam_session_dir
 #define WEFT_MPI_HAS_SESSIONS 0
 #define WEFT_MPI_HAS_ULFM 0
 
@@ -79,6 +81,7 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #define WEFT_PML_FLAGS MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
 #define WEFT_CONVERTOR_FLAGS CONVERTOR_SKIP_ACCELERATOR_INIT
 #define WEFT_MODEX_SCOPE PMIX_GLOBAL
+#define WEFT_MPI_NODE_FOLDER opal_process_info.job_session_dir
 #define WEFT_MPI_HAS_SESSIONS 1
 #define WEFT_MPI_HAS_ULFM OPAL_ENABLE_FT_MPI
 

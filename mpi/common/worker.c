@@ -28,15 +28,16 @@ static void say(const char *level, const char *reason)
 		reason);
 }
 
-/* The launcher removes the job's folder, and the marker with it. */
+/* The launcher removes the folder, and the marker with it. */
 static bool is_first(const char *level)
 {
-	const char *folder = opal_process_info.job_session_dir;
+	const char *folder = WEFT_MPI_NODE_FOLDER;
 	char marker[PATH_MAX];
 
 	if (!folder)
 		return true;
-	snprintf(marker, sizeof(marker), "%s/weft-%s", folder, level);
+	snprintf(marker, sizeof(marker), "%s/weft-%s-%u", folder, level,
+		 OMPI_PROC_MY_NAME->jobid);
 	return !mkdir(marker, 0700) || errno != EEXIST;
 }
 
