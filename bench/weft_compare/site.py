@@ -69,7 +69,18 @@ class Site:
         self.nodes: List[str] = []
         self.choice = ""  # as "mlx5_0:1" or "cxi on cxi0"
         self.gid_index = ""
+        self.env_list = self._site_env_list()
         self._survey()
+
+    def _site_env_list(self) -> str:
+        """Open MPI 4.1 refuses -x beside this list, so peers must join it."""
+        if not self.is_ompi4:
+            return ""
+        info = os.path.join(os.path.dirname(self.install.mpirun), "ompi_info")
+        report = execute([info, "--parsable", "--level", "9", "--param", "mca",
+                          "base"], dict(os.environ), self.timeout)
+        value = re.search(r':mca_base_env_list:value:"?(.*?)"?$', report, re.M)
+        return value.group(1) if value else ""
 
     def _survey(self) -> None:
         """Ask a node of the job, since this one may have no NIC."""
@@ -157,25 +168,35 @@ class Site:
             defaults["EVENT_NOEPOLL"] = "1"
         if self.is_ompi4 and spawns and len(self.nodes) > 1:
             defaults[prefix + "orte_launch_agent"] = "env EVENT_NOEPOLL=1 orted"
-        if self.in_slurm and os.getenv(prefix + "plm", "slurm") == "slurm":
+        if (self.in_slurm and os.getenv(prefix + "plm", "slurm") == "slurm" and
+                (self.is_ompi4 or os.path.exists("/sys/class/cxi"))):
             defaults[prefix + "ras_base_launch_orted_on_hn"] = "1"
         if "SLURM_STEP_ID" in os.environ:
             defaults["SLURM_OVERLAP"] = "1"
         return defaults
+
+    def _forward(self, peer: Transport) -> List[str]:
+        if self.env_list:
+            return ["--mca", "mca_base_env_list",
+                    ";".join([self.env_list, *peer.variables])]
+        return [word for name in peer.variables for word in ("-x", name)]
 
     def _launch(self, transport: Transport, placement: List[str],
                 program: List[str], spawns: bool) -> str:
         environment: Dict[str, str] = {}
         if not self.hostfile and not self.in_slurm:
             environment.update(FI_TCP_IFACE="lo", FI_NET_IFACE="lo")
+        if transport.name != WEFT:
+            environment.update(self._launcher_defaults(spawns))
+        environment.update(os.environ, **transport.variables)
         if transport.name == WEFT:
             command = [self.install.program("weftrun")]
         else:
-            command = [self.install.mpirun]
-            environment.update(self._launcher_defaults(spawns))
-            for name in transport.variables:
-                command += ["-x", name]
-        environment.update(os.environ, **transport.variables)
+            command = [self.install.mpirun] + self._forward(transport)
+            # "weftrun --env" would put the peer's windows on weft.
+            if environment.get("OMPI_MCA_osc_rdma_btls") == WEFT:
+                del environment["OMPI_MCA_osc_rdma_btls"]
+                environment.pop("OMPI_MCA_osc_rdma_priority", None)
         for name, value in transport.parameters.items():
             command += ["--mca", name, value]
         # The command line makes these choices, and they would clash with it.
