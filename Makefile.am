@@ -168,6 +168,7 @@ installed/weftrun: tools/weftrun.in Makefile
 endif
 
 include bench/bench.mk
+include tools/launch.mk
 include docs/docs.mk
 include tests/tests.mk
 include release.mk

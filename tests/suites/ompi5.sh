@@ -49,50 +49,12 @@ would_load_into_4_1() {
 	[[ ! -s $out ]] || fail 'these should be weak in mpi/common/compat.h'
 }
 
-in_allocation() {
-	mkdir -p slurm
-	ln -sf "$source_dir/tests/doubles/srun" slurm/srun
-	# A daemon does not start unless it finds one, which it then never runs.
-	ln -sf /bin/false slurm/ssh
-	export PATH=$PWD/slurm:$PATH SLURM_JOB_ID=5 SLURM_JOBID=5 \
-		SLURM_NODELIST=${HOSTNAME%%.*} SLURM_JOB_NUM_NODES=1 SLURM_NNODES=1 \
-		SLURM_TASKS_PER_NODE=2 SLURM_JOB_CPUS_PER_NODE=2
-	export SRUN_PRELOAD=$build/tests/doubles/.libs/plain_lo.so
-	need "$build/weftrun"
-	"$@"
-}
-
-# ranks_in_step STEP [OPTION...]
-ranks_in_step() {
-	# shellcheck disable=SC2016 # for each rank to expand
-	WEFT_LOG=warn quietly "$build/weftrun" "${@:2}" -np 2 sh -c \
-		'echo "step ${SLURM_STEP_ID-none} $WEFT_LOG"; exec "$@"' sh \
-		"$build/tests/mpi/probe"
-	lines 2 "^step $1 warn\$" "$out"
-	has '^all [0-9]+ cases passed' "$out"
-}
-
-from_within_a_step() {
-	SLURM_STEP_ID=0 ranks_in_step 7
-}
-
 # For either version. LABEL starts the names.
 installation_tests() {
 	check "$1: another release is declined" \
 		declines 'Open MPI v9\.9\.9' OTHER_OMPI_VERSION=9.9.9
 	check "$1: other struct sizes are declined" \
 		declines 'one whose ompi_request_t has [0-9]+ bytes'
-	check "$1: under Slurm, ranks are in the job step" \
-		in_allocation ranks_in_step 7
-	check "$1: under Slurm, from within a step" in_allocation from_within_a_step
-	check "$1: under Slurm, the user's choice stands" in_allocation \
-		ranks_in_step none --mca ras_base_launch_orted_on_hn 0
-}
-
-settings_reach_children() {
-	WEFT_EAGER_LIMIT=1k quietly "$build/weftrun" "$@" -np 1 \
-		"$build/tests/mpi/spawn" environment WEFT_EAGER_LIMIT 1k
-	has '^all 1 cases passed' "$out"
 }
 
 # Here mpirun succeeds even if every rank crashes.
@@ -122,11 +84,10 @@ suite_ompi5_inside() {
 	check '5.0: a blocked rank sleeps' on shm \
 		program 2 guarantees blocked_rank_sleeps
 	check '5.0: no orphans when mpirun is killed' no_orphans KILL
-	check '5.0: weftrun passes settings' settings_reach_children
-	check '5.0: weftrun joins an environment list' settings_reach_children \
-		--mca mca_base_env_list HOME
 	check '5.0: the build for 4.1 declines' declines_the_build_for_4_1
 	installation_tests 5.0
+	launch_tests 5.0
+	under_slurm slurm_5_0_inside
 }
 
 # Only so that the low-priority lane can do this early.

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
-# weftrun and weft-info, and whole jobs with the default settings.
+# weft-info, error messages, and whole jobs with the default settings.
 
 # one_message REGEX COMMAND...: it fails, and weft says why just once.
 one_message() {
@@ -21,19 +21,6 @@ info_lists_paths_and_settings() {
 	has 'not needed: WEFT_PATHS leaves it out' "$out"
 	has 'chose .* on lo: ' "$out"
 	has '^  WEFT_PATHS= SHM  \(the default is auto\)' "$out"
-}
-
-settings_reach_ranks() {
-	need "$build/weftrun"
-	WEFT_EAGER_LIMIT=1k quietly "$@" -np 1 printenv WEFT_EAGER_LIMIT : \
-		-np 1 printenv WEFT_EAGER_LIMIT
-	lines 2 '^1k$' "$out"
-}
-
-# A program's own options are none of weftrun's business.
-arguments_pass_unchanged() {
-	WEFT_LOG=warn quietly "$build/weftrun" -np 1 printf '%s\n' --mca pml 'a b'
-	[[ $(<"$out") == $'--mca\npml\na b' ]] || fail 'the arguments changed'
 }
 
 # all_on_shm COUNT COMMAND...: so many lines name a path, and all name shm.
@@ -167,12 +154,6 @@ suite_tools() {
 		'we have (shm and it has ofi|ofi and it has shm).*WEFT_PATHS=shm,ofi' \
 		"$run" -np 1 env WEFT_PATHS=shm "$bench" latency : \
 		-np 1 env WEFT_PATHS=ofi "$bench" latency
-	check 'weftrun refuses another PML' one_message 'would replace weft' \
-		"$run" --mca pml ob1 -np 2 "$bench" latency
-	check 'weftrun passes arguments unchanged' arguments_pass_unchanged
-	check 'weftrun passes settings' settings_reach_ranks "$run"
-	check 'weftrun joins an environment list' settings_reach_ranks \
-		"$run" --mca mca_base_env_list HOME
 
 	check 'one thread uses shm' all_on_shm 2 -np 2 "$bench" latency -m 8 -i 9
 	check 'many threads use shm' all_on_shm 2 -np 2 "$build/tests/mpi/threads"

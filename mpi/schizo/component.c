@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Loaded by Open MPI 4.1's mpirun, to tell ranks what only it knows. Its own
+ * means, -x and mca_base_env_list, exclude each other and take no patterns.
+ */
+#include "orte_config.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "opal/util/opal_environ.h"
+#include "orte/mca/schizo/schizo.h"
+#include "orte/runtime/orte_globals.h"
+
+#define PREFIX "WEFT_"
+
+extern orte_schizo_base_component_t mca_schizo_weft_component;
+
+/* Nothing is overwritten, so the user's own -x stands. */
+static int forward_settings(char *path, opal_cmd_line_t *command, char **from,
+			    char ***to)
+{
+	(void)path;
+	(void)command;
+	for (; *from; from++) {
+		const char *equals = strchr(*from, '=');
+		char *name;
+
+		if (!equals || strncasecmp(*from, PREFIX, strlen(PREFIX)) != 0)
+			continue;
+		name = strndup(*from, (size_t)(equals - *from));
+		if (!name)
+			return ORTE_ERR_OUT_OF_RESOURCE;
+		opal_setenv(name, equals + 1, false, to);
+		/* For spawned ranks. */
+		opal_setenv(name, equals + 1, false, &orte_forwarded_envars);
+		free(name);
+	}
+	return ORTE_SUCCESS;
+}
+
+/* The pool starts with mpirun's node. Slurm tells the ranks its own count. */
+static int tell_of_other_nodes(orte_job_t *job, orte_app_context_t *program)
+{
+	(void)job;
+	if (!getenv("SLURM_JOB_NUM_NODES") &&
+	    opal_pointer_array_get_item(orte_node_pool, 1))
+		opal_setenv("OMPI_MCA_pml_weft_several_nodes", "1", false,
+			    &program->env);
+	return ORTE_SUCCESS;
+}
+
+static int query(mca_base_module_t **out, int *priority)
+{
+	static orte_schizo_base_module_t module = {
+		.parse_env = forward_settings,
+		.setup_fork = tell_of_other_nodes,
+	};
+
+	*out = (mca_base_module_t *)&module;
+	*priority = 0;
+	return ORTE_SUCCESS;
+}
+
+orte_schizo_base_component_t mca_schizo_weft_component = {
+	.base_version = {
+		MCA_SCHIZO_BASE_VERSION_1_0_0,
+		.mca_component_name = "weft",
+		MCA_BASE_MAKE_VERSION(component, ORTE_MAJOR_VERSION,
+				      ORTE_MINOR_VERSION, ORTE_RELEASE_VERSION),
+		.mca_query_component = query,
+	},
+};
