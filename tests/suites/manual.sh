@@ -86,7 +86,7 @@ check_manual() {
 
 scripts_describe_themselves() {
 	local script
-	for script in dev tests/{run,lab/run,lab/selftest,chroot/run,chroot/build}; do
+	for script in dev tests/{run,lab/run,lab/selftest,chroot/run,chroot/build,site/slurm}; do
 		describes_itself "$source_dir/$script"
 	done
 	describes_itself "$source_dir/dev" test
