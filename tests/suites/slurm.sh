@@ -87,9 +87,17 @@ compare_in_a_batch_job() {
 	lines 3 '^  (weft|ob1|ucx) +[0-9]' "$out"
 }
 
+# Two ranks, and one report.
+direct_checkup() {
+	WEFT_PATHS=shm checkup srun --mpi=pmix --ntasks 2
+	finds ok 'loopback shm' 'MB/s'
+	finds skipped links 'one node'
+}
+
 suite_slurm_4_1_inside() {
 	check 'Slurm, 4.1: srun --mpi=pmix' direct_launch
 	check 'Slurm, 4.1: srun with a bad setting' direct_launch_with_a_bad_setting
+	check 'Slurm, 4.1: weft-info --check' direct_checkup
 	check 'Slurm, 4.1: mpirun in a batch job' mpirun_in_a_batch_job 0
 	check 'Slurm, 4.1: weftrun within a step' weftrun_within_a_step
 	check "Slurm, 4.1: the user's choice of step stands" users_choice_stands
