@@ -2,10 +2,12 @@
 /* The real clock, randomness and allocator. */
 #include "core/env.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <time.h>
 
+#include "core/log.h"
 #include "core/util.h"
 
 uint64_t weft_system_now(void)
@@ -21,6 +23,17 @@ static void system_random(void *to, size_t len)
 	/* Up to 256 bytes come whole; only a signal during boot interrupts. */
 	while (getrandom(to, len, 0) != (ssize_t)len)
 		;
+}
+
+int weft_system_check(void)
+{
+	char byte;
+
+	if (getrandom(&byte, 1, 0) == 1 || errno == EINTR)
+		return 0;
+	return weft_fail(-errno,
+			 "cannot make a secret, since getrandom() is refused; "
+			 "allow it in the container's seccomp profile");
 }
 
 const struct weft_env weft_system_env = {

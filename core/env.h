@@ -21,6 +21,9 @@ extern const struct weft_env weft_system_env;
 
 uint64_t weft_system_now(void);
 
+/* Return: 0 if the system's randomness can be had, as its users assume. */
+int weft_system_check(void);
+
 static inline void *weft_zalloc(const struct weft_env *env, size_t len)
 {
 	void *memory = env->alloc(len);

@@ -252,9 +252,8 @@ WEFT_APART bool weft_stage_poll(struct weft_worker *worker)
 		if (!--chunk->batches)
 			weft_list_append(&pool->done, &chunk->in_pool);
 	}
-	weft_list_for_each_safe(node, &pool->done)
-		settle(worker,
-		       weft_container(node, struct weft_chunk, in_pool));
+	weft_list_for_each_entry(struct weft_chunk, chunk, &pool->done, in_pool)
+		settle(worker, chunk);
 	start_waiting(pool);
 	return any;
 }

@@ -148,9 +148,9 @@ void weft_stage_end(struct weft_op *op)
 	/* An earlier failure stands, as weft_cancel() has promised. */
 	if (stage->status && (!status || status == -EMSGSIZE || status == -EIO))
 		op->result.status = stage->status;
-	weft_list_for_each_safe(node, &stage->chunks)
-		weft_chunk_free(
-			weft_container(node, struct weft_chunk, in_stage));
+	weft_list_for_each_entry(struct weft_chunk, chunk, &stage->chunks,
+				 in_stage)
+		weft_chunk_free(chunk);
 	op->stage = NULL;
 	stage->worker->host.env->free(stage);
 }

@@ -254,8 +254,10 @@ int weft_worker_open(const struct weft_worker_options *options,
 		.ofi_nic = weft_ofi_find_nic,
 #endif
 	};
-	int err;
+	int err = weft_system_check();
 
+	if (err)
+		return err;
 	pthread_mutex_lock(&opening);
 	err = weft_worker_create(&recipe, options, worker);
 	pthread_mutex_unlock(&opening);

@@ -4,6 +4,7 @@
 
 #include "census.h"
 #include "contract.h"
+#include "tests/refuse.h"
 
 /* Where an address has its fields. */
 enum {
@@ -205,6 +206,14 @@ static void missing_device_is_named(void)
 			"WEFT_OFI_PROVIDER=absent");
 }
 
+static void open_without_randomness_says_so(void)
+{
+	struct weft_worker *worker;
+
+	CHECK(refuse_syscall(SYS_getrandom));
+	REFUSED(try_open(NULL, &worker), -EPERM, "seccomp");
+}
+
 /* Each step of opening fails in turn, and all before it must be undone. */
 static void open_without_descriptors_leaves_nothing(void)
 {
@@ -284,6 +293,7 @@ const struct test refusal_tests[] = {
 	TEST(unreachable_peer_names_both_sides, ALL),
 	TEST(bad_settings_say_what_would_do, ALL),
 	TEST(missing_device_is_named, OFI | VERBS),
+	TEST(open_without_randomness_says_so, SHM),
 	TEST(open_without_descriptors_leaves_nothing, ALL),
 	TEST(wrong_secret_gets_no_connection, ALL),
 	TEST(another_user_gets_no_connection, SHM | ROOT),

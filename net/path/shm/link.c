@@ -22,7 +22,7 @@ void weft_shm_notice(struct weft_shm_link *link)
 				 &link->eventful);
 }
 
-void weft_shm_fault(struct weft_shm_link *link, int status, const char *why)
+static void fault(struct weft_shm_link *link, int status, const char *why)
 {
 	link->fault = status;
 	link->fault_why = why;
@@ -193,10 +193,8 @@ void weft_shm_close_link(struct weft_link *base)
 /* Our mappings are ours alone: the peer keeps reading through its own. */
 void weft_shm_free_closed(struct weft_shm *shm)
 {
-	weft_list_for_each_safe(node, &shm->closed) {
-		struct weft_shm_link *link =
-			weft_container(node, struct weft_shm_link, node);
-
+	weft_list_for_each_entry(struct weft_shm_link, link, &shm->closed,
+				 node) {
 		if (link->pair)
 			munmap(link->pair, sizeof(*link->pair));
 		if (link->peer_board)
@@ -216,14 +214,14 @@ static void dial(struct weft_shm_link *link)
 	if (err >= 0)
 		err = adopt_socket(link, err);
 	if (err == -ECONNREFUSED)
-		weft_shm_fault(link, -EHOSTDOWN,
-			       "its process has ended or closed its worker");
+		fault(link, -EHOSTDOWN,
+		      "its process has ended or closed its worker");
 	else if (err == -EACCES)
-		weft_shm_fault(link, err, "it belongs to another user");
+		fault(link, err, "it belongs to another user");
 	else if (err && err != -EAGAIN)
-		weft_shm_fault(link, err,
-			       "cannot open a local socket; raise 'ulimit -n' "
-			       "if it is too low");
+		fault(link, err,
+		      "cannot open a local socket; raise 'ulimit -n' "
+		      "if it is too low");
 }
 
 void weft_shm_signal(struct weft_path *path, struct weft_bytes peer,
@@ -286,8 +284,8 @@ static void hang_up(struct weft_shm_link *link)
 	} else if (link->hung_up) {
 		/* Our end stays open for as long as we read its cells. */
 		unwatch_socket(link);
-		weft_shm_fault(link, -EHOSTDOWN,
-			       "its process has ended without a goodbye");
+		fault(link, -EHOSTDOWN,
+		      "its process has ended without a goodbye");
 	} else {
 		/* It passed over our dial, and the retry will connect anew. */
 		drop_socket(link);

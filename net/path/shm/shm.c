@@ -67,10 +67,8 @@ static void close_links(void *arg)
 {
 	struct weft_shm *shm = arg;
 
-	weft_list_for_each_safe(node, &shm->unjoined) {
-		struct weft_shm_link *link =
-			weft_container(node, struct weft_shm_link, node);
-
+	weft_list_for_each_entry(struct weft_shm_link, link, &shm->unjoined,
+				 node) {
 		link->hung_up = true;
 		weft_shm_close_link(&link->link);
 	}

@@ -159,7 +159,6 @@ void weft_shm_signal(struct weft_path *path, struct weft_bytes peer,
 		     struct weft_link *link, struct weft_bytes bytes);
 void weft_shm_accept(struct weft_watch *watch);
 void weft_shm_notice(struct weft_shm_link *link);
-void weft_shm_fault(struct weft_shm_link *link, int status, const char *why);
 
 /* Return: whether a signal has come, which then lies in the path's buffer. */
 bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal);
