@@ -273,7 +273,7 @@ suite_checkup() {
 	check 'checkup: no userfaultfd' on hca mishap no_userfaultfd \
 		checkup_finds warning userfaultfd '^refused: .* => .*seccomp'
 	check 'checkup: no CMA' mishap no_cma \
-		checkup_finds warning cma 'not permitted.* => .*ptrace_scope'
+		checkup_finds skipped cma 'not permitted.*ptrace_scope'
 	check 'checkup: another mpirun' other_mpirun
 	check 'checkup: wrong bytes' wrong_bytes
 	check 'checkup: a crash' mishap crash \

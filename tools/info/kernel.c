@@ -125,13 +125,10 @@ void check_cma(struct findings *found, double limit)
 			     "sibling processes may copy each other's memory");
 		return;
 	}
-	findings_add(found,
-		     FOUND(WARNING, .check = "cma",
-			   .remedy = "set kernel.yama.ptrace_scope=0; in a "
-				     "container, allow process_vm_readv and "
-				     "process_vm_writev"),
+	findings_add(found, FOUND(SKIPPED, .check = "cma"),
 		     "sibling processes cannot copy each other's memory: %s; "
-		     "this can cost speed within a node, and nothing else",
+		     "weft does without, but other transports need "
+		     "kernel.yama.ptrace_scope=0 for their full speed",
 		     status > 0 && WIFEXITED(status)
 			     ? strerror(WEXITSTATUS(status))
 			     : "the call does not return");
