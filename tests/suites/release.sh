@@ -55,6 +55,12 @@ tarball_is_complete() {
 	lines 0 . "$out"
 }
 
+versions_agree() {
+	clone_and_pack
+	[[ $tarball == */weft-$(dpkg-parsechangelog -l home/weft/debian/changelog \
+		-S Version).tar.gz ]]
+}
+
 installs_from_git() {
 	clone_and_pack
 	as_user make -C home/weft install
@@ -193,6 +199,7 @@ runs_with_large_pages() {
 
 suite_release() {
 	check 'release: the tarball holds every tracked file' tarball_is_complete
+	check 'release: the tarball and debian/ have one version' versions_agree
 	check 'release: a user installs from git, and uninstalls' installs_from_git
 	check 'release: make distcheck, with clang' passes_distcheck
 	check 'release: the Debian packages pass lintian' debs_pass_lintian
