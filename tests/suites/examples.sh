@@ -47,6 +47,8 @@ example_gpu() {
 # check_examples PREFIX
 check_examples() {
 	local path
+	check 'installed examples: weft.h is plain C11' quietly cc -std=c11 -Wall \
+		-Wextra -Wpedantic -fsyntax-only "$1/include/weft.h"
 	check 'installed examples: they build' make_examples "$1"
 	for path in shm ofi; do
 		check "installed examples: ping-pong on $path" on $path example_pingpong

@@ -7,7 +7,7 @@ install_copy() {
 	rm -rf copy
 	mkdir copy
 	tar -C "$source_dir" --exclude-vcs --exclude=./build \
-		--exclude=./autom4te.cache -cf - . | tar -C copy -xf -
+		--exclude=./{autom4te.cache,man} -cf - . | tar -C copy -xf -
 	(
 		cd copy || exit
 		autoreconf -i
