@@ -110,8 +110,8 @@ suite_slurm_5_0_inside() {
 	check 'Slurm, 5.0: mpirun in a batch job' mpirun_in_a_batch_job none
 	# shellcheck disable=SC2016 # for the wrapper to expand
 	check 'Slurm, 5.0: weftrun within a step, where Slingshot has a driver' \
-		weftrun_within_a_step unshare --mount sh -ec \
-		'mount -t tmpfs none /sys/class; mkdir /sys/class/cxi; exec "$@"' \
+		weftrun_within_a_step unshare --map-current-user --keep-caps --mount \
+		sh -ec 'mount -t tmpfs none /sys/class; mkdir /sys/class/cxi; exec "$@"' \
 		sh env LD_PRELOAD="$build/tests/doubles/.libs/plain_lo.so"
 	check 'Slurm, 5.0: a spawn loop' spawn_loop
 }
