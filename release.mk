@@ -18,7 +18,7 @@ else
 	@exit 1
 endif
 
-installed_run = $(bindir)/weftrun --oversubscribe
+installed_run = $(bindir)/weftrun --oversubscribe --allow-run-as-root
 
 installcheck-local:
 	$(bindir)/weft-info

@@ -8,7 +8,7 @@ quick_options=(--enable-werror --disable-lto CFLAGS=-O0)
 as_user() {
 	local drop=()
 	((EUID)) || drop=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-	"${drop[@]}" env -u LD_LIBRARY_PATH HOME="$scratch/home" \
+	"${drop[@]}" env -u LD_LIBRARY_PATH -u TEST_ONLY HOME="$scratch/home" \
 		MAKEFLAGS="-j$(nproc)" "$@"
 }
 
