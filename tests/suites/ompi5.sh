@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
 # Open MPI 5.0 and libfabric 2 in a Debian 13 root, and what depends on the
 # installation of Open MPI. Suites named *_inside run in that root.

@@ -50,10 +50,14 @@ shows_the_hang() {
 	has "peer rank 0 of job 1 \(${HOSTNAME%%.*}:${ranks[0]}\): ready on shm, credits" "$1"
 }
 
+has_stalled() {
+	timeout 20 "$build/weft-info" --pid "${ranks[1]}" >report &&
+		grep -q ': posted' report && grep -q 'unexpected from' report
+}
+
 info_shows_a_hang() {
 	start_stall
-	sleep 0.5
-	timeout 20 "$build/weft-info" --pid "${ranks[1]}" >report
+	within 60 has_stalled
 	shows_the_hang report
 	! "$build/weft-info" --pid "$(<launcher)" 2>report || fail 'mpirun is no rank'
 	has 'has no weft worker' report
