@@ -143,6 +143,9 @@ other_mpirun() {
 	printf '#!/bin/sh\necho "use srun"\n' >other/mpirun
 	checkup "${replace[@]}"
 	finds warning open-mpi 'is not Open MPI'
+	printf '#!/bin/sh\nexec sleep 600\n' >other/mpirun
+	step_limit=0.5 checkup_finds warning open-mpi \
+		'gave no answer .* => .*--timeout' PATH="$PWD/other:$PATH"
 }
 
 wrong_bytes() {

@@ -19,6 +19,7 @@ enum fit {
 	FITS,
 	DIFFERS,
 	FOREIGN, /* another MPI, or a site's stub that points to srun */
+	LATE,
 };
 
 /* Its first line reads "mpirun (Open MPI) 4.1.4", or has OpenRTE in there. */
@@ -53,6 +54,8 @@ static enum fit ask(const char *mpirun, double limit, char *line, size_t size)
 		return MISSING;
 	if (strstr(line, "(Open MPI) ") || strstr(line, "(OpenRTE) "))
 		fit = strstr(line, ") " BUILT_FOR_OMPI "\n") ? FITS : DIFFERS;
+	else if (status < 0)
+		fit = LATE;
 	line[strcspn(line, "\n")] = '\0';
 	return fit;
 }
@@ -77,6 +80,12 @@ void check_open_mpi(struct findings *found, double limit)
 				 "with --with-ompi=PREFIX";
 		SET_TEXT(state, "but the mpirun on the PATH says '%s'",
 			 on_path);
+	} else if (own_fit == LATE || path_fit == LATE) {
+		finding.grade = WARNING;
+		finding.remedy = "try it by hand; on a busy node, raise "
+				 "--timeout";
+		SET_TEXT(state, "but '%s --version' gave no answer in %g s",
+			 own_fit == LATE ? BUILT_FOR_MPIRUN : "mpirun", limit);
 	} else if (own_fit != FITS) {
 		finding.grade = WARNING;
 		finding.remedy = "install it on every node, unless only srun "
