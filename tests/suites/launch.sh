@@ -39,6 +39,7 @@ other_pmls_are_refused() {
 	replaces_weft -x OMPI_MCA_pml=ob1
 	replaces_weft --mca mca_base_env_list 'HOME;OMPI_MCA_pml=ob1'
 	replaces_weft --tune /dev/null,options
+	replaces_weft --tune=options
 	replaces_weft --app options
 	own_site 'mca_base_env_list = OMPI_MCA_pml=ob1'
 	replaces_weft
@@ -117,11 +118,13 @@ far_ranks() {
 
 # with_modules PACKAGE INIT_FILE SCRIPT: run it where "module" is that one's.
 with_modules() {
-	local root
+	local root namespaces=(--mount)
+	# In a user namespace, a container's mounts under /etc would bar the overlay.
+	((EUID == 0)) || namespaces+=(--map-root-user)
 	root=$("$source_dir/tests/site/packages" "$1")
 	unset "${!MODULE@}" "${!LMOD_@}" "${!__MODULES_@}" LOADEDMODULES _LMFILES_
 	# shellcheck disable=SC2016 # for that shell to expand
-	capture unshare --map-root-user --mount bash -c '
+	capture unshare "${namespaces[@]}" bash -c '
 		mount -t overlay -o "lowerdir=$0/usr:/usr" packages /usr &&
 			mount -t overlay -o "lowerdir=$0/etc:/etc" packages /etc &&
 			source "$1" && module use "$2" && eval "$3"' \
@@ -132,6 +135,7 @@ with_modules() {
 module_agrees() {
 	local show='export -p | grep -E "^declare -x (OMPI|PMIX|EVENT|_WEFT)_"'
 	need "$build/weftrun"
+	export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
 	export HOME=$scratch OMPI_MCA_btl=self OMPI_MCA_osc_rdma_btls="it's: \"\$a\" [b]"
 	(eval "$show") >unloaded
 	(use_env && eval "$show") >evaluated
