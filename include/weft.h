@@ -11,7 +11,8 @@
  *  - An operation that returned WEFT_PENDING completes exactly once, through
  *    weft_poll() or weft_wait(). Any other return means that none follows.
  *  - A struct that starts with @size may gain fields at its end. Set @size to
- *    its sizeof and zero the fields that you do not use.
+ *    its sizeof and zero the fields that you do not use. A library that
+ *    lacks a field answers -E2BIG if it is set, and zeroes it in a result.
  *  - A worker inherited through fork() answers -ECHILD. A call made from a
  *    pack or unpack function of the same worker answers -EDEADLK.
  */
@@ -78,6 +79,8 @@ const char *weft_last_error(void);
  * @folder:   NULL, or an existing folder that a job's workers on this node
  *            share and that goes with the job. Of those that fall back to a
  *            slower path for the same cause, only the first then warns.
+ *
+ * The strings are copied.
  */
 struct weft_worker_options {
 	size_t size;
@@ -615,6 +618,8 @@ int weft_settings_check(void);
  * @facts:  For programs, "name=value" lines about a path in use. Those that
  *          apply out of device, gid, provider, vni, and rdma=yes where a NIC
  *          reads registered memory. More names may come.
+ *
+ * The strings last until the worker is closed.
  */
 struct weft_path_info {
 	size_t size;
