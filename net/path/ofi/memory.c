@@ -144,7 +144,7 @@ static void close_unless_in_use(const struct weft_ofi *ofi, struct fid_mr *mr)
 {
 	if (!mr)
 		return;
-	for (size_t i = 0; i < WEFT_OFI_READS; i++)
+	for (size_t i = 0; ofi->reads && i < WEFT_OFI_READS; i++)
 		if (ofi->ops[WEFT_OFI_SENDS + i].sink == mr)
 			return;
 	fi_close(&mr->fid);

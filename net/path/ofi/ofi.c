@@ -53,11 +53,11 @@ static bool ofi_reaches(const struct weft_path *path, struct weft_bytes peer)
 
 static void ofi_describe(const struct weft_link *link, struct weft_text *text)
 {
-	const unsigned int most = WEFT_OFI_OPS_PER_LINK;
+	const unsigned int most = WEFT_OFI_SENDS_PER_LINK;
 
 	weft_text_add(
-		text, ", credits %u of %u operations",
-		most - (unsigned int)weft_min(weft_ofi_link(link)->ops, most),
+		text, ", credits %u of %u sends",
+		most - (unsigned int)weft_min(weft_ofi_link(link)->sends, most),
 		most);
 }
 
@@ -217,6 +217,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 {
 	const size_t longest = ofi->info->ep_attr->max_msg_size;
 	struct weft_host *host = ofi->path.host;
+	size_t third;
 	int err;
 
 	if (longest < WEFT_PACKET_SURE + sizeof(struct weft_ofi_header))
@@ -249,10 +250,11 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	ofi->path.max_packet = weft_min(longest, ofi->message_size) -
 			       sizeof(struct weft_ofi_header);
 	ofi->path.max_read = weft_min(longest, WEFT_GIB);
-	ofi->max_reads =
-		weft_min(WEFT_OFI_READS,
-			 weft_max(ofi->info->tx_attr->size / 3, FEWEST_OPS));
-	ofi->max_sends = 2 * ofi->max_reads;
+	third = weft_max(ofi->info->tx_attr->size / 3, FEWEST_OPS);
+	ofi->max_sends = weft_min(WEFT_OFI_SENDS, 2 * third);
+	/* Over tcp, each socket has a queue of its own. */
+	ofi->max_reads = ofi->over_tcp ? WEFT_OFI_READS
+				       : weft_min(WEFT_OFI_READS, third);
 	ofi->path.batches = true;
 	return 0;
 }

@@ -28,8 +28,10 @@ enum {
 	/* Native tcp has no such limit, and a rendezvous takes four sends. */
 	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
 	WEFT_OFI_SENDS = 128,
-	WEFT_OFI_READS = 64,
-	WEFT_OFI_OPS_PER_LINK = 32,
+	/* A link gets a quarter. With 16, tcp loses a fifth of its bandwidth.
+	 */
+	WEFT_OFI_READS = 256,
+	WEFT_OFI_SENDS_PER_LINK = 32,
 	WEFT_OFI_RECEIVES = 64,
 	WEFT_OFI_NAME_MAX = WEFT_SECTION_MAX - 18,
 };
@@ -103,7 +105,8 @@ struct weft_ofi_link {
 	uint64_t received;
 	uint64_t total; /* to receive; zero until the last packet shows */
 	bool owes_receipt;
-	unsigned int ops;
+	unsigned int sends;
+	unsigned int reads;
 	struct weft_map_node by_token;
 	struct weft_list node; /* on the path's list once closed */
 

@@ -217,7 +217,7 @@ void weft_ofi_release(struct weft_path *path)
 		path->host->env->free(early);
 	weft_list_init(&ofi->lent_early);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
-		if (!link->ops)
+		if (!link->sends && !link->reads)
 			weft_ofi_free_link(link);
 }
 

@@ -9,9 +9,16 @@
 /* After this long, a closed link's last signal is not worth sending. */
 #define PATIENCE WEFT_SECOND
 
-static unsigned int *taken(struct weft_ofi *ofi, enum weft_ofi_kind kind)
+static void count_op(struct weft_ofi *ofi, const struct weft_ofi_op *op,
+		     int change)
 {
-	return kind == WEFT_OFI_READ ? &ofi->reads : &ofi->sends;
+	if (op->kind == WEFT_OFI_READ) {
+		ofi->reads += change;
+		op->link->reads += change;
+	} else {
+		ofi->sends += change;
+		op->link->sends += change;
+	}
 }
 
 static struct weft_ofi_op *last_op(const struct weft_list *list)
@@ -28,15 +35,13 @@ static struct weft_ofi_op *take_op(struct weft_list *list,
 	weft_list_remove(&op->node);
 	op->kind = kind;
 	op->link = link;
-	link->ops++;
-	++*taken(weft_ofi_of(link->link.path), kind);
+	count_op(weft_ofi_of(link->link.path), op, 1);
 	return op;
 }
 
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op)
 {
-	op->link->ops--;
-	--*taken(ofi, op->kind);
+	count_op(ofi, op, -1);
 	op->sink = NULL;
 	ofi->signals -= op->kind == WEFT_OFI_SIGNAL;
 	weft_list_move(op->kind == WEFT_OFI_READ ? &ofi->free_reads
@@ -141,7 +146,7 @@ void *weft_ofi_reserve(struct weft_link *base, size_t *room)
 	const struct weft_ofi_link *link = weft_ofi_link(base);
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
 
-	if (!weft_has_share(link->ops,
+	if (!weft_has_share(link->sends,
 			    weft_until(ofi->max_sends, ofi->sends)) ||
 	    link->fault || !weft_list_empty(&link->backlog))
 		return NULL;
@@ -167,7 +172,7 @@ static struct weft_ofi_op *signal_op(struct weft_ofi *ofi,
 			return op;
 	if (weft_list_empty(&ofi->free_sends) ||
 	    ofi->signals >= WEFT_OFI_SENDS / 2 ||
-	    link->ops > WEFT_OFI_OPS_PER_LINK)
+	    link->sends > WEFT_OFI_SENDS_PER_LINK)
 		return NULL;
 	ofi->signals++;
 	return take_op(&ofi->free_sends, link, WEFT_OFI_SIGNAL);
@@ -202,7 +207,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 	struct weft_ofi_op *op;
 	ssize_t err;
 
-	if (!weft_has_share(link->ops, ofi->max_reads - ofi->reads) ||
+	if (!weft_has_share(link->reads, ofi->max_reads - ofi->reads) ||
 	    link->fault)
 		return false;
 	op = take_op(&ofi->free_reads, link, WEFT_OFI_READ);
