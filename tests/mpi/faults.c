@@ -159,7 +159,10 @@ static void child_fails_after_disconnect(void)
 
 static void parent_killed(void)
 {
-	spawn("orphan", 1);
+	/* The child's send ends with our answer, which may not have left yet.
+	 */
+	MPI_Recv(NULL, 0, MPI_BYTE, 0, 2, spawn("orphan", 1),
+		 MPI_STATUS_IGNORE);
 	raise(SIGKILL);
 }
 
@@ -254,6 +257,7 @@ static void child(MPI_Comm parent, char **args)
 	message_swap(LARGE, 0, 1, parent);
 	if (!strcmp(args[0], "orphan")) {
 		MPI_Comm_set_errhandler(parent, MPI_ERRORS_RETURN);
+		MPI_Send(NULL, 0, MPI_BYTE, 0, 2, parent);
 		CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 0, 2, parent,
 				     MPI_STATUS_IGNORE),
 			    DEAD_PEER);
