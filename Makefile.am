@@ -64,7 +64,7 @@ endif
 
 if HAVE_VERBS
 libinner_la_SOURCES += \
-	cm/port.c cm/port.h cm/queues.c cm/queues.h cm/ud.c cm/ud.h \
+	cm/ud.c cm/ud.h ibv/port.c ibv/port.h ibv/queues.c ibv/queues.h \
 	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/gpu.c \
 	net/path/verbs/link.c net/path/verbs/poll.c net/path/verbs/port.c \
 	net/path/verbs/post.c net/path/verbs/rail.c net/path/verbs/stripe.c \

@@ -20,11 +20,6 @@ _Static_assert(sizeof(size_t) == 8, "a length on the wire must fit a size_t");
 #define WEFT_SECTION_MAX 128
 #define WEFT_ADDRESS_ROOM 384
 
-struct weft_bytes {
-	const void *data;
-	size_t len;
-};
-
 /* The sections point into the bytes that were decoded. */
 struct weft_address {
 	uint64_t id; /* random, so never that of an earlier process */

@@ -15,8 +15,8 @@
 
 enum weft_cm_state {
 	WEFT_CM_IDLE,
-	WEFT_CM_DIALING,   /* sent HELLO */
-	WEFT_CM_ACCEPTING, /* sent ACCEPT */
+	WEFT_CM_CONNECTING, /* sent HELLO */
+	WEFT_CM_ACCEPTING,  /* sent ACCEPT */
 	WEFT_CM_READY,
 	WEFT_CM_LEAVING,   /* said goodbye */
 	WEFT_CM_LEFT,	   /* ... and it has arrived */
@@ -26,7 +26,7 @@ enum weft_cm_state {
 };
 
 enum weft_cm_event {
-	WEFT_CM_DIAL,
+	WEFT_CM_CONNECT,
 	WEFT_CM_NEW_HELLO,
 	WEFT_CM_OUR_ACCEPT, /* an ACCEPT of our current session */
 	WEFT_CM_CONFIRMED,  /* a CONFIRM, or data */
@@ -34,8 +34,8 @@ enum weft_cm_event {
 	WEFT_CM_OUR_REJECT,
 	WEFT_CM_RETRY,
 	WEFT_CM_GIVE_UP,
-	WEFT_CM_SAID_BYE,
-	WEFT_CM_HEARD_BYE,
+	WEFT_CM_SENT_DISCONNECT,
+	WEFT_CM_GOT_DISCONNECT,
 	WEFT_CM_FLUSHED,
 	WEFT_CM_BROKEN,
 	WEFT_CM_ABORT,
@@ -44,16 +44,16 @@ enum weft_cm_event {
 
 /* Carried out in this order. */
 enum weft_cm_action {
-	WEFT_CM_SAY_RESET = 1 << 0,
+	WEFT_CM_SEND_RESET = 1 << 0,
 	WEFT_CM_CLOSE_LINK = 1 << 1,
 	WEFT_CM_OPEN_LINK = 1 << 2,
 	WEFT_CM_JOIN_LINK = 1 << 3,
-	WEFT_CM_SAY_HELLO = 1 << 4,
-	WEFT_CM_SAY_ACCEPT = 1 << 5,
-	WEFT_CM_SAY_CONFIRM = 1 << 6,
+	WEFT_CM_SEND_HELLO = 1 << 4,
+	WEFT_CM_SEND_ACCEPT = 1 << 5,
+	WEFT_CM_SEND_CONFIRM = 1 << 6,
 	WEFT_CM_CONNECTED = 1 << 7,
 	/* Read what has already arrived, then report WEFT_CM_BROKEN. */
-	WEFT_CM_DOUBT = 1 << 8,
+	WEFT_CM_SUSPECT = 1 << 8,
 	WEFT_CM_FAIL_PEER = 1 << 9,
 	/* The packet names a session that we do not have: answer RESET. */
 	WEFT_CM_DISOWN = 1 << 10,

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cm/queues.h"
+#include "ibv/queues.h"
 
 #define QKEY UINT32_C(0x1ee7ef70) /* a set top bit would be privileged */
 

@@ -4,8 +4,8 @@
 #define WEFT_CM_UD_H
 
 #include "cm/codec.h"
-#include "cm/port.h"
 #include "core/undo.h"
+#include "ibv/port.h"
 #include "mem/pages.h"
 
 enum {

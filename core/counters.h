@@ -29,7 +29,7 @@
 	X(CACHE_HITS, "cache_hits", "registrations found in the cache")        \
 	X(CACHE_MISSES, "cache_misses", "registrations made afresh")           \
 	X(CACHE_STALE, "cache_stale", "registrations whose pages went away")   \
-	X(PIECES, "pieces", "parts of messages registered one by one")         \
+	X(FRAGMENTS, "pieces", "parts of messages registered one by one")      \
 	X(COPY_FALLBACKS, "copy_fallbacks",                                    \
 	  "transfers copied because registration failed")                      \
 	X(STAGED, "staged", "device buffers staged through host memory")       \

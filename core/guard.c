@@ -18,11 +18,11 @@ enum {
 	STREAK = 1024,
 };
 
-void weft_guard_allow_favour(struct weft_guard *guard)
+void weft_guard_allow_bias(struct weft_guard *guard)
 {
 	if (!syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED,
 		     0, 0))
-		atomic_store(&guard->may_favour, true);
+		atomic_store(&guard->may_bias, true);
 }
 
 static bool try_lock(struct weft_guard *guard)
@@ -32,16 +32,16 @@ static bool try_lock(struct weft_guard *guard)
 }
 
 /* With the lock. Afterwards the favourite's flag tells the truth. */
-static void withdraw_favour(struct weft_guard *guard)
+static void revoke_bias(struct weft_guard *guard)
 {
-	if (!atomic_load_explicit(&guard->favourite, memory_order_relaxed))
+	if (!atomic_load_explicit(&guard->bias_owner, memory_order_relaxed))
 		return;
-	atomic_store(&guard->favourite, 0);
+	atomic_store(&guard->bias_owner, 0);
 	guard->streak = 0;
 	if (!syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
 		return;
 	/* A filter came after we registered. No store is buffered so long. */
-	atomic_store(&guard->may_favour, false);
+	atomic_store(&guard->may_bias, false);
 	for (struct timespec left = { .tv_nsec = 10 * WEFT_MS };
 	     nanosleep(&left, &left) && errno == EINTR;)
 		;
@@ -73,8 +73,8 @@ bool weft_guard_try(struct weft_guard *guard)
 {
 	if (!try_lock(guard))
 		return false;
-	withdraw_favour(guard);
-	if (atomic_load_explicit(&guard->favourite_inside,
+	revoke_bias(guard);
+	if (atomic_load_explicit(&guard->bias_owner_inside,
 				 memory_order_acquire)) {
 		weft_guard_clear(guard, &guard->locked);
 		return false;
@@ -83,17 +83,17 @@ bool weft_guard_try(struct weft_guard *guard)
 	return true;
 }
 
-static void consider_favour(struct weft_guard *guard, uintptr_t self)
+static void consider_bias(struct weft_guard *guard, uintptr_t self)
 {
 	guard->streak = guard->last == self ? guard->streak + 1 : 0;
 	guard->last = self;
-	if (guard->streak < STREAK || !atomic_load(&guard->may_favour) ||
+	if (guard->streak < STREAK || !atomic_load(&guard->may_bias) ||
 	    (guard->chosen && guard->chosen != self))
 		return;
 	guard->chosen = self;
 	/* Trade the lock for the favour without leaving. */
-	atomic_store(&guard->favourite_inside, 1);
-	atomic_store(&guard->favourite, self);
+	atomic_store(&guard->bias_owner_inside, 1);
+	atomic_store(&guard->bias_owner, self);
 	atomic_store(&guard->holder, 0);
 	weft_guard_clear(guard, &guard->locked);
 }
@@ -101,7 +101,7 @@ static void consider_favour(struct weft_guard *guard, uintptr_t self)
 static bool is_inside(const struct weft_guard *guard, uintptr_t self)
 {
 	return guard->holder == self ||
-	       (guard->chosen == self && guard->favourite_inside);
+	       (guard->chosen == self && guard->bias_owner_inside);
 }
 
 static int refuse(const struct weft_guard *guard)
@@ -122,22 +122,22 @@ WEFT_APART int weft_guard_lock(struct weft_guard *guard)
 		return refuse(guard);
 	while (!try_lock(guard))
 		wait_until_clear(guard, &guard->locked);
-	withdraw_favour(guard);
-	wait_until_clear(guard, &guard->favourite_inside);
+	revoke_bias(guard);
+	wait_until_clear(guard, &guard->bias_owner_inside);
 	become_holder(guard);
-	consider_favour(guard, self);
+	consider_bias(guard, self);
 	return 0;
 }
 
 void weft_guard_wake(struct weft_guard *guard)
 {
 	syscall(SYS_futex, &guard->locked, FUTEX_WAKE_PRIVATE, 1);
-	syscall(SYS_futex, &guard->favourite_inside, FUTEX_WAKE_PRIVATE, 1);
+	syscall(SYS_futex, &guard->bias_owner_inside, FUTEX_WAKE_PRIVATE, 1);
 }
 
 void weft_guard_poison(struct weft_guard *guard)
 {
 	guard->forked = true;
-	atomic_store(&guard->favourite, 0);
+	atomic_store(&guard->bias_owner, 0);
 	atomic_store(&guard->locked, 1);
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <weft.h>
 
@@ -95,6 +96,16 @@ enum weft_log_level weft_log_first(const struct weft_log *log,
 						      : WEFT_LOG_WARN;
 }
 
+/* Wall-clock time, so that the traces of several nodes can be merged. */
+static void add_time(struct weft_text *text)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	weft_text_add(text, "[%lld.%06ld] ", (long long)now.tv_sec,
+		      now.tv_nsec / (long)WEFT_US);
+}
+
 void weft_log(const struct weft_log *log, enum weft_log_level level,
 	      const char *format, ...)
 {
@@ -111,6 +122,8 @@ void weft_log(const struct weft_log *log, enum weft_log_level level,
 		return;
 	weft_text_add(&text, "weft: %s%s%s", log->name, *log->name ? ": " : "",
 		      labels[level]);
+	if (level == WEFT_LOG_DEBUG)
+		add_time(&text);
 	va_start(args, format);
 	text_add(&text, format, args);
 	va_end(args);

@@ -54,6 +54,19 @@ int weft_fail_memory(void) WEFT_APART;
 void weft_log(const struct weft_log *log, enum weft_log_level level,
 	      const char *format, ...) WEFT_PRINTF(3, 4);
 
+static inline bool weft_tracing(const struct weft_log *log)
+{
+	return weft_unlikely(log->level >= WEFT_LOG_DEBUG);
+}
+
+/*
+ * One line of the WEFT_LOG=debug trace. The arguments are evaluated only while
+ * tracing. The test itself costs a branch, so keep this off the eager path.
+ */
+#define weft_trace(log, ...)                                            \
+	(weft_tracing(log) ? weft_log(log, WEFT_LOG_DEBUG, __VA_ARGS__) \
+			   : (void)0)
+
 /* Return: WARN for the first in @log's folder to meet @cause, else INFO. */
 enum weft_log_level weft_log_first(const struct weft_log *log,
 				   const char *cause);

@@ -22,8 +22,8 @@ static void on_event(evutil_socket_t fd, short what, void *arg)
 	(void)what;
 	if (fd == service->watcher->control_fd)
 		weft_queue_post(service->queue, service->on_control);
-	else if (fd == service->bell)
-		weft_bell_hush(fd);
+	else if (fd == service->wake_fd)
+		weft_eventfd_drain(fd);
 }
 
 static void watch_if(struct event *event, bool wanted)
@@ -97,7 +97,7 @@ static struct event *new_event(struct weft_service *service, int fd,
 int weft_service_start(struct weft_service *service, struct weft_undo *undo)
 {
 	const struct weft_watcher *watcher = service->watcher;
-	int err = weft_bell_open(&service->bell, undo);
+	int err = weft_eventfd_open(&service->wake_fd, undo);
 
 	/* libevent ends the process when it cannot get its signal pipe. */
 	if (!err)
@@ -109,7 +109,7 @@ int weft_service_start(struct weft_service *service, struct weft_undo *undo)
 		return weft_fail_errno("create an event base");
 	weft_undo_push(undo, free_base, service->base);
 
-	service->kick = new_event(service, service->bell, undo);
+	service->kick = new_event(service, service->wake_fd, undo);
 	service->control = new_event(service, watcher->control_fd, undo);
 	service->data = new_event(service, watcher->data_fd, undo);
 	service->timer = new_event(service, -1, undo);

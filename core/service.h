@@ -29,7 +29,7 @@ struct weft_service {
 	pthread_t thread;
 	bool running;
 	atomic_bool stopping;
-	int bell;
+	int wake_fd;
 	struct event_base *base;
 	struct event *kick;
 	struct event *control;
@@ -45,7 +45,7 @@ void weft_service_stop(void *service);
 /* End the current pass, from any thread. */
 static inline void weft_service_kick(const struct weft_service *service)
 {
-	weft_bell_ring(service->bell);
+	weft_eventfd_signal(service->wake_fd);
 }
 
 #endif

@@ -30,6 +30,12 @@
 #define WEFT_SECOND (1000 * WEFT_MS)
 #define WEFT_NEVER UINT64_MAX
 
+/* Bytes that belong to someone else. */
+struct weft_bytes {
+	const void *data;
+	size_t len;
+};
+
 static inline uint64_t weft_min(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

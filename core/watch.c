@@ -35,8 +35,8 @@ int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo)
 	if (!err)
 		err = open_set(&watcher->caller_fd, undo);
 	if (!err)
-		err = weft_bell_open(&watcher->bell, undo);
-	return err ? err : add(watcher->caller_fd, watcher->bell, NULL);
+		err = weft_eventfd_open(&watcher->wake_fd, undo);
+	return err ? err : add(watcher->caller_fd, watcher->wake_fd, NULL);
 }
 
 int weft_watch_control(struct weft_watcher *watcher, int fd,
@@ -70,7 +70,7 @@ void weft_watcher_dispatch(struct weft_watcher *watcher)
 	}
 }
 
-int weft_bell_open(int *fd, struct weft_undo *undo)
+int weft_eventfd_open(int *fd, struct weft_undo *undo)
 {
 	*fd = weft_fd_private(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (*fd < 0)
@@ -79,12 +79,12 @@ int weft_bell_open(int *fd, struct weft_undo *undo)
 	return 0;
 }
 
-void weft_bell_ring(int fd)
+void weft_eventfd_signal(int fd)
 {
 	eventfd_write(fd, 1);
 }
 
-void weft_bell_hush(int fd)
+void weft_eventfd_drain(int fd)
 {
 	eventfd_t rings;
 

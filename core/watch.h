@@ -22,7 +22,7 @@ struct weft_watcher {
 	int control_fd;
 	int data_fd;
 	int caller_fd;
-	int bell;
+	int wake_fd;
 };
 
 int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo);
@@ -35,9 +35,9 @@ int weft_watch_data(struct weft_watcher *watcher, int fd);
 void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_APART;
 
 /* A bell is an eventfd that stays readable from a ring to the next hush. */
-int weft_bell_open(int *fd, struct weft_undo *undo);
-void weft_bell_ring(int fd);
-void weft_bell_hush(int fd);
+int weft_eventfd_open(int *fd, struct weft_undo *undo);
+void weft_eventfd_signal(int fd);
+void weft_eventfd_drain(int fd);
 
 /* More than any path opens as it starts. */
 #define WEFT_AMPLE_DESCRIPTORS 32

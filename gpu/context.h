@@ -84,9 +84,10 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 
 /* ipc.c */
 int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
-		    struct weft_gpu_ticket *ticket);
+		    struct weft_gpu_ipc_handle *ipc_handle);
 int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
-		    uint64_t owner, const struct weft_gpu_ticket *ticket);
+		    uint64_t owner,
+		    const struct weft_gpu_ipc_handle *ipc_handle);
 void weft_cuda_sweep(struct weft_gpu *gpu);
 
 /* Close the mappings unused since @before. @context is current, or ended. */

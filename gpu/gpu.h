@@ -57,7 +57,7 @@ struct weft_gpu_result {
 };
 
 /* Lets another process of this node map an allocation. Goes on the wire. */
-struct weft_gpu_ticket {
+struct weft_gpu_ipc_handle {
 	uint8_t handle[64];
 	uint64_t id;
 	uint64_t start;
@@ -87,10 +87,11 @@ struct weft_gpu_ops {
 			     struct weft_gpu_result *results, unsigned int max);
 
 	int (*share)(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
-		     struct weft_gpu_ticket *ticket);
+		     struct weft_gpu_ipc_handle *ipc_handle);
 	/* As copy(), for one copy whose source is an address of @owner's. */
 	int (*fetch)(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
-		     uint64_t owner, const struct weft_gpu_ticket *ticket);
+		     uint64_t owner,
+		     const struct weft_gpu_ipc_handle *ipc_handle);
 
 	/* Return: a dmabuf descriptor for whole host pages, or an error. */
 	int (*export)(struct weft_gpu *gpu,

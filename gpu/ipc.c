@@ -17,7 +17,7 @@ enum {
 struct mapping {
 	struct weft_list node;
 	uint64_t owner;
-	struct weft_gpu_ticket ticket;
+	struct weft_gpu_ipc_handle ipc_handle;
 	CUresult result; /* a failure is kept too, being as slow to repeat */
 	CUdeviceptr base;
 	size_t size; /* by the driver's word, since a ticket may lie */
@@ -26,11 +26,11 @@ struct mapping {
 };
 
 _Static_assert(sizeof(CUipcMemHandle) ==
-		       sizeof(((struct weft_gpu_ticket *)0)->handle),
+		       sizeof(((struct weft_gpu_ipc_handle *)0)->handle),
 	       "wire format");
 
 int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
-		    struct weft_gpu_ticket *ticket)
+		    struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct weft_cuda *cuda = gpu->state;
 	struct weft_cuda_context *context;
@@ -43,10 +43,10 @@ int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
 		&cuda->cu, cuda->cu.cuIpcGetMemHandle(&handle, memory->start),
 		"get a CUDA IPC handle");
 	weft_cuda_leave(cuda, context);
-	memcpy(ticket->handle, &handle, sizeof(handle));
-	ticket->id = memory->id;
-	ticket->start = memory->start;
-	ticket->size = memory->size;
+	memcpy(ipc_handle->handle, &handle, sizeof(handle));
+	ipc_handle->id = memory->id;
+	ipc_handle->start = memory->start;
+	ipc_handle->size = memory->size;
 	return err;
 }
 
@@ -89,8 +89,10 @@ void weft_cuda_sweep(struct weft_gpu *gpu)
 static bool replaces(const struct mapping *fresh, const struct mapping *old)
 {
 	return old->owner == fresh->owner &&
-	       old->ticket.start < fresh->ticket.start + fresh->ticket.size &&
-	       fresh->ticket.start < old->ticket.start + old->ticket.size;
+	       old->ipc_handle.start <
+		       fresh->ipc_handle.start + fresh->ipc_handle.size &&
+	       fresh->ipc_handle.start <
+		       old->ipc_handle.start + old->ipc_handle.size;
 }
 
 static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
@@ -107,11 +109,11 @@ static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		node = node->prev;
 		if (!old->users &&
 		    (replaces(fresh, old) || count >= MAX_MAPPINGS ||
-		     old->ticket.size > room)) {
+		     old->ipc_handle.size > room)) {
 			unmap(cuda, context, old);
 			continue;
 		}
-		room -= weft_min(room, old->ticket.size);
+		room -= weft_min(room, old->ipc_handle.size);
 		count++;
 	}
 }
@@ -129,26 +131,26 @@ static size_t size_at(const struct weft_cuda_driver *cu, CUdeviceptr base)
 
 static struct mapping *map(struct weft_cuda *cuda,
 			   struct weft_cuda_context *context, uint64_t owner,
-			   const struct weft_gpu_ticket *ticket)
+			   const struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct mapping *mapping;
 	CUipcMemHandle handle;
 
 	weft_list_for_each_entry(struct mapping, old, &context->mappings, node)
-		if (old->owner == owner && old->ticket.id == ticket->id)
+		if (old->owner == owner && old->ipc_handle.id == ipc_handle->id)
 			return old;
 	mapping = weft_zalloc(cuda->gpu->env, sizeof(*mapping));
 	if (!mapping)
 		return NULL;
 	weft_list_init(&mapping->node);
 	mapping->owner = owner;
-	mapping->ticket = *ticket;
+	mapping->ipc_handle = *ipc_handle;
 	make_room(cuda, context, mapping);
-	memcpy(&handle, ticket->handle, sizeof(handle));
+	memcpy(&handle, ipc_handle->handle, sizeof(handle));
 	mapping->result = cuda->cu.cuIpcOpenMemHandle(
 		&mapping->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 	if (!mapping->result)
-		mapping->size = weft_min(ticket->size,
+		mapping->size = weft_min(ipc_handle->size,
 					 size_at(&cuda->cu, mapping->base));
 	return mapping;
 }
@@ -158,7 +160,8 @@ static int read_mapping(struct weft_cuda *cuda,
 			struct mapping *mapping, struct weft_gpu_batch batch)
 {
 	struct weft_gpu_copy copy = *batch.copies;
-	const uint64_t offset = (uintptr_t)copy.from - mapping->ticket.start;
+	const uint64_t offset =
+		(uintptr_t)copy.from - mapping->ipc_handle.start;
 
 	mapping->used_at = cuda->gpu->env->now();
 	weft_list_move(&context->mappings, &mapping->node);
@@ -174,7 +177,8 @@ static int read_mapping(struct weft_cuda *cuda,
 }
 
 int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
-		    uint64_t owner, const struct weft_gpu_ticket *ticket)
+		    uint64_t owner,
+		    const struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct weft_cuda *cuda = gpu->state;
 	struct weft_cuda_context *context;
@@ -183,7 +187,7 @@ int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
 
 	if (err)
 		return err;
-	mapping = map(cuda, context, owner, ticket);
+	mapping = map(cuda, context, owner, ipc_handle);
 	err = mapping ? read_mapping(cuda, context, mapping, *batch)
 		      : weft_fail_memory();
 	weft_cuda_leave(cuda, context);

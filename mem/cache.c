@@ -15,35 +15,35 @@ enum {
 	GPU_KEY = 1 << 8, /* within a page, beside the access */
 };
 
-static size_t bytes_of(const struct weft_region *region)
+static size_t bytes_of(const struct weft_mr *mr)
 {
-	return region->range.end - region->range.start;
+	return mr->range.end - mr->range.start;
 }
 
 void weft_cache_init(struct weft_cache *cache)
 {
 	weft_map_init(&cache->map, cache->env);
-	weft_list_init(&cache->regions);
+	weft_list_init(&cache->mrs);
 	cache->gpu_refusal = "the path cannot register GPU memory";
 	cache->page_size = (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static void destroy(struct weft_region *region)
+static void destroy(struct weft_mr *mr)
 {
-	region->cache->unpin(region);
-	region->cache->env->free(region);
+	mr->cache->unpin(mr);
+	mr->cache->env->free(mr);
 }
 
 /* A region in use lives on until its last put. */
-static void drop(struct weft_cache *cache, struct weft_region *region)
+static void drop(struct weft_cache *cache, struct weft_mr *mr)
 {
-	weft_map_remove(&cache->map, &region->by_start);
-	weft_list_remove(&region->node);
-	region->cached = false;
-	if (region->users)
+	weft_map_remove(&cache->map, &mr->by_start);
+	weft_list_remove(&mr->node);
+	mr->cached = false;
+	if (mr->users)
 		return;
-	cache->idle_bytes -= bytes_of(region);
-	destroy(region);
+	cache->idle_bytes -= bytes_of(mr);
+	destroy(mr);
 }
 
 /* Return: whether anything was unpinned. */
@@ -51,13 +51,12 @@ static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
 {
 	bool any = false;
 
-	weft_list_for_each_entry(struct weft_region, region, &cache->regions,
-				 node) {
+	weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs, node) {
 		if (cache->idle_bytes <= bytes && cache->map.count <= count)
 			break;
-		if (region->users)
+		if (mr->users)
 			continue;
-		drop(cache, region);
+		drop(cache, mr);
 		any = true;
 	}
 	return any;
@@ -88,12 +87,12 @@ static void sweep(struct weft_cache *cache)
 	struct weft_range gone;
 
 	while (has_log(cache) && weft_monitor_next(&cache->cursor, &gone)) {
-		weft_list_for_each_entry(struct weft_region, region,
-					 &cache->regions, node) {
-			if (!weft_range_overlaps(region->range, gone))
+		weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs,
+					 node) {
+			if (!weft_range_overlaps(mr->range, gone))
 				continue;
 			cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-			drop(cache, region);
+			drop(cache, mr);
 		}
 	}
 }
@@ -101,13 +100,12 @@ static void sweep(struct weft_cache *cache)
 void weft_cache_review(struct weft_cache *cache)
 {
 	sweep(cache);
-	weft_list_for_each_entry(struct weft_region, region, &cache->regions,
-				 node) {
-		if (!region->on_gpu ||
-		    cache->gpu->ops->exists(cache->gpu, &region->memory))
+	weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs, node) {
+		if (!mr->on_gpu ||
+		    cache->gpu->ops->exists(cache->gpu, &mr->memory))
 			continue;
 		cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-		drop(cache, region);
+		drop(cache, mr);
 	}
 }
 
@@ -135,55 +133,55 @@ static bool trustworthy(struct weft_cache *cache)
 	return true;
 }
 
-static struct weft_region *pin(struct weft_cache *cache,
-			       struct weft_range range, enum weft_access access,
-			       const struct weft_gpu_memory *memory)
+static struct weft_mr *pin(struct weft_cache *cache, struct weft_range range,
+			   enum weft_mr_access access,
+			   const struct weft_gpu_memory *memory)
 {
-	struct weft_region *region = weft_zalloc(cache->env, sizeof(*region));
+	struct weft_mr *mr = weft_zalloc(cache->env, sizeof(*mr));
 	int err;
 
-	if (!region) {
+	if (!mr) {
 		weft_fail_memory();
 		return NULL;
 	}
-	region->on_gpu = memory;
+	mr->on_gpu = memory;
 	if (memory)
-		region->memory = *memory;
-	region->range = range;
-	region->access = access;
-	region->cache = cache;
-	region->users = 1;
-	err = cache->pin(cache, region);
+		mr->memory = *memory;
+	mr->range = range;
+	mr->access = access;
+	mr->cache = cache;
+	mr->users = 1;
+	err = cache->pin(cache, mr);
 	if ((err == -ENOMEM || err == -ENOSPC) && weft_cache_shed(cache))
-		err = cache->pin(cache, region);
+		err = cache->pin(cache, mr);
 	if (err) {
-		cache->env->free(region);
+		cache->env->free(mr);
 		return NULL;
 	}
 	cache->counters[WEFT_COUNTER_CACHE_MISSES]++;
-	return region;
+	return mr;
 }
 
-static struct weft_region *lookup(struct weft_cache *cache, uint64_t key,
-				  struct weft_range range, uint64_t gpu_id)
+static struct weft_mr *lookup(struct weft_cache *cache, uint64_t key,
+			      struct weft_range range, uint64_t gpu_id)
 {
 	struct weft_map_node *node = weft_map_find(&cache->map, key);
-	struct weft_region *region;
+	struct weft_mr *mr;
 
 	if (!node)
 		return NULL;
-	region = weft_container(node, struct weft_region, by_start);
-	if (region->range.end < range.end || region->memory.id != gpu_id) {
+	mr = weft_container(node, struct weft_mr, by_start);
+	if (mr->range.end < range.end || mr->memory.id != gpu_id) {
 		cache->counters[WEFT_COUNTER_CACHE_STALE] +=
-			region->memory.id != gpu_id;
-		drop(cache, region);
+			mr->memory.id != gpu_id;
+		drop(cache, mr);
 		return NULL;
 	}
-	if (!region->users++)
-		cache->idle_bytes -= bytes_of(region);
-	weft_list_move(&cache->regions, &region->node);
+	if (!mr->users++)
+		cache->idle_bytes -= bytes_of(mr);
+	weft_list_move(&cache->mrs, &mr->node);
 	cache->counters[WEFT_COUNTER_CACHE_HITS]++;
-	return region;
+	return mr;
 }
 
 /* Never merged with neighbours: a key opens only what was offered. */
@@ -196,74 +194,73 @@ static struct weft_range pages_of(const struct weft_cache *cache,
 	};
 }
 
-static void keep(struct weft_cache *cache, struct weft_region *region,
-		 uint64_t key)
+static void keep(struct weft_cache *cache, struct weft_mr *mr, uint64_t key)
 {
-	region->cached = true;
-	region->by_start.key = key;
-	weft_map_insert(&cache->map, &region->by_start);
-	weft_list_append(&cache->regions, &region->node);
+	mr->cached = true;
+	mr->by_start.key = key;
+	weft_map_insert(&cache->map, &mr->by_start);
+	weft_list_append(&cache->mrs, &mr->node);
 }
 
-struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
-				   size_t len, enum weft_access access)
+struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
+			       size_t len, enum weft_mr_access access)
 {
 	const struct weft_range range = pages_of(cache, buf, len);
 	const uint64_t key = range.start | access;
-	struct weft_region *region;
+	struct weft_mr *mr;
 	bool watched;
 
 	if (!trustworthy(cache))
 		return pin(cache, range, access, NULL);
-	region = lookup(cache, key, range, 0);
-	if (region)
-		return region;
+	mr = lookup(cache, key, range, 0);
+	if (mr)
+		return mr;
 
 	watched =
 		cache->monitored
 			? weft_monitor_watch(range)
 			: weft_maps_anonymous(range, &(struct weft_range){ 0 });
-	region = pin(cache, range, access, NULL);
-	if (region && watched)
-		keep(cache, region, key);
-	return region;
+	mr = pin(cache, range, access, NULL);
+	if (mr && watched)
+		keep(cache, mr, key);
+	return mr;
 }
 
-struct weft_region *weft_cache_get_gpu(struct weft_cache *cache,
-				       const struct weft_gpu_memory *memory,
-				       const void *buf, size_t len,
-				       enum weft_access access)
+struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
+				   const struct weft_gpu_memory *memory,
+				   const void *buf, size_t len,
+				   enum weft_mr_access access)
 {
 	const struct weft_range range = pages_of(cache, buf, len);
 	const uint64_t key = range.start | GPU_KEY | access;
-	struct weft_region *region = lookup(cache, key, range, memory->id);
+	struct weft_mr *mr = lookup(cache, key, range, memory->id);
 
-	if (region)
-		return region;
+	if (mr)
+		return mr;
 	/* A registration can keep freed memory from being released. */
 	weft_cache_review(cache);
 	/* A sink is of no use unless the flush after each message works. */
-	if (access == WEFT_ACCESS_SINK &&
+	if (access == WEFT_MR_SINK &&
 	    cache->gpu->ops->flush(cache->gpu, memory))
 		return NULL;
-	region = pin(cache, range, access, memory);
-	if (region && cache->limit)
-		keep(cache, region, key);
-	return region;
+	mr = pin(cache, range, access, memory);
+	if (mr && cache->limit)
+		keep(cache, mr, key);
+	return mr;
 }
 
-void weft_cache_put(struct weft_region *region, bool revoke)
+void weft_cache_put(struct weft_mr *mr, bool revoke)
 {
-	struct weft_cache *cache = region->cache;
+	struct weft_cache *cache = mr->cache;
 
-	if (revoke && region->cached)
-		drop(cache, region);
-	if (--region->users)
+	if (revoke && mr->cached)
+		drop(cache, mr);
+	if (--mr->users)
 		return;
-	if (!region->cached) {
-		destroy(region);
+	if (!mr->cached) {
+		destroy(mr);
 		return;
 	}
-	cache->idle_bytes += bytes_of(region);
+	cache->idle_bytes += bytes_of(mr);
 	evict(cache, cache->limit, MAX_REGIONS);
 }

@@ -13,14 +13,14 @@
 #include "gpu/gpu.h"
 #include "mem/monitor.h"
 
-enum weft_access {
-	WEFT_ACCESS_SOURCE, /* peers may read it */
-	WEFT_ACCESS_SINK,   /* our own reads land in it; peers get no key */
+enum weft_mr_access {
+	WEFT_MR_SOURCE, /* peers may read it */
+	WEFT_MR_SINK,	/* our own reads land in it; peers get no key */
 };
 
-struct weft_region {
+struct weft_mr {
 	struct weft_range range; /* whole pages */
-	enum weft_access access;
+	enum weft_mr_access access;
 	bool on_gpu;
 	struct weft_gpu_memory memory; /* if so */
 
@@ -29,7 +29,7 @@ struct weft_region {
 	uint64_t key;
 	uintptr_t origin; /* peers address a byte by its distance from here */
 	/* On further ports. Their keys fill @key's upper half, then this. */
-	uint64_t more_keys;
+	uint64_t more_rkeys;
 	void *more_handles[3];
 
 	struct weft_cache *cache;
@@ -41,8 +41,8 @@ struct weft_region {
 
 struct weft_cache {
 	/* Set by the owner before weft_cache_init(). */
-	int (*pin)(struct weft_cache *cache, struct weft_region *region);
-	void (*unpin)(struct weft_region *region);
+	int (*pin)(struct weft_cache *cache, struct weft_mr *mr);
+	void (*unpin)(struct weft_mr *mr);
 	size_t limit;	   /* idle bytes; zero caches nothing */
 	bool pins_nothing; /* so it is not worth keeping or overlapping */
 	bool reported;	   /* the program logs its unmaps itself */
@@ -54,7 +54,7 @@ struct weft_cache {
 	const char *gpu_refusal;
 
 	struct weft_map map;
-	struct weft_list regions; /* least recently used first */
+	struct weft_list mrs; /* least recently used first */
 	size_t idle_bytes;
 	size_t page_size;
 	uint64_t cursor;
@@ -71,17 +71,17 @@ void weft_cache_destroy(void *cache);
 bool weft_cache_works(struct weft_cache *cache);
 
 /* Return: a region that covers the buffer, or NULL: copy instead. */
-struct weft_region *weft_cache_get(struct weft_cache *cache, const void *buf,
-				   size_t len, enum weft_access access);
+struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
+			       size_t len, enum weft_mr_access access);
 
 /* The same within @memory. A failure sets a reason. */
-struct weft_region *weft_cache_get_gpu(struct weft_cache *cache,
-				       const struct weft_gpu_memory *memory,
-				       const void *buf, size_t len,
-				       enum weft_access access);
+struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
+				   const struct weft_gpu_memory *memory,
+				   const void *buf, size_t len,
+				   enum weft_mr_access access);
 
 /* With @revoke, its key stops working as soon as nobody else uses it. */
-void weft_cache_put(struct weft_region *region, bool revoke);
+void weft_cache_put(struct weft_mr *mr, bool revoke);
 
 /* Unpin all that is idle. Return: whether there was any. */
 bool weft_cache_shed(struct weft_cache *cache);

@@ -231,7 +231,7 @@ static void stop_thread(void *arg)
 
 		ioctl(monitor.fd, UFFDIO_UNREGISTER, &request);
 	}
-	weft_bell_ring(monitor.stop);
+	weft_eventfd_signal(monitor.stop);
 	pthread_join(monitor.thread, NULL);
 }
 
@@ -298,7 +298,7 @@ static int start(void)
 	int err = open_userfaultfd();
 
 	if (!err)
-		err = weft_bell_open(&monitor.stop, &monitor.undo);
+		err = weft_eventfd_open(&monitor.stop, &monitor.undo);
 	if (!err)
 		err = weft_thread_start(&monitor.thread, "weft-monitor", run,
 					NULL);

@@ -64,7 +64,7 @@ static bool begin_next(struct weft_conn *conn)
 		return false;
 	op = weft_op_at(conn->queued.next);
 	if (conn->begun >=
-	    (op->flags & WEFT_ACCESS_FENCE ? 1 : WEFT_ACCESS_WINDOW))
+	    (op->flags & WEFT_ACCESS_FENCE ? 1 : WEFT_RMA_WINDOW))
 		return false;
 	conn->begun++;
 	op->flags |= WEFT_OP_BEGUN;
@@ -125,7 +125,7 @@ WEFT_APART static void refused(struct weft_conn *conn, struct weft_op *op,
 	if (refusals[refusal].why && !(conn->refusals & 1u << refusal)) {
 		conn->refusals |= 1u << refusal;
 		weft_peer_decode(conn->peer, &address);
-		weft_log(&conn->worker->host.log, WEFT_LOG_ERROR,
+		weft_log(&conn->worker->ctx.log, WEFT_LOG_ERROR,
 			 "%s refused %s of %zu bytes at offset %" PRIu64 ": %s",
 			 address.name,
 			 kinds[request->type - WEFT_RECORD_PUT].name,
@@ -157,7 +157,7 @@ WEFT_APART int weft_access_result(struct weft_conn *conn,
 		refused(conn, op, header->data);
 		return 0;
 	}
-	if (header->flags == WEFT_OFFER_KEYED) {
+	if (header->flags == WEFT_RTS_RKEY) {
 		const struct weft_bytes offer = { body, header->len };
 		struct weft_message message;
 
@@ -215,7 +215,7 @@ static int start(struct weft_worker *worker, const struct weft_get_args *args,
 	op->result.len = op->result.sent_len = args->len;
 	op->moved = 0;
 	op->access.request = *request;
-	worker->host.counters[kinds[request->type - WEFT_RECORD_PUT].counter]++;
+	worker->ctx.counters[kinds[request->type - WEFT_RECORD_PUT].counter]++;
 
 	op->state = WEFT_OP_QUEUED;
 	weft_list_append(&conn->queued, &op->node);
@@ -250,7 +250,7 @@ static int submit(struct weft_worker *worker, const struct weft_get_args *args,
 	if (result)
 		return result;
 	memcpy(&key, args->key, sizeof(key));
-	request->region = key.index;
+	request->mr = key.index;
 	request->place = (struct weft_place){ { key.secret[0], key.secret[1] },
 					      args->offset };
 	result = start(worker, args, request);

@@ -25,22 +25,22 @@ bool weft_arrive_decode_offer(const struct weft_conn *conn, uint8_t flags,
 	behind = (const char *)body.data + sizeof(message->offer);
 	if (!message->offer.send)
 		return false;
-	if (flags == WEFT_OFFER_WHOLE) {
+	if (flags == WEFT_RTS_INLINE) {
 		message->payload = behind;
 		return rest == message->offer.len;
 	}
-	if (flags == WEFT_OFFER_KEYED) {
+	if (flags == WEFT_RTS_RKEY) {
 		message->keyed_for = conn->link->path;
-		if (body.len == WEFT_OFFER_MAX)
-			memcpy(&message->more_keys, behind, rest);
-		return !rest || body.len == WEFT_OFFER_MAX;
+		if (body.len == WEFT_RTS_MAX)
+			memcpy(&message->more_rkeys, behind, rest);
+		return !rest || body.len == WEFT_RTS_MAX;
 	}
-	if (flags == WEFT_OFFER_SHARED) {
+	if (flags == WEFT_RTS_IPC) {
 		message->keyed_for = conn->link->path;
-		message->ticket = behind;
-		return rest == sizeof(struct weft_gpu_ticket);
+		message->ipc_handle = behind;
+		return rest == sizeof(struct weft_gpu_ipc_handle);
 	}
-	return !rest && (!flags || (flags == WEFT_OFFER_HELD &&
+	return !rest && (!flags || (flags == WEFT_RTS_HELD &&
 				    message->offer.len <= UINT16_MAX));
 }
 
@@ -75,7 +75,7 @@ static int on_pull(struct weft_conn *conn, const struct weft_header *header,
 		   const char *body)
 {
 	struct weft_op *op = named_op(conn, header, WEFT_OP_OFFERED);
-	struct weft_pull pull;
+	struct weft_cts pull;
 
 	if (!op || header->len != sizeof(pull))
 		return -EPROTO;
@@ -87,7 +87,7 @@ static int on_pull(struct weft_conn *conn, const struct weft_header *header,
 	}
 	if (!pull.len || pull.len > op->result.len)
 		return -EPROTO;
-	if (!(header->flags & WEFT_PULL_PIECES))
+	if (!(header->flags & WEFT_CTS_FRAGMENTS))
 		op->flags &= ~WEFT_OP_IN_PIECES;
 	op->result.len = pull.len;
 	op->moved = 0;
@@ -125,7 +125,7 @@ static int on_piece(struct weft_conn *conn, const struct weft_header *header,
 	struct weft_op *op = named_op(conn, header, WEFT_OP_FILLING);
 	struct weft_message offer;
 
-	if (!op || header->flags & ~WEFT_OFFER_KEYED ||
+	if (!op || header->flags & ~WEFT_RTS_RKEY ||
 	    !weft_arrive_decode_offer(conn, header->flags,
 				      (struct weft_bytes){ body, header->len },
 				      &offer))
@@ -155,10 +155,10 @@ static int on_done(struct weft_conn *conn, const struct weft_header *header)
 
 static void on_bye(struct weft_conn *conn, const struct weft_header *header)
 {
-	if (header->flags & WEFT_BYE_FINAL)
+	if (header->flags & WEFT_DISCONNECT_FINAL)
 		weft_link_abort(conn, -ESHUTDOWN, "it has closed its worker");
 	else
-		weft_link_step(conn, WEFT_CM_HEARD_BYE);
+		weft_link_step(conn, WEFT_CM_GOT_DISCONNECT);
 }
 
 static int on_record(struct weft_conn *conn, const struct weft_header *header,
@@ -168,23 +168,23 @@ static int on_record(struct weft_conn *conn, const struct weft_header *header,
 	case WEFT_RECORD_EAGER:
 		conn->link->path->counters[WEFT_BYTES_RECEIVED] += header->len;
 		return weft_recv_eager(conn->worker, conn->peer, *header, body);
-	case WEFT_RECORD_OFFER:
+	case WEFT_RECORD_RTS:
 		return on_offer(conn, header, body);
-	case WEFT_RECORD_PULL:
+	case WEFT_RECORD_CTS:
 		return on_pull(conn, header, body);
 	case WEFT_RECORD_DATA:
 		return on_data(conn, header, body);
-	case WEFT_RECORD_PIECE:
+	case WEFT_RECORD_FRAGMENT:
 		return on_piece(conn, header, body);
 	case WEFT_RECORD_ABORT:
 		return on_end(conn, header, WEFT_OP_FILLING, -EIO);
-	case WEFT_RECORD_DONE:
+	case WEFT_RECORD_FIN:
 		return on_done(conn, header);
-	case WEFT_RECORD_HOLD:
-	case WEFT_RECORD_RESUME:
-		conn->held = header->type == WEFT_RECORD_HOLD;
+	case WEFT_RECORD_XOFF:
+	case WEFT_RECORD_XON:
+		conn->held = header->type == WEFT_RECORD_XOFF;
 		return 0;
-	case WEFT_RECORD_BYE:
+	case WEFT_RECORD_DISCONNECT:
 		on_bye(conn, header);
 		return 0;
 	case WEFT_RECORD_PUT:
@@ -200,7 +200,7 @@ static int on_record(struct weft_conn *conn, const struct weft_header *header,
 
 WEFT_APART static void drop_link(struct weft_conn *conn, int err)
 {
-	conn->worker->host.counters[WEFT_COUNTER_BAD_PACKETS] += err == -EPROTO;
+	conn->worker->ctx.counters[WEFT_COUNTER_BAD_PACKETS] += err == -EPROTO;
 	weft_link_abort(conn, err,
 			err == -EPROTO
 				? "it sent a malformed packet"

@@ -9,7 +9,7 @@
 void weft_arrive(struct weft_worker *worker, const struct weft_link *link,
 		 struct weft_bytes packet);
 
-/* Fill @message from a weft_offer and what follows. Return: whether sound. */
+/* Fill @message from a weft_rts and what follows. Return: whether sound. */
 bool weft_arrive_decode_offer(const struct weft_conn *conn, uint8_t flags,
 			      struct weft_bytes body,
 			      struct weft_message *message);

@@ -130,7 +130,7 @@ static void review_favour(struct weft_worker *worker, uint64_t calls)
 	    calls < load(&worker->passes) + BUSY_CALLS)
 		return;
 	background->asked_favour = true;
-	weft_guard_allow_favour(&worker->guard);
+	weft_guard_allow_bias(&worker->guard);
 }
 
 static struct weft_service_plan between_passes(struct weft_service *service)
@@ -178,6 +178,6 @@ int weft_background_start(struct weft_worker *worker)
 	service->between_passes = between_passes;
 	service->queue = &worker->queue;
 	service->on_control = &worker->on_control;
-	service->watcher = &worker->host.watcher;
-	return weft_service_start(service, &worker->host.undo);
+	service->watcher = &worker->ctx.watcher;
+	return weft_service_start(service, &worker->ctx.undo);
 }

@@ -53,30 +53,30 @@ WEFT_APART int weft_buffer_check(const void *base, size_t len,
 			 "a buffer and a block size, and STREAM a function");
 }
 
-struct iovec weft_buffer_piece(struct weft_buffer *buffer, size_t offset,
-			       size_t max)
+struct iovec weft_buffer_segment(struct weft_buffer *buffer, size_t offset,
+				 size_t max)
 {
 	const struct weft_layout *layout = buffer->layout;
-	struct iovec piece;
+	struct iovec segment;
 
 	if (!layout)
 		return (struct iovec){ buffer->base + offset, max };
 	if (layout->kind == WEFT_LAYOUT_STRIDED) {
-		piece.iov_base =
+		segment.iov_base =
 			buffer->base +
 			(ptrdiff_t)(offset / layout->block) * layout->stride;
-		piece.iov_len = layout->block;
+		segment.iov_len = layout->block;
 		offset %= layout->block;
 	} else {
-		while (offset - buffer->piece_offset >=
-		       layout->iov[buffer->piece].iov_len)
-			buffer->piece_offset +=
-				layout->iov[buffer->piece++].iov_len;
-		piece = layout->iov[buffer->piece];
-		offset -= buffer->piece_offset;
+		while (offset - buffer->segment_offset >=
+		       layout->iov[buffer->segment].iov_len)
+			buffer->segment_offset +=
+				layout->iov[buffer->segment++].iov_len;
+		segment = layout->iov[buffer->segment];
+		offset -= buffer->segment_offset;
 	}
-	return (struct iovec){ (char *)piece.iov_base + offset,
-			       weft_min(piece.iov_len - offset, max) };
+	return (struct iovec){ (char *)segment.iov_base + offset,
+			       weft_min(segment.iov_len - offset, max) };
 }
 
 ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
@@ -93,11 +93,11 @@ ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
 		return packed > 0 && (size_t)packed <= len ? packed : -EIO;
 	}
 	for (size_t done = 0; done < len;) {
-		const struct iovec piece =
-			weft_buffer_piece(buffer, offset + done, len - done);
+		const struct iovec segment =
+			weft_buffer_segment(buffer, offset + done, len - done);
 
-		memcpy((char *)to + done, piece.iov_base, piece.iov_len);
-		done += piece.iov_len;
+		memcpy((char *)to + done, segment.iov_base, segment.iov_len);
+		done += segment.iov_len;
 	}
 	return (ssize_t)len;
 }
@@ -114,12 +114,12 @@ int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
 		return 0;
 	}
 	for (size_t done = 0; done < len;) {
-		const struct iovec piece =
-			weft_buffer_piece(buffer, offset + done, len - done);
+		const struct iovec segment =
+			weft_buffer_segment(buffer, offset + done, len - done);
 
-		memcpy(piece.iov_base, (const char *)from + done,
-		       piece.iov_len);
-		done += piece.iov_len;
+		memcpy(segment.iov_base, (const char *)from + done,
+		       segment.iov_len);
+		done += segment.iov_len;
 	}
 	return 0;
 }

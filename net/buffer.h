@@ -11,8 +11,8 @@
 struct weft_buffer {
 	char *base;
 	const struct weft_layout *layout; /* NULL if contiguous */
-	size_t piece;			  /* the iovec last used, */
-	size_t piece_offset;		  /* and the offset where it starts */
+	size_t segment;			  /* the iovec last used, */
+	size_t segment_offset;		  /* and the offset where it starts */
 };
 
 /* Return: 0, or -EINVAL if the arguments cannot describe @len bytes. */
@@ -20,8 +20,8 @@ int weft_buffer_check(const void *base, size_t len,
 		      const struct weft_layout *layout);
 
 /* The contiguous bytes from @offset on, @max at most. Not for streams. */
-struct iovec weft_buffer_piece(struct weft_buffer *buffer, size_t offset,
-			       size_t max);
+struct iovec weft_buffer_segment(struct weft_buffer *buffer, size_t offset,
+				 size_t max);
 
 /* Return: the bytes produced, of which a stream may give fewer, or -EIO. */
 ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,

@@ -31,7 +31,7 @@ static struct weft_stage_pool *pool_of(const struct weft_stage *stage)
 static struct weft_chunk *new_chunk(struct weft_stage *stage)
 {
 	struct weft_chunk *chunk =
-		weft_zalloc(stage->worker->host.env, sizeof(*chunk));
+		weft_zalloc(stage->worker->ctx.env, sizeof(*chunk));
 
 	if (!chunk)
 		return NULL;
@@ -43,18 +43,18 @@ static struct weft_chunk *new_chunk(struct weft_stage *stage)
 
 struct weft_chunk *weft_chunk_next(struct weft_stage *stage)
 {
-	struct weft_host *host = &stage->worker->host;
+	struct weft_context *ctx = &stage->worker->ctx;
 	struct weft_chunk *chunk = NULL;
 
-	if (host->gpu.pool ||
-	    !weft_gpu_map_pool(&host->gpu, WEFT_STAGE_SLOTS * WEFT_STAGE_CHUNK))
+	if (ctx->gpu.pool ||
+	    !weft_gpu_map_pool(&ctx->gpu, WEFT_STAGE_SLOTS * WEFT_STAGE_CHUNK))
 		chunk = new_chunk(stage);
 	if (!chunk) {
 		weft_stage_fail(stage, -ENOMEM);
 		return NULL;
 	}
 	if (!stage->covered) {
-		host->counters[WEFT_COUNTER_STAGED]++;
+		ctx->counters[WEFT_COUNTER_STAGED]++;
 		weft_direct_explain(stage->op);
 	}
 	chunk->offset = stage->covered;
@@ -72,7 +72,7 @@ static void drop_bytes(struct weft_chunk *chunk)
 	if (chunk->pinned)
 		pool->free[pool->free_count++] = chunk->slot;
 	else
-		chunk->stage->worker->host.env->free(chunk->bytes);
+		chunk->stage->worker->ctx.env->free(chunk->bytes);
 	chunk->bytes = NULL;
 	chunk->pinned = false;
 }
@@ -80,15 +80,15 @@ static void drop_bytes(struct weft_chunk *chunk)
 /* Move @chunk, with any bytes that it has, to a free slot or to the heap. */
 static bool relocate(struct weft_chunk *chunk, bool pinned)
 {
-	const struct weft_host *host = &chunk->stage->worker->host;
+	const struct weft_context *ctx = &chunk->stage->worker->ctx;
 	struct weft_stage_pool *pool = pool_of(chunk->stage);
 	char *bytes;
 
 	if (pinned) {
 		chunk->slot = pool->free[--pool->free_count];
-		bytes = host->gpu.pool + chunk->slot * WEFT_STAGE_CHUNK;
+		bytes = ctx->gpu.pool + chunk->slot * WEFT_STAGE_CHUNK;
 	} else {
-		bytes = host->env->alloc(chunk->len);
+		bytes = ctx->env->alloc(chunk->len);
 	}
 	if (!bytes) {
 		weft_stage_fail(chunk->stage, -ENOMEM);
@@ -108,7 +108,7 @@ void weft_chunk_free(struct weft_chunk *chunk)
 	pool_of(chunk->stage)->resting -= chunk->pinned && !chunk->moving;
 	drop_bytes(chunk);
 	weft_list_remove(&chunk->in_stage);
-	chunk->stage->worker->host.env->free(chunk);
+	chunk->stage->worker->ctx.env->free(chunk);
 }
 
 static void count_moving(struct weft_chunk *chunk)
@@ -122,7 +122,7 @@ static void start(struct weft_chunk *chunk)
 {
 	struct weft_stage *stage = chunk->stage;
 	struct weft_rows rows = {
-		.gpu = &stage->worker->host.gpu,
+		.gpu = &stage->worker->ctx.gpu,
 		.user = &stage->user,
 		.way = is_send(stage) ? WEFT_GPU_TO_HOST : WEFT_GPU_TO_DEVICE,
 		.cookie = chunk,
@@ -180,10 +180,10 @@ struct weft_chunk *weft_chunk_to_fill(struct weft_stage *stage)
 }
 
 int weft_stage_fetch(struct weft_op *op, uint64_t address,
-		     const struct weft_gpu_ticket *ticket)
+		     const struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct weft_stage *stage = op->stage;
-	struct weft_gpu *gpu = &stage->worker->host.gpu;
+	struct weft_gpu *gpu = &stage->worker->ctx.gpu;
 	struct weft_chunk *chunk = new_chunk(stage);
 	const struct weft_gpu_copy copy = {
 		.to = op->buffer.base,
@@ -198,8 +198,9 @@ int weft_stage_fetch(struct weft_op *op, uint64_t address,
 
 	if (!chunk)
 		return weft_fail_memory();
-	err = ticket ? gpu->ops->fetch(gpu, &batch, op->peer->by_id.key, ticket)
-		     : gpu->ops->copy(gpu, &batch);
+	err = ipc_handle ? gpu->ops->fetch(gpu, &batch, op->peer->by_id.key,
+					   ipc_handle)
+			 : gpu->ops->copy(gpu, &batch);
 	if (err) {
 		weft_chunk_free(chunk);
 		return err;
@@ -238,7 +239,7 @@ static void settle(struct weft_worker *worker, struct weft_chunk *chunk)
 WEFT_APART bool weft_stage_poll(struct weft_worker *worker)
 {
 	struct weft_stage_pool *pool = &worker->staging;
-	struct weft_gpu *gpu = &worker->host.gpu;
+	struct weft_gpu *gpu = &worker->ctx.gpu;
 	struct weft_gpu_result results[32];
 	const unsigned int count =
 		gpu->ops->poll(gpu, results, WEFT_COUNT(results));
@@ -261,16 +262,16 @@ WEFT_APART bool weft_stage_poll(struct weft_worker *worker)
 int weft_stage_open(struct weft_worker *worker, weft_gpu_backend *backend)
 {
 	struct weft_stage_pool *pool = &worker->staging;
-	struct weft_host *host = &worker->host;
+	struct weft_context *ctx = &worker->ctx;
 
 	for (; pool->free_count < WEFT_STAGE_SLOTS; pool->free_count++)
 		pool->free[pool->free_count] = (uint8_t)pool->free_count;
 	weft_list_init(&pool->waiting);
 	weft_list_init(&pool->done);
-	host->gpu.guard = &worker->guard;
-	host->gpu.env = host->env;
-	host->gpu.log = &host->log;
-	host->gpu.settings = &host->settings;
-	weft_undo_push(&host->undo, weft_gpu_close, &host->gpu);
-	return weft_gpu_open(&host->gpu, backend);
+	ctx->gpu.guard = &worker->guard;
+	ctx->gpu.env = ctx->env;
+	ctx->gpu.log = &ctx->log;
+	ctx->gpu.settings = &ctx->settings;
+	weft_undo_push(&ctx->undo, weft_gpu_close, &ctx->gpu);
+	return weft_gpu_open(&ctx->gpu, backend);
 }

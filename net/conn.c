@@ -39,7 +39,7 @@ struct weft_conn *weft_conn_of(struct weft_worker *worker,
 
 	if (conn)
 		return conn;
-	conn = weft_zalloc(worker->host.env, sizeof(*conn));
+	conn = weft_zalloc(worker->ctx.env, sizeof(*conn));
 	if (!conn)
 		return NULL;
 	conn->worker = worker;
@@ -60,7 +60,7 @@ struct weft_conn *weft_conn_of(struct weft_worker *worker,
 
 void weft_conn_free(struct weft_conn *conn)
 {
-	const struct weft_env *env = conn->worker->host.env;
+	const struct weft_env *env = conn->worker->ctx.env;
 
 	remember_session(conn);
 	weft_list_remove(&conn->holding);
@@ -71,7 +71,7 @@ void weft_conn_free(struct weft_conn *conn)
 
 void weft_conn_wake(struct weft_conn *conn)
 {
-	conn->worker->host.stirred = true;
+	conn->worker->ctx.wake_sleepers = true;
 	if (!weft_list_linked(&conn->busy))
 		weft_list_append(&conn->worker->busy, &conn->busy);
 }
@@ -118,7 +118,7 @@ static bool wants_abort(const struct weft_conn *conn)
 
 	if (!conn->peer->leaving || weft_conn_has_work(conn))
 		return false;
-	return conn->cm.state == WEFT_CM_DIALING ||
+	return conn->cm.state == WEFT_CM_CONNECTING ||
 	       (closing && (conn->cm.state == WEFT_CM_ACCEPTING ||
 			    conn->cm.state == WEFT_CM_LEFT));
 }
@@ -137,7 +137,7 @@ static bool tend(struct weft_conn *conn)
 	if (conn->open)
 		moved |= weft_transmit(conn);
 	if (wants_goodbye(conn) && weft_transmit_goodbye(conn))
-		weft_link_step(conn, WEFT_CM_SAID_BYE);
+		weft_link_step(conn, WEFT_CM_SENT_DISCONNECT);
 	return moved || conn->cm.state != before;
 }
 

@@ -9,7 +9,7 @@
 
 /* Return: whether the path can read into or out of @op's buffer. */
 bool weft_direct_register(struct weft_conn *conn, struct weft_op *op,
-			  enum weft_access access);
+			  enum weft_mr_access access);
 
 /* The path has read all of a message into @op's buffer. */
 void weft_direct_arrived(struct weft_op *op);

@@ -18,7 +18,7 @@ static size_t cost(const struct weft_message *message)
 static void free_message(struct weft_worker *worker,
 			 struct weft_message *message)
 {
-	const struct weft_env *env = worker->host.env;
+	const struct weft_env *env = worker->ctx.env;
 
 	worker->flow.used -= cost(message);
 	if (message->payload != message + 1)
@@ -32,7 +32,7 @@ static void hold(struct weft_worker *worker, struct weft_conn *conn)
 	if (weft_list_linked(&conn->holding))
 		return;
 	weft_list_append(&worker->flow.holding, &conn->holding);
-	worker->host.counters[WEFT_COUNTER_HOLDS]++;
+	worker->ctx.counters[WEFT_COUNTER_HOLDS]++;
 	weft_conn_wake(conn);
 }
 
@@ -41,7 +41,7 @@ static bool is_held_back(const struct weft_message *message)
 {
 	const struct weft_conn *conn = message->peer->conn;
 
-	return message->flags & WEFT_OFFER_HELD && !message->payload &&
+	return message->flags & WEFT_RTS_HELD && !message->payload &&
 	       !message->peer->status &&
 	       (conn->open || conn->worker->phase == WEFT_RUNNING);
 }
@@ -49,7 +49,7 @@ static bool is_held_back(const struct weft_message *message)
 /* Return: false if there is no room for it. */
 static bool pull(struct weft_worker *worker, struct weft_message *message)
 {
-	const struct weft_env *env = worker->host.env;
+	const struct weft_env *env = worker->ctx.env;
 	struct weft_op *op;
 	char *space;
 
@@ -91,12 +91,12 @@ static void relieve(struct weft_worker *worker)
 struct weft_message *weft_flow_store(struct weft_worker *worker,
 				     const struct weft_message *arrival)
 {
-	const bool shared = arrival->flags & WEFT_OFFER_SHARED;
+	const bool shared = arrival->flags & WEFT_RTS_IPC;
 	const size_t len = arrival->payload ? arrival->offer.len
-			   : shared	    ? sizeof(struct weft_gpu_ticket)
+			   : shared	    ? sizeof(struct weft_gpu_ipc_handle)
 					    : 0;
 	struct weft_message *message =
-		worker->host.env->alloc(sizeof(*message) + len);
+		worker->ctx.env->alloc(sizeof(*message) + len);
 	struct weft_conn *conn = arrival->peer->conn;
 
 	if (!message)
@@ -105,10 +105,11 @@ struct weft_message *weft_flow_store(struct weft_worker *worker,
 	if (arrival->payload)
 		message->payload = memcpy(message + 1, arrival->payload, len);
 	else if (shared)
-		message->ticket = memcpy(message + 1, arrival->ticket, len);
+		message->ipc_handle =
+			memcpy(message + 1, arrival->ipc_handle, len);
 	message->peer->refs++;
 	weft_match_keep(&worker->match, message);
-	worker->host.counters[WEFT_COUNTER_UNEXPECTED]++;
+	worker->ctx.counters[WEFT_COUNTER_UNEXPECTED]++;
 	worker->flow.used += cost(message);
 
 	/* An envelope may have crossed our RESUME, or met a lack of buffers. */
@@ -137,7 +138,7 @@ void weft_flow_consume(struct weft_worker *worker, struct weft_op *op,
 	else
 		weft_list_remove(&message->in_order); /* it was claimed */
 
-	if (weft_unlikely(message->flags & WEFT_OFFER_HELD && message->pull)) {
+	if (weft_unlikely(message->flags & WEFT_RTS_HELD && message->pull)) {
 		message->pull->taker = op;
 		op->state = WEFT_OP_BEHIND_PULL;
 		weft_list_move(&worker->stalled, &op->node);
@@ -159,7 +160,7 @@ void weft_flow_pulled(struct weft_worker *worker, struct weft_op *pull)
 
 	weft_op_collect(worker, pull, &result);
 	message->status = (int16_t)result.status;
-	message->flags = WEFT_OFFER_WHOLE;
+	message->flags = WEFT_RTS_INLINE;
 	message->offer.send = 0;
 	if (taker)
 		hand_over(worker, taker, message);
@@ -202,7 +203,7 @@ static void grow(struct weft_worker *worker)
 	struct weft_flow *flow = &worker->flow;
 
 	if (!flow->warned)
-		weft_log(&worker->host.log, WEFT_LOG_WARN,
+		weft_log(&worker->ctx.log, WEFT_LOG_WARN,
 			 "%zu bytes of messages wait for their receives, and "
 			 "the program seems to need more of them buffered; "
 			 "the limit doubles after every 5 s of this. Post "

@@ -60,7 +60,7 @@ static void check_on(struct weft_conn *conn)
 /* Barks once for each stall, and again whenever its age has doubled. */
 static void watchdog(struct weft_worker *worker, uint32_t oldest)
 {
-	const uint64_t limit = worker->host.settings.watchdog;
+	const uint64_t limit = worker->ctx.settings.watchdog;
 
 	if (!limit || oldest * ROUND <= limit) {
 		worker->barked_age = 0;
@@ -88,8 +88,8 @@ static void round_of_checks(struct weft_worker *worker, uint64_t now)
 	for (unsigned int i = 0; i < worker->path_count; i++)
 		if (worker->paths[i]->cache)
 			weft_cache_review(worker->paths[i]->cache);
-	if (worker->host.gpu.ops)
-		worker->host.gpu.ops->sweep(&worker->host.gpu);
+	if (worker->ctx.gpu.ops)
+		worker->ctx.gpu.ops->sweep(&worker->ctx.gpu);
 	watchdog(worker, census.oldest);
 }
 

@@ -33,8 +33,7 @@ static void close_link(struct weft_conn *conn)
 
 	if (!link)
 		return;
-	conn->worker->host.counters[WEFT_COUNTER_DISCONNECTS] +=
-		conn->connected;
+	conn->worker->ctx.counters[WEFT_COUNTER_DISCONNECTS] += conn->connected;
 	conn->worker->links--;
 	link->path->links--;
 	link->conn = NULL;
@@ -78,23 +77,23 @@ static void name_ends(const struct weft_link *link, struct weft_text *text)
 
 static void connected(struct weft_conn *conn)
 {
-	struct weft_host *host = &conn->worker->host;
+	struct weft_context *ctx = &conn->worker->ctx;
 	const struct weft_path *path = conn->link->path;
 	struct weft_address address;
 	char ends[256] = "";
 
 	conn->connected = true;
-	conn->eager_limit = weft_min(host->settings.eager_limit,
+	conn->eager_limit = weft_min(ctx->settings.eager_limit,
 				     path->max_packet - WEFT_ENVELOPE);
-	host->counters[WEFT_COUNTER_CONNECTS]++;
+	ctx->counters[WEFT_COUNTER_CONNECTS]++;
 	if (conn->announced)
 		return;
 	conn->announced = true;
 	weft_peer_decode(conn->peer, &address);
-	if (host->log.level >= WEFT_LOG_INFO)
+	if (ctx->log.level >= WEFT_LOG_INFO)
 		name_ends(conn->link, &WEFT_TEXT(ends));
-	weft_log(&host->log, WEFT_LOG_INFO, "reaches %s%s over %s",
-		 address.name, ends, weft_path_name(path));
+	weft_log(&ctx->log, WEFT_LOG_INFO, "reaches %s%s over %s", address.name,
+		 ends, weft_path_name(path));
 	if (path->ops->id == WEFT_PATH_OFI)
 		weft_route_regret(conn->worker, &address);
 }
@@ -110,7 +109,7 @@ static bool fall_back(struct weft_conn *conn, struct cause cause)
 	next = weft_route(worker, &address, conn->failed_paths);
 	if (!next || cause.status == -EHOSTDOWN)
 		return false;
-	weft_log(&worker->host.log,
+	weft_log(&worker->ctx.log,
 		 worker->fell_back ? WEFT_LOG_INFO : WEFT_LOG_WARN,
 		 "using %s to reach %s, since a faster path failed: %s",
 		 weft_path_name(next), address.name, cause.why);
@@ -120,7 +119,7 @@ static bool fall_back(struct weft_conn *conn, struct cause cause)
 
 static void break_link(struct weft_conn *conn, struct cause cause)
 {
-	const bool dialing = conn->cm.state == WEFT_CM_DIALING;
+	const bool dialing = conn->cm.state == WEFT_CM_CONNECTING;
 	unsigned int actions = step(conn, WEFT_CM_BROKEN);
 
 	if (dialing && conn->link)
@@ -141,7 +140,7 @@ static void give_up_link(struct weft_conn *conn, int err,
 		return;
 	}
 	if (conn->cm.state == WEFT_CM_ACCEPTING) {
-		weft_log(&conn->worker->host.log, WEFT_LOG_ERROR,
+		weft_log(&conn->worker->ctx.log, WEFT_LOG_ERROR,
 			 "turned %s away: %s", signal->sender.name, cause.why);
 		weft_signal_answer(signal, WEFT_CM_REJECT,
 				   WEFT_CM_NO_RESOURCES);
@@ -179,7 +178,7 @@ static void act(struct weft_conn *conn, unsigned int actions,
 {
 	int err;
 
-	if (actions & WEFT_CM_SAY_RESET)
+	if (actions & WEFT_CM_SEND_RESET)
 		weft_signal_send(conn, WEFT_CM_RESET);
 	if (actions & WEFT_CM_CLOSE_LINK)
 		close_link(conn);
@@ -188,15 +187,15 @@ static void act(struct weft_conn *conn, unsigned int actions,
 		give_up_link(conn, err, signal);
 		return;
 	}
-	if (actions & WEFT_CM_SAY_HELLO)
+	if (actions & WEFT_CM_SEND_HELLO)
 		weft_signal_send(conn, WEFT_CM_HELLO);
-	if (actions & WEFT_CM_SAY_ACCEPT)
+	if (actions & WEFT_CM_SEND_ACCEPT)
 		weft_signal_send(conn, WEFT_CM_ACCEPT);
-	if (actions & WEFT_CM_SAY_CONFIRM)
+	if (actions & WEFT_CM_SEND_CONFIRM)
 		weft_signal_send(conn, WEFT_CM_CONFIRM);
 	if (actions & WEFT_CM_CONNECTED && conn->link)
 		connected(conn);
-	if (actions & WEFT_CM_DOUBT)
+	if (actions & WEFT_CM_SUSPECT)
 		weft_link_doubt(conn, -ECONNRESET, "it dropped the connection");
 	if (actions & WEFT_CM_DISOWN)
 		weft_signal_answer(signal, WEFT_CM_RESET, 0);
@@ -213,9 +212,9 @@ void weft_link_step(struct weft_conn *conn, enum weft_cm_event event)
 
 void weft_link_dial(struct weft_conn *conn)
 {
-	weft_link_step(conn, WEFT_CM_DIAL);
+	weft_link_step(conn, WEFT_CM_CONNECT);
 	/* There is nobody to ask for a link to ourselves. */
-	if (conn->peer->by_id.key == conn->worker->host.id)
+	if (conn->peer->by_id.key == conn->worker->ctx.id)
 		weft_link_step(conn, WEFT_CM_OUR_ACCEPT);
 }
 
@@ -294,7 +293,7 @@ uint64_t weft_link_expire(struct weft_worker *worker, uint64_t now)
 
 		weft_list_move(&worker->timed, &conn->timed);
 		if (conn->cm.retry_at <= now) {
-			worker->host.counters[WEFT_COUNTER_RETRIES]++;
+			worker->ctx.counters[WEFT_COUNTER_RETRIES]++;
 			expire(conn, now);
 		}
 		next = weft_min(next, conn->cm.retry_at);

@@ -15,11 +15,11 @@ static bool release_buffer(struct weft_op *op)
 {
 	if (op->reads || op->copies)
 		return false;
-	if (op->region) {
+	if (op->mr) {
 		/* A failed send's key may still be in the peer's hands. */
-		weft_cache_put(op->region,
+		weft_cache_put(op->mr,
 			       op->result.status && (op->flags & WEFT_OP_SEND));
-		op->region = NULL;
+		op->mr = NULL;
 	}
 	if (op->stage)
 		weft_stage_end(op);
@@ -46,7 +46,7 @@ WEFT_APART void weft_op_finish(struct weft_worker *worker, struct weft_op *op,
 
 	if (status)
 		op->result.status = status;
-	if (weft_unlikely(op->region || op->stage || op->reads || op->copies) &&
+	if (weft_unlikely(op->mr || op->stage || op->reads || op->copies) &&
 	    !release_buffer(op)) {
 		op->state = WEFT_OP_DRAINING;
 		weft_list_move(&worker->stalled, &op->node);

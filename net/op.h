@@ -68,7 +68,7 @@ enum {
 struct weft_request {
 	uint8_t type;  /* of its record */
 	uint8_t flags; /* of an ATOMIC record */
-	uint32_t region;
+	uint32_t mr;
 	struct weft_place place;
 	struct weft_operands operands;
 };
@@ -84,7 +84,7 @@ struct weft_op {
 	uint32_t age;	/* in housekeeping rounds */
 	uint16_t reads; /* in flight, as are the device's copies */
 	size_t copies;
-	struct weft_region *region;
+	struct weft_mr *mr;
 	struct weft_stage *stage;
 	struct weft_buffer buffer;
 
@@ -125,15 +125,15 @@ struct weft_message {
 	uint32_t data;
 	uint16_t flags; /* WEFT_OFFER_* */
 	int16_t status;
-	struct weft_offer offer; /* @send is zero if no answer is due */
-	const void *payload;	 /* with WEFT_OFFER_WHOLE */
+	struct weft_rts offer; /* @send is zero if no answer is due */
+	const void *payload;   /* with WEFT_RTS_INLINE */
 	union {
-		uint64_t more_keys; /* with WEFT_OFFER_KEYED */
-		const void *ticket; /* with WEFT_OFFER_SHARED */
+		uint64_t more_rkeys;	/* with WEFT_RTS_RKEY */
+		const void *ipc_handle; /* with WEFT_RTS_IPC */
 	};
 	union {
 		const struct weft_path *keyed_for; /* with either */
-		struct weft_op *pull;		   /* with WEFT_OFFER_HELD */
+		struct weft_op *pull;		   /* with WEFT_RTS_HELD */
 	};
 };
 

@@ -20,11 +20,11 @@ struct weft_peer *weft_peer_find(const struct weft_worker *worker, uint64_t id)
 struct weft_peer *weft_peer_new(struct weft_worker *worker, uint64_t id,
 				struct weft_bytes address)
 {
-	void *copy = worker->host.env->alloc(address.len);
+	void *copy = worker->ctx.env->alloc(address.len);
 	struct weft_peer *peer = copy ? weft_pool_get(&worker->peers) : NULL;
 
 	if (!peer) {
-		worker->host.env->free(copy);
+		worker->ctx.env->free(copy);
 		return NULL;
 	}
 	*peer = (struct weft_peer){
@@ -43,7 +43,7 @@ void weft_peer_free(struct weft_worker *worker, struct weft_peer *peer)
 		weft_conn_free(peer->conn);
 	worker->last_peer = NULL;
 	weft_map_remove(&worker->peers_by_id, &peer->by_id);
-	worker->host.env->free(peer->address);
+	worker->ctx.env->free(peer->address);
 	weft_pool_put(&worker->peers, &peer->slot);
 }
 
@@ -82,7 +82,7 @@ static const char *reason_of(const struct weft_peer *peer)
 static void report(struct weft_worker *worker, struct weft_peer *peer)
 {
 	if (!peer->conn->reported && peer->status != -ESHUTDOWN)
-		weft_log(&worker->host.log, WEFT_LOG_ERROR, "%s",
+		weft_log(&worker->ctx.log, WEFT_LOG_ERROR, "%s",
 			 reason_of(peer));
 	peer->conn->reported = true;
 }
@@ -118,8 +118,8 @@ void weft_peer_fail(struct weft_worker *worker, struct weft_peer *peer,
 	if (peer->status)
 		return;
 	peer->status = status;
-	conn->reason = write_reason(worker->host.env, peer, why);
-	weft_log(&worker->host.log, WEFT_LOG_DEBUG, "%s", reason_of(peer));
+	conn->reason = write_reason(worker->ctx.env, peer, why);
+	weft_log(&worker->ctx.log, WEFT_LOG_DEBUG, "%s", reason_of(peer));
 
 	weft_match_withdraw(&worker->match, peer, &posted);
 	any = weft_op_fail_all(worker, &posted, status);

@@ -39,7 +39,7 @@ static struct weft_op *new_piece(struct weft_conn *conn, struct weft_op *whole,
 	piece->whole = whole;
 	whole->copies++;
 	whole->moved += len;
-	conn->worker->host.counters[WEFT_COUNTER_PIECES]++;
+	conn->worker->ctx.counters[WEFT_COUNTER_FRAGMENTS]++;
 	return piece;
 }
 
@@ -57,7 +57,7 @@ struct weft_op *weft_pieces_cut(struct weft_conn *conn, struct weft_op *op)
 	if (op->moved == op->result.len) {
 		op->result.len = op->result.sent_len;
 		weft_op_finish(conn->worker, op, 0);
-	} else if (op->copies == WEFT_PIECES_AHEAD) {
+	} else if (op->copies == WEFT_FRAGMENTS_AHEAD) {
 		/* Out of the way of our reads, which the peer may wait for. */
 		weft_conn_park(conn, op, WEFT_OP_AHEAD);
 	}
@@ -70,7 +70,7 @@ int weft_pieces_take(struct weft_conn *conn, struct weft_op *op,
 	struct weft_op *piece;
 
 	if (!(op->flags & WEFT_OP_IN_PIECES) ||
-	    op->copies == WEFT_PIECES_AHEAD || !offer->offer.len ||
+	    op->copies == WEFT_FRAGMENTS_AHEAD || !offer->offer.len ||
 	    offer->offer.len > op->result.len - op->moved)
 		return -EPROTO;
 	piece = new_piece(conn, op, offer->offer.len);

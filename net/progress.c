@@ -24,7 +24,7 @@ static void dispatch_control(struct weft_task *task)
 	struct weft_worker *worker =
 		weft_container(task, struct weft_worker, on_control);
 
-	weft_watcher_dispatch(&worker->host.watcher);
+	weft_watcher_dispatch(&worker->ctx.watcher);
 }
 
 void weft_progress_init(struct weft_worker *worker)
@@ -42,7 +42,7 @@ WEFT_APART static void handle_rare(struct weft_worker *worker,
 
 	if (event->kind == WEFT_EVENT_READ)
 		weft_read_done(worker, event->cookie, event->status);
-	else if (event->kind == WEFT_EVENT_SIGNAL)
+	else if (event->kind == WEFT_EVENT_CM_MSG)
 		weft_signal_arrive(worker, path, event);
 	else if (event->kind == WEFT_EVENT_FLUSHED && conn)
 		weft_link_step(conn, WEFT_CM_FLUSHED);
@@ -91,7 +91,7 @@ WEFT_HOT WEFT_APART bool weft_progress(struct weft_worker *worker,
 			moved |= poll_path(worker, worker->paths[i]);
 	if (!weft_list_empty(&worker->busy))
 		moved |= weft_conn_tend_all(worker);
-	worker->host.stirred |= moved;
+	worker->ctx.wake_sleepers |= moved;
 	return moved;
 }
 
@@ -104,7 +104,7 @@ bool weft_progress_for_caller(struct weft_worker *worker)
 	}
 	if (weft_unlikely(!(++worker->idle_polls % CONTROL_PERIOD)) &&
 	    !worker->threadless && worker->phase != WEFT_STOPPED)
-		weft_watcher_dispatch(&worker->host.watcher);
+		weft_watcher_dispatch(&worker->ctx.watcher);
 	return false;
 }
 

@@ -12,7 +12,7 @@ enum {
 };
 
 bool weft_read_prepare(struct weft_conn *conn, struct weft_op *op,
-		       enum weft_access access)
+		       enum weft_mr_access access)
 {
 	struct weft_path *path = conn->link->path;
 
@@ -24,12 +24,11 @@ bool weft_read_prepare(struct weft_conn *conn, struct weft_op *op,
 		return true;
 	if (!(op->flags & WEFT_OP_REGISTERED)) {
 		op->flags |= WEFT_OP_REGISTERED;
-		op->region = weft_cache_get(path->cache, op->buffer.base,
-					    op->result.len, access);
-		path->host->counters[WEFT_COUNTER_COPY_FALLBACKS] +=
-			!op->region;
+		op->mr = weft_cache_get(path->cache, op->buffer.base,
+					op->result.len, access);
+		path->ctx->counters[WEFT_COUNTER_COPY_FALLBACKS] += !op->mr;
 	}
-	return op->region;
+	return op->mr;
 }
 
 bool weft_read_start(struct weft_conn *conn, struct weft_op *op)
@@ -38,7 +37,7 @@ bool weft_read_start(struct weft_conn *conn, struct weft_op *op)
 	struct weft_read read;
 
 	if (op->keyed_for != path ||
-	    !weft_read_prepare(conn, op, WEFT_ACCESS_SINK)) {
+	    !weft_read_prepare(conn, op, WEFT_MR_SINK)) {
 		op->moved = 0;
 		weft_conn_park(conn, op, WEFT_OP_TO_PULL);
 		return true;
@@ -46,10 +45,10 @@ bool weft_read_start(struct weft_conn *conn, struct weft_op *op)
 	read = (struct weft_read){
 		.to = op->buffer.base + op->moved,
 		.len = weft_min(op->result.len - op->moved, path->max_read),
-		.region = op->region,
+		.mr = op->mr,
 		.address = op->remote_address + op->moved,
 		.key = op->remote_key,
-		.more_keys = op->remote_more_keys,
+		.more_rkeys = op->remote_more_keys,
 		.cookie = op,
 	};
 	if (op->reads == MAX_READS || !path->ops->read(conn->link, &read))

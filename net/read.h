@@ -7,7 +7,7 @@
 
 /* Return: whether the path can read into or out of @op's buffer. */
 bool weft_read_prepare(struct weft_conn *conn, struct weft_op *op,
-		       enum weft_access access);
+		       enum weft_mr_access access);
 
 /* Start the next read, or fall back to a pull. Return: false for "not now". */
 bool weft_read_start(struct weft_conn *conn, struct weft_op *op);

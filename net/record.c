@@ -24,12 +24,12 @@ WEFT_APART static size_t step_size(const struct weft_conn *conn,
 				   const struct weft_op *op)
 {
 	const size_t bytes =
-		is_short_access(conn, op) ? op->result.len : WEFT_OFFER_MAX;
+		is_short_access(conn, op) ? op->result.len : WEFT_RTS_MAX;
 
 	if (op->state == WEFT_OP_TO_ANSWER)
 		return WEFT_HEADER;
 	if (op->state == WEFT_OP_TO_PULL)
-		return WEFT_HEADER + sizeof(struct weft_pull);
+		return WEFT_HEADER + sizeof(struct weft_cts);
 	if (op->state == WEFT_OP_TO_REPLY)
 		return WEFT_HEADER + (op->flags & WEFT_OP_SEND ? bytes : 0);
 	if (op->access.request.type == WEFT_RECORD_ATOMIC)
@@ -43,9 +43,9 @@ size_t weft_record_size(const struct weft_conn *conn, const struct weft_op *op)
 	if (op->state != WEFT_OP_TO_SEND)
 		return step_size(conn, op);
 	if (!is_short(conn, op))
-		return op->stage
-			       ? WEFT_ENVELOPE + sizeof(struct weft_gpu_ticket)
-			       : WEFT_HEADER + WEFT_OFFER_MAX;
+		return op->stage ? WEFT_ENVELOPE +
+					   sizeof(struct weft_gpu_ipc_handle)
+				 : WEFT_HEADER + WEFT_RTS_MAX;
 	if (conn->held)
 		return WEFT_ENVELOPE;
 	return op->result.len +
@@ -55,29 +55,28 @@ size_t weft_record_size(const struct weft_conn *conn, const struct weft_op *op)
 size_t weft_record_offer(struct weft_conn *conn, struct weft_op *op, char *to,
 			 struct weft_header *header)
 {
-	struct weft_offer offer = { .len = op->result.len,
-				    .send = op->slot.id };
+	struct weft_rts offer = { .len = op->result.len, .send = op->slot.id };
 	size_t size = sizeof(offer);
 
 	if (weft_pieces_fit(conn, op) &&
 	    !weft_cache_works(conn->link->path->cache)) {
 		op->flags |= WEFT_OP_IN_PIECES;
-	} else if (weft_read_prepare(conn, op, WEFT_ACCESS_SOURCE)) {
-		const struct weft_region *region = op->region;
+	} else if (weft_read_prepare(conn, op, WEFT_MR_SOURCE)) {
+		const struct weft_mr *mr = op->mr;
 
-		header->flags = WEFT_OFFER_KEYED;
-		offer.address = (uintptr_t)op->buffer.base -
-				(region ? region->origin : 0);
-		offer.key = region ? region->key : 0;
-		if (region && region->more_keys) {
-			memcpy(to + size, &region->more_keys,
-			       sizeof(region->more_keys));
-			size = WEFT_OFFER_MAX;
+		header->flags = WEFT_RTS_RKEY;
+		offer.address =
+			(uintptr_t)op->buffer.base - (mr ? mr->origin : 0);
+		offer.key = mr ? mr->key : 0;
+		if (mr && mr->more_rkeys) {
+			memcpy(to + size, &mr->more_rkeys,
+			       sizeof(mr->more_rkeys));
+			size = WEFT_RTS_MAX;
 		}
 	} else if (op->stage && weft_direct_share(conn, op, to + size)) {
-		header->flags = WEFT_OFFER_SHARED;
+		header->flags = WEFT_RTS_IPC;
 		offer.address = (uintptr_t)op->buffer.base;
-		size += sizeof(struct weft_gpu_ticket);
+		size += sizeof(struct weft_gpu_ipc_handle);
 	}
 	memcpy(to, &offer, sizeof(offer));
 	return size;
@@ -106,12 +105,11 @@ static size_t put_message(struct weft_conn *conn, struct weft_op *op, char *to,
 {
 	const bool sync = op->flags & WEFT_SEND_SYNC;
 	struct weft_header header = {
-		.type = WEFT_RECORD_OFFER,
+		.type = WEFT_RECORD_RTS,
 		.data = op->result.data,
 		.tag = op->result.tag,
 	};
-	struct weft_offer offer = { .len = op->result.len,
-				    .send = op->slot.id };
+	struct weft_rts offer = { .len = op->result.len, .send = op->slot.id };
 
 	if (whole &&
 	    !pack_whole(conn, op, to + (sync ? WEFT_ENVELOPE : WEFT_HEADER)))
@@ -129,9 +127,9 @@ static size_t put_message(struct weft_conn *conn, struct weft_op *op, char *to,
 		return weft_record_put(to, header, NULL, 0, len);
 	}
 	if (whole)
-		header.flags = WEFT_OFFER_WHOLE;
+		header.flags = WEFT_RTS_INLINE;
 	else if (!sync)
-		header.flags = WEFT_OFFER_HELD;
+		header.flags = WEFT_RTS_HELD;
 	return weft_record_put(to, header, &offer, sizeof(offer),
 			       whole ? offer.len : 0);
 }
@@ -143,7 +141,7 @@ static size_t put_request(struct weft_conn *conn, struct weft_op *op, char *to,
 	struct weft_header header = {
 		.type = request->type,
 		.flags = request->flags,
-		.data = request->region,
+		.data = request->mr,
 		.tag = op->slot.id,
 	};
 	const uint64_t bytes = op->result.len;
@@ -162,7 +160,7 @@ static size_t put_request(struct weft_conn *conn, struct weft_op *op, char *to,
 		next = WEFT_OP_OFFERED;
 		len = weft_record_offer(conn, op, tail, &header);
 	} else if (pack_whole(conn, op, tail)) {
-		header.flags = WEFT_OFFER_WHOLE;
+		header.flags = WEFT_RTS_INLINE;
 	} else {
 		return 0;
 	}
@@ -198,8 +196,8 @@ static size_t put_result(struct weft_conn *conn, struct weft_op *op, char *to,
 WEFT_APART static size_t put_step(struct weft_conn *conn, struct weft_op *op,
 				  char *to, bool fits)
 {
-	struct weft_header header = { .type = WEFT_RECORD_DONE };
-	struct weft_pull pull = { .recv = op->slot.id };
+	struct weft_header header = { .type = WEFT_RECORD_FIN };
+	struct weft_cts pull = { .recv = op->slot.id };
 	const bool whole = fits && is_short_access(conn, op);
 
 	if (op->state == WEFT_OP_TO_ASK)
@@ -211,11 +209,11 @@ WEFT_APART static size_t put_step(struct weft_conn *conn, struct weft_op *op,
 		weft_op_finish(conn->worker, op, 0);
 		return weft_record_put(to, header, NULL, 0, 0);
 	}
-	header.type = WEFT_RECORD_PULL;
+	header.type = WEFT_RECORD_CTS;
 	pull.len = op->result.len - op->moved;
 	if (weft_pieces_fit(conn, op)) {
 		op->flags |= WEFT_OP_IN_PIECES;
-		header.flags = WEFT_PULL_PIECES;
+		header.flags = WEFT_CTS_FRAGMENTS;
 	}
 	weft_conn_park(conn, op, WEFT_OP_FILLING);
 	return weft_record_put(to, header, &pull, sizeof(pull), 0);

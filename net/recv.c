@@ -29,7 +29,7 @@ void weft_recv_answer(struct weft_worker *worker, struct weft_op *op,
 		      const struct weft_message *message)
 {
 	const bool has_all =
-		!op->result.len || message->flags & WEFT_OFFER_WHOLE;
+		!op->result.len || message->flags & WEFT_RTS_INLINE;
 	struct weft_peer *peer = op->peer;
 
 	if (peer->status) {
@@ -41,13 +41,13 @@ void weft_recv_answer(struct weft_worker *worker, struct weft_op *op,
 	op->moved = 0;
 	if (has_all) {
 		weft_conn_park(peer->conn, op, WEFT_OP_TO_ANSWER);
-	} else if (message->flags & WEFT_OFFER_KEYED) {
+	} else if (message->flags & WEFT_RTS_RKEY) {
 		op->remote_address = message->offer.address;
 		op->remote_key = message->offer.key;
-		op->remote_more_keys = message->more_keys;
+		op->remote_more_keys = message->more_rkeys;
 		op->keyed_for = message->keyed_for;
 		weft_conn_park(peer->conn, op, WEFT_OP_TO_READ);
-	} else if (message->flags & WEFT_OFFER_SHARED && op->stage &&
+	} else if (message->flags & WEFT_RTS_IPC && op->stage &&
 		   weft_direct_fetch(op, message)) {
 		weft_conn_park(peer->conn, op, WEFT_OP_READING);
 	} else {
@@ -70,7 +70,7 @@ void weft_recv_accept(struct weft_worker *worker, struct weft_op *op,
 		result->status = -EMSGSIZE;
 	else
 		result->len = result->sent_len;
-	if (message->flags & WEFT_OFFER_WHOLE &&
+	if (message->flags & WEFT_RTS_INLINE &&
 	    weft_buffer_unpack(&op->buffer, 0, message->payload, result->len))
 		result->status = -EIO;
 	if (weft_unlikely(message->offer.send))
@@ -146,9 +146,9 @@ WEFT_APART static int deliver_eager(struct weft_worker *worker,
 	message.peer = peer;
 	message.tag = header.tag;
 	message.data = header.data;
-	message.flags = WEFT_OFFER_WHOLE;
+	message.flags = WEFT_RTS_INLINE;
 	message.status = 0;
-	message.offer = (struct weft_offer){ .len = header.len };
+	message.offer = (struct weft_rts){ .len = header.len };
 	message.payload = payload;
 	message.pull = NULL;
 	return deliver(worker, op, &message);
@@ -321,7 +321,7 @@ static inline weft_op_t post_plain(struct weft_worker *worker,
 	struct weft_op *op;
 
 	if (weft_unlikely(!buf || !peer || peer->status ||
-			  weft_gpu_possible(&worker->host.gpu) ||
+			  weft_gpu_possible(&worker->ctx.gpu) ||
 			  (weft_unlikely(worker->match.unexpected.count) &&
 			   weft_match_message(&worker->match, peer, tag, 0)) ||
 			  worker->phase != WEFT_RUNNING || !worker->ops.free))

@@ -78,7 +78,7 @@ static int expose(struct weft_worker *worker,
 		.len = args->len,
 		.rights = args->rights,
 	};
-	worker->host.env->random(exposure->secret, sizeof(exposure->secret));
+	worker->ctx.env->random(exposure->secret, sizeof(exposure->secret));
 
 	memset(&fields, 0, sizeof(fields));
 	memcpy(fields.secret, exposure->secret, sizeof(fields.secret));

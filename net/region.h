@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The regions of weft.h. Here they are exposures, since a struct weft_region
+ * The regions of weft.h. Here they are exposures, since a struct weft_mr
  * is a registration with a device, which an exposure does not need.
  */
 #ifndef WEFT_NET_REGION_H

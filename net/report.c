@@ -31,7 +31,7 @@ int weft_counter_info(struct weft_worker *worker, unsigned int index,
 
 		if (err)
 			return err;
-		ours.value = worker->host.counters[index];
+		ours.value = worker->ctx.counters[index];
 		weft_worker_leave(worker);
 	}
 	return weft_sized_write(info, &ours, sizeof(ours));
@@ -43,10 +43,10 @@ void weft_report_counters(const struct weft_worker *worker)
 	struct weft_text text = WEFT_TEXT(line);
 
 	for (unsigned int i = 0; i < WEFT_NCOUNTERS; i++)
-		if (worker->host.counters[i])
+		if (worker->ctx.counters[i])
 			weft_text_add(&text, " %s=%" PRIu64, counters[i].name,
-				      worker->host.counters[i]);
-	weft_log(&worker->host.log, WEFT_LOG_INFO, "counters:%s", line);
+				      worker->ctx.counters[i]);
+	weft_log(&worker->ctx.log, WEFT_LOG_INFO, "counters:%s", line);
 }
 
 int weft_path_info(struct weft_worker *worker, unsigned int index,
@@ -171,7 +171,7 @@ void weft_report_waits(struct weft_worker *worker, struct weft_text *text)
 	struct listing ops = { .text = text };
 	size_t conns = 0;
 
-	weft_text_add(text, "weft: %s waits for:\n", worker->host.log.name);
+	weft_text_add(text, "weft: %s waits for:\n", worker->ctx.log.name);
 	weft_op_visit(worker, list_op, &ops);
 	list_messages(worker, text);
 	for (uint32_t i = 0; i < worker->peers.capacity; i++) {
@@ -190,7 +190,7 @@ void weft_report_waits(struct weft_worker *worker, struct weft_text *text)
 
 int weft_report_write(struct weft_worker *worker, int fd)
 {
-	struct weft_text text = { worker->host.env->alloc(WEFT_REPORT_MAX),
+	struct weft_text text = { worker->ctx.env->alloc(WEFT_REPORT_MAX),
 				  WEFT_REPORT_MAX, 0 };
 	int err;
 
@@ -200,7 +200,7 @@ int weft_report_write(struct weft_worker *worker, int fd)
 	err = weft_write_all(fd, text.data, text.len)
 		      ? weft_fail_errno("write the report")
 		      : 0;
-	worker->host.env->free(text.data);
+	worker->ctx.env->free(text.data);
 	return err;
 }
 

@@ -21,7 +21,7 @@ static const struct weft_path *find_open(const struct weft_worker *worker,
 /* Return: why the open paths should reach the whole job, or NULL. */
 static const char *covered(const struct weft_worker *worker, uint64_t flags)
 {
-	const struct weft_settings *settings = &worker->host.settings;
+	const struct weft_settings *settings = &worker->ctx.settings;
 
 	if (find_open(worker, WEFT_PATH_VERBS))
 		return "verbs has a port";
@@ -39,7 +39,7 @@ static const char *ofi_needless(const struct weft_worker *worker,
 				const struct weft_recipe *recipe,
 				uint64_t flags)
 {
-	const struct weft_settings *settings = &worker->host.settings;
+	const struct weft_settings *settings = &worker->ctx.settings;
 
 	if (*settings->ofi_provider || (recipe->ofi_nic && recipe->ofi_nic()))
 		return NULL;
@@ -62,7 +62,7 @@ static const char *verbs_needless(const struct weft_settings *settings,
 static bool tcp_follows(const struct weft_worker *worker,
 			const struct weft_recipe *recipe, uint64_t flags)
 {
-	return !*worker->host.settings.ofi_provider &&
+	return !*worker->ctx.settings.ofi_provider &&
 	       !(recipe->ofi_nic && recipe->ofi_nic()) &&
 	       !covered(worker, flags);
 }
@@ -70,8 +70,8 @@ static bool tcp_follows(const struct weft_worker *worker,
 static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
 		    struct weft_text *report)
 {
-	struct weft_host *host = &worker->host;
-	const size_t depth = host->undo.depth;
+	struct weft_context *ctx = &worker->ctx;
+	const size_t depth = ctx->undo.depth;
 	struct weft_path *path;
 	int err;
 
@@ -79,16 +79,16 @@ static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
 		return weft_fail(-ENODEV,
 				 "this weft was built without it; install the "
 				 "library's headers and build again");
-	err = ops->open(host, report, &path);
+	err = ops->open(ctx, report, &path);
 	if (err) {
 		int shortage;
 
-		weft_undo_to(&host->undo, depth);
+		weft_undo_to(&ctx->undo, depth);
 		/* Short of descriptors, libraries see no device. */
 		shortage = weft_check_descriptors(WEFT_AMPLE_DESCRIPTORS);
 		return shortage ? shortage : err;
 	}
-	path->counters = &host->counters[ops->id * WEFT_PER_PATH];
+	path->counters = &ctx->counters[ops->id * WEFT_PER_PATH];
 	worker->paths[worker->path_count++] = path;
 	if (ops->list_facts)
 		ops->list_facts(path, &WEFT_TEXT(worker->path_facts[ops->id]));
@@ -99,8 +99,8 @@ static int open_one(struct weft_worker *worker, const struct weft_path_ops *ops,
 static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
 			 int err, bool tcp_next)
 {
-	const struct weft_settings *settings = &worker->host.settings;
-	const struct weft_log *log = &worker->host.log;
+	const struct weft_settings *settings = &worker->ctx.settings;
+	const struct weft_log *log = &worker->ctx.log;
 	const char *name = weft_path_names[id];
 
 	if (settings->paths || id == WEFT_PATH_SELF)
@@ -131,7 +131,7 @@ static int judge_failure(struct weft_worker *worker, enum weft_path_id id,
 int weft_route_open(struct weft_worker *worker,
 		    const struct weft_recipe *recipe, uint64_t flags)
 {
-	struct weft_settings *settings = &worker->host.settings;
+	struct weft_settings *settings = &worker->ctx.settings;
 
 	for (enum weft_path_id id = 0; id < WEFT_NPATHS; id++) {
 		struct weft_text report = WEFT_TEXT(worker->path_reports[id]);
@@ -148,7 +148,7 @@ int weft_route_open(struct weft_worker *worker,
 			weft_text_add(&report, "not needed: %s\n", needless);
 			continue;
 		}
-		worker->host.covered =
+		worker->ctx.covered =
 			!settings->paths && covered(worker, flags);
 		err = open_one(worker, recipe->paths[id], &report);
 		if (err) {
@@ -175,7 +175,7 @@ int weft_route_open(struct weft_worker *worker,
 struct weft_path *weft_route(const struct weft_worker *worker,
 			     const struct weft_address *peer, unsigned int skip)
 {
-	if (peer->id == worker->host.id)
+	if (peer->id == worker->ctx.id)
 		return skip ? NULL : worker->paths[0];
 	for (unsigned int i = 1; i < worker->path_count; i++) {
 		struct weft_path *path = worker->paths[i];
@@ -196,10 +196,10 @@ void weft_route_regret(struct weft_worker *worker,
 
 	if (!verbs || !section.len || verbs->ops->reaches(verbs, section))
 		return;
-	weft_log(&worker->host.log,
+	weft_log(&worker->ctx.log,
 		 worker->fell_back
 			 ? WEFT_LOG_INFO
-			 : weft_log_first(&worker->host.log, weft_last_error()),
+			 : weft_log_first(&worker->ctx.log, weft_last_error()),
 		 "using ofi to reach %s, since verbs does not: %s", peer->name,
 		 weft_last_error());
 	worker->fell_back = true;

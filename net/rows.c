@@ -14,7 +14,7 @@ enum {
 
 /* @period pieces that repeat @rows times, @stride apart on the device. */
 struct pattern {
-	const struct iovec *pieces;
+	const struct iovec *segments;
 	size_t period;
 	size_t rows;
 	size_t stride;
@@ -44,64 +44,66 @@ bool weft_rows_locate(struct weft_gpu *gpu, struct weft_scattered *user,
 		return false;
 	if (!layout || layout->kind != WEFT_LAYOUT_IOV)
 		return on_device(gpu, user, user->buffer.base);
-	for (const struct iovec *piece = layout->iov; len; piece++) {
-		if (piece->iov_len && on_device(gpu, user, piece->iov_base))
+	for (const struct iovec *segment = layout->iov; len; segment++) {
+		if (segment->iov_len && on_device(gpu, user, segment->iov_base))
 			return true;
-		len -= weft_min(len, piece->iov_len);
+		len -= weft_min(len, segment->iov_len);
 	}
 	return false;
 }
 
-/* How far the @count @pieces repeat with @period, within @len bytes. */
+/* How far the @count @segments repeat with @period, within @len bytes. */
 static struct pattern repeat(const struct weft_gpu_memory *memory,
-			     const struct iovec *pieces, size_t count,
+			     const struct iovec *segments, size_t count,
 			     size_t period, size_t len)
 {
 	struct pattern found = {
-		.pieces = pieces,
+		.segments = segments,
 		.period = period,
-		.stride = (uintptr_t)pieces[period].iov_base -
-			  (uintptr_t)pieces[0].iov_base,
+		.stride = (uintptr_t)segments[period].iov_base -
+			  (uintptr_t)segments[0].iov_base,
 	};
 	size_t i;
 
 	for (i = 0; i < count; i++) {
-		const struct iovec *piece = &pieces[i];
+		const struct iovec *segment = &segments[i];
 
-		if (!piece->iov_len || piece->iov_len > len ||
-		    piece->iov_len > found.stride ||
+		if (!segment->iov_len || segment->iov_len > len ||
+		    segment->iov_len > found.stride ||
 		    found.stride >= memory->size ||
-		    !weft_gpu_holds(memory, piece->iov_base, piece->iov_len))
+		    !weft_gpu_holds(memory, segment->iov_base,
+				    segment->iov_len))
 			break;
 		if (i < period)
-			found.row_len += piece->iov_len;
-		else if (piece->iov_len != pieces[i - period].iov_len ||
-			 (uintptr_t)piece->iov_base - found.stride !=
-				 (uintptr_t)pieces[i - period].iov_base)
+			found.row_len += segment->iov_len;
+		else if (segment->iov_len != segments[i - period].iov_len ||
+			 (uintptr_t)segment->iov_base - found.stride !=
+				 (uintptr_t)segments[i - period].iov_base)
 			break;
-		len -= piece->iov_len;
+		len -= segment->iov_len;
 	}
 	found.rows = i / period;
 	return found;
 }
 
-/* The best pattern that starts with @piece and has @len bytes at most. */
+/* The best pattern that starts with @segment and has @len bytes at most. */
 static struct pattern find_pattern(const struct weft_scattered *user,
-				   const struct iovec *piece, size_t len)
+				   const struct iovec *segment, size_t len)
 {
 	const struct weft_layout *layout = user->buffer.layout;
 	const struct weft_gpu_memory *memory = &user->memory;
-	struct pattern best = { piece, 1, 1, 0, piece->iov_len };
+	struct pattern best = { segment, 1, 1, 0, segment->iov_len };
 	size_t count;
 
-	if (!layout || !weft_gpu_holds(memory, piece->iov_base, piece->iov_len))
+	if (!layout ||
+	    !weft_gpu_holds(memory, segment->iov_base, segment->iov_len))
 		return best;
 	if (layout->kind == WEFT_LAYOUT_STRIDED) {
 		const size_t behind = memory->start + memory->size -
-				      (uintptr_t)piece->iov_base -
-				      piece->iov_len;
+				      (uintptr_t)segment->iov_base -
+				      segment->iov_len;
 
-		if (!layout->block || piece->iov_len != layout->block ||
+		if (!layout->block || segment->iov_len != layout->block ||
 		    layout->stride < (ptrdiff_t)layout->block)
 			return best;
 		best.stride = (size_t)layout->stride;
@@ -109,15 +111,15 @@ static struct pattern find_pattern(const struct weft_scattered *user,
 			weft_min(len / layout->block, 1 + behind / best.stride);
 		return best;
 	}
-	count = layout->iov_count - user->buffer.piece;
-	if (piece->iov_len != layout->iov[user->buffer.piece].iov_len)
+	count = layout->iov_count - user->buffer.segment;
+	if (segment->iov_len != layout->iov[user->buffer.segment].iov_len)
 		return best;
 	for (size_t period = 1;
 	     period <= weft_min(MAX_PERIOD, count / 2) && best.rows < GOOD_ROWS;
 	     period++) {
 		const struct pattern found =
-			repeat(memory, &layout->iov[user->buffer.piece], count,
-			       period, len);
+			repeat(memory, &layout->iov[user->buffer.segment],
+			       count, period, len);
 
 		if (found.rows > best.rows)
 			best = found;
@@ -144,13 +146,13 @@ static struct weft_gpu_copy orient(const struct weft_rows *rows,
 				   const struct pattern *pattern, size_t index,
 				   char *host)
 {
-	const struct iovec *piece = &pattern->pieces[index];
+	const struct iovec *segment = &pattern->segments[index];
 	const bool out = rows->way == WEFT_GPU_TO_HOST;
 
 	return (struct weft_gpu_copy){
-		.to = out ? host : piece->iov_base,
-		.from = out ? piece->iov_base : host,
-		.len = piece->iov_len,
+		.to = out ? host : segment->iov_base,
+		.from = out ? segment->iov_base : host,
+		.len = segment->iov_len,
 		.rows = pattern->rows,
 		.to_pitch = out ? pattern->row_len : pattern->stride,
 		.from_pitch = out ? pattern->stride : pattern->row_len,
@@ -168,7 +170,7 @@ static int add(struct weft_rows *rows, struct batch *batch,
 	batch->memory = rows->user->memory;
 	for (size_t i = 0; i < pattern->period; i++) {
 		batch->copies[batch->count++] = orient(rows, pattern, i, host);
-		host += pattern->pieces[i].iov_len;
+		host += pattern->segments[i].iov_len;
 	}
 	return err;
 }
@@ -183,15 +185,15 @@ int weft_rows_copy(struct weft_rows *rows, size_t offset, char *host,
 	batch.memory = user->memory;
 	batch.count = 0;
 	for (size_t done = 0; !err && done < len;) {
-		const struct iovec piece = weft_buffer_piece(
+		const struct iovec segment = weft_buffer_segment(
 			&user->buffer, offset + done, len - done);
-		struct pattern pattern = { &piece, 1, 1, 0, piece.iov_len };
+		struct pattern pattern = { &segment, 1, 1, 0, segment.iov_len };
 
 		/* Only a list may mix host and device memory. */
-		if (on_device(rows->gpu, user, piece.iov_base) ||
+		if (on_device(rows->gpu, user, segment.iov_base) ||
 		    !user->buffer.layout ||
 		    user->buffer.layout->kind != WEFT_LAYOUT_IOV) {
-			pattern = find_pattern(user, &piece, len - done);
+			pattern = find_pattern(user, &segment, len - done);
 			err = add(rows, &batch, &pattern, host + done);
 		} else {
 			const struct weft_gpu_copy copy =

@@ -142,7 +142,7 @@ WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 			   !atomic_load_explicit(&worker->bursting,
 						 memory_order_relaxed) &&
 			   may_leave_now(worker, peer->conn, 0, len) &&
-			   (!weft_gpu_possible(&worker->host.gpu) ||
+			   (!weft_gpu_possible(&worker->ctx.gpu) ||
 			    weft_stage_surely_host(worker, buf, len))) &&
 	       send_at_once(worker, peer->conn, tag, data, buf, len);
 	weft_worker_leave(worker);

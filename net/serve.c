@@ -53,9 +53,9 @@ static bool decode(const struct weft_conn *conn,
 	}
 	asked->right = WEFT_REGION_PUT;
 	asked->len = rest.len;
-	if (header->flags == WEFT_OFFER_WHOLE)
+	if (header->flags == WEFT_RTS_INLINE)
 		return true;
-	if (header->flags & ~WEFT_OFFER_KEYED ||
+	if (header->flags & ~WEFT_RTS_RKEY ||
 	    !weft_arrive_decode_offer(conn, header->flags, rest,
 				      &asked->long_put))
 		return false;
@@ -127,7 +127,7 @@ static void carry_out(struct weft_op *op, struct weft_exposure *exposure,
 		op->flags |= WEFT_OP_SEND;
 		return;
 	}
-	if (header->flags == WEFT_OFFER_WHOLE) {
+	if (header->flags == WEFT_RTS_INLINE) {
 		weft_copy(op->buffer.base, body + sizeof(asked->place),
 			  op->result.len);
 		conn->link->path->counters[WEFT_BYTES_RECEIVED] +=
@@ -151,7 +151,7 @@ WEFT_APART int weft_serve(struct weft_conn *conn,
 	struct weft_op *op;
 
 	if (!decode(conn, header, body, &asked) ||
-	    conn->served == WEFT_ACCESS_WINDOW)
+	    conn->served == WEFT_RMA_WINDOW)
 		return -EPROTO;
 	/* Our last goodbye is on its way, and that fails the access. */
 	if (worker->phase != WEFT_RUNNING && !conn->open &&
@@ -167,8 +167,8 @@ WEFT_APART int weft_serve(struct weft_conn *conn,
 	op->served.exposure = NULL;
 	op->served.refusal = judge(worker, exposure, &asked);
 	conn->served++;
-	worker->host.counters[op->served.refusal ? WEFT_COUNTER_REFUSED
-						 : WEFT_COUNTER_SERVED]++;
+	worker->ctx.counters[op->served.refusal ? WEFT_COUNTER_REFUSED
+						: WEFT_COUNTER_SERVED]++;
 	weft_conn_park(conn, op, WEFT_OP_TO_REPLY);
 	if (op->served.refusal || !asked.len)
 		return 0;

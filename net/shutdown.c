@@ -27,7 +27,7 @@ void weft_shutdown_begin(struct weft_worker *worker)
 		conn->peer->leaving = true;
 		weft_conn_wake(conn);
 		/* No receive can come for what we sent to ourselves. */
-		if (conn->peer->by_id.key == worker->host.id)
+		if (conn->peer->by_id.key == worker->ctx.id)
 			weft_link_abort(conn, -ESHUTDOWN, "it is shut down");
 	}
 }
@@ -69,7 +69,7 @@ int weft_shutdown_finish(struct weft_worker *worker)
 			weft_link_abort(conn_at(worker, i), -ESHUTDOWN,
 					"our worker is shut down");
 	abandon_stalled(worker);
-	weft_undo_to(&worker->host.undo, worker->undo_before_paths);
+	weft_undo_to(&worker->ctx.undo, worker->undo_before_paths);
 	worker->path_count = 0;
 	worker->phase = WEFT_STOPPED;
 	worker->dormant = false;
@@ -120,7 +120,7 @@ int weft_worker_shutdown(struct weft_worker *worker, int timeout_ms)
 		weft_service_stop(&worker->service);
 		err = weft_shutdown_finish(worker);
 		worker->awaited = !worker->threadless;
-		worker->host.stirred = true;
+		worker->ctx.wake_sleepers = true;
 	}
 	weft_worker_leave(worker);
 	return err;

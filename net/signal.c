@@ -14,7 +14,7 @@ static void send_packet(struct weft_path *path, struct weft_link *link,
 
 	packet->to = to->id;
 	memcpy(packet->secret, to->secret, sizeof(packet->secret));
-	path->ops->signal(
+	path->ops->send_cm_msg(
 		path, to->paths[path->ops->id], link,
 		(struct weft_bytes){ bytes, weft_cm_encode(packet, bytes) });
 }
@@ -24,14 +24,14 @@ void weft_signal_send(struct weft_conn *conn, enum weft_cm_type type)
 	const struct weft_worker *worker = conn->worker;
 	struct weft_cm_packet packet = {
 		.type = type,
-		.from = worker->host.id,
+		.from = worker->ctx.id,
 		.from_session = conn->cm.session,
 		.to_session = conn->cm.peer_session,
 		.address = { worker->address, worker->address_len },
 	};
 	struct weft_address to;
 
-	if (!conn->link || !conn->link->path->ops->signal)
+	if (!conn->link || !conn->link->path->ops->send_cm_msg)
 		return;
 	/* A HELLO names the old session only if it counts on what was in it. */
 	if (type == WEFT_CM_HELLO && !weft_conn_resumes(conn))
@@ -73,10 +73,10 @@ static bool decode(struct weft_worker *worker, struct weft_bytes bytes,
 
 	if (err == -EPROTONOSUPPORT && !worker->met_other_version) {
 		worker->met_other_version = true;
-		weft_log(&worker->host.log, WEFT_LOG_WARN, "%s",
+		weft_log(&worker->ctx.log, WEFT_LOG_WARN, "%s",
 			 weft_last_error());
 	}
-	if (err || signal->packet.from == worker->host.id)
+	if (err || signal->packet.from == worker->ctx.id)
 		return false;
 	return !weft_cm_wants_answer(signal->packet.type) ||
 	       path->ops->reaches(path, signal->sender.paths[path->ops->id]);
@@ -111,7 +111,7 @@ void weft_signal_arrive(struct weft_worker *worker, struct weft_path *path,
 			const struct weft_event *event)
 {
 	struct weft_signal signal = { .path = path, .link = event->link };
-	uint64_t *bad = &worker->host.counters[WEFT_COUNTER_BAD_PACKETS];
+	uint64_t *bad = &worker->ctx.counters[WEFT_COUNTER_BAD_PACKETS];
 	enum weft_cm_refusal refusal = WEFT_CM_NOT_ME;
 	struct weft_conn *conn = NULL;
 
@@ -119,7 +119,7 @@ void weft_signal_arrive(struct weft_worker *worker, struct weft_path *path,
 		++*bad;
 		return;
 	}
-	if (signal.packet.to != worker->host.id) {
+	if (signal.packet.to != worker->ctx.id) {
 		refusal = WEFT_CM_NOT_ME;
 	} else if (!weft_secret_equal(signal.packet.secret, worker->secret)) {
 		++*bad;

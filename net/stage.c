@@ -84,7 +84,7 @@ static int unpack(void *state, size_t offset, const void *from, size_t len)
  */
 static bool look(struct weft_worker *worker)
 {
-	struct weft_gpu *gpu = &worker->host.gpu;
+	struct weft_gpu *gpu = &worker->ctx.gpu;
 
 	if (!weft_gpu_look_due(gpu))
 		return false;
@@ -102,7 +102,7 @@ WEFT_APART bool weft_stage_needed(struct weft_worker *worker, const void *base,
 						   .layout = layout } };
 
 	look(worker);
-	return weft_rows_locate(&worker->host.gpu, &user, len);
+	return weft_rows_locate(&worker->ctx.gpu, &user, len);
 }
 
 WEFT_APART bool weft_stage_surely_host(struct weft_worker *worker,
@@ -111,12 +111,12 @@ WEFT_APART bool weft_stage_surely_host(struct weft_worker *worker,
 	struct weft_gpu_memory memory;
 
 	return !look(worker) &&
-	       !(len && weft_gpu_locate(&worker->host.gpu, base, &memory));
+	       !(len && weft_gpu_locate(&worker->ctx.gpu, base, &memory));
 }
 
 WEFT_APART bool weft_stage_begin(struct weft_worker *worker, struct weft_op *op)
 {
-	struct weft_stage *stage = worker->host.env->alloc(sizeof(*stage));
+	struct weft_stage *stage = worker->ctx.env->alloc(sizeof(*stage));
 
 	if (!stage) {
 		op->result.len = 0;
@@ -134,7 +134,7 @@ WEFT_APART bool weft_stage_begin(struct weft_worker *worker, struct weft_op *op)
 		.op = op,
 	};
 	weft_list_init(&stage->chunks);
-	weft_rows_locate(&worker->host.gpu, &stage->user, op->result.len);
+	weft_rows_locate(&worker->ctx.gpu, &stage->user, op->result.len);
 	op->buffer.layout = &stage->stream;
 	op->stage = stage;
 	return true;
@@ -152,5 +152,5 @@ void weft_stage_end(struct weft_op *op)
 				 in_stage)
 		weft_chunk_free(chunk);
 	op->stage = NULL;
-	stage->worker->host.env->free(stage);
+	stage->worker->ctx.env->free(stage);
 }

@@ -57,10 +57,10 @@ bool weft_stage_ready(struct weft_op *op);
 
 /*
  * Copy a receive's whole message from @address on a device of this node: the
- * peer's if there is a @ticket, else ours. weft_direct_fetched() follows.
+ * peer's if there is a @ipc_handle, else ours. weft_direct_fetched() follows.
  */
 int weft_stage_fetch(struct weft_op *op, uint64_t address,
-		     const struct weft_gpu_ticket *ticket);
+		     const struct weft_gpu_ipc_handle *ipc_handle);
 
 /* As @op finishes, with no copy under way. */
 void weft_stage_end(struct weft_op *op);

@@ -28,25 +28,25 @@ static void answer(struct weft_watch *watch)
 
 	if (fd < 0)
 		return;
-	text.data = worker->host.env->alloc(text.size);
+	text.data = worker->ctx.env->alloc(text.size);
 	if (text.data) {
 		weft_report_waits(worker, &text);
 		send(fd, text.data, text.len, MSG_NOSIGNAL);
-		worker->host.env->free(text.data);
+		worker->ctx.env->free(text.data);
 	}
 	weft_fd_close(&fd);
 }
 
 int weft_status_open(struct weft_worker *worker)
 {
-	struct weft_host *host = &worker->host;
+	struct weft_context *ctx = &worker->ctx;
 	const int err = weft_socket_listen(&worker->status_listener, SERVICE,
-					   host->id, &host->undo);
+					   ctx->id, &ctx->undo);
 
 	if (err)
 		return err;
 	worker->status_watch.ready = answer;
-	return weft_watch_control(&host->watcher, worker->status_listener.fd,
+	return weft_watch_control(&ctx->watcher, worker->status_listener.fd,
 				  &worker->status_watch);
 }
 

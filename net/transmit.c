@@ -22,7 +22,7 @@ static bool send_header(struct weft_conn *conn, struct weft_header header)
 	if (to)
 		link->path->ops->commit(link,
 					weft_record_put(to, header, NULL, 0, 0),
-					header.type == WEFT_RECORD_BYE);
+					header.type == WEFT_RECORD_DISCONNECT);
 	return to;
 }
 
@@ -31,16 +31,17 @@ bool weft_transmit_goodbye(struct weft_conn *conn)
 	const bool final = conn->worker->phase != WEFT_RUNNING &&
 			   !weft_conn_has_work(conn);
 
-	return send_header(conn, (struct weft_header){
-					 .type = WEFT_RECORD_BYE,
-					 .flags = final ? WEFT_BYE_FINAL : 0,
-				 });
+	return send_header(conn,
+			   (struct weft_header){
+				   .type = WEFT_RECORD_DISCONNECT,
+				   .flags = final ? WEFT_DISCONNECT_FINAL : 0,
+			   });
 }
 
 static bool send_flow(struct weft_conn *conn)
 {
 	const uint8_t type =
-		conn->told_to_hold ? WEFT_RECORD_RESUME : WEFT_RECORD_HOLD;
+		conn->told_to_hold ? WEFT_RECORD_XON : WEFT_RECORD_XOFF;
 
 	if (!send_header(conn, (struct weft_header){ .type = type }))
 		return false;
@@ -109,9 +110,9 @@ static bool send_data(struct weft_conn *conn, struct weft_op *op)
 static bool send_piece(struct weft_conn *conn, struct weft_op *op)
 {
 	struct weft_link *link = conn->link;
-	struct weft_header header = { .type = WEFT_RECORD_PIECE,
+	struct weft_header header = { .type = WEFT_RECORD_FRAGMENT,
 				      .tag = op->remote_op };
-	size_t room = WEFT_HEADER + WEFT_OFFER_MAX;
+	size_t room = WEFT_HEADER + WEFT_RTS_MAX;
 	char *to = link->path->ops->reserve(link, &room);
 	struct weft_op *piece;
 	size_t len;

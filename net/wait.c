@@ -23,13 +23,13 @@ uint64_t weft_wait_arm(struct weft_worker *worker)
 			       worker->paths[i]->ops->arm(worker->paths[i]));
 	if (weft_progress(worker, true))
 		return 0;
-	worker->host.stirred = false;
+	worker->ctx.wake_sleepers = false;
 	return worker->copies ? weft_min(nap, DEVICE_NAP) : nap;
 }
 
 void weft_wait_sleep(struct weft_worker *worker, uint64_t duration)
 {
-	struct pollfd fd = { worker->host.watcher.caller_fd, POLLIN, 0 };
+	struct pollfd fd = { worker->ctx.watcher.caller_fd, POLLIN, 0 };
 	const struct timespec timeout = {
 		.tv_sec = (time_t)(duration / WEFT_SECOND),
 		.tv_nsec = (long)(duration % WEFT_SECOND),
@@ -58,17 +58,17 @@ static bool has_lasting_news(const struct weft_worker *worker)
  */
 void weft_wait_notify(struct weft_worker *worker)
 {
-	if (!worker->host.stirred && !has_lasting_news(worker))
+	if (!worker->ctx.wake_sleepers && !has_lasting_news(worker))
 		return;
 	worker->awaited = false;
 	worker->rung = true;
-	weft_bell_ring(worker->host.watcher.bell);
+	weft_eventfd_signal(worker->ctx.watcher.wake_fd);
 }
 
 uint64_t weft_wait_prepare(struct weft_worker *worker)
 {
 	if (worker->rung)
-		weft_bell_hush(worker->host.watcher.bell);
+		weft_eventfd_drain(worker->ctx.watcher.wake_fd);
 	worker->rung = false;
 	worker->looked = true;
 	/* Set even if we stay awake: the hush may have robbed a sleeper. */
@@ -142,7 +142,7 @@ int weft_worker_fd(struct weft_worker *worker)
 	if (err)
 		return err;
 	weft_worker_leave(worker);
-	return worker->host.watcher.caller_fd;
+	return worker->ctx.watcher.caller_fd;
 }
 
 int weft_arm(struct weft_worker *worker)
@@ -153,7 +153,7 @@ int weft_arm(struct weft_worker *worker)
 		return err;
 	/* Limits on the sleep fall to the service thread, which takes over. */
 	if (!weft_wait_prepare(worker))
-		worker->host.stirred = true;
+		worker->ctx.wake_sleepers = true;
 	weft_worker_leave(worker);
 	return 0;
 }

@@ -22,45 +22,46 @@
 
 enum weft_record_type {
 	WEFT_RECORD_EAGER = 1, /* @tag, @data; the payload */
-	WEFT_RECORD_OFFER,     /* @tag, @data; a weft_offer, and see flags */
-	WEFT_RECORD_PULL,      /* @tag is the send; a weft_pull */
+	WEFT_RECORD_RTS,       /* @tag, @data; a weft_rts, and see flags */
+	WEFT_RECORD_CTS,       /* @tag is the send; a weft_cts */
 	WEFT_RECORD_DATA,      /* @tag is the receive; the next bytes */
 	WEFT_RECORD_ABORT,     /* @tag is the receive; the sender gave up */
-	WEFT_RECORD_DONE,      /* @tag is the send, or such a receive */
-	WEFT_RECORD_HOLD,      /* send envelopes only */
-	WEFT_RECORD_RESUME,
-	WEFT_RECORD_BYE,
+	WEFT_RECORD_FIN,       /* @tag is the send, or such a receive */
+	WEFT_RECORD_XOFF,      /* send envelopes only */
+	WEFT_RECORD_XON,
+	WEFT_RECORD_DISCONNECT,
 
 	/* @tag is the access and @data the region; a weft_place, and then: */
-	WEFT_RECORD_PUT,    /* the payload or a weft_offer; flags as an OFFER */
+	WEFT_RECORD_PUT,    /* the payload or a weft_rts; flags as an OFFER */
 	WEFT_RECORD_GET,    /* the length, in 64 bits */
 	WEFT_RECORD_ATOMIC, /* weft_operands; @flags has the kind */
 
 	/*
 	 * @tag is the access and @data a weft_refusal; the bytes asked for, or
-	 * with WEFT_OFFER_KEYED their weft_offer.
+	 * with WEFT_RTS_RKEY their weft_rts.
 	 */
 	WEFT_RECORD_RESULT,
-	WEFT_RECORD_PIECE, /* @tag is the receive; an offer of the next bytes */
+	WEFT_RECORD_FRAGMENT, /* @tag is the receive; an offer of the next bytes
+			       */
 	WEFT_NRECORDS,
 };
 
 enum weft_record_flag {
 	/* OFFER: the whole payload follows, and only DONE is awaited. */
-	WEFT_OFFER_WHOLE = 1 << 0,
+	WEFT_RTS_INLINE = 1 << 0,
 	/*
 	 * OFFER: its address and key are good for a read over this path. Eight
 	 * bytes may follow, the keys for ports that @key has no room for.
 	 */
-	WEFT_OFFER_KEYED = 1 << 1,
+	WEFT_RTS_RKEY = 1 << 1,
 	/* OFFER: a short message held back, which may be pulled unmatched. */
-	WEFT_OFFER_HELD = 1 << 2,
-	/* OFFER: its address is on a GPU, and a weft_gpu_ticket follows. */
-	WEFT_OFFER_SHARED = 1 << 3,
+	WEFT_RTS_HELD = 1 << 2,
+	/* OFFER: its address is on a GPU, and a weft_gpu_ipc_handle follows. */
+	WEFT_RTS_IPC = 1 << 3,
 	/* PULL: PIECE records may stand in for DATA. */
-	WEFT_PULL_PIECES = 1 << 0,
+	WEFT_CTS_FRAGMENTS = 1 << 0,
 	/* BYE: the worker is closing, so there is no point in dialling. */
-	WEFT_BYE_FINAL = 1 << 0,
+	WEFT_DISCONNECT_FINAL = 1 << 0,
 	/* ATOMIC: the word has 32 bits. */
 	WEFT_ATOMIC_NARROW = 1 << 7,
 };
@@ -76,9 +77,9 @@ enum weft_refusal {
 };
 
 /* The accesses that an origin may have under way, and so a target must keep. */
-#define WEFT_ACCESS_WINDOW 256
+#define WEFT_RMA_WINDOW 256
 /* The same for the pieces of one message. */
-#define WEFT_PIECES_AHEAD 4
+#define WEFT_FRAGMENTS_AHEAD 4
 
 struct weft_header {
 	uint8_t type;
@@ -88,14 +89,14 @@ struct weft_header {
 	uint64_t tag;
 };
 
-struct weft_offer {
+struct weft_rts {
 	uint64_t len;
 	uint64_t send;
 	uint64_t address;
 	uint64_t key;
 };
 
-struct weft_pull {
+struct weft_cts {
 	uint64_t len;
 	uint64_t recv;
 };
@@ -111,8 +112,8 @@ struct weft_operands {
 };
 
 #define WEFT_HEADER sizeof(struct weft_header)
-#define WEFT_ENVELOPE (WEFT_HEADER + sizeof(struct weft_offer))
-#define WEFT_OFFER_MAX (sizeof(struct weft_offer) + sizeof(uint64_t))
+#define WEFT_ENVELOPE (WEFT_HEADER + sizeof(struct weft_rts))
+#define WEFT_RTS_MAX (sizeof(struct weft_rts) + sizeof(uint64_t))
 #define WEFT_REQUEST (WEFT_HEADER + sizeof(struct weft_place))
 
 _Static_assert(WEFT_HEADER == 16 && WEFT_ENVELOPE == 48 && WEFT_REQUEST == 40,

@@ -26,7 +26,7 @@ int weft_worker_lock(struct weft_worker *worker)
 
 	if (err) {
 		/* This thread holds the guard further up, so it may count. */
-		worker->host.counters[WEFT_COUNTER_NESTED] += err == -EDEADLK;
+		worker->ctx.counters[WEFT_COUNTER_NESTED] += err == -EDEADLK;
 		return err;
 	}
 	weft_bump(&worker->calls);
@@ -66,22 +66,22 @@ static void free_peers(void *arg)
 
 static int start_protocol(struct weft_worker *worker)
 {
-	struct weft_host *host = &worker->host;
-	const int err = weft_match_init(&worker->match, host->env);
+	struct weft_context *ctx = &worker->ctx;
+	const int err = weft_match_init(&worker->match, ctx->env);
 
 	if (err)
 		return err;
-	weft_undo_push(&host->undo, weft_match_destroy, &worker->match);
-	weft_pool_init(&worker->ops, host->env, sizeof(struct weft_op));
-	weft_undo_push(&host->undo, weft_pool_destroy, &worker->ops);
-	weft_pool_init(&worker->peers, host->env, sizeof(struct weft_peer));
-	weft_undo_push(&host->undo, weft_pool_destroy, &worker->peers);
-	weft_pool_init(&worker->exposures, host->env,
+	weft_undo_push(&ctx->undo, weft_match_destroy, &worker->match);
+	weft_pool_init(&worker->ops, ctx->env, sizeof(struct weft_op));
+	weft_undo_push(&ctx->undo, weft_pool_destroy, &worker->ops);
+	weft_pool_init(&worker->peers, ctx->env, sizeof(struct weft_peer));
+	weft_undo_push(&ctx->undo, weft_pool_destroy, &worker->peers);
+	weft_pool_init(&worker->exposures, ctx->env,
 		       sizeof(struct weft_exposure));
-	weft_undo_push(&host->undo, weft_pool_destroy, &worker->exposures);
-	weft_map_init(&worker->peers_by_id, host->env);
-	weft_undo_push(&host->undo, weft_map_destroy, &worker->peers_by_id);
-	weft_undo_push(&host->undo, free_peers, worker);
+	weft_undo_push(&ctx->undo, weft_pool_destroy, &worker->exposures);
+	weft_map_init(&worker->peers_by_id, ctx->env);
+	weft_undo_push(&ctx->undo, weft_map_destroy, &worker->peers_by_id);
+	weft_undo_push(&ctx->undo, free_peers, worker);
 
 	weft_list_init(&worker->completions);
 	weft_list_init(&worker->busy);
@@ -89,16 +89,16 @@ static int start_protocol(struct weft_worker *worker)
 	weft_list_init(&worker->stalled);
 	weft_list_init(&worker->timed);
 	weft_list_init(&worker->flow.holding);
-	worker->flow.budget = host->settings.unexpected_limit;
+	worker->flow.budget = ctx->settings.unexpected_limit;
 	worker->flow.starved_since = WEFT_NEVER;
-	weft_undo_push(&host->undo, weft_flow_discard, worker);
+	weft_undo_push(&ctx->undo, weft_flow_discard, worker);
 
-	host->id = weft_random64(host->env);
-	host->env->random(worker->secret, sizeof(worker->secret));
+	ctx->id = weft_random64(ctx->env);
+	ctx->env->random(worker->secret, sizeof(worker->secret));
 	worker->cm = (struct weft_cm_context){
-		.id = host->id,
-		.timeout = host->settings.connect_timeout,
-		.jitter = host->id,
+		.id = ctx->id,
+		.timeout = ctx->settings.connect_timeout,
+		.jitter = ctx->id,
 	};
 	weft_progress_init(worker);
 	weft_housekeeping_init(worker);
@@ -120,7 +120,7 @@ static void uncover_pages(struct weft_fork_hook *hook)
 	struct weft_worker *worker =
 		weft_container(hook, struct weft_worker, fork_hook);
 
-	if (!worker->opened || !worker->host.hides_pages)
+	if (!worker->opened || !worker->ctx.hides_pages)
 		return;
 	for (int tries = 1; !weft_guard_try(&worker->guard); tries++) {
 		if (tries == FORK_TRIES)
@@ -135,21 +135,21 @@ static void uncover_pages(struct weft_fork_hook *hook)
 
 static int start_descriptors(struct weft_worker *worker)
 {
-	struct weft_host *host = &worker->host;
+	struct weft_context *ctx = &worker->ctx;
 
 	worker->fork_hook.before = uncover_pages;
 	worker->fork_hook.in_child = poison;
 	weft_fork_hook_add(&worker->fork_hook);
-	weft_undo_push(&host->undo, weft_fork_hook_remove, &worker->fork_hook);
-	return weft_watcher_open(&host->watcher, &host->undo);
+	weft_undo_push(&ctx->undo, weft_fork_hook_remove, &worker->fork_hook);
+	return weft_watcher_open(&ctx->watcher, &ctx->undo);
 }
 
 static void write_address(struct weft_worker *worker)
 {
-	struct weft_address address = { .id = worker->host.id };
+	struct weft_address address = { .id = worker->ctx.id };
 
 	memcpy(address.secret, worker->secret, sizeof(address.secret));
-	memcpy(address.name, worker->host.log.name, sizeof(address.name));
+	memcpy(address.name, worker->ctx.log.name, sizeof(address.name));
 	for (unsigned int i = 0; i < worker->path_count; i++)
 		address.paths[worker->paths[i]->ops->id] =
 			worker->paths[i]->address;
@@ -159,16 +159,16 @@ static void write_address(struct weft_worker *worker)
 static int start(struct weft_worker *worker, const struct weft_recipe *recipe,
 		 const struct weft_worker_options *options)
 {
-	struct weft_host *host = &worker->host;
-	int err = weft_settings_load(&host->settings, options->settings);
+	struct weft_context *ctx = &worker->ctx;
+	int err = weft_settings_load(&ctx->settings, options->settings);
 
 	if (err)
 		return err;
-	host->log.level = (enum weft_log_level)host->settings.log;
-	set_name(&host->log, options->name);
+	ctx->log.level = (enum weft_log_level)ctx->settings.log;
+	set_name(&ctx->log, options->name);
 	if (options->folder &&
-	    strlen(options->folder) < sizeof(host->log.folder))
-		memcpy(host->log.folder, options->folder,
+	    strlen(options->folder) < sizeof(ctx->log.folder))
+		memcpy(ctx->log.folder, options->folder,
 		       strlen(options->folder));
 	err = weft_stage_open(worker, recipe->gpu);
 	if (!err)
@@ -178,7 +178,7 @@ static int start(struct weft_worker *worker, const struct weft_recipe *recipe,
 	if (err)
 		return err;
 
-	worker->undo_before_paths = host->undo.depth;
+	worker->undo_before_paths = ctx->undo.depth;
 	err = weft_route_open(worker, recipe, options->flags);
 	if (err)
 		return err;
@@ -191,8 +191,8 @@ static int start(struct weft_worker *worker, const struct weft_recipe *recipe,
 
 static void destroy(struct weft_worker *worker)
 {
-	weft_undo_to(&worker->host.undo, 0);
-	worker->host.env->free(worker);
+	weft_undo_to(&worker->ctx.undo, 0);
+	worker->ctx.env->free(worker);
 }
 
 int weft_worker_create(const struct weft_recipe *recipe,
@@ -212,9 +212,9 @@ int weft_worker_create(const struct weft_recipe *recipe,
 	worker = weft_zalloc(recipe->env, sizeof(*worker));
 	if (!worker)
 		return weft_fail_memory();
-	worker->host.env = recipe->env;
+	worker->ctx.env = recipe->env;
 	worker->threadless = recipe->threadless;
-	worker->host.reports_unmaps = known.flags & WEFT_WORKER_REPORTS_UNMAPS;
+	worker->ctx.reports_unmaps = known.flags & WEFT_WORKER_REPORTS_UNMAPS;
 	err = start(worker, recipe, &known);
 	if (err) {
 		destroy(worker);
@@ -275,7 +275,7 @@ void weft_worker_close(struct weft_worker *worker)
 	if (err == -ECHILD || err == -EDEADLK)
 		return;
 	if (err)
-		weft_log(&worker->host.log, WEFT_LOG_WARN, "%s",
+		weft_log(&worker->ctx.log, WEFT_LOG_WARN, "%s",
 			 weft_last_error());
 	weft_report_counters(worker);
 	destroy(worker);

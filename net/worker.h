@@ -106,7 +106,7 @@ struct weft_worker {
 	struct weft_listener status_listener;
 	size_t undo_before_paths;
 
-	struct weft_host host;
+	struct weft_context ctx;
 	struct weft_stage_pool staging;
 	uint8_t secret[WEFT_SECRET_BYTES];
 	uint8_t address[WEFT_ADDRESS_ROOM];
@@ -159,7 +159,7 @@ int weft_status_open(struct weft_worker *worker);
 
 static inline uint64_t weft_worker_now(const struct weft_worker *worker)
 {
-	return worker->host.env->now();
+	return worker->ctx.env->now();
 }
 
 /* The guard makes this safe without a locked instruction. */
@@ -201,14 +201,14 @@ static inline struct weft_peer *weft_peer_of(struct weft_worker *worker,
 static inline bool weft_on_device(struct weft_worker *worker, const void *base,
 				  size_t len, const struct weft_layout *layout)
 {
-	return weft_gpu_possible(&worker->host.gpu) &&
+	return weft_gpu_possible(&worker->ctx.gpu) &&
 	       weft_stage_needed(worker, base, len, layout);
 }
 
 /* Take the guard for a caller. To stand in, weft's thread ends any favour. */
 static inline int weft_worker_enter(struct weft_worker *worker)
 {
-	if (weft_unlikely(!weft_guard_enter_favoured(&worker->guard)))
+	if (weft_unlikely(!weft_guard_enter_biased(&worker->guard)))
 		return weft_worker_lock(worker);
 	weft_bump(&worker->calls);
 	return 0;
@@ -245,7 +245,7 @@ static inline struct weft_op *weft_op_new(struct weft_worker *worker,
 	op->age = 0;
 	op->reads = 0;
 	op->copies = 0;
-	op->region = NULL;
+	op->mr = NULL;
 	op->stage = NULL;
 	op->buffer = (struct weft_buffer){ 0 };
 	op->result = (struct weft_completion){ .context = context, .tag = tag };

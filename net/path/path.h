@@ -23,7 +23,7 @@
 #define WEFT_FILL_MIN 2048
 
 /* What a worker lends to its paths. */
-struct weft_host {
+struct weft_context {
 	uint64_t id;
 	const struct weft_env *env;
 	struct weft_settings settings;
@@ -31,7 +31,8 @@ struct weft_host {
 	struct weft_watcher watcher;
 	bool reports_unmaps;
 	atomic_bool hides_pages; /* a forked child lacks what is registered */
-	bool stirred; /* there is news for whoever sleeps on the descriptors */
+	bool wake_sleepers;	 /* there is news for whoever sleeps on the
+				    descriptors */
 	bool covered; /* the paths opened so far should reach the whole job */
 	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
@@ -41,7 +42,7 @@ struct weft_host {
 /* The first member of each path's own state. */
 struct weft_path {
 	const struct weft_path_ops *ops;
-	struct weft_host *host;
+	struct weft_context *ctx;
 	struct weft_bytes address; /* its section of the worker's address */
 	size_t max_packet;
 	size_t max_read;	  /* zero without read() */
@@ -63,7 +64,7 @@ struct weft_link {
 
 enum weft_event_kind {
 	WEFT_EVENT_PACKET,  /* @bytes came over @link */
-	WEFT_EVENT_SIGNAL,  /* @bytes; see open_link() for @link */
+	WEFT_EVENT_CM_MSG,  /* @bytes; see open_link() for @link */
 	WEFT_EVENT_READ,    /* the read with @cookie ended with @status */
 	WEFT_EVENT_FLUSHED, /* the last packet of @link has arrived */
 	WEFT_EVENT_BROKEN,  /* @link failed with @status; @bytes is a string */
@@ -81,10 +82,10 @@ struct weft_event {
 struct weft_read {
 	void *to;
 	size_t len;
-	struct weft_region *region; /* covers @to */
+	struct weft_mr *mr; /* covers @to */
 	uint64_t address;
 	uint64_t key;
-	uint64_t more_keys; /* the source region's, or zero */
+	uint64_t more_rkeys; /* the source region's, or zero */
 	void *cookie;
 };
 
@@ -97,7 +98,7 @@ struct weft_path_ops {
 	 * -ENETDOWN that none is usable, and -EADDRNOTAVAIL that a setting
 	 * rules them out.
 	 */
-	int (*open)(struct weft_host *host, struct weft_text *report,
+	int (*open)(struct weft_context *ctx, struct weft_text *report,
 		    struct weft_path **path);
 
 	/* Optional: the facts of struct weft_path_info. */
@@ -121,8 +122,8 @@ struct weft_path_ops {
 	void (*close_link)(struct weft_link *link);
 
 	/* Send a signal to @peer. @link is the one it concerns, or NULL. */
-	void (*signal)(struct weft_path *path, struct weft_bytes peer,
-		       struct weft_link *link, struct weft_bytes bytes);
+	void (*send_cm_msg)(struct weft_path *path, struct weft_bytes peer,
+			    struct weft_link *link, struct weft_bytes bytes);
 
 	/*
 	 * Get space for a packet of *@room bytes, or NULL for now. The space
@@ -201,16 +202,16 @@ static inline struct weft_event weft_event_broken(struct weft_link *link,
 }
 
 /* Zeroed state for a path, which the teardown stack frees. */
-static inline void *weft_path_new(struct weft_host *host,
+static inline void *weft_path_new(struct weft_context *ctx,
 				  const struct weft_path_ops *ops, size_t size)
 {
-	struct weft_path *path = weft_zalloc(host->env, size);
+	struct weft_path *path = weft_zalloc(ctx->env, size);
 
 	if (!path)
 		return NULL;
-	weft_undo_push(&host->undo, host->env->free, path);
+	weft_undo_push(&ctx->undo, ctx->env->free, path);
 	path->ops = ops;
-	path->host = host;
+	path->ctx = ctx;
 	return path;
 }
 
@@ -219,13 +220,13 @@ static inline void weft_path_start_cache(struct weft_path *path,
 					 struct weft_cache *cache, size_t limit)
 {
 	cache->limit = limit;
-	cache->reported = path->host->reports_unmaps;
-	cache->env = path->host->env;
-	cache->log = &path->host->log;
-	cache->counters = path->host->counters;
-	cache->gpu = &path->host->gpu;
+	cache->reported = path->ctx->reports_unmaps;
+	cache->env = path->ctx->env;
+	cache->log = &path->ctx->log;
+	cache->counters = path->ctx->counters;
+	cache->gpu = &path->ctx->gpu;
 	weft_cache_init(cache);
-	weft_undo_push(&path->host->undo, weft_cache_destroy, cache);
+	weft_undo_push(&path->ctx->undo, weft_cache_destroy, cache);
 	path->cache = cache;
 }
 

@@ -33,7 +33,7 @@ static struct self *self_of(struct weft_path *path)
 static void *self_reserve(struct weft_link *link, size_t *room)
 {
 	struct self *self = self_of(link->path);
-	const struct weft_env *env = link->path->host->env;
+	const struct weft_env *env = link->path->ctx->env;
 
 	if (self->queued == MAX_QUEUED)
 		return NULL;
@@ -52,7 +52,7 @@ static void enqueue(struct self *self, struct weft_event event)
 	self->tail = &packet->next;
 	self->reserved = NULL;
 	self->queued++;
-	self->path.host->stirred = true;
+	self->path.ctx->wake_sleepers = true;
 }
 
 static void self_commit(struct weft_link *link, size_t len, bool last)
@@ -110,7 +110,7 @@ static void self_release(struct weft_path *path)
 
 		self->head = packet->next;
 		self->queued--;
-		path->host->env->free(packet);
+		path->ctx->env->free(packet);
 	}
 	if (!self->head)
 		self->tail = &self->head;
@@ -141,17 +141,17 @@ static void stop(void *arg)
 
 	self->polled = self->queued;
 	self_release(&self->path);
-	self->path.host->env->free(self->reserved);
+	self->path.ctx->env->free(self->reserved);
 }
 
-static int self_open(struct weft_host *host, struct weft_text *report,
+static int self_open(struct weft_context *ctx, struct weft_text *report,
 		     struct weft_path **path)
 {
-	struct self *self = weft_path_new(host, &weft_self_ops, sizeof(*self));
+	struct self *self = weft_path_new(ctx, &weft_self_ops, sizeof(*self));
 
 	if (!self)
 		return weft_fail_memory();
-	weft_undo_push(&host->undo, stop, self);
+	weft_undo_push(&ctx->undo, stop, self);
 	self->tail = &self->head;
 	self->path.max_packet = MAX_PACKET;
 	self->path.max_read = 16 * WEFT_MIB;

@@ -78,13 +78,13 @@ static void close_link(struct weft_link *link)
 	insist(!link->conn);
 }
 
-static void send_signal(struct weft_path *base, struct weft_bytes peer,
+static void send_cm_msg(struct weft_path *base, struct weft_bytes peer,
 			struct weft_link *link, struct weft_bytes bytes)
 {
 	(void)link;
-	insist(reaches(base, peer) && bytes.len <= sizeof(puppet.signal));
-	memcpy(puppet.signal, bytes.data, bytes.len);
-	puppet.signal_len = bytes.len;
+	insist(reaches(base, peer) && bytes.len <= sizeof(puppet.cm_msg));
+	memcpy(puppet.cm_msg, bytes.data, bytes.len);
+	puppet.cm_msg_len = bytes.len;
 }
 
 static void *reserve(struct weft_link *link, size_t *room)
@@ -147,7 +147,7 @@ static void release(struct weft_path *base)
 	(void)base;
 }
 
-static int open_path(struct weft_host *host, struct weft_text *report,
+static int open_path(struct weft_context *ctx, struct weft_text *report,
 		     struct weft_path **out);
 
 static const struct weft_path_ops ops = {
@@ -157,7 +157,7 @@ static const struct weft_path_ops ops = {
 	.open_link = open_link,
 	.join_link = join_link,
 	.close_link = close_link,
-	.signal = send_signal,
+	.send_cm_msg = send_cm_msg,
 	.reserve = reserve,
 	.commit = commit,
 	.read = start_read,
@@ -165,18 +165,18 @@ static const struct weft_path_ops ops = {
 	.release = release,
 };
 
-static int open_path(struct weft_host *host, struct weft_text *report,
+static int open_path(struct weft_context *ctx, struct weft_text *report,
 		     struct weft_path **out)
 {
 	(void)report;
 	path = (struct path){ .path = {
 				      .ops = &ops,
-				      .host = host,
+				      .ctx = ctx,
 				      .address = { "port", 4 },
 				      .max_packet = WEFT_PACKET_SURE,
 				      .max_read = 128,
 			      } };
-	weft_undo_push(&host->undo, stop, NULL);
+	weft_undo_push(&ctx->undo, stop, NULL);
 	*out = &path.path;
 	return 0;
 }
@@ -232,17 +232,17 @@ weft_peer_t puppet_connect(uint64_t id)
 	struct weft_cm_packet packet = {
 		.type = WEFT_CM_HELLO,
 		.from = id,
-		.to = puppet.worker->host.id,
+		.to = puppet.worker->ctx.id,
 		.from_session = 1,
 		.address = puppet_address(id),
 	};
 	uint8_t bytes[WEFT_CM_PACKET_MAX];
 
 	memcpy(packet.secret, puppet.worker->secret, sizeof(packet.secret));
-	puppet_signal(bytes, weft_cm_encode(&packet, bytes));
+	puppet_cm_msg(bytes, weft_cm_encode(&packet, bytes));
 	packet.type = WEFT_CM_CONFIRM;
 	packet.to_session = puppet.worker->cm.last_session;
-	puppet_signal(bytes, weft_cm_encode(&packet, bytes));
+	puppet_cm_msg(bytes, weft_cm_encode(&packet, bytes));
 	insist(puppet_link(id) && puppet_link(id)->conn->open);
 	return peer;
 }
@@ -273,9 +273,9 @@ static void report_bytes(enum weft_event_kind kind, struct weft_link *link,
 	free(copy);
 }
 
-void puppet_signal(const void *bytes, size_t len)
+void puppet_cm_msg(const void *bytes, size_t len)
 {
-	report_bytes(WEFT_EVENT_SIGNAL, NULL, bytes, len);
+	report_bytes(WEFT_EVENT_CM_MSG, NULL, bytes, len);
 }
 
 void puppet_packet(uint64_t id, const void *bytes, size_t len)

@@ -22,8 +22,8 @@ struct puppet {
 	int read_status;
 
 	size_t links_opened;
-	size_t signal_len; /* of the latest one */
-	uint8_t signal[WEFT_CM_PACKET_MAX];
+	size_t cm_msg_len; /* of the latest one */
+	uint8_t cm_msg[WEFT_CM_PACKET_MAX];
 };
 
 extern struct puppet puppet;
@@ -46,7 +46,7 @@ struct weft_link *puppet_link(uint64_t id);
 void puppet_report(struct weft_event event);
 
 /* The same for a signal, or for a packet if the worker has a link to @id. */
-void puppet_signal(const void *bytes, size_t len);
+void puppet_cm_msg(const void *bytes, size_t len);
 void puppet_packet(uint64_t id, const void *bytes, size_t len);
 
 #endif

@@ -29,7 +29,7 @@ static void offer(const uint8_t *bytes, size_t len)
 	size_t opened, links, peers;
 
 	if (memmem(bytes, len, worker->secret, WEFT_SECRET_BYTES)) {
-		puppet_signal(bytes, len);
+		puppet_cm_msg(bytes, len);
 		return;
 	}
 	/* Let it finish what it had begun, so that any change is ours. */
@@ -38,11 +38,11 @@ static void offer(const uint8_t *bytes, size_t len)
 	opened = puppet.links_opened;
 	links = worker->links;
 	peers = worker->peers_by_id.count;
-	puppet.signal_len = 0;
-	puppet_signal(bytes, len);
+	puppet.cm_msg_len = 0;
+	puppet_cm_msg(bytes, len);
 	check(puppet.links_opened == opened && worker->links == links);
 	check(worker->peers_by_id.count == peers);
-	check(!memmem(puppet.signal, puppet.signal_len, worker->secret,
+	check(!memmem(puppet.cm_msg, puppet.cm_msg_len, worker->secret,
 		      WEFT_SECRET_BYTES));
 }
 
@@ -54,7 +54,7 @@ static void built_packet(struct input *input, uint64_t id)
 		.type = WEFT_CM_HELLO + how % 5,
 		.refusal = how % 7,
 		.from = id,
-		.to = puppet.worker->host.id + (how % 31 == 30),
+		.to = puppet.worker->ctx.id + (how % 31 == 30),
 		.from_session = 1,
 		.address = puppet_address(id),
 	};
@@ -104,7 +104,7 @@ static void call(unsigned int which, uint64_t id)
 
 static void link_event(unsigned int which, uint64_t id)
 {
-	const struct weft_header bye = { .type = WEFT_RECORD_BYE,
+	const struct weft_header bye = { .type = WEFT_RECORD_DISCONNECT,
 					 .flags = which / 4 % 2 };
 	struct weft_link *link = puppet_link(id);
 

@@ -7,7 +7,7 @@
 #include "net/path/shm/shm.h"
 #include "tests/fuzz/fuzz.h"
 
-static struct weft_host host;
+static struct weft_context ctx;
 static struct weft_shm shm;
 static struct weft_shm_board our_board, their_board;
 static struct weft_shm_link rogue, bystander;
@@ -34,7 +34,7 @@ static void join(struct weft_shm_link *link, struct weft_ring *in,
 
 static void set_the_scene(void)
 {
-	shm = (struct weft_shm){ .path.host = &host, .board = &our_board };
+	shm = (struct weft_shm){ .path.ctx = &ctx, .board = &our_board };
 	weft_list_init(&shm.joined);
 	weft_list_init(&shm.watched);
 	weft_list_init(&shm.eventful);

@@ -193,7 +193,7 @@ static void take_request(struct input *input, struct packet *packet,
 	struct weft_key_fields key;
 	struct {
 		struct weft_place place;
-		struct weft_offer offer; /* starts as the other tails do */
+		struct weft_rts offer; /* starts as the other tails do */
 	} body = { .offer.send = 1 };
 	size_t tail = sizeof(body.offer), payload = 0;
 
@@ -207,7 +207,7 @@ static void take_request(struct input *input, struct packet *packet,
 	} else if (header.type == WEFT_RECORD_ATOMIC) {
 		header.flags = how / 4 % 8 | (how & 2 ? WEFT_ATOMIC_NARROW : 0);
 		tail = sizeof(struct weft_operands);
-	} else if ((header.flags = how / 2 % 3) == WEFT_OFFER_WHOLE) {
+	} else if ((header.flags = how / 2 % 3) == WEFT_RTS_INLINE) {
 		tail = 0;
 		payload = body.offer.len % 256;
 	}
@@ -219,14 +219,14 @@ static void take_result(struct input *input, struct packet *packet,
 			struct weft_header header)
 {
 	const unsigned int how = take_byte(input);
-	const struct weft_offer offer = { .send = 1 };
+	const struct weft_rts offer = { .send = 1 };
 	const struct weft_op *op;
 
 	header.tag = take_op(input);
 	op = weft_pool_find(&puppet.worker->ops, header.tag);
 	header.data = how % 4 ? 0 : how / 4 % (WEFT_NREFUSALS + 1);
 	if (how % 4 == 1) {
-		header.flags = WEFT_OFFER_KEYED;
+		header.flags = WEFT_RTS_RKEY;
 		add_record(packet, header, &offer, sizeof(offer), 0);
 	} else if (op && how < 0xc0) {
 		add_record(packet, header, NULL, 0,
@@ -241,36 +241,36 @@ static void take_record(struct input *input, struct packet *packet)
 	const unsigned int how = take_byte(input), rest = how / WEFT_NRECORDS;
 	struct weft_header header = { .type = how % WEFT_NRECORDS,
 				      .tag = rest % 3 };
-	struct weft_offer offer = { .send = rest != 15 };
-	struct weft_pull pull = { 0 };
+	struct weft_rts offer = { .send = rest != 15 };
+	struct weft_cts pull = { 0 };
 
-	if (header.type >= WEFT_RECORD_PULL && header.type <= WEFT_RECORD_DONE)
+	if (header.type >= WEFT_RECORD_CTS && header.type <= WEFT_RECORD_FIN)
 		header.tag = take_op(input);
 	switch (header.type) {
 	case 0:
-	case WEFT_RECORD_OFFER:
-		header.type = WEFT_RECORD_OFFER;
+	case WEFT_RECORD_RTS:
+		header.type = WEFT_RECORD_RTS;
 		header.flags = rest % 5;
 		offer.len = take_small(input);
 		if (rest == 23) {
-			header.flags = WEFT_OFFER_SHARED;
+			header.flags = WEFT_RTS_IPC;
 			add_record(packet, header, &offer, sizeof(offer),
-				   sizeof(struct weft_gpu_ticket));
+				   sizeof(struct weft_gpu_ipc_handle));
 			break;
 		}
 		/* Some keyed ones have more keys behind them. */
 		add_record(packet, header, &offer, sizeof(offer),
-			   header.flags == WEFT_OFFER_WHOLE ? offer.len % 256
-			   : rest == 10 + WEFT_OFFER_KEYED  ? sizeof(uint64_t)
-							    : 0);
+			   header.flags == WEFT_RTS_INLINE ? offer.len % 256
+			   : rest == 10 + WEFT_RTS_RKEY	   ? sizeof(uint64_t)
+							   : 0);
 		break;
-	case WEFT_RECORD_PIECE:
+	case WEFT_RECORD_FRAGMENT:
 		header.tag = take_op(input);
 		header.flags = rest % 3;
 		offer.len = take_small(input);
 		add_record(packet, header, &offer, sizeof(offer), 0);
 		break;
-	case WEFT_RECORD_PULL:
+	case WEFT_RECORD_CTS:
 		header.flags = rest % 2;
 		pull.len = take_small(input);
 		add_record(packet, header, &pull, sizeof(pull), 0);
@@ -367,7 +367,7 @@ static void set_the_scene(void)
 						"WEFT_UNEXPECTED_LIMIT=400",
 						NULL };
 	static struct packet packet;
-	const struct weft_offer offer = { .len = LONG, .send = 1 };
+	const struct weft_rts offer = { .len = LONG, .send = 1 };
 
 	puppet_start(settings);
 	job_count = 0;
@@ -377,7 +377,7 @@ static void set_the_scene(void)
 	bystander = puppet_connect(BYSTANDER);
 	rogue = puppet_connect(ROGUE);
 	packet.len = 0;
-	add_record(&packet, (struct weft_header){ .type = WEFT_RECORD_OFFER },
+	add_record(&packet, (struct weft_header){ .type = WEFT_RECORD_RTS },
 		   &offer, sizeof(offer), 0);
 	for (int id = BYSTANDER; id >= ROGUE; id--) {
 		const struct weft_recv_args args = {
@@ -399,7 +399,7 @@ static void let_the_bystander_finish(void)
 {
 	static struct packet packet;
 	const struct weft_header headers[BYSTANDER_JOBS] = {
-		{ .type = WEFT_RECORD_DONE, .tag = jobs[OFFERED_JOB].op },
+		{ .type = WEFT_RECORD_FIN, .tag = jobs[OFFERED_JOB].op },
 		{ .type = WEFT_RECORD_DATA, .tag = jobs[FILLING_JOB].op },
 		{ .type = WEFT_RECORD_EAGER },
 	};

@@ -143,16 +143,16 @@ static struct parcel *new_signal(uint32_t port, const void *bytes, size_t len)
 	return parcel;
 }
 
-static void launch(const struct parcel *signal)
+static void launch(const struct parcel *cm_msg)
 {
 	const uint64_t most =
 		chance(fabric.straggle) ? 3 * WEFT_SECOND : fabric.signal_delay;
 
 	call_at(world.now + roll(most), arrive,
-		new_signal(signal->to.port, signal->bytes, signal->len));
+		new_signal(cm_msg->to.port, cm_msg->bytes, cm_msg->len));
 }
 
-static enum weft_cm_type type_of(const struct parcel *signal, const char *verb)
+static enum weft_cm_type type_of(const struct parcel *cm_msg, const char *verb)
 {
 	static const char *const names[] = {
 		[WEFT_CM_HELLO] = "HELLO",     [WEFT_CM_ACCEPT] = "ACCEPT",
@@ -162,33 +162,33 @@ static enum weft_cm_type type_of(const struct parcel *signal, const char *verb)
 	struct weft_cm_packet packet;
 	struct weft_address sender;
 
-	if (weft_cm_decode((struct weft_bytes){ signal->bytes, signal->len },
+	if (weft_cm_decode((struct weft_bytes){ cm_msg->bytes, cm_msg->len },
 			   &packet, &sender))
 		fail("a worker sent a malformed signal");
 	trace("%s %s from %d (session %" PRIx64 ") to %d (%" PRIx64
 	      ") at port %u",
 	      verb, names[packet.type], node_with_id(packet.from)->index,
 	      packet.from_session, node_with_id(packet.to)->index,
-	      packet.to_session, signal->to.port);
+	      packet.to_session, cm_msg->to.port);
 	return packet.type;
 }
 
 void fabric_signal(uint32_t port, struct weft_bytes bytes)
 {
-	struct parcel *signal = new_signal(port, bytes.data, bytes.len);
+	struct parcel *cm_msg = new_signal(port, bytes.data, bytes.len);
 	const size_t slot = remembered < HISTORY ? remembered++ : roll(HISTORY);
 
 	free(history[slot]);
-	history[slot] = signal;
+	history[slot] = cm_msg;
 	if ((fabric.lose_types || world_traced) &&
-	    fabric.lose_types & 1u << type_of(signal, "sent")) {
+	    fabric.lose_types & 1u << type_of(cm_msg, "sent")) {
 		fabric.lost++;
 		return;
 	}
 	if (!chance(fabric.drop))
-		launch(signal);
+		launch(cm_msg);
 	if (chance(fabric.duplicate))
-		launch(signal);
+		launch(cm_msg);
 }
 
 void fabric_replay_one(void)
@@ -215,7 +215,7 @@ static bool on_signal(struct parcel *parcel)
 	if (world_traced)
 		type_of(parcel, "  arrived:");
 	port->signal_count++;
-	weft_list_append(&port->signals, &parcel->node);
+	weft_list_append(&port->cm_msgs, &parcel->node);
 	node_wake(port->node);
 	return true;
 }
@@ -268,13 +268,13 @@ static bool on_credit(const struct parcel *parcel)
 }
 
 static bool is_pinned(const struct link *link, uint64_t key,
-		      enum weft_access access, uintptr_t start, size_t len)
+		      enum weft_mr_access access, uintptr_t start, size_t len)
 {
 	const struct port *port = port_of(link->base.path);
 
 	weft_list_for_each(node, &port->pins) {
-		const struct weft_region *region =
-			weft_container(node, struct pin, node)->region;
+		const struct weft_mr *region =
+			weft_container(node, struct pin, node)->mr;
 
 		if (region->key == key)
 			return region->access == access &&
@@ -292,8 +292,8 @@ static bool on_read(struct parcel *parcel)
 				       ? link_delay()
 				       : roll(FABRIC_PATIENCE);
 
-	if (link && is_pinned(link, read->key, WEFT_ACCESS_SOURCE,
-			      read->address, read->len))
+	if (link && is_pinned(link, read->key, WEFT_MR_SOURCE, read->address,
+			      read->len))
 		memcpy(parcel->bytes, (void *)(uintptr_t)read->address,
 		       read->len);
 	else
@@ -321,7 +321,7 @@ static bool on_read_reply(struct parcel *parcel)
 
 	if (!link)
 		return false;
-	if (!is_pinned(link, parcel->sink_key, WEFT_ACCESS_SINK,
+	if (!is_pinned(link, parcel->sink_key, WEFT_MR_SINK,
 		       (uintptr_t)read->to, read->len))
 		fail("a read landed in memory that is not registered for it");
 	if (!parcel->status)

@@ -105,7 +105,7 @@ struct port {
 	uint32_t link_capacity;
 	struct weft_list pins;
 	size_t pinned;
-	struct weft_list signals;
+	struct weft_list cm_msgs;
 	unsigned int signal_count;
 	struct weft_list notices;
 	struct weft_list ready;
@@ -115,7 +115,7 @@ struct port {
 
 struct pin {
 	struct weft_list node;
-	const struct weft_region *region;
+	const struct weft_mr *mr;
 };
 
 /* Start with a network that is quick and loses nothing. */

@@ -261,7 +261,7 @@ struct node *node_start(const struct traits *traits)
 	trace("%d starts", node->index);
 	if (traits->worn)
 		wear(node->worker);
-	node->id = node->worker->host.id;
+	node->id = node->worker->ctx.id;
 	expect(!weft_worker_address(node->worker, &address,
 				    &node->address_len));
 	memcpy(node->address, address, node->address_len);

@@ -75,7 +75,7 @@ struct node {
 
 	size_t pending;
 	size_t links;
-	size_t signals;
+	size_t cm_msgs;
 	size_t packets;
 	size_t blocks;
 	size_t bytes;
@@ -120,7 +120,7 @@ static inline bool node_can_act(const struct node *node)
 static inline uint64_t node_counter(const struct node *node,
 				    enum weft_counter counter)
 {
-	return node->worker->host.counters[counter];
+	return node->worker->ctx.counters[counter];
 }
 
 #endif

@@ -50,7 +50,7 @@ static int open_link(struct weft_path *path, struct weft_bytes peer,
 	expect(!offered && reaches(path, peer));
 	if (barred && chance(50))
 		return weft_fail(-EMFILE, "it has no descriptor left");
-	link = weft_zalloc(path->host->env, sizeof(*link));
+	link = weft_zalloc(path->ctx->env, sizeof(*link));
 	if (!link)
 		return weft_fail_memory();
 	link->self.port = port->section.port;
@@ -107,16 +107,16 @@ static void free_link(struct port *port, struct link *link)
 	port->links[link->self.qpn] = NULL;
 	weft_list_remove(&link->node);
 	free(link->reserved);
-	port->path.host->env->free(link);
+	port->path.ctx->env->free(link);
 }
 
-static void send_signal(struct weft_path *path, struct weft_bytes peer,
+static void send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			struct weft_link *link, struct weft_bytes bytes)
 {
 	struct node *node = port_of(path)->node;
 
 	expect(!link || !link_of(link)->closed);
-	node->signals++;
+	node->cm_msgs++;
 	if (link && link_of(link)->barred)
 		fabric_break(link_of(link)->self, roll(WEFT_MS));
 	else if (!node->killed &&
@@ -182,7 +182,7 @@ static bool start_read(struct weft_link *base, const struct weft_read *read)
 		return false;
 	parcel = parcel_new(PARCEL_READ, read->len);
 	parcel->read = *read;
-	parcel->sink_key = read->region ? read->region->key : 0;
+	parcel->sink_key = read->mr ? read->mr->key : 0;
 	link->reads++;
 	fabric_send(link, parcel);
 	return true;
@@ -216,14 +216,14 @@ static bool can_take(const struct port *port, const struct batch *batch,
 
 static void take_signals(struct port *port, struct batch *batch)
 {
-	for (unsigned int n = 0; can_take(port, batch, &port->signals, n);
+	for (unsigned int n = 0; can_take(port, batch, &port->cm_msgs, n);
 	     n++) {
-		const struct parcel *signal = lend(port, &port->signals);
+		const struct parcel *cm_msg = lend(port, &port->cm_msgs);
 
 		port->signal_count--;
 		*batch->next++ = (struct weft_event){
-			.kind = WEFT_EVENT_SIGNAL,
-			.bytes = { signal->bytes, signal->len },
+			.kind = WEFT_EVENT_CM_MSG,
+			.bytes = { cm_msg->bytes, cm_msg->len },
 		};
 	}
 }
@@ -327,30 +327,30 @@ static uint64_t arm(struct weft_path *path)
 	return WEFT_NEVER;
 }
 
-static int pin(struct weft_cache *cache, struct weft_region *region)
+static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct port *port = weft_container(cache, struct port, cache);
-	const size_t len = region->range.end - region->range.start;
+	const size_t len = mr->range.end - mr->range.start;
 	struct pin *entry;
 
 	if (chance(fabric.no_pin) ||
 	    len > port->node->traits.pin_limit - port->pinned)
 		return -ENOMEM;
 	entry = resize(NULL, sizeof(*entry));
-	entry->region = region;
+	entry->mr = mr;
 	weft_list_append(&port->pins, &entry->node);
 	port->pinned += len;
-	region->handle = entry;
-	region->key = 1 + roll(UINT64_MAX);
+	mr->handle = entry;
+	mr->key = 1 + roll(UINT64_MAX);
 	return 0;
 }
 
-static void unpin(struct weft_region *region)
+static void unpin(struct weft_mr *mr)
 {
-	struct port *port = weft_container(region->cache, struct port, cache);
-	struct pin *entry = region->handle;
+	struct port *port = weft_container(mr->cache, struct port, cache);
+	struct pin *entry = mr->handle;
 
-	port->pinned -= region->range.end - region->range.start;
+	port->pinned -= mr->range.end - mr->range.start;
 	weft_list_remove(&entry->node);
 	free(entry);
 }
@@ -364,29 +364,29 @@ static void stop(void *arg)
 		     port->node->index, port->node->links, port->pinned);
 	weft_list_for_each_safe(node, &port->closed)
 		free_link(port, weft_container(node, struct link, node));
-	parcel_free_all(&port->signals);
+	parcel_free_all(&port->cm_msgs);
 	parcel_free_all(&port->notices);
 	free(port->links);
 	fabric_unplug(port);
 }
 
-static int open_port(struct weft_host *host, const struct weft_path_ops *ops,
+static int open_port(struct weft_context *ctx, const struct weft_path_ops *ops,
 		     struct weft_path **path)
 {
-	struct port *port = weft_path_new(host, ops, sizeof(*port));
+	struct port *port = weft_path_new(ctx, ops, sizeof(*port));
 
 	if (!port)
 		return weft_fail_memory();
 	port->node = world.running;
 	port->section.host = port->node->traits.host;
 	weft_list_init(&port->pins);
-	weft_list_init(&port->signals);
+	weft_list_init(&port->cm_msgs);
 	weft_list_init(&port->notices);
 	weft_list_init(&port->ready);
 	weft_list_init(&port->closed);
 	weft_list_init(&port->lent);
 	fabric_plug(port);
-	weft_undo_push(&host->undo, stop, port);
+	weft_undo_push(&ctx->undo, stop, port);
 
 	port->path.address =
 		(struct weft_bytes){ &port->section, sizeof(port->section) };
@@ -401,25 +401,25 @@ static int open_port(struct weft_host *host, const struct weft_path_ops *ops,
 	return 0;
 }
 
-static int open_near(struct weft_host *host, struct weft_text *report,
+static int open_near(struct weft_context *ctx, struct weft_text *report,
 		     struct weft_path **path)
 {
 	weft_text_add(report, "simulated, within a host\n");
-	return open_port(host, &near_ops, path);
+	return open_port(ctx, &near_ops, path);
 }
 
-static int open_far(struct weft_host *host, struct weft_text *report,
+static int open_far(struct weft_context *ctx, struct weft_text *report,
 		    struct weft_path **path)
 {
 	weft_text_add(report, "simulated\n");
-	return open_port(host, &far_ops, path);
+	return open_port(ctx, &far_ops, path);
 }
 
-#define COMMON_OPS                                                           \
-	.reaches = reaches, .open_link = open_link, .join_link = join_link,  \
-	.close_link = close_link, .signal = send_signal, .reserve = reserve, \
-	.commit = commit, .read = start_read, .poll = poll_port,             \
-	.release = release, .arm = arm
+#define COMMON_OPS                                                          \
+	.reaches = reaches, .open_link = open_link, .join_link = join_link, \
+	.close_link = close_link, .send_cm_msg = send_cm_msg,               \
+	.reserve = reserve, .commit = commit, .read = start_read,           \
+	.poll = poll_port, .release = release, .arm = arm
 
 const struct weft_path_ops near_ops = {
 	.id = WEFT_PATH_SHM,

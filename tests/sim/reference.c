@@ -92,7 +92,7 @@ void reference_observe(struct node *node, struct weft_bytes packet)
 		      node->index, header.type, header.flags, header.data,
 		      header.len);
 		if (header.type == WEFT_RECORD_EAGER ||
-		    header.type == WEFT_RECORD_OFFER)
+		    header.type == WEFT_RECORD_RTS)
 			arrive(node, reference_message(header.data));
 	}
 }
@@ -108,10 +108,10 @@ static unsigned int self_poll(struct weft_path *path, struct weft_event *events,
 	return count;
 }
 
-static int self_open(struct weft_host *host, struct weft_text *report,
+static int self_open(struct weft_context *ctx, struct weft_text *report,
 		     struct weft_path **path)
 {
-	const int err = weft_self_ops.open(host, report, path);
+	const int err = weft_self_ops.open(ctx, report, path);
 
 	if (!err)
 		(*path)->ops = reference_self_ops();

@@ -6,7 +6,7 @@
 #include "tests/sim/settle.h"
 
 enum {
-	FLOOD = 8 * WEFT_ACCESS_WINDOW
+	FLOOD = 8 * WEFT_RMA_WINDOW
 };
 
 static const struct order quiet = { .flags = WEFT_ACCESS_QUIET };
@@ -36,12 +36,12 @@ static void flood_of_gets_leaves_the_target_small(void)
 {
 	struct zone *zone = start_two(WEFT_REGION_GET, ONE_OF(8, 3000, 20000));
 	const size_t before = nodes[0]->bytes;
-	const size_t each = sizeof(struct weft_op) + sizeof(struct weft_region);
+	const size_t each = sizeof(struct weft_op) + sizeof(struct weft_mr);
 
 	nodes[0]->refusals = 4 * FLOOD;
 	flood(nodes[1], zone, FLOOD);
 	expect(!await(access_flush(nodes[1], nodes[0]), 10 * WEFT_SECOND));
-	expect(nodes[0]->peak_bytes - before <= WEFT_ACCESS_WINDOW * each);
+	expect(nodes[0]->peak_bytes - before <= WEFT_RMA_WINDOW * each);
 }
 
 /* Accesses that wait must not stand before the answers that they wait for. */
@@ -66,7 +66,7 @@ static void origin_that_ignores_the_window_is_dropped(void)
 
 	nodes[1]->shunned = true;
 	nodes[0]->refusals = UINT32_MAX;
-	flood(nodes[1], zone, WEFT_ACCESS_WINDOW);
+	flood(nodes[1], zone, WEFT_RMA_WINDOW);
 	run_for(100 * WEFT_MS);
 	expect(!node_counter(nodes[0], WEFT_COUNTER_BAD_PACKETS));
 	conn->begun--;

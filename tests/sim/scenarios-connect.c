@@ -51,7 +51,7 @@ static void lost_last_acknowledgement(void)
 	fabric.lose_types = 1u << WEFT_CM_RESET;
 	for (int round = 0; round < 3; round++) {
 		struct node *child = node_start(&plain_traits);
-		size_t signals;
+		size_t cm_msgs;
 
 		exchange(parent, child);
 		await_all(WEFT_SECOND);
@@ -60,9 +60,9 @@ static void lost_last_acknowledgement(void)
 		run_for(roll(50 * WEFT_US));
 		node_shut_down(child, roll(50 * WEFT_US));
 		run_for(10 * WEFT_SECOND);
-		signals = parent->signals;
+		cm_msgs = parent->cm_msgs;
 		run_for(10 * WEFT_SECOND);
-		expect(parent->signals == signals && !parent->links);
+		expect(parent->cm_msgs == cm_msgs && !parent->links);
 		expect(!parent->worker->peers_by_id.count);
 		expect(!baseline || parent->bytes == baseline);
 		baseline = parent->bytes;
@@ -204,7 +204,7 @@ static void drive_to(struct node *node, struct node *other,
 {
 	if (state == WEFT_CM_IDLE) {
 		node_add(node, other);
-	} else if (state == WEFT_CM_DIALING) {
+	} else if (state == WEFT_CM_CONNECTING) {
 		op_cancel(op_send(node, other, word));
 	} else if (state == WEFT_CM_ACCEPTING) {
 		op_send(other, node, word);
@@ -234,7 +234,7 @@ static void close_from_every_state(void)
 		expect(node->life == NODE_GONE && !node->timed_out);
 		expect(!node->errors && !node->warnings);
 		settle_traffic();
-		expect(!other->links || state == WEFT_CM_DIALING);
+		expect(!other->links || state == WEFT_CM_CONNECTING);
 		settle_workers(0);
 		op_forget_all();
 	}

@@ -28,7 +28,7 @@ planted_includes() {
 catches_planted_includes() {
 	local file name reason
 	mkdir tree tree/tests
-	cp -r "$source_dir"/{include,core,gpu,mem,cm,net,mpi,tools,bench,examples} tree
+	cp -r "$source_dir"/{include,core,gpu,mem,ibv,cm,net,mpi,tools,bench,examples} tree
 	: >tree/tests/double.h
 	while read -r file name reason; do
 		echo "#include $name" >"tree/$file"

@@ -112,7 +112,7 @@ links_hold() {
 diagram_is_the_machine() {
 	sed -nE 's/^\s*EDGE\((\w+), (\w+), (\w+),.*/\1 \3 \2/p' "$source_dir/cm/machine.c" |
 		awk '$1 != $2 && !($2 == "IDLE" && $3 ~ /BROKEN|ABORT/)' | sort >coded
-	has '^IDLE DIALING DIAL$' coded
+	has '^IDLE CONNECTING CONNECT$' coded
 	awk '$2 == "-->" && sub(/:/, "") { gsub(/,/, "")
 		for (i = 4; i <= NF; i++) print $1, $3, $i }' \
 		"$source_dir/docs/architecture.md" | sort | diff coded -

@@ -47,18 +47,18 @@ int ioctl(int fd, unsigned long request, ...)
 	return -1;
 }
 
-static int pin(struct weft_cache *owner UNUSED, struct weft_region *region)
+static int pin(struct weft_cache *owner UNUSED, struct weft_mr *mr)
 {
 	if (pinned >= pin_limit)
 		return pin_error;
 	pinned++;
-	region->key = ++last_key;
+	mr->key = ++last_key;
 	return 0;
 }
 
-static void unpin(struct weft_region *region)
+static void unpin(struct weft_mr *mr)
 {
-	assert_int_equal(region->users, 0);
+	assert_int_equal(mr->users, 0);
 	pinned--;
 }
 
@@ -105,22 +105,22 @@ static int end(void **state)
 	return unit_end(state);
 }
 
-static struct weft_region *get(size_t index, size_t pages)
+static struct weft_mr *get(size_t index, size_t pages)
 {
-	struct weft_region *region = weft_cache_get(
-		&cache, at(index), pages * page, WEFT_ACCESS_SOURCE);
+	struct weft_mr *mr =
+		weft_cache_get(&cache, at(index), pages * page, WEFT_MR_SOURCE);
 
-	require(region);
-	return region;
+	require(mr);
+	return mr;
 }
 
 /* Return: the key that a transfer would use. A hit gives an earlier one. */
 static uint64_t use(size_t index, size_t pages)
 {
-	struct weft_region *region = get(index, pages);
-	const uint64_t key = region->key;
+	struct weft_mr *mr = get(index, pages);
+	const uint64_t key = mr->key;
 
-	weft_cache_put(region, false);
+	weft_cache_put(mr, false);
 	return key;
 }
 
@@ -136,18 +136,18 @@ static void a_second_use_hits(void **state UNUSED)
 
 static void a_sink_is_never_a_source(void **state UNUSED)
 {
-	struct weft_region *sink =
-		weft_cache_get(&cache, arena, page, WEFT_ACCESS_SINK);
+	struct weft_mr *sink =
+		weft_cache_get(&cache, arena, page, WEFT_MR_SINK);
 
 	require(sink);
-	assert_int_equal(sink->access, WEFT_ACCESS_SINK);
+	assert_int_equal(sink->access, WEFT_MR_SINK);
 	assert_int_not_equal(use(0, 1), sink->key);
 	weft_cache_put(sink, false);
 }
 
 static void growth_replaces_a_region(void **state UNUSED)
 {
-	struct weft_region *small = get(0, 1);
+	struct weft_mr *small = get(0, 1);
 	const uint64_t key = use(0, 2);
 
 	assert_int_not_equal(key, small->key);
@@ -159,15 +159,15 @@ static void growth_replaces_a_region(void **state UNUSED)
 
 static void regions_cover_only_the_offered_pages(void **state UNUSED)
 {
-	struct weft_region *region;
+	struct weft_mr *mr;
 
 	use(0, 2);
 	use(2, 2);
-	region = weft_cache_get(&cache, at(2) - 1, 2, WEFT_ACCESS_SOURCE);
-	require(region);
-	assert_int_equal(region->range.start, (uintptr_t)at(1));
-	assert_int_equal(region->range.end, (uintptr_t)at(3));
-	weft_cache_put(region, false);
+	mr = weft_cache_get(&cache, at(2) - 1, 2, WEFT_MR_SOURCE);
+	require(mr);
+	assert_int_equal(mr->range.start, (uintptr_t)at(1));
+	assert_int_equal(mr->range.end, (uintptr_t)at(3));
+	weft_cache_put(mr, false);
 }
 
 static void the_least_recently_used_goes_first(void **state UNUSED)
@@ -201,7 +201,7 @@ static void a_limit_of_zero_caches_nothing(void **state UNUSED)
 
 static void no_lockable_memory_evicts_idle_regions(void **state UNUSED)
 {
-	struct weft_region *busy = get(0, 1);
+	struct weft_mr *busy = get(0, 1);
 
 	pin_error = -ENOMEM;
 	pin_limit = 2;
@@ -209,23 +209,23 @@ static void no_lockable_memory_evicts_idle_regions(void **state UNUSED)
 	use(2, 1);
 	assert_int_equal(use(0, 1), busy->key);
 	pin_limit = 1;
-	assert_null(weft_cache_get(&cache, at(3), 1, WEFT_ACCESS_SOURCE));
+	assert_null(weft_cache_get(&cache, at(3), 1, WEFT_MR_SOURCE));
 	assert_int_equal(pinned, 1);
 	weft_cache_put(busy, false);
 
 	pin_error = -EFAULT;
-	assert_null(weft_cache_get(&cache, at(3), 1, WEFT_ACCESS_SOURCE));
+	assert_null(weft_cache_get(&cache, at(3), 1, WEFT_MR_SOURCE));
 	assert_int_equal(pinned, 1);
 }
 
 static void revoking_waits_for_other_users(void **state UNUSED)
 {
-	struct weft_region *region = get(0, 1);
+	struct weft_mr *mr = get(0, 1);
 
-	assert_ptr_equal(get(0, 1), region);
-	weft_cache_put(region, true);
+	assert_ptr_equal(get(0, 1), mr);
+	weft_cache_put(mr, true);
 	assert_int_equal(pinned, 1);
-	weft_cache_put(region, false);
+	weft_cache_put(mr, false);
 	assert_int_equal(pinned, 0);
 	assert_int_equal(cache.idle_bytes, 0);
 }
@@ -293,12 +293,12 @@ static void madvise_is_noticed(void **state UNUSED)
 
 static void a_busy_region_outlives_its_pages(void **state UNUSED)
 {
-	struct weft_region *region = get(2, 1);
+	struct weft_mr *mr = get(2, 1);
 
 	replace();
-	assert_int_not_equal(use(2, 1), region->key);
+	assert_int_not_equal(use(2, 1), mr->key);
 	assert_int_equal(pinned, 2);
-	weft_cache_put(region, false);
+	weft_cache_put(mr, false);
 	assert_int_equal(pinned, 1);
 }
 

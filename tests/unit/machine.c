@@ -55,13 +55,13 @@ static void assert_paired(void)
 
 static void handshake(void)
 {
-	assert_int_equal(step(&low, WEFT_CM_DIAL),
-			 WEFT_CM_OPEN_LINK | WEFT_CM_SAY_HELLO);
+	assert_int_equal(step(&low, WEFT_CM_CONNECT),
+			 WEFT_CM_OPEN_LINK | WEFT_CM_SEND_HELLO);
 	assert_int_equal(hear(&high, say(&low, WEFT_CM_HELLO)),
 			 WEFT_CM_OPEN_LINK | WEFT_CM_JOIN_LINK |
-				 WEFT_CM_SAY_ACCEPT);
+				 WEFT_CM_SEND_ACCEPT);
 	assert_int_equal(hear(&low, say(&high, WEFT_CM_ACCEPT)),
-			 WEFT_CM_JOIN_LINK | WEFT_CM_SAY_CONFIRM |
+			 WEFT_CM_JOIN_LINK | WEFT_CM_SEND_CONFIRM |
 				 WEFT_CM_CONNECTED);
 	assert_int_equal(hear(&high, say(&low, WEFT_CM_CONFIRM)),
 			 WEFT_CM_CONNECTED);
@@ -80,7 +80,7 @@ static void check_actions(enum weft_cm_state from, enum weft_cm_event event,
 	assert_false(kept && opened);
 	assert_int_equal(kept || opened, to != WEFT_CM_IDLE);
 	assert_int_equal(low.cm.retry_at != WEFT_NEVER,
-			 to == WEFT_CM_DIALING || to == WEFT_CM_ACCEPTING);
+			 to == WEFT_CM_CONNECTING || to == WEFT_CM_ACCEPTING);
 	assert_int_equal(!!(actions & WEFT_CM_CONNECTED),
 			 to == WEFT_CM_READY && from != to);
 	/* Only evidence kills, or a dial that came to nothing. */
@@ -88,7 +88,7 @@ static void check_actions(enum weft_cm_state from, enum weft_cm_event event,
 		!!(actions & WEFT_CM_FAIL_PEER),
 		to == WEFT_CM_IDLE && from != to && from != WEFT_CM_ACCEPTING &&
 			from != WEFT_CM_LINGERING && event != WEFT_CM_ABORT &&
-			event != WEFT_CM_HEARD_BYE);
+			event != WEFT_CM_GOT_DISCONNECT);
 }
 
 static void every_state_and_event(void **state UNUSED)
@@ -96,7 +96,7 @@ static void every_state_and_event(void **state UNUSED)
 	/* The next state, by its number; a column for each event, in order. */
 	static const char *const next[WEFT_CM_NSTATES] = {
 		[WEFT_CM_IDLE] = "12...........",
-		[WEFT_CM_DIALING] = ".23..0.0...00",
+		[WEFT_CM_CONNECTING] = ".23..0.0...00",
 		[WEFT_CM_ACCEPTING] = "...3...0...00",
 		[WEFT_CM_READY] = "........46.00",
 		[WEFT_CM_LEAVING] = ".........7500",
@@ -112,9 +112,9 @@ static void every_state_and_event(void **state UNUSED)
 			const char to = next[from][event];
 
 			weft_cm_init(&low.cm);
-			if (from == WEFT_CM_DIALING ||
+			if (from == WEFT_CM_CONNECTING ||
 			    from == WEFT_CM_ACCEPTING)
-				step(&low, WEFT_CM_DIAL);
+				step(&low, WEFT_CM_CONNECT);
 			low.cm.state = from;
 			check_actions(from, event, step(&low, event));
 			assert_int_equal(low.cm.state,
@@ -142,19 +142,19 @@ static unsigned int retry_until_the_end(unsigned int retry)
 
 static void a_dial_backs_off_and_gives_up(void **state UNUSED)
 {
-	step(&low, WEFT_CM_DIAL);
-	step(&high, WEFT_CM_DIAL);
+	step(&low, WEFT_CM_CONNECT);
+	step(&high, WEFT_CM_CONNECT);
 	assert_int_not_equal(low.cm.retry_at, high.cm.retry_at);
-	assert_int_equal(retry_until_the_end(WEFT_CM_SAY_HELLO),
+	assert_int_equal(retry_until_the_end(WEFT_CM_SEND_HELLO),
 			 WEFT_CM_CLOSE_LINK | WEFT_CM_FAIL_PEER);
 }
 
 static void an_unconfirmed_accept_fails_nobody(void **state UNUSED)
 {
-	step(&high, WEFT_CM_DIAL);
+	step(&high, WEFT_CM_CONNECT);
 	hear(&low, say(&high, WEFT_CM_HELLO));
-	assert_int_equal(retry_until_the_end(WEFT_CM_SAY_ACCEPT),
-			 WEFT_CM_SAY_RESET | WEFT_CM_CLOSE_LINK);
+	assert_int_equal(retry_until_the_end(WEFT_CM_SEND_ACCEPT),
+			 WEFT_CM_SEND_RESET | WEFT_CM_CLOSE_LINK);
 }
 
 static void repeats_are_harmless(void **state UNUSED)
@@ -162,7 +162,7 @@ static void repeats_are_harmless(void **state UNUSED)
 	handshake();
 	assert_int_equal(hear(&high, say(&low, WEFT_CM_HELLO)), 0);
 	assert_int_equal(hear(&low, say(&high, WEFT_CM_ACCEPT)),
-			 WEFT_CM_SAY_CONFIRM);
+			 WEFT_CM_SEND_CONFIRM);
 	assert_int_equal(hear(&high, say(&low, WEFT_CM_CONFIRM)), 0);
 	assert_paired();
 }
@@ -185,7 +185,8 @@ static void stale_sessions_touch_nothing(void **state UNUSED)
 				 disowned ? WEFT_CM_DISOWN : 0);
 		assert_paired();
 	}
-	assert_int_equal(hear(&high, say(&low, WEFT_CM_RESET)), WEFT_CM_DOUBT);
+	assert_int_equal(hear(&high, say(&low, WEFT_CM_RESET)),
+			 WEFT_CM_SUSPECT);
 }
 
 /* Keeps all that was ever sent, so that any of it can come at any time. */
@@ -196,9 +197,9 @@ static struct {
 
 static void carry_out(const struct side *side, unsigned int actions)
 {
-	assert_false(actions & (WEFT_CM_FAIL_PEER | WEFT_CM_DOUBT));
+	assert_false(actions & (WEFT_CM_FAIL_PEER | WEFT_CM_SUSPECT));
 	for (int i = 0; i < 3; i++)
-		if (actions & WEFT_CM_SAY_HELLO << i)
+		if (actions & WEFT_CM_SEND_HELLO << i)
 			air.packets[air.count++] = say(side, WEFT_CM_HELLO + i);
 }
 
@@ -216,8 +217,8 @@ static void both_dial_in_any_order(void **state)
 		begin(state);
 		fake.seed = round * 1000;
 		air.count = 0;
-		carry_out(&low, step(&low, WEFT_CM_DIAL));
-		carry_out(&high, step(&high, WEFT_CM_DIAL));
+		carry_out(&low, step(&low, WEFT_CM_CONNECT));
+		carry_out(&high, step(&high, WEFT_CM_CONNECT));
 		for (int i = 0; i < round % 30; i++)
 			deliver(fake_below(air.count));
 		for (size_t i = 0; i < air.count; i++)

@@ -13,7 +13,7 @@ struct message {
 	uint64_t payload;
 };
 
-static struct weft_host host = { .env = &fake_env };
+static struct weft_context ctx = { .env = &fake_env };
 static struct weft_ofi ofi;
 static struct weft_ofi_link ours;
 static struct message messages[PACKETS];
@@ -41,7 +41,7 @@ static int begin(void **state)
 	static char conn;
 
 	ofi = (struct weft_ofi){
-		.path.host = &host,
+		.path.ctx = &ctx,
 		.cq = &cq,
 		.multi_receive = true,
 		.ops[0].kind = WEFT_OFI_RECEIVE,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Addressing on InfiniBand, which Soft-RoCE never exercises, and on RoCE. */
-#include "cm/port.h"
+#include "cm/address.h"
+#include "ibv/port.h"
 
 #include <arpa/inet.h>
 

@@ -356,7 +356,7 @@ static void cancel_with_copies_in_flight(void **state UNUSED)
 		run();
 		assert_ended(&source, -ECANCELED);
 	}
-	assert_int_equal(worker->host.counters[WEFT_COUNTER_UNEXPECTED], 0);
+	assert_int_equal(worker->ctx.counters[WEFT_COUNTER_UNEXPECTED], 0);
 }
 
 static void shutdown_with_copies_in_flight(void **state UNUSED)
@@ -380,7 +380,7 @@ static void shutdown_with_copies_in_flight(void **state UNUSED)
 
 static uint64_t counter(enum weft_counter which)
 {
-	return worker->host.counters[which];
+	return worker->ctx.counters[which];
 }
 
 static void device_to_device_is_one_copy(void **state UNUSED)

@@ -15,7 +15,7 @@
 void weft_ofi_drop_lifeline(struct weft_ofi_link *link)
 {
 	if (link->lifeline >= 0)
-		weft_unwatch_control(&link->link.path->host->watcher,
+		weft_unwatch_control(&link->link.path->ctx->watcher,
 				     link->lifeline);
 	weft_fd_close(&link->lifeline);
 }
@@ -74,7 +74,7 @@ static void throw_line(struct weft_ofi_link *link)
 	if (connect(fd, (struct sockaddr *)&to, (socklen_t)len) &&
 	    errno != EINPROGRESS)
 		judge(link, errno);
-	else if (weft_watch_control(&link->link.path->host->watcher, fd,
+	else if (weft_watch_control(&link->link.path->ctx->watcher, fd,
 				    &link->watch))
 		weft_fd_close(&link->lifeline);
 }

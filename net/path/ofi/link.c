@@ -5,7 +5,7 @@
 static int get_peer(struct weft_ofi *ofi, struct weft_bytes section,
 		    struct weft_ofi_peer **out)
 {
-	const struct weft_env *env = ofi->path.host->env;
+	const struct weft_env *env = ofi->path.ctx->env;
 	const size_t skip = offsetof(struct weft_ofi_address, name);
 	const uint64_t key = weft_hash(section.data, section.len);
 	struct weft_map_node *node = weft_map_find(&ofi->peers, key);
@@ -39,14 +39,14 @@ static void put_peer(struct weft_ofi *ofi, struct weft_ofi_peer *peer)
 	if (ofi->ep)
 		fi_av_remove(ofi->av, &peer->address, 1, 0);
 	weft_map_remove(&ofi->peers, &peer->by_name);
-	ofi->path.host->env->free(peer);
+	ofi->path.ctx->env->free(peer);
 }
 
 int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
 		       struct weft_link *offered, struct weft_link **out)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
-	const struct weft_env *env = path->host->env;
+	const struct weft_env *env = path->ctx->env;
 	struct weft_ofi_link *link = weft_zalloc(env, sizeof(*link));
 	int err;
 
@@ -88,7 +88,7 @@ void weft_ofi_close_link(struct weft_link *base)
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
 
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
-		if (op->kind != WEFT_OFI_SIGNAL)
+		if (op->kind != WEFT_OFI_CM_MSG)
 			weft_ofi_end_op(ofi, op);
 	link->owes_receipt = false;
 	weft_ofi_drop_lifeline(link);
@@ -100,7 +100,7 @@ void weft_ofi_close_link(struct weft_link *base)
 void weft_ofi_free_link(struct weft_ofi_link *link)
 {
 	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
-	const struct weft_env *env = ofi->path.host->env;
+	const struct weft_env *env = ofi->path.ctx->env;
 
 	weft_list_for_each_entry(struct weft_ofi_early, early, &link->early,
 				 node)
@@ -114,7 +114,7 @@ void weft_ofi_free_link(struct weft_ofi_link *link)
 
 void weft_ofi_notice(struct weft_ofi_link *link)
 {
-	link->link.path->host->stirred = true;
+	link->link.path->ctx->wake_sleepers = true;
 	if (link->link.conn)
 		weft_list_move(&weft_ofi_of(link->link.path)->eventful,
 			       &link->eventful);

@@ -20,7 +20,7 @@ static uint64_t invent_key(const struct weft_ofi *ofi)
 
 	if (has_mode(ofi, FI_MR_PROV_KEY) || !bytes)
 		return 0;
-	return weft_random64(ofi->path.host->env) >> (64 - 8 * bytes) |
+	return weft_random64(ofi->path.ctx->env) >> (64 - 8 * bytes) |
 	       LOWEST_KEY;
 }
 
@@ -36,26 +36,26 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
 		.access = access,
 		.iface = gpu ? FI_HMEM_CUDA : FI_HMEM_SYSTEM,
 	};
-	struct fid_mr *mr = NULL;
+	struct fid_mr *fid_mr = NULL;
 	int err = -FI_ENOKEY;
 
 	if (gpu)
 		attr.device.cuda = gpu->device;
 	for (int i = 0; i < KEY_ATTEMPTS && err == -FI_ENOKEY; i++) {
 		attr.requested_key = invent_key(ofi);
-		err = fi_mr_regattr(ofi->domain, &attr, 0, &mr);
+		err = fi_mr_regattr(ofi->domain, &attr, 0, &fid_mr);
 	}
 	if (err)
 		return err;
 	if (has_mode(ofi, FI_MR_ENDPOINT)) {
-		err = fi_mr_bind(mr, &ofi->ep->fid, 0);
+		err = fi_mr_bind(fid_mr, &ofi->ep->fid, 0);
 		if (!err)
-			err = fi_mr_enable(mr);
+			err = fi_mr_enable(fid_mr);
 	}
 	if (err)
-		fi_close(&mr->fid);
+		fi_close(&fid_mr->fid);
 	else
-		*out = mr;
+		*out = fid_mr;
 	return err;
 }
 
@@ -71,95 +71,95 @@ static bool registers_sinks(const struct weft_ofi *ofi)
  * region that a shutdown has to close before the endpoint, and so under it.
  */
 struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
-			     const struct weft_region *region)
+			     const struct weft_mr *mr)
 {
 	if (has_mode(ofi, FI_MR_ENDPOINT) &&
 	    !has_mode(ofi, FI_MR_LOCAL | FI_MR_HMEM))
 		return NULL;
-	return region->handle;
+	return mr->handle;
 }
 
 static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
 		   struct weft_range *range, uint64_t access,
-		   struct fid_mr **mr)
+		   struct fid_mr **fid_mr)
 {
-	struct weft_host *host = ofi->path.host;
+	struct weft_context *ctx = ofi->path.ctx;
 	int err;
 
 	/* Providers look the allocation up, and a page may hold another. */
 	range->start = weft_max(range->start, memory->start);
 	range->end = weft_min(range->end, memory->start + memory->size);
 	err = register_memory(ofi, (const void *)range->start,
-			      range->end - range->start, access, memory, mr);
+			      range->end - range->start, access, memory,
+			      fid_mr);
 	if (err)
 		return weft_fail(err,
 				 "libfabric cannot register GPU memory: %s; "
 				 "FI_LOG_LEVEL=warn shows its reasons",
 				 weft_fi.strerror(-err));
-	host->counters[WEFT_COUNTER_GPU_HMEM]++;
-	weft_gpu_say(&host->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
-		     "FI_HMEM");
+	ctx->counters[WEFT_COUNTER_GPU_HMEM]++;
+	weft_gpu_say(&ctx->gpu, WEFT_LOG_INFO, "GPU buffers go by ", "FI_HMEM");
 	return 0;
 }
 
 static int pin_host(struct weft_ofi *ofi, struct weft_range range,
-		    uint64_t access, struct fid_mr **mr)
+		    uint64_t access, struct fid_mr **fid_mr)
 {
 	const void *start = (const void *)range.start;
 	const size_t len = range.end - range.start;
-	const int err = register_memory(ofi, start, len, access, NULL, mr);
+	const int err = register_memory(ofi, start, len, access, NULL, fid_mr);
 
 	if (!err || !(access & FI_REMOTE_READ) || err == -FI_ENOMEM ||
 	    err == -FI_ENOSPC)
 		return err;
-	return register_memory(ofi, start, len, FI_REMOTE_READ, NULL, mr);
+	return register_memory(ofi, start, len, FI_REMOTE_READ, NULL, fid_mr);
 }
 
-static int pin(struct weft_cache *cache, struct weft_region *region)
+static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct weft_ofi *ofi = weft_container(cache, struct weft_ofi, cache);
-	const bool source = region->access == WEFT_ACCESS_SOURCE;
+	const bool source = mr->access == WEFT_MR_SOURCE;
 	/* For writing where we can: see the verbs path for why. */
 	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0);
-	struct weft_range range = region->range;
-	struct fid_mr *mr;
+	struct weft_range range = mr->range;
+	struct fid_mr *fid_mr;
 	int err;
 
-	if (region->on_gpu)
-		err = pin_gpu(ofi, &region->memory, &range, access, &mr);
+	if (mr->on_gpu)
+		err = pin_gpu(ofi, &mr->memory, &range, access, &fid_mr);
 	else if (source || registers_sinks(ofi))
-		err = pin_host(ofi, range, access, &mr);
+		err = pin_host(ofi, range, access, &fid_mr);
 	else
 		return 0;
 	if (err)
 		return err;
-	region->handle = mr;
-	region->key = fi_mr_key(mr);
-	region->origin = has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : range.start;
+	mr->handle = fid_mr;
+	mr->key = fi_mr_key(fid_mr);
+	mr->origin = has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : range.start;
 	return 0;
 }
 
 /* Only a shutdown gives up on reads. Their regions close with the endpoint. */
-static void close_unless_in_use(const struct weft_ofi *ofi, struct fid_mr *mr)
+static void close_unless_in_use(const struct weft_ofi *ofi,
+				struct fid_mr *fid_mr)
 {
-	if (!mr)
+	if (!fid_mr)
 		return;
 	for (size_t i = 0; ofi->reads && i < WEFT_OFI_READS; i++)
-		if (ofi->ops[WEFT_OFI_SENDS + i].sink == mr)
+		if (ofi->ops[WEFT_OFI_SENDS + i].sink == fid_mr)
 			return;
-	fi_close(&mr->fid);
+	fi_close(&fid_mr->fid);
 }
 
-static void unpin(struct weft_region *region)
+static void unpin(struct weft_mr *mr)
 {
-	close_unless_in_use(
-		weft_container(region->cache, struct weft_ofi, cache),
-		region->handle);
+	close_unless_in_use(weft_container(mr->cache, struct weft_ofi, cache),
+			    mr->handle);
 }
 
 int weft_ofi_start_memory(struct weft_ofi *ofi)
 {
-	const size_t limit = ofi->path.host->settings.cache_limit;
+	const size_t limit = ofi->path.ctx->settings.cache_limit;
 	int err = 0;
 
 	if (has_mode(ofi, FI_MR_LOCAL))

@@ -74,7 +74,7 @@ static int opened(struct weft_ofi *ofi, int err, void *object)
 	if (err)
 		return err;
 	memcpy(&fid, object, sizeof(fid));
-	weft_undo_push(&ofi->path.host->undo, close_fid, fid);
+	weft_undo_push(&ofi->path.ctx->undo, close_fid, fid);
 	return 0;
 }
 
@@ -116,7 +116,7 @@ static int open_cq(struct weft_ofi *ofi)
 	ofi->has_fd = attr.wait_obj != FI_WAIT_NONE &&
 		      !fi_control(ofi->wait_set ? ofi->wait_set : &ofi->cq->fid,
 				  FI_GETWAIT, &fd) &&
-		      !weft_watch_data(&ofi->path.host->watcher, fd);
+		      !weft_watch_data(&ofi->path.ctx->watcher, fd);
 	return 0;
 }
 
@@ -155,7 +155,7 @@ static int open_endpoint(struct weft_ofi *ofi)
 		err = fi_endpoint(ofi->domain, ofi->info, &ofi->ep, NULL);
 	if (err)
 		return err;
-	weft_undo_push(&ofi->path.host->undo, close_endpoint, ofi);
+	weft_undo_push(&ofi->path.ctx->undo, close_endpoint, ofi);
 	err = fi_ep_bind(ofi->ep, &ofi->av->fid, 0);
 	if (!err)
 		err = fi_ep_bind(ofi->ep, &ofi->cq->fid, FI_TRANSMIT | FI_RECV);
@@ -216,15 +216,15 @@ static int start_path(struct weft_ofi *ofi)
 int weft_ofi_start(struct weft_ofi *ofi)
 {
 	const size_t longest = ofi->info->ep_attr->max_msg_size;
-	struct weft_host *host = ofi->path.host;
+	struct weft_context *ctx = ofi->path.ctx;
 	size_t third;
 	int err;
 
 	if (longest < WEFT_PACKET_SURE + sizeof(struct weft_ofi_header))
 		return weft_fail(-EMSGSIZE, "its messages end at %zu bytes",
 				 longest);
-	weft_map_init(&ofi->links, host->env);
-	weft_map_init(&ofi->peers, host->env);
+	weft_map_init(&ofi->links, ctx->env);
+	weft_map_init(&ofi->peers, ctx->env);
 	weft_list_init(&ofi->free_sends);
 	weft_list_init(&ofi->free_reads);
 	weft_list_init(&ofi->spent);
@@ -238,7 +238,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 						  ofi->message_size);
 	if (err)
 		return err;
-	weft_undo_push(&host->undo, weft_pages_unmap, &ofi->pages);
+	weft_undo_push(&ctx->undo, weft_pages_unmap, &ofi->pages);
 
 	err = start_path(ofi);
 	if (err)
@@ -267,7 +267,7 @@ const struct weft_path_ops weft_ofi_ops = {
 	.open_link = weft_ofi_open_link,
 	.join_link = weft_ofi_join_link,
 	.close_link = weft_ofi_close_link,
-	.signal = weft_ofi_signal,
+	.send_cm_msg = weft_ofi_send_cm_msg,
 	.reserve = weft_ofi_reserve,
 	.commit = weft_ofi_commit,
 	.read = weft_ofi_read,

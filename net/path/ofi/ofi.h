@@ -64,7 +64,7 @@ struct weft_ofi_address {
 enum weft_ofi_kind {
 	WEFT_OFI_RECEIVE,
 	WEFT_OFI_DATA,
-	WEFT_OFI_SIGNAL,
+	WEFT_OFI_CM_MSG,
 	WEFT_OFI_READ,
 };
 
@@ -145,7 +145,7 @@ struct weft_ofi {
 	unsigned int reads;
 	unsigned int max_sends; /* that the provider can have under way */
 	unsigned int max_reads;
-	unsigned int signals;
+	unsigned int cm_msgs;
 	unsigned int faults; /* links that have one */
 	bool read_refused;
 	bool active;
@@ -201,7 +201,7 @@ static inline struct weft_ofi_link *weft_ofi_link(const struct weft_link *link)
 int weft_ofi_load(void);
 
 /* provider.c */
-int weft_ofi_open(struct weft_host *host, struct weft_text *report,
+int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
 		  struct weft_path **path);
 
 /* slingshot.c. Other providers pass through all of these. */
@@ -219,9 +219,9 @@ int weft_ofi_start(struct weft_ofi *ofi);
 
 /* memory.c */
 int weft_ofi_start_memory(struct weft_ofi *ofi);
-/* The region whose descriptor a read into @region passes, or NULL. */
+/* The region whose descriptor a read into @mr passes, or NULL. */
 struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
-			     const struct weft_region *region);
+			     const struct weft_mr *mr);
 void weft_ofi_close_endpoint(struct weft_ofi *ofi);
 
 /* link.c */
@@ -243,8 +243,8 @@ void weft_ofi_drop_lifeline(struct weft_ofi_link *link);
 /* post.c */
 void *weft_ofi_reserve(struct weft_link *link, size_t *room);
 void weft_ofi_commit(struct weft_link *link, size_t len, bool last);
-void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
-		     struct weft_link *link, struct weft_bytes bytes);
+void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
+			  struct weft_link *link, struct weft_bytes bytes);
 void weft_ofi_send_receipt(struct weft_ofi_link *link);
 bool weft_ofi_read(struct weft_link *link, const struct weft_read *read);
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op);

@@ -30,8 +30,8 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 	struct weft_ofi_early *early = NULL;
 
 	if (sequence > link->received && link->early_count < MAX_EARLY)
-		early = link->link.path->host->env->alloc(sizeof(*early) +
-							  bytes.len);
+		early = link->link.path->ctx->env->alloc(sizeof(*early) +
+							 bytes.len);
 	if (!early) {
 		weft_ofi_fault(link, "the provider lost one of its packets");
 		return;
@@ -62,7 +62,7 @@ static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
 		return false;
 	memcpy(&header, buffer, sizeof(header));
 	*event = (struct weft_event){
-		.kind = WEFT_EVENT_SIGNAL,
+		.kind = WEFT_EVENT_CM_MSG,
 		.bytes = { buffer + sizeof(header), len - sizeof(header) },
 	};
 	if (weft_unlikely(!header.token))
@@ -214,7 +214,7 @@ void weft_ofi_release(struct weft_path *path)
 		weft_ofi_refill(ofi);
 	weft_list_for_each_entry(struct weft_ofi_early, early, &ofi->lent_early,
 				 node)
-		path->host->env->free(early);
+		path->ctx->env->free(early);
 	weft_list_init(&ofi->lent_early);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
 		if (!link->sends && !link->reads)
@@ -227,12 +227,12 @@ void weft_ofi_release(struct weft_path *path)
  */
 void weft_ofi_see_off(struct weft_ofi *ofi)
 {
-	const struct weft_env *env = ofi->path.host->env;
+	const struct weft_env *env = ofi->path.ctx->env;
 	const uint64_t deadline = env->now() + PARTING_TIME;
 	struct weft_event events[BATCH];
 
 	for (unsigned int polls = 0;
-	     ofi->signals && !ofi->reads &&
+	     ofi->cm_msgs && !ofi->reads &&
 	     (polls < PARTING_POLLS || env->now() < deadline);
 	     polls++) {
 		weft_list_for_each_entry(struct weft_ofi_link, link,
@@ -260,7 +260,7 @@ static bool try_wait(struct weft_ofi *ofi)
 uint64_t weft_ofi_arm(struct weft_path *path)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
-	const uint64_t now = path->host->env->now();
+	const uint64_t now = path->ctx->env->now();
 	uint64_t nap = LONGEST_SLEEP;
 
 	if (ofi->active)

@@ -43,7 +43,7 @@ void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op)
 {
 	count_op(ofi, op, -1);
 	op->sink = NULL;
-	ofi->signals -= op->kind == WEFT_OFI_SIGNAL;
+	ofi->cm_msgs -= op->kind == WEFT_OFI_CM_MSG;
 	weft_list_move(op->kind == WEFT_OFI_READ ? &ofi->free_reads
 						 : &ofi->free_sends,
 		       &op->node);
@@ -79,12 +79,12 @@ static void send_or_park(struct weft_ofi *ofi, struct weft_ofi_op *op)
 	if (weft_likely(weft_list_empty(&link->backlog))) {
 		if (weft_likely(try_send(ofi, op)))
 			return;
-		link->refused_at = link->retry_at = ofi->path.host->env->now();
+		link->refused_at = link->retry_at = ofi->path.ctx->env->now();
 	}
 	weft_list_append(&link->backlog, &op->node);
 	if (!weft_list_linked(&link->backlogged))
 		weft_list_append(&ofi->backlogged, &link->backlogged);
-	ofi->path.host->stirred = true;
+	ofi->path.ctx->wake_sleepers = true;
 }
 
 /* The packet is in the buffer that weft_ofi_reserve() would give. */
@@ -133,7 +133,7 @@ static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 
 void weft_ofi_retry(struct weft_ofi *ofi)
 {
-	const uint64_t now = ofi->path.host->env->now();
+	const uint64_t now = ofi->path.ctx->env->now();
 
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->backlogged,
 				 backlogged)
@@ -163,23 +163,23 @@ void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
 }
 
 /* Return: the operation to put a signal in, or NULL to lose it. */
-static struct weft_ofi_op *signal_op(struct weft_ofi *ofi,
+static struct weft_ofi_op *cm_msg_op(struct weft_ofi *ofi,
 				     struct weft_ofi_link *link)
 {
 	/* A newer signal says all that one still waiting would have said. */
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
-		if (op->kind == WEFT_OFI_SIGNAL)
+		if (op->kind == WEFT_OFI_CM_MSG)
 			return op;
 	if (weft_list_empty(&ofi->free_sends) ||
-	    ofi->signals >= WEFT_OFI_SENDS / 2 ||
+	    ofi->cm_msgs >= WEFT_OFI_SENDS / 2 ||
 	    link->sends > WEFT_OFI_SENDS_PER_LINK)
 		return NULL;
-	ofi->signals++;
-	return take_op(&ofi->free_sends, link, WEFT_OFI_SIGNAL);
+	ofi->cm_msgs++;
+	return take_op(&ofi->free_sends, link, WEFT_OFI_CM_MSG);
 }
 
-void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
-		     struct weft_link *link, struct weft_bytes bytes)
+void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
+			  struct weft_link *link, struct weft_bytes bytes)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
 	const bool stranger = !link;
@@ -187,7 +187,7 @@ void weft_ofi_signal(struct weft_path *path, struct weft_bytes peer,
 
 	if (stranger && weft_ofi_open_link(path, peer, NULL, &link))
 		return;
-	op = signal_op(ofi, weft_ofi_link(link));
+	op = cm_msg_op(ofi, weft_ofi_link(link));
 	if (op) {
 		memset(op->buffer, 0, HEADER);
 		memcpy(op->buffer + HEADER, bytes.data, bytes.len);
@@ -203,7 +203,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
-	struct fid_mr *mr = weft_ofi_sink(ofi, read->region);
+	struct fid_mr *mr = weft_ofi_sink(ofi, read->mr);
 	struct weft_ofi_op *op;
 	ssize_t err;
 

@@ -233,12 +233,12 @@ static void free_info(void *info)
 
 static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 {
-	struct weft_host *host = ofi->path.host;
-	const size_t depth = host->undo.depth;
+	struct weft_context *ctx = ofi->path.ctx;
+	const size_t depth = ctx->undo.depth;
 	int err;
 
 	*ofi = (struct weft_ofi){
-		.path = { .ops = &weft_ofi_ops, .host = host },
+		.path = { .ops = &weft_ofi_ops, .ctx = ctx },
 		.info = weft_fi.dupinfo(info),
 		.over_tcp = is_tcp(info),
 		/*
@@ -249,7 +249,7 @@ static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 	};
 	if (!ofi->info)
 		return weft_fail_memory();
-	weft_undo_push(&host->undo, free_info, ofi->info);
+	weft_undo_push(&ctx->undo, free_info, ofi->info);
 	err = is_down(info) && !ofi->over_tcp
 		      ? weft_fail(-ENETDOWN, "its link is down")
 		      : weft_ofi_choose_vni(ofi);
@@ -258,7 +258,7 @@ static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 	if (!err)
 		return 0;
 	weft_ofi_blame_vni(ofi, err);
-	weft_undo_to(&host->undo, depth);
+	weft_undo_to(&ctx->undo, depth);
 	return weft_fail(err, "cannot open provider %s on %s: %s",
 			 info->fabric_attr->prov_name, info->domain_attr->name,
 			 weft_last_error());
@@ -267,7 +267,7 @@ static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 /* FI_HMEM has its price, so it is asked for only where a GPU may be used. */
 static int try_for_gpus(struct weft_ofi *ofi, const struct fi_info *info)
 {
-	const bool wanted = weft_gpu_may_go_direct(&ofi->path.host->gpu);
+	const bool wanted = weft_gpu_may_go_direct(&ofi->path.ctx->gpu);
 	struct fi_info *list = NULL;
 	int err = -ENODEV;
 
@@ -316,13 +316,13 @@ static void announce(const struct weft_ofi *ofi, const char *why,
 	const char *provider = ofi->info->fabric_attr->prov_name;
 	const char *domain = ofi->info->domain_attr->name;
 	const char *refusal = ofi->cache.gpu_refusal;
-	const struct weft_log *log = &ofi->path.host->log;
+	const struct weft_log *log = &ofi->path.ctx->log;
 
 	weft_text_add(report, "chose %s on %s", provider, domain);
 	if (ofi->address.vnis.used)
 		weft_text_add(report, ", VNI %u", ofi->address.vnis.used);
 	weft_text_add(report, ": %s\n", setback->err ? setback->reason : why);
-	if (weft_gpu_may_go_direct(&ofi->path.host->gpu))
+	if (weft_gpu_may_go_direct(&ofi->path.ctx->gpu))
 		weft_text_add(report, "GPU buffers: %s%s\n",
 			      refusal ? "staged, as " : "by FI_HMEM",
 			      refusal ? refusal : "");
@@ -335,14 +335,13 @@ static void announce(const struct weft_ofi *ofi, const char *why,
 static int open_best(struct weft_ofi *ofi, struct candidates *found,
 		     struct weft_text *report)
 {
-	const struct weft_host *host = ofi->path.host;
-	const bool named =
-		*host->settings.ofi_provider || *host->settings.device;
+	const struct weft_context *ctx = ofi->path.ctx;
+	const bool named = *ctx->settings.ofi_provider || *ctx->settings.device;
 	struct candidate *next = pick(found);
 	struct setback setback = { 0 };
 
 	if (!next)
-		return fail_no_provider(&host->settings);
+		return fail_no_provider(&ctx->settings);
 	if (next->rank <= TCP && !named && weft_ofi_find_nic()) {
 		note_setback(
 			&setback,
@@ -352,7 +351,7 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 				  "it; put the site's libfabric first in "
 				  "LD_LIBRARY_PATH and unset FI_PROVIDER, or "
 				  "set WEFT_OFI_PROVIDER=tcp"));
-		if (host->covered)
+		if (ctx->covered)
 			return setback.err;
 	}
 	for (; next; next = pick(found)) {
@@ -369,18 +368,18 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 		note_setback(&setback, err);
 		if (err == -EMFILE)
 			break;
-		rule_out(found, next, !named && !host->covered);
+		rule_out(found, next, !named && !ctx->covered);
 	}
 	/* A job on one node commonly has no VNI, and is none the worse. */
-	return weft_fail(setback.err == -ENOSYS && host->covered ? -ENODEV
-								 : setback.err,
+	return weft_fail(setback.err == -ENOSYS && ctx->covered ? -ENODEV
+								: setback.err,
 			 "%s", setback.reason);
 }
 
-int weft_ofi_open(struct weft_host *host, struct weft_text *report,
+int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
 		  struct weft_path **path)
 {
-	struct weft_ofi *ofi = weft_path_new(host, &weft_ofi_ops, sizeof(*ofi));
+	struct weft_ofi *ofi = weft_path_new(ctx, &weft_ofi_ops, sizeof(*ofi));
 	struct candidates found = { 0 };
 	int err = weft_ofi_load();
 
@@ -389,9 +388,9 @@ int weft_ofi_open(struct weft_host *host, struct weft_text *report,
 	if (err)
 		return err;
 	*path = &ofi->path;
-	if (query(host->settings.ofi_provider, false, &found.list))
-		return fail_no_provider(&host->settings);
-	gather(&found, host->settings.device, report);
+	if (query(ctx->settings.ofi_provider, false, &found.list))
+		return fail_no_provider(&ctx->settings);
+	gather(&found, ctx->settings.device, report);
 	err = open_best(ofi, &found, report);
 	weft_fi.freeinfo(found.list);
 	return err;

@@ -33,7 +33,7 @@ static inline void wake_peer(const struct weft_shm_link *link, uint32_t why)
 	if (weft_unlikely(atomic_load_explicit(sleeping,
 					       memory_order_relaxed) >= why) &&
 	    atomic_exchange(sleeping, WEFT_SHM_AWAKE))
-		weft_bell_ring(link->peer_fds[WEFT_SHM_BELL_FD]);
+		weft_eventfd_signal(link->peer_fds[WEFT_SHM_WAKE_FD]);
 }
 
 void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read)
@@ -231,7 +231,7 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 {
 	*event = (struct weft_event){ .link = &link->link };
 	if (link->readable && weft_shm_receive(link, &event->bytes)) {
-		event->kind = WEFT_EVENT_SIGNAL;
+		event->kind = WEFT_EVENT_CM_MSG;
 		return true;
 	}
 	if (link->fault) {
@@ -333,7 +333,7 @@ uint64_t weft_shm_arm(struct weft_path *path)
 	weft_list_for_each(node, &shm->joined)
 		if (link_at(node)->refused)
 			wants = WEFT_SHM_WANTS_ROOM_TOO;
-	weft_bell_hush(shm->bell);
+	weft_eventfd_drain(shm->wake_fd);
 	answer_knock(shm);
 	if (atomic_exchange(&shm->board->sleeping, wants) >= wants)
 		return WEFT_NEVER;

@@ -16,7 +16,7 @@ union fd_space {
 
 void weft_shm_notice(struct weft_shm_link *link)
 {
-	link->link.path->host->stirred = true;
+	link->link.path->ctx->wake_sleepers = true;
 	if (!weft_list_linked(&link->eventful))
 		weft_list_append(&weft_shm_of(link->link.path)->eventful,
 				 &link->eventful);
@@ -41,7 +41,7 @@ static void on_readable(struct weft_watch *watch)
 static struct weft_shm_link *new_link(struct weft_shm *shm)
 {
 	struct weft_shm_link *link =
-		weft_zalloc(shm->path.host->env, sizeof(*link));
+		weft_zalloc(shm->path.ctx->env, sizeof(*link));
 
 	if (!link)
 		return NULL;
@@ -60,7 +60,7 @@ static struct weft_shm_link *new_link(struct weft_shm *shm)
 
 static int adopt_socket(struct weft_shm_link *link, int fd)
 {
-	const int err = weft_watch_control(&link->link.path->host->watcher, fd,
+	const int err = weft_watch_control(&link->link.path->ctx->watcher, fd,
 					   &link->watch);
 
 	link->socket = fd;
@@ -73,7 +73,7 @@ static int adopt_socket(struct weft_shm_link *link, int fd)
 static void unwatch_socket(struct weft_shm_link *link)
 {
 	if (link->socket >= 0)
-		weft_unwatch_control(&link->link.path->host->watcher,
+		weft_unwatch_control(&link->link.path->ctx->watcher,
 				     link->socket);
 	link->readable = false;
 }
@@ -102,7 +102,7 @@ void weft_shm_accept(struct weft_watch *watch)
 	}
 	if (fd != -EAGAIN && !shm->warned) {
 		shm->warned = true;
-		weft_log(&shm->path.host->log, WEFT_LOG_ERROR, "%s",
+		weft_log(&shm->path.ctx->log, WEFT_LOG_ERROR, "%s",
 			 weft_last_error());
 	}
 }
@@ -202,7 +202,7 @@ void weft_shm_free_closed(struct weft_shm *shm)
 		weft_fd_close(&link->pair_fd);
 		for (int i = 0; i < WEFT_SHM_FDS; i++)
 			weft_fd_close(&link->peer_fds[i]);
-		shm->path.host->env->free(link);
+		shm->path.ctx->env->free(link);
 	}
 	weft_list_init(&shm->closed);
 }
@@ -224,12 +224,12 @@ static void dial(struct weft_shm_link *link)
 		      "if it is too low");
 }
 
-void weft_shm_signal(struct weft_path *path, struct weft_bytes peer,
-		     struct weft_link *base, struct weft_bytes bytes)
+void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
+			  struct weft_link *base, struct weft_bytes bytes)
 {
 	const struct weft_shm *shm = weft_shm_of(path);
 	struct weft_shm_link *link = weft_shm_link(base);
-	const int fds[WEFT_SHM_FDS] = { shm->board_fd, shm->bell,
+	const int fds[WEFT_SHM_FDS] = { shm->board_fd, shm->wake_fd,
 					link->pair_fd };
 	const size_t fd_bytes = sizeof(fds) - (link->dialler ? 0 : sizeof(int));
 	struct iovec iov = { (void *)bytes.data, bytes.len };
@@ -292,10 +292,10 @@ static void hang_up(struct weft_shm_link *link)
 	}
 }
 
-bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal)
+bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg)
 {
 	struct weft_shm *shm = weft_shm_of(link->link.path);
-	struct iovec iov = { shm->signal, sizeof(shm->signal) };
+	struct iovec iov = { shm->cm_msg, sizeof(shm->cm_msg) };
 	union fd_space space;
 	struct msghdr message = {
 		.msg_iov = &iov,
@@ -321,6 +321,6 @@ bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal)
 	}
 	if (!link->link.conn)
 		shm->offered = link;
-	*signal = (struct weft_bytes){ shm->signal, (size_t)len };
+	*cm_msg = (struct weft_bytes){ shm->cm_msg, (size_t)len };
 	return true;
 }

@@ -75,10 +75,10 @@ static void close_links(void *arg)
 	weft_shm_free_closed(shm);
 }
 
-static int shm_open_path(struct weft_host *host, struct weft_text *report,
+static int shm_open_path(struct weft_context *ctx, struct weft_text *report,
 			 struct weft_path **path)
 {
-	struct weft_shm *shm = weft_path_new(host, &weft_shm_ops, sizeof(*shm));
+	struct weft_shm *shm = weft_path_new(ctx, &weft_shm_ops, sizeof(*shm));
 	int err;
 
 	if (!shm)
@@ -90,24 +90,24 @@ static int shm_open_path(struct weft_host *host, struct weft_text *report,
 	weft_list_init(&shm->unjoined);
 	weft_list_init(&shm->closed);
 	shm->listener_watch.ready = weft_shm_accept;
-	shm->address.id = host->id;
+	shm->address.id = ctx->id;
 
 	err = identify_node(&shm->address.node);
 	if (!err)
-		err = open_board(shm, &host->undo);
+		err = open_board(shm, &ctx->undo);
 	if (!err)
-		err = weft_bell_open(&shm->bell, &host->undo);
+		err = weft_eventfd_open(&shm->wake_fd, &ctx->undo);
 	if (!err)
 		err = weft_socket_listen(&shm->listener, WEFT_SHM_SERVICE,
-					 host->id, &host->undo);
+					 ctx->id, &ctx->undo);
 	if (!err)
-		err = weft_watch_data(&host->watcher, shm->bell);
+		err = weft_watch_data(&ctx->watcher, shm->wake_fd);
 	if (!err)
-		err = weft_watch_control(&host->watcher, shm->listener.fd,
+		err = weft_watch_control(&ctx->watcher, shm->listener.fd,
 					 &shm->listener_watch);
 	if (err)
 		return err;
-	weft_undo_push(&host->undo, close_links, shm);
+	weft_undo_push(&ctx->undo, close_links, shm);
 
 	shm->path.address =
 		(struct weft_bytes){ &shm->address, sizeof(shm->address) };
@@ -125,7 +125,7 @@ const struct weft_path_ops weft_shm_ops = {
 	.open_link = weft_shm_open_link,
 	.join_link = weft_shm_join_link,
 	.close_link = weft_shm_close_link,
-	.signal = weft_shm_signal,
+	.send_cm_msg = weft_shm_send_cm_msg,
 	.reserve = weft_shm_reserve,
 #ifdef __SSE2__
 	.fill = weft_shm_fill,

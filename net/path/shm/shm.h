@@ -57,7 +57,7 @@ struct weft_shm_address {
 /* Passed with the first signal over a socket; the pair only by the dialler. */
 enum {
 	WEFT_SHM_BOARD_FD,
-	WEFT_SHM_BELL_FD,
+	WEFT_SHM_WAKE_FD,
 	WEFT_SHM_PAIR_FD,
 	WEFT_SHM_FDS
 };
@@ -126,12 +126,12 @@ struct weft_shm {
 	uint16_t free_cells[WEFT_SHM_CELLS];
 
 	int board_fd;
-	int bell;
+	int wake_fd;
 	bool warned;
 	struct weft_listener listener;
 	struct weft_watch listener_watch;
 	struct weft_shm_address address;
-	uint8_t signal[WEFT_CM_PACKET_MAX];
+	uint8_t cm_msg[WEFT_CM_PACKET_MAX];
 };
 
 static inline struct weft_shm *weft_shm_of(const struct weft_path *path)
@@ -155,13 +155,13 @@ int weft_shm_join_link(struct weft_link *link,
 		       const struct weft_link_params *params);
 void weft_shm_close_link(struct weft_link *link);
 void weft_shm_free_closed(struct weft_shm *shm);
-void weft_shm_signal(struct weft_path *path, struct weft_bytes peer,
-		     struct weft_link *link, struct weft_bytes bytes);
+void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
+			  struct weft_link *link, struct weft_bytes bytes);
 void weft_shm_accept(struct weft_watch *watch);
 void weft_shm_notice(struct weft_shm_link *link);
 
 /* Return: whether a signal has come, which then lies in the path's buffer. */
-bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *signal);
+bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg);
 
 /* copy.c */
 void weft_shm_fill(struct weft_link *link, void *to, const void *from,

@@ -21,7 +21,7 @@ struct candidate {
 };
 
 struct survey {
-	const struct weft_host *host;
+	const struct weft_context *ctx;
 	struct weft_text *report;
 	struct candidate usable[MAX_PORTS];
 	size_t count;
@@ -48,7 +48,7 @@ static const char *next_word(const char *word)
 
 static const char *first_word(const struct survey *survey)
 {
-	const char *list = survey->host->settings.device;
+	const char *list = survey->ctx->settings.device;
 
 	return list + strspn(list, ",");
 }
@@ -87,7 +87,7 @@ static void consider(struct survey *survey, struct ibv_context *context,
 				    .number = (uint8_t)number };
 	snprintf(port->name, sizeof(port->name), "%s:%u",
 		 ibv_get_device_name(context->device), port->number);
-	gbps = weft_verbs_examine(port, &survey->host->settings);
+	gbps = weft_verbs_examine(port, &survey->ctx->settings);
 	if (gbps < 0) {
 		reject(survey, port->name, weft_last_error());
 		if (*first_word(survey) ? is_named(survey, port->name)
@@ -173,7 +173,7 @@ static void take(struct survey *survey, struct candidate *candidate,
 	survey->chosen[survey->chosen_count++] = candidate->port;
 	weft_text_add(survey->report, "%s %s: %s\n", verb, candidate->port.name,
 		      why);
-	weft_log(&survey->host->log, WEFT_LOG_INFO, "%s %s: %s", verb,
+	weft_log(&survey->ctx->log, WEFT_LOG_INFO, "%s %s: %s", verb,
 		 candidate->port.name, why);
 }
 
@@ -190,8 +190,8 @@ static void choose_named(struct survey *survey)
 			missing = at;
 	}
 	if (missing && survey->chosen_count)
-		weft_log(&survey->host->log,
-			 weft_log_first(&survey->host->log, missing),
+		weft_log(&survey->ctx->log,
+			 weft_log_first(&survey->ctx->log, missing),
 			 "going on without %.*s, which WEFT_DEVICE names but "
 			 "is no further usable port (%s)",
 			 (int)strcspn(missing, ","), missing,
@@ -289,12 +289,12 @@ static int fail_no_port(const struct survey *survey)
 				   "WEFT_PATHS=shm,ofi");
 }
 
-int weft_verbs_choose_ports(const struct weft_host *host,
+int weft_verbs_choose_ports(const struct weft_context *ctx,
 			    struct weft_port ports[WEFT_VERBS_PORTS],
 			    struct weft_text *report)
 {
 	char found[600] = "";
-	struct survey survey = { .host = host,
+	struct survey survey = { .ctx = ctx,
 				 .report = report,
 				 .found = WEFT_TEXT(found),
 				 .err = -ENODEV,

@@ -14,7 +14,7 @@ static void fault_all(struct weft_verbs *verbs, const char *why)
 static void on_port_down(struct weft_verbs *verbs)
 {
 	verbs->down = true;
-	weft_log(&verbs->path.host->log, WEFT_LOG_WARN,
+	weft_log(&verbs->path.ctx->log, WEFT_LOG_WARN,
 		 "%s went down; %s; check its cable and its switch",
 		 verbs->port.name,
 		 verbs->main ? "long messages go on over the other ports"
@@ -32,7 +32,7 @@ static void on_port_change(struct weft_verbs *verbs)
 
 	if (what && !verbs->down && !verbs->changed) {
 		verbs->changed = true;
-		weft_log(&verbs->path.host->log, WEFT_LOG_WARN,
+		weft_log(&verbs->path.ctx->log, WEFT_LOG_WARN,
 			 "the %s of %s has changed, and peers know only the "
 			 "old one; restart the job if they fail",
 			 what, verbs->port.name);
@@ -43,7 +43,7 @@ static void on_event(struct weft_verbs *verbs,
 		     const struct ibv_async_event *event)
 {
 	const char *what = ibv_event_type_str(event->event_type);
-	const struct weft_log *log = &verbs->path.host->log;
+	const struct weft_log *log = &verbs->path.ctx->log;
 	struct weft_verbs_link *link;
 
 	switch (event->event_type) {
@@ -102,6 +102,6 @@ void weft_verbs_on_device_event(struct weft_watch *watch)
 	}
 	/* A removed device stays readable for good. */
 	if (errno == EIO)
-		weft_unwatch_control(&verbs->path.host->watcher,
+		weft_unwatch_control(&verbs->path.ctx->watcher,
 				     verbs->port.context->async_fd);
 }

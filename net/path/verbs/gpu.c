@@ -15,37 +15,36 @@ enum {
 };
 
 static struct ibv_mr *as_dmabuf(const struct weft_verbs *verbs,
-				const struct weft_region *region, int access)
+				const struct weft_mr *mr, int access)
 {
-	struct weft_gpu *gpu = &verbs->path.host->gpu;
-	const uintptr_t start = region->range.start;
-	const size_t len = region->range.end - start;
-	const int fd = gpu->ops->export(gpu, &region->memory, start, len);
-	struct ibv_mr *mr;
+	struct weft_gpu *gpu = &verbs->path.ctx->gpu;
+	const uintptr_t start = mr->range.start;
+	const size_t len = mr->range.end - start;
+	const int fd = gpu->ops->export(gpu, &mr->memory, start, len);
+	struct ibv_mr *ibv_mr;
 
 	if (fd < 0)
 		return NULL;
-	mr = ibv_reg_dmabuf_mr(verbs->port.pd, 0, len, start, fd, access);
-	if (!mr)
+	ibv_mr = ibv_reg_dmabuf_mr(verbs->port.pd, 0, len, start, fd, access);
+	if (!ibv_mr)
 		weft_set_reason("%s takes no dmabuf (%s)", verbs->port.name,
 				strerror(errno));
 	close(fd);
-	return mr;
+	return ibv_mr;
 }
 
 struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
-				       const struct weft_region *region,
+				       const struct weft_mr *mr,
 				       unsigned int access)
 {
-	struct weft_host *host = verbs->path.host;
-	struct ibv_mr *mr = as_dmabuf(verbs, region, (int)access);
-	const bool dmabuf = mr;
+	struct weft_context *ctx = verbs->path.ctx;
+	struct ibv_mr *ibv_mr = as_dmabuf(verbs, mr, (int)access);
+	const bool dmabuf = ibv_mr;
 
-	if (!mr)
-		mr = ibv_reg_mr(verbs->port.pd, (void *)region->range.start,
-				region->range.end - region->range.start,
-				access);
-	if (!mr) {
+	if (!ibv_mr)
+		ibv_mr = ibv_reg_mr(verbs->port.pd, (void *)mr->range.start,
+				    mr->range.end - mr->range.start, access);
+	if (!ibv_mr) {
 		const int err = errno;
 
 		weft_set_reason("%s, and registering the address failed (%s); "
@@ -55,16 +54,16 @@ struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 		errno = err;
 		return NULL;
 	}
-	host->counters[dmabuf ? WEFT_COUNTER_GPU_DMABUF
-			      : WEFT_COUNTER_GPU_PEERMEM]++;
-	weft_gpu_say(&host->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
+	ctx->counters[dmabuf ? WEFT_COUNTER_GPU_DMABUF
+			     : WEFT_COUNTER_GPU_PEERMEM]++;
+	weft_gpu_say(&ctx->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
 		     dmabuf ? "dmabuf" : "peermem");
-	return mr;
+	return ibv_mr;
 }
 
 int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
 {
-	const uint64_t *counters = verbs->path.host->counters;
+	const uint64_t *counters = verbs->path.ctx->counters;
 	const bool has_worked = counters[WEFT_COUNTER_GPU_DMABUF] ||
 				counters[WEFT_COUNTER_GPU_PEERMEM];
 
@@ -87,7 +86,7 @@ static bool takes_dmabuf(const struct weft_verbs *verbs)
 void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report)
 {
 	verbs->cache.gpu_refusal = NULL;
-	if (!weft_gpu_may_go_direct(&verbs->path.host->gpu))
+	if (!weft_gpu_may_go_direct(&verbs->path.ctx->gpu))
 		return;
 	weft_text_add(report, "GPU buffers: %s %s\n",
 		      takes_dmabuf(verbs)

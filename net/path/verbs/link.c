@@ -2,7 +2,7 @@
 /* The life of an RC queue pair. */
 #include <errno.h>
 
-#include "cm/queues.h"
+#include "ibv/queues.h"
 #include "net/path/verbs/verbs.h"
 
 /* Soft-RoCE may never say that a queue pair is done with the receive queue. */
@@ -29,7 +29,7 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why)
 		return;
 	link->fault = why;
 	link->credits = 0;
-	link->link.path->host->stirred = true;
+	link->link.path->ctx->wake_sleepers = true;
 	if (link->link.conn)
 		weft_list_append(&weft_verbs_of(link->link.path)->faulty,
 				 &link->faulty);
@@ -87,7 +87,7 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 			 struct weft_link *offered, struct weft_link **out)
 {
 	struct weft_verbs *verbs = weft_verbs_of(path);
-	const struct weft_env *env = path->host->env;
+	const struct weft_env *env = path->ctx->env;
 	struct weft_verbs_link *link = weft_zalloc(env, sizeof(*link));
 	struct params params = { .max_reads_in = verbs->max_reads_in };
 	int err;
@@ -146,7 +146,7 @@ int weft_verbs_join_link(struct weft_link *base,
 		.max_dest_rd_atomic = verbs->max_reads_in,
 		.min_rnr_timer = RNR_PAUSE_CODE,
 		.sq_psn = link->psn,
-		.timeout = timeout_code(base->path->host->settings.ack_timeout),
+		.timeout = timeout_code(base->path->ctx->settings.ack_timeout),
 		.retry_cnt = RETRIES,
 		.rnr_retry = RNR_FOREVER,
 	};
@@ -191,7 +191,7 @@ void weft_verbs_close_link(struct weft_link *base)
 
 	ibv_modify_qp(link->qp, &attr, IBV_QP_STATE);
 	link->fault = "it is closed";
-	link->destroy_at = base->path->host->env->now() + LAST_RECEIVE_WAIT;
+	link->destroy_at = base->path->ctx->env->now() + LAST_RECEIVE_WAIT;
 	weft_list_remove(&link->faulty);
 	weft_list_remove(&link->owing);
 	weft_list_move(&weft_verbs_of(base->path)->dying, &link->node);
@@ -215,5 +215,5 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 	verbs->slots -= link->slots;
 	weft_map_remove(&verbs->links, &link->by_qpn);
 	weft_list_remove(&link->node);
-	verbs->path.host->env->free(link);
+	verbs->path.ctx->env->free(link);
 }

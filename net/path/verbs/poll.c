@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 
-#include "cm/queues.h"
+#include "ibv/queues.h"
 #include "net/path/verbs/verbs.h"
 
 /* Reposting in batches, each this share of the pool, saves doorbells. */
@@ -68,7 +68,7 @@ static bool end_read(struct weft_verbs *verbs, uint8_t index, int status,
 		.status = status,
 		.cookie = read->cookie,
 	};
-	return !read->piece || weft_verbs_end_piece(verbs, event);
+	return !read->piece || weft_verbs_end_stripe(verbs, event);
 }
 
 static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
@@ -128,7 +128,7 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 {
 	struct weft_bytes packets[WEFT_UD_BATCH];
 	struct weft_verbs_stack *lost = &verbs->lost_reads;
-	unsigned int count = 0, signals = 0;
+	unsigned int count = 0, cm_msgs = 0;
 
 	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->faulty,
 				 faulty) {
@@ -142,13 +142,13 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 	while (lost->count && count < max)
 		count += end_read(verbs, lost->items[--lost->count], -EHOSTDOWN,
 				  &events[count]);
-	if (verbs->signals_waiting && count < max) {
-		signals = weft_ud_receive(&verbs->ud, packets, max - count);
-		verbs->signals_waiting = signals;
+	if (verbs->cm_msgs_waiting && count < max) {
+		cm_msgs = weft_ud_receive(&verbs->ud, packets, max - count);
+		verbs->cm_msgs_waiting = cm_msgs;
 	}
-	for (unsigned int i = 0; i < signals; i++)
+	for (unsigned int i = 0; i < cm_msgs; i++)
 		events[count++] =
-			(struct weft_event){ .kind = WEFT_EVENT_SIGNAL,
+			(struct weft_event){ .kind = WEFT_EVENT_CM_MSG,
 					     .bytes = packets[i] };
 	return count;
 }
@@ -156,7 +156,7 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 /* Only when the completion queue is empty, and no event names a link. */
 WEFT_APART static void bury(struct weft_verbs *verbs)
 {
-	const uint64_t now = verbs->path.host->env->now();
+	const uint64_t now = verbs->path.ctx->env->now();
 
 	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->dying,
 				 node)
@@ -166,7 +166,7 @@ WEFT_APART static void bury(struct weft_verbs *verbs)
 
 static bool has_rare(const struct weft_verbs *verbs)
 {
-	return verbs->signals_waiting || verbs->lost_reads.count ||
+	return verbs->cm_msgs_waiting || verbs->lost_reads.count ||
 	       !weft_list_empty(&verbs->faulty);
 }
 
@@ -203,7 +203,7 @@ WEFT_APART static unsigned int poll_rails(struct weft_verbs *verbs,
 		i += !got;
 	}
 	return count +
-	       weft_verbs_retry_pieces(verbs, events + count, max - count);
+	       weft_verbs_retry_stripes(verbs, events + count, max - count);
 }
 
 unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
@@ -226,8 +226,8 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 		count = poll_rare(verbs, events, max / 2);
 	/* This poll may have freed the slot that one waits for. */
 	if (weft_unlikely(!weft_list_empty(&verbs->second_tries)))
-		count += weft_verbs_retry_pieces(verbs, events + count,
-						 max - count);
+		count += weft_verbs_retry_stripes(verbs, events + count,
+						  max - count);
 	if (!count)
 		weft_verbs_release(path);
 	return count;
@@ -254,7 +254,7 @@ static uint64_t arm(struct weft_verbs *verbs)
 	weft_queues_rearm(verbs->cq);
 	if (!oldest)
 		return WEFT_NEVER;
-	return weft_until(oldest->destroy_at, verbs->path.host->env->now());
+	return weft_until(oldest->destroy_at, verbs->path.ctx->env->now());
 }
 
 uint64_t weft_verbs_arm(struct weft_path *path)

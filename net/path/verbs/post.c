@@ -159,10 +159,10 @@ bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
 	struct weft_verbs_link *link = weft_verbs_link(base);
 
 	if (read->len >= WEFT_VERBS_STRIPE_MIN &&
-	    (read->key >> 32 || read->more_keys) &&
+	    (read->key >> 32 || read->more_rkeys) &&
 	    weft_verbs_of(base->path)->rail_count)
 		return weft_verbs_stripe(link, read);
-	return weft_verbs_post_read(link, read, read->region->handle, false);
+	return weft_verbs_post_read(link, read, read->mr->handle, false);
 }
 
 /* The peer's adapter answers an empty write even if its process is stopped. */

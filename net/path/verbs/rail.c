@@ -22,7 +22,7 @@ void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why)
 	const struct weft_verbs *verbs = weft_verbs_of(rail->link.path);
 
 	if (why)
-		weft_log(&verbs->path.host->log, WEFT_LOG_INFO,
+		weft_log(&verbs->path.ctx->log, WEFT_LOG_INFO,
 			 "no longer stripes over %s to a peer: %s",
 			 verbs->port.name, why);
 	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
@@ -45,7 +45,7 @@ static void open_rails(struct weft_verbs_link *link)
 		if (weft_verbs_open_link(&verbs->rails[i]->path,
 					 (struct weft_bytes){ 0 }, NULL,
 					 &rail)) {
-			weft_log(&verbs->path.host->log, WEFT_LOG_INFO, "%s",
+			weft_log(&verbs->path.ctx->log, WEFT_LOG_INFO, "%s",
 				 weft_last_error());
 			continue;
 		}

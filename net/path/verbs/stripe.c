@@ -33,34 +33,33 @@ struct stripe {
 
 void weft_verbs_open_stripes(struct weft_verbs *verbs)
 {
-	struct weft_host *host = verbs->path.host;
+	struct weft_context *ctx = verbs->path.ctx;
 
-	weft_pool_init(&verbs->stripes, host->env, sizeof(struct stripe));
-	weft_undo_push(&host->undo, weft_pool_destroy, &verbs->stripes);
+	weft_pool_init(&verbs->stripes, ctx->env, sizeof(struct stripe));
+	weft_undo_push(&ctx->undo, weft_pool_destroy, &verbs->stripes);
 }
 
-void weft_verbs_share_region(const struct weft_verbs *verbs,
-			     struct weft_region *region)
+void weft_verbs_share_mr(const struct weft_verbs *verbs, struct weft_mr *mr)
 {
 	uint64_t keys[WEFT_VERBS_RAILS] = { 0 };
 
 	for (size_t i = 0; i < verbs->rail_count; i++) {
-		struct ibv_mr *mr =
-			weft_verbs_register(verbs->rails[i], region);
+		struct ibv_mr *ibv_mr =
+			weft_verbs_register(verbs->rails[i], mr);
 
-		region->more_handles[i] = mr;
-		keys[i] = mr ? mr->rkey : 0;
+		mr->more_handles[i] = ibv_mr;
+		keys[i] = ibv_mr ? ibv_mr->rkey : 0;
 	}
-	region->key |= keys[0] << 32;
-	region->more_keys = keys[1] | keys[2] << 32;
+	mr->key |= keys[0] << 32;
+	mr->more_rkeys = keys[1] | keys[2] << 32;
 }
 
 /* Return: zero if the source is not registered on that rail of the peer's. */
 static uint32_t key_for(const struct weft_read *read, unsigned int partner)
 {
 	const uint64_t keys[WEFT_VERBS_RAILS] = { read->key >> 32,
-						  read->more_keys,
-						  read->more_keys >> 32 };
+						  read->more_rkeys,
+						  read->more_rkeys >> 32 };
 
 	return (uint32_t)keys[partner];
 }
@@ -69,19 +68,19 @@ static bool can_share(struct weft_verbs_link *link, size_t index,
 		      const struct weft_read *read)
 {
 	const struct weft_verbs_link *rail = link->rails[index];
-	void **mr = &read->region->more_handles[index];
+	void **ibv_mr = &read->mr->more_handles[index];
 
 	if (!rail || !rail->proven || !key_for(read, rail->partner) ||
 	    !weft_verbs_can_read(rail))
 		return false;
-	if (!*mr)
-		*mr = weft_verbs_register(weft_verbs_of(rail->link.path),
-					  read->region);
-	return *mr;
+	if (!*ibv_mr)
+		*ibv_mr = weft_verbs_register(weft_verbs_of(rail->link.path),
+					      read->mr);
+	return *ibv_mr;
 }
 
 static bool post_piece(struct weft_verbs_link *link, struct piece *piece,
-		       const struct ibv_mr *mr, uint64_t key)
+		       const struct ibv_mr *ibv_mr, uint64_t key)
 {
 	const struct weft_read *whole = &piece->stripe->read;
 	const struct weft_read read = {
@@ -92,14 +91,14 @@ static bool post_piece(struct weft_verbs_link *link, struct piece *piece,
 		.cookie = piece,
 	};
 
-	return weft_verbs_post_read(link, &read, mr, true);
+	return weft_verbs_post_read(link, &read, ibv_mr, true);
 }
 
 static bool post_on_main(struct weft_verbs_link *link, struct piece *piece)
 {
 	const struct weft_read *read = &piece->stripe->read;
 
-	return post_piece(link, piece, read->region->handle, read->key);
+	return post_piece(link, piece, read->mr->handle, read->key);
 }
 
 static void try_again(struct piece *piece)
@@ -107,7 +106,7 @@ static void try_again(struct piece *piece)
 	struct weft_verbs *verbs = piece->stripe->verbs;
 
 	weft_list_append(&verbs->second_tries, &piece->node);
-	verbs->path.host->stirred = true;
+	verbs->path.ctx->wake_sleepers = true;
 }
 
 static void cut(struct stripe *stripe, unsigned int count)
@@ -139,7 +138,7 @@ bool weft_verbs_stripe(struct weft_verbs_link *link,
 			rails[count++] = i;
 	stripe = count ? weft_pool_get(&verbs->stripes) : NULL;
 	if (!stripe)
-		return weft_verbs_post_read(link, read, read->region->handle,
+		return weft_verbs_post_read(link, read, read->mr->handle,
 					    false);
 
 	stripe->verbs = verbs;
@@ -157,8 +156,7 @@ bool weft_verbs_stripe(struct weft_verbs_link *link,
 		struct piece *piece = &stripe->pieces[i];
 
 		piece->rail = verbs->rails[rails[i]];
-		if (!post_piece(rail, piece,
-				read->region->more_handles[rails[i]],
+		if (!post_piece(rail, piece, read->mr->more_handles[rails[i]],
 				key_for(read, rail->partner)))
 			try_again(piece);
 	}
@@ -169,14 +167,14 @@ bool weft_verbs_stripe(struct weft_verbs_link *link,
 static void blame(struct weft_verbs *rail)
 {
 	if (!rail->down && !rail->blamed)
-		weft_log(&rail->path.host->log, WEFT_LOG_WARN,
+		weft_log(&rail->path.ctx->log, WEFT_LOG_WARN,
 			 "%s no longer reaches a peer, so long messages go on "
 			 "over the other ports; check the link at both ends",
 			 rail->port.name);
 	rail->blamed = true;
 }
 
-bool weft_verbs_end_piece(struct weft_verbs *over, struct weft_event *event)
+bool weft_verbs_end_stripe(struct weft_verbs *over, struct weft_event *event)
 {
 	struct piece *piece = event->cookie;
 	struct stripe *stripe = piece->stripe;
@@ -188,7 +186,7 @@ bool weft_verbs_end_piece(struct weft_verbs *over, struct weft_event *event)
 	if (event->status)
 		stripe->status = event->status;
 	else if (over->main)
-		over->path.host->counters[WEFT_COUNTER_STRIPED] += piece->len;
+		over->path.ctx->counters[WEFT_COUNTER_STRIPED] += piece->len;
 	else if (piece->rail)
 		blame(piece->rail);
 	if (--stripe->pending)
@@ -199,9 +197,9 @@ bool weft_verbs_end_piece(struct weft_verbs *over, struct weft_event *event)
 	return true;
 }
 
-unsigned int weft_verbs_retry_pieces(struct weft_verbs *verbs,
-				     struct weft_event *events,
-				     unsigned int max)
+unsigned int weft_verbs_retry_stripes(struct weft_verbs *verbs,
+				      struct weft_event *events,
+				      unsigned int max)
 {
 	unsigned int count = 0;
 
@@ -221,7 +219,7 @@ unsigned int weft_verbs_retry_pieces(struct weft_verbs *verbs,
 				.status = -EHOSTDOWN,
 				.cookie = piece,
 			};
-			count += weft_verbs_end_piece(verbs, &events[count]);
+			count += weft_verbs_end_stripe(verbs, &events[count]);
 		}
 	}
 	return count;

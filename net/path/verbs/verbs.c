@@ -5,8 +5,8 @@
 #include <errno.h>
 #include <sys/resource.h>
 
-#include "cm/queues.h"
 #include "core/fork.h"
+#include "ibv/queues.h"
 #include "mem/maps.h"
 
 enum {
@@ -21,7 +21,7 @@ enum {
 /* So that a rail which connects during a long message still gets a share. */
 #define MAX_STRIPED_READ (4 * WEFT_MIB)
 
-_Static_assert(WEFT_COUNT((struct weft_region){ 0 }.more_handles) ==
+_Static_assert(WEFT_COUNT((struct weft_mr){ 0 }.more_handles) ==
 		       WEFT_VERBS_RAILS,
 	       "a region has a handle for each rail");
 _Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
@@ -44,8 +44,8 @@ static bool verbs_reaches(const struct weft_path *path, struct weft_bytes peer)
 	return weft_port_reaches(&weft_verbs_of(path)->port, &theirs);
 }
 
-static void verbs_signal(struct weft_path *path, struct weft_bytes peer,
-			 struct weft_link *link, struct weft_bytes bytes)
+static void verbs_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
+			      struct weft_link *link, struct weft_bytes bytes)
 {
 	const struct weft_port_address to = weft_port_decode(peer);
 
@@ -67,54 +67,54 @@ static void verbs_describe(const struct weft_link *link, struct weft_text *text)
 }
 
 struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
-				   const struct weft_region *region)
+				   const struct weft_mr *mr)
 {
-	const bool source = region->access == WEFT_ACCESS_SOURCE;
+	const bool source = mr->access == WEFT_MR_SOURCE;
 	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
-	void *start = (void *)region->range.start;
-	const size_t len = region->range.end - region->range.start;
-	struct ibv_mr *mr;
+	void *start = (void *)mr->range.start;
+	const size_t len = mr->range.end - mr->range.start;
+	struct ibv_mr *ibv_mr;
 
-	if (region->on_gpu)
-		return weft_verbs_register_gpu(verbs, region,
+	if (mr->on_gpu)
+		return weft_verbs_register_gpu(verbs, mr,
 					       access | IBV_ACCESS_LOCAL_WRITE);
 	/*
 	 * For writing even to send: a page pinned for reading may be a shared
 	 * one, which the program's next store would silently replace.
 	 */
-	mr = ibv_reg_mr(verbs->port.pd, start, len,
-			access | IBV_ACCESS_LOCAL_WRITE);
+	ibv_mr = ibv_reg_mr(verbs->port.pd, start, len,
+			    access | IBV_ACCESS_LOCAL_WRITE);
 	/* Read-only memory, which the cache never keeps. */
-	if (!mr && source && errno == EFAULT)
-		mr = ibv_reg_mr(verbs->port.pd, start, len, access);
-	return mr;
+	if (!ibv_mr && source && errno == EFAULT)
+		ibv_mr = ibv_reg_mr(verbs->port.pd, start, len, access);
+	return ibv_mr;
 }
 
-static int pin(struct weft_cache *cache, struct weft_region *region)
+static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct weft_verbs *verbs =
 		weft_container(cache, struct weft_verbs, cache);
-	struct ibv_mr *mr = weft_verbs_register(verbs, region);
+	struct ibv_mr *ibv_mr = weft_verbs_register(verbs, mr);
 
-	if (!mr && region->on_gpu)
+	if (!ibv_mr && mr->on_gpu)
 		return weft_verbs_gpu_failed(verbs, weft_queues_errno());
-	if (!mr)
+	if (!ibv_mr)
 		return weft_queues_errno();
-	region->handle = mr;
-	region->key = mr->rkey;
+	mr->handle = ibv_mr;
+	mr->key = ibv_mr->rkey;
 	/* A sink can wait until it is known which rails its peer has. */
-	if (region->access == WEFT_ACCESS_SOURCE &&
-	    region->range.end - region->range.start >= WEFT_VERBS_STRIPE_MIN)
-		weft_verbs_share_region(verbs, region);
+	if (mr->access == WEFT_MR_SOURCE &&
+	    mr->range.end - mr->range.start >= WEFT_VERBS_STRIPE_MIN)
+		weft_verbs_share_mr(verbs, mr);
 	return 0;
 }
 
-static void unpin(struct weft_region *region)
+static void unpin(struct weft_mr *mr)
 {
 	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
-		if (region->more_handles[i])
-			ibv_dereg_mr(region->more_handles[i]);
-	ibv_dereg_mr(region->handle);
+		if (mr->more_handles[i])
+			ibv_dereg_mr(mr->more_handles[i]);
+	ibv_dereg_mr(mr->handle);
 }
 
 static void on_signals(struct weft_watch *watch)
@@ -123,7 +123,7 @@ static void on_signals(struct weft_watch *watch)
 		weft_container(watch, struct weft_verbs, ud_watch);
 
 	weft_queues_rearm(verbs->ud.recv_cq);
-	verbs->signals_waiting = true;
+	verbs->cm_msgs_waiting = true;
 }
 
 static void close_device(void *arg)
@@ -230,7 +230,7 @@ static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 		(unsigned int)weft_min(device.max_qp_wr, WEFT_VERBS_SEND_SLOTS);
 	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
 		weft_verbs_push(&verbs->free_reads, i);
-	weft_map_init(&verbs->links, verbs->path.host->env);
+	weft_map_init(&verbs->links, verbs->path.ctx->env);
 	weft_list_init(&verbs->open);
 	weft_list_init(&verbs->dying);
 	weft_list_init(&verbs->faulty);
@@ -271,20 +271,20 @@ static int open_main_port(struct weft_verbs *verbs, struct weft_undo *undo)
 /* One that lacks only locked memory is done without. */
 static int add_rail(struct weft_verbs *verbs, const struct weft_port *port)
 {
-	struct weft_host *host = verbs->path.host;
-	const size_t depth = host->undo.depth;
+	struct weft_context *ctx = verbs->path.ctx;
+	const size_t depth = ctx->undo.depth;
 	struct weft_verbs *rail =
-		weft_path_new(host, &weft_verbs_ops, sizeof(*rail));
+		weft_path_new(ctx, &weft_verbs_ops, sizeof(*rail));
 	int err;
 
 	if (!rail)
 		return weft_fail_memory();
 	rail->main = verbs;
 	rail->port = *port;
-	err = open_port(rail, &host->undo);
+	err = open_port(rail, &ctx->undo);
 	if (err == -ENOMEM) {
-		weft_undo_to(&host->undo, depth);
-		weft_log(&host->log, weft_log_first(&host->log, port->name),
+		weft_undo_to(&ctx->undo, depth);
+		weft_log(&ctx->log, weft_log_first(&ctx->log, port->name),
 			 "going on without %s, for want of memory; raise "
 			 "'ulimit -l' if it is too low",
 			 port->name);
@@ -322,34 +322,34 @@ static int watch_descriptors(struct weft_verbs *verbs,
 					&verbs->ud_watch);
 }
 
-static int verbs_open(struct weft_host *host, struct weft_text *report,
+static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 		      struct weft_path **path)
 {
 	struct weft_verbs *verbs =
-		weft_path_new(host, &weft_verbs_ops, sizeof(*verbs));
+		weft_path_new(ctx, &weft_verbs_ops, sizeof(*verbs));
 	struct weft_port ports[WEFT_VERBS_PORTS];
 	int count, err;
 
 	if (!verbs)
 		return weft_fail_memory();
-	count = weft_verbs_choose_ports(host, ports, report);
+	count = weft_verbs_choose_ports(ctx, ports, report);
 	if (count < 0)
 		return count;
 	for (int i = 0; i < count; i++) {
-		weft_undo_push(&host->undo, close_device, ports[i].context);
+		weft_undo_push(&ctx->undo, close_device, ports[i].context);
 		weft_fd_private(ports[i].context->cmd_fd);
 		weft_queues_adopt(ports[i].context->async_fd);
 	}
 	verbs->fork_hook.in_child = let_go_in_child;
 	weft_fork_hook_add(&verbs->fork_hook);
-	weft_undo_push(&host->undo, weft_fork_hook_remove, &verbs->fork_hook);
+	weft_undo_push(&ctx->undo, weft_fork_hook_remove, &verbs->fork_hook);
 	/* Kernels before 5.12 would let a fork take pinned pages from us. */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
-	host->hides_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+	ctx->hides_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
 
 	verbs->port = ports[0];
-	err = open_main_port(verbs, &host->undo);
+	err = open_main_port(verbs, &ctx->undo);
 	if (err)
 		return weft_pages_fail_pin(err, verbs->port.name, LEAST_LOCKED);
 	for (int i = 1; i < count && !err; i++)
@@ -360,15 +360,15 @@ static int verbs_open(struct weft_host *host, struct weft_text *report,
 	verbs->cache.pin = pin;
 	verbs->cache.unpin = unpin;
 	weft_path_start_cache(&verbs->path, &verbs->cache,
-			      host->settings.cache_limit);
+			      ctx->settings.cache_limit);
 	weft_verbs_start_gpu(verbs, report);
-	weft_undo_push(&host->undo, destroy_links, verbs);
+	weft_undo_push(&ctx->undo, destroy_links, verbs);
 
 	verbs->path.address = weft_port_encode(&verbs->port.address);
 	verbs->path.max_packet = WEFT_VERBS_PACKET;
 	verbs->path.batches = true;
 	*path = &verbs->path;
-	return watch_descriptors(verbs, &host->watcher);
+	return watch_descriptors(verbs, &ctx->watcher);
 }
 
 const struct weft_path_ops weft_verbs_ops = {
@@ -379,7 +379,7 @@ const struct weft_path_ops weft_verbs_ops = {
 	.open_link = weft_verbs_open_link,
 	.join_link = weft_verbs_join_link,
 	.close_link = weft_verbs_close_link,
-	.signal = verbs_signal,
+	.send_cm_msg = verbs_send_cm_msg,
 	.reserve = weft_verbs_reserve,
 	.commit = weft_verbs_commit,
 	.read = weft_verbs_read,

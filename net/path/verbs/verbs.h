@@ -116,7 +116,7 @@ struct weft_verbs {
 	struct weft_list dying;
 	struct weft_list faulty;
 	struct weft_list owing;
-	bool signals_waiting;
+	bool cm_msgs_waiting;
 
 	size_t rail_count;
 	struct weft_verbs *rails[WEFT_VERBS_RAILS];
@@ -188,10 +188,10 @@ static inline void weft_verbs_lose_read(struct weft_verbs *verbs, int index)
 
 /* verbs.c. Return: NULL with errno set, on failure. */
 struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
-				   const struct weft_region *region);
+				   const struct weft_mr *mr);
 
 /* choose.c. Return: how many @ports are open, the main one first. */
-int weft_verbs_choose_ports(const struct weft_host *host,
+int weft_verbs_choose_ports(const struct weft_context *ctx,
 			    struct weft_port ports[WEFT_VERBS_PORTS],
 			    struct weft_text *report);
 
@@ -225,15 +225,14 @@ void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);
 
 /* stripe.c */
 void weft_verbs_open_stripes(struct weft_verbs *verbs);
-void weft_verbs_share_region(const struct weft_verbs *verbs,
-			     struct weft_region *region);
+void weft_verbs_share_mr(const struct weft_verbs *verbs, struct weft_mr *mr);
 bool weft_verbs_stripe(struct weft_verbs_link *link,
 		       const struct weft_read *read);
 /* Return: whether it was the last; @event is then that of the whole read. */
-bool weft_verbs_end_piece(struct weft_verbs *over, struct weft_event *event);
-unsigned int weft_verbs_retry_pieces(struct weft_verbs *verbs,
-				     struct weft_event *events,
-				     unsigned int max);
+bool weft_verbs_end_stripe(struct weft_verbs *over, struct weft_event *event);
+unsigned int weft_verbs_retry_stripes(struct weft_verbs *verbs,
+				      struct weft_event *events,
+				      unsigned int max);
 
 /* post.c */
 enum weft_verbs_kind {
@@ -282,7 +281,7 @@ uint64_t weft_verbs_arm(struct weft_path *path);
 void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report);
 /* A failure sets errno and a reason. */
 struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
-				       const struct weft_region *region,
+				       const struct weft_mr *mr,
 				       unsigned int access);
 /* Give up if it never works. Return: the error for the cache. */
 int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err);

@@ -5,7 +5,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "cm/address.h"
+#include "core/log.h"
 
 enum weft_port_flag {
 	WEFT_PORT_ETHERNET = 1 << 0,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Addressing on InfiniBand and on RoCE. */
-#include "cm/port.h"
+#include "ibv/port.h"
 
 #include <arpa/inet.h>
 #include <string.h>

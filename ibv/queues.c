@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Verbs objects with their undo steps. */
-#include "cm/queues.h"
+#include "ibv/queues.h"
 
 #include <fcntl.h>
 
