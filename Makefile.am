@@ -113,9 +113,9 @@ libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined $(RUN_PATH) \
 	-Wl,-z,nodelete
 libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h \
-	mpi/common/fit.c mpi/common/hooks.c mpi/common/launcher.c \
-	mpi/common/peers.c mpi/common/progress.c mpi/common/restart.c \
-	mpi/common/worker.c mpi/common/windows.c
+	mpi/common/abi_check.c mpi/common/launcher.c \
+	mpi/common/memory_hooks.c mpi/common/peers.c mpi/common/progress.c \
+	mpi/common/restart.c mpi/common/worker.c mpi/common/windows.c
 
 libweft_mpi_la_SOURCES += mpi/common/accelerator.c
 
@@ -128,14 +128,14 @@ mca_pml_weft_la_SOURCES = \
 	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
 	mpi/pml/probe.c mpi/pml/recv.c mpi/pml/request.c mpi/pml/send.c \
 	mpi/pml/ulfm.c mpi/pml/wait.c
-mca_pml_weft_la_SOURCES += mpi/pml/device.c
+mca_pml_weft_la_SOURCES += mpi/pml/gpu.c
 
 component_LTLIBRARIES += mca_btl_weft.la
 mca_btl_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
 mca_btl_weft_la_LIBADD = $(mca_pml_weft_la_LIBADD)
 mca_btl_weft_la_LDFLAGS = -module -avoid-version -no-undefined $(RUN_PATH) \
 	-export-symbols-regex '^mca_btl_weft_component$$'
-mca_btl_weft_la_SOURCES = mpi/btl/access.c mpi/btl/btl.h mpi/btl/component.c \
+mca_btl_weft_la_SOURCES = mpi/btl/rma.c mpi/btl/btl.h mpi/btl/component.c \
 	mpi/btl/relock.h
 
 # Installing relinks each against the installed libraries. The variables keep

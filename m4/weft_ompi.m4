@@ -79,8 +79,8 @@ AC_MSG_CHECKING([whether the internal headers fit Open MPI $OMPI_VERSION])
 saved_LIBS=$LIBS
 CPPFLAGS="$CPPFLAGS -D_GNU_SOURCE -I$srcdir -I$srcdir/include $MPI_CFLAGS"
 LIBS="$MPI_LIBS -lopen-pal $LIBS"
-AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include "mpi/common/fit.c"]],
-		[[return !weft_mpi_fits();]])],
+AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include "mpi/common/abi_check.c"]],
+		[[return !weft_mpi_abi_matches();]])],
 	[AS_IF([test "$cross_compiling" = yes || ./conftest$EXEEXT],
 		[have_pml=yes ompi_note=$OMPI_VERSION],
 		[ompi_note="the headers are not those of this $OMPI_VERSION"])],

@@ -6,7 +6,10 @@
 
 extern mca_btl_base_component_t mca_btl_weft_component;
 
-/* Open MPI deletes none of an RDMA-only BTL's, so they go at finalize. */
+/*
+ * All endpoints. Open MPI does not call del_procs() for an RDMA-only BTL, so
+ * finalize() frees them.
+ */
 static struct mca_btl_base_endpoint_t *_Atomic endpoints;
 
 static int add_procs(mca_btl_base_module_t *btl, size_t count,
@@ -20,7 +23,7 @@ static int add_procs(mca_btl_base_module_t *btl, size_t count,
 		if (!out[i])
 			return OPAL_ERR_OUT_OF_RESOURCE;
 		out[i]->proc = (ompi_proc_t *)procs[i];
-		out[i]->older = atomic_exchange(&endpoints, out[i]);
+		out[i]->next = atomic_exchange(&endpoints, out[i]);
 		if (reachable)
 			opal_bitmap_set_bit(reachable, (int)i);
 	}
@@ -56,8 +59,9 @@ register_mem(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *peer,
 	(void)btl;
 	(void)peer;
 	if (!weft_mpi_worker) {
-		weft_mpi_complain_once("windows can be on weft only beside its "
-				       "PML; start the job with weftrun");
+		weft_mpi_print_error_once(
+			"windows can be on weft only beside its "
+			"PML; start the job with weftrun");
 		return NULL;
 	}
 	handle = calloc(1, sizeof(*handle));
@@ -66,7 +70,7 @@ register_mem(mca_btl_base_module_t *btl, struct mca_btl_base_endpoint_t *peer,
 	handle->base = (uintptr_t)base;
 	if (weft_region_open(weft_mpi_worker, &args, &handle->region,
 			     &handle->key)) {
-		weft_mpi_complain(weft_last_error());
+		weft_mpi_print_error(weft_last_error());
 		free(handle);
 		return NULL;
 	}
@@ -91,7 +95,10 @@ static bool is_closed(const void *closing)
 	return ((const struct closing *)closing)->over;
 }
 
-/* The memory may be freed next, and an origin's last word may still be due. */
+/*
+ * Wait until the region is closed. The caller may free the memory next, and an
+ * RMA operation on it may still be waiting for the origin's FIN.
+ */
 static int deregister_mem(mca_btl_base_module_t *btl,
 			  mca_btl_base_registration_handle_t *handle)
 {
@@ -105,7 +112,7 @@ static int deregister_mem(mca_btl_base_module_t *btl,
 	if (result == WEFT_PENDING)
 		weft_mpi_wait(is_closed, &closing, false);
 	else if (result < 0)
-		weft_mpi_complain(weft_last_error());
+		weft_mpi_print_error(weft_last_error());
 	weft_mpi_regions -= !!handle->region;
 	free(handle);
 	return result < 0 ? OPAL_ERROR : OPAL_SUCCESS;
@@ -117,10 +124,10 @@ static int finalize(mca_btl_base_module_t *btl)
 
 	(void)btl;
 	while ((endpoint = endpoints)) {
-		endpoints = endpoint->older;
+		endpoints = endpoint->next;
 		free(endpoint);
 	}
-	weft_btl_access_fini();
+	weft_btl_rma_fini();
 	weft_mpi_has_btl = false;
 	return OPAL_SUCCESS;
 }
@@ -139,7 +146,7 @@ static mca_btl_base_module_t module = {
 
 static int register_variables(void)
 {
-	return weft_mpi_fits() ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;
+	return weft_mpi_abi_matches() ? OPAL_SUCCESS : OPAL_ERR_NOT_AVAILABLE;
 }
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads,
@@ -149,7 +156,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads,
 
 	(void)progress_threads;
 	(void)mpi_threads;
-	if (!modules || weft_btl_access_init(&module)) {
+	if (!modules || weft_btl_rma_init(&module)) {
 		free(modules);
 		return NULL;
 	}

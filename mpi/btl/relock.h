@@ -1,9 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Up to 4.1.4, osc/rdma deadlocks on a dynamic window of another node. It takes
- * the lock on the peer's list of regions exclusively, reads the count that lies
- * two words on, and then waits for a share of the lock that it holds. A thread
- * that takes just these steps is told that it has its share.
+ * Works around a self-deadlock of osc/rdma, up to Open MPI 4.1.4, on a dynamic
+ * window of another node. osc/rdma takes the lock on the peer's list of regions
+ * exclusively (a compare-and-swap), gets the region count two words past the
+ * lock, and then asks for the same lock in shared mode (a fetch-and-add of 1),
+ * which it can never get.
+ *
+ * These functions track that sequence for each thread. At its last step, the
+ * BTL reports an old value of zero, so osc/rdma sees the shared lock as
+ * granted.
  */
 #ifndef WEFT_MPI_BTL_RELOCK_H
 #define WEFT_MPI_BTL_RELOCK_H
@@ -46,7 +51,10 @@ weft_btl_note_get(struct weft_btl_lock *lock,
 		lock->read_count = true;
 }
 
-/* Asked about every other atomic. Return: whether it is the last step. */
+/*
+ * Call for every atomic other than compare-and-swap. Return: whether it is the
+ * request for a shared lock that ends the sequence.
+ */
 static inline bool
 weft_btl_is_relock(struct weft_btl_lock *lock,
 		   const struct mca_btl_base_endpoint_t *endpoint,

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
  * Reductions and local copies touch buffers that the PML never sees, so they
- * need Open MPI's own GPU support. 5.0 starts that by itself. A CUDA build of
- * 4.1 leaves it to the PML or a BTL, and otherwise uses the CPU on them.
+ * need Open MPI's own GPU support. 5.0 initialises that by itself. A CUDA build
+ * of 4.1 expects the PML or a BTL to do so, and otherwise treats GPU buffers as
+ * host memory.
  */
 #include "mpi/common/common.h"
 
@@ -14,32 +15,34 @@
 #include "opal/mca/installdirs/installdirs.h"
 #include "opal/runtime/opal_params.h"
 
-#define START "mca_common_cuda_stage_one_init"
+#define CUDA_INIT_SYMBOL "mca_common_cuda_stage_one_init"
 
-static void (*stop)(void);
+static void (*cuda_fini)(void);
 
-/* It stays loaded: Open MPI keeps pointers to its functions. */
-static void *open_support(void)
+/* The library is never closed: Open MPI keeps pointers to its functions. */
+static void *open_common_cuda(void)
 {
 	char path[OPAL_PATH_MAX];
 
 	snprintf(path, sizeof(path), "%s/libmca_common_cuda.so",
 		 opal_install_dirs.libdir);
 	/* A static build has it within its own libraries. */
-	return dlopen(dlsym(RTLD_DEFAULT, START) ? NULL : path, RTLD_LAZY);
+	return dlopen(dlsym(RTLD_DEFAULT, CUDA_INIT_SYMBOL) ? NULL : path,
+		      RTLD_LAZY);
 }
 
 void weft_mpi_start_accelerator(void)
 {
 	const bool warns = opal_warn_on_missing_libcuda;
-	int (*start)(void);
-	void *support;
+	int (*cuda_init)(void);
+	void *library;
 
 	if (!opal_cuda_support)
 		return;
-	support = open_support();
-	start = support ? (int (*)(void))dlsym(support, START) : NULL;
-	if (!start) {
+	library = open_common_cuda();
+	cuda_init = library ? (int (*)(void))dlsym(library, CUDA_INIT_SYMBOL)
+			    : NULL;
+	if (!cuda_init) {
 		weft_mpi_warn_once(
 			"this Open MPI was built with CUDA, but its "
 			"libmca_common_cuda.so does not load, so collectives "
@@ -47,18 +50,18 @@ void weft_mpi_start_accelerator(void)
 			"accepts that");
 		return;
 	}
-	stop = (void (*)(void))dlsym(support, "mca_common_cuda_fini");
-	/* A node without a GPU is nothing to remark on. */
+	cuda_fini = (void (*)(void))dlsym(library, "mca_common_cuda_fini");
+	/* Do not let Open MPI warn on a node that has no GPU. */
 	opal_warn_on_missing_libcuda = false;
-	start();
+	cuda_init();
 	opal_warn_on_missing_libcuda = warns;
 }
 
 void weft_mpi_stop_accelerator(void)
 {
-	if (stop)
-		stop();
-	stop = NULL;
+	if (cuda_fini)
+		cuda_fini();
+	cuda_fini = NULL;
 }
 
 #else

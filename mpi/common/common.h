@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What weft's Open MPI components share, as one library so that it exists
- * once: the worker, the peers, and the only dispatcher of completions.
+ * What weft's Open MPI components share: the worker, the peers, and the only
+ * dispatcher of completions. It is a shared library, so that the PML and the
+ * BTL see the same state.
  */
 #ifndef WEFT_MPI_COMMON_COMMON_H
 #define WEFT_MPI_COMMON_COMMON_H
@@ -11,11 +12,17 @@
 #include <stdbool.h>
 #include <weft.h>
 
-/* On a fast path: take in all that it calls, except what is kept apart. */
+/*
+ * A HOT function has all that it calls inlined into it, except functions marked
+ * NOINLINE. That keeps slow paths out of the fast path's code.
+ */
 #define WEFT_MPI_HOT __attribute__((flatten))
-#define WEFT_MPI_APART __attribute__((noinline))
+#define WEFT_MPI_NOINLINE __attribute__((noinline))
 
-/* The context of every operation. @done runs outside weft's guard. */
+/*
+ * The context pointer of every weft operation points to one of these. @done is
+ * called with the completion, outside weft's guard, so it may call weft.
+ */
 struct weft_mpi_op {
 	void (*done)(struct weft_mpi_op *op,
 		     const struct weft_completion *completion);
@@ -23,22 +30,29 @@ struct weft_mpi_op {
 
 extern struct weft_worker *weft_mpi_worker;
 
-/* fit.c. If not, it has said why, and nothing of Open MPI's may be touched. */
-bool weft_mpi_fits(void);
+/*
+ * abi_check.c. Return: whether the running Open MPI matches the headers that we
+ * were built with. If not, the reason has been printed, and the caller must not
+ * touch any of Open MPI's structs.
+ */
+bool weft_mpi_abi_matches(void);
 
-/* worker.c. Each returns an Open MPI code, having printed why it failed. */
+/* worker.c. Opening returns an Open MPI code, and prints why it failed. */
 int weft_mpi_open(bool several_nodes);
 void weft_mpi_close(void);
-void weft_mpi_complain(const char *reason);
+void weft_mpi_print_error(const char *reason);
 
-/* For a fault that a node's ranks likely share: only the first speaks. */
-void weft_mpi_complain_once(const char *reason);
+/*
+ * For a fault that all ranks of a node are likely to hit: only the job's first
+ * rank on the node to get here prints it.
+ */
+void weft_mpi_print_error_once(const char *reason);
 void weft_mpi_warn_once(const char *reason);
 
 /* The MPI error class for weft's @status on an operation with @peer. */
 int weft_mpi_error(int status, weft_peer_t peer);
 
-/* hooks.c. Return: whether unmaps are reported to weft from now on. */
+/* memory_hooks.c. Return: whether unmaps are reported to weft from now on. */
 extern bool weft_mpi_wants_hooks;
 bool weft_mpi_hook_memory(void);
 void weft_mpi_unhook_memory(void);
@@ -47,8 +61,9 @@ void weft_mpi_unhook_memory(void);
 int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
 
 /*
- * Open MPI never says that another job has disconnected, so its processes are
- * held by each communicator that has them. The last release says goodbye.
+ * Open MPI does not call del_procs() when another job disconnects. So each
+ * communicator holds a reference to its processes from other jobs, and
+ * releasing the last one disconnects from that peer.
  */
 int weft_mpi_hold_peer(ompi_proc_t *proc);
 void weft_mpi_release_peer(ompi_proc_t *proc);
@@ -64,15 +79,19 @@ struct weft_mpi_wait {
 	bool (*is_over)(const void *arg);
 	const void *arg;
 	bool foreign; /* another component completes it, and cannot wake us */
-	uint64_t idle_since;
+	uint64_t idle_since; /* in ns; zero after any activity */
 	bool sleeping;
-	uint64_t served;
+	uint64_t served; /* weft_mpi_rma_served() at the last check */
 };
 
 /* Run Open MPI's progress, and sleep if the wait has been long. */
 void weft_mpi_idle(struct weft_mpi_wait *wait);
 
-/* Inline, so that @is_over is too. */
+/*
+ * Make progress until @is_over(@arg). Open MPI's own progress runs on every
+ * 64th empty poll, or on each one if @foreign. This is inline so that @is_over
+ * can be inlined too.
+ */
 static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 				 const void *arg, bool foreign)
 {
@@ -90,12 +109,17 @@ static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 	}
 }
 
-/* windows.c. The BTL sets the first two. */
+/* windows.c. The BTL sets the two variables. */
 extern bool weft_mpi_has_btl;
 extern _Atomic unsigned int weft_mpi_regions;
-uint64_t weft_mpi_accesses_served(void);
 
-/* Whether another component may serve one, which it does only while we spin. */
+/* Return: how many RMA operations this rank has served as a target. */
+uint64_t weft_mpi_rma_served(void);
+
+/*
+ * Return: whether a window may belong to a component other than weft's. Such a
+ * component serves RMA only while we call progress, so we must not sleep.
+ */
 bool weft_mpi_windows_need_spinning(void);
 
 /* restart.c. Return: an Open MPI code. */

@@ -2,8 +2,8 @@
 /*
  * What differs between Open MPI 4.1 and 5.0. Include it before all else.
  *
- * Symbols that the other version lacks are weak, or a component could not even
- * be loaded there to say that it does not fit.
+ * Symbols that only one version has are weak. Otherwise dlopen() would fail
+ * under the other version, before the component could report the mismatch.
  */
 #ifndef WEFT_MPI_COMMON_COMPAT_H
 #define WEFT_MPI_COMMON_COMPAT_H
@@ -31,7 +31,10 @@
 #define WEFT_PML_FLAGS 0
 #define WEFT_CONVERTOR_FLAGS CONVERTOR_SKIP_CUDA_INIT
 #define WEFT_MODEX_SCOPE OPAL_PMIX_GLOBAL
-/* The job's own folder goes when the first of its ranks exits. */
+/*
+ * A folder that a node's ranks share. The job's own session folder will not do,
+ * since it is removed when the first of its ranks exits.
+ */
 #define WEFT_MPI_NODE_FOLDER ompi_process_info.jobfam_session_dir
 #define WEFT_MPI_HAS_SESSIONS 0
 #define WEFT_MPI_HAS_ULFM 0
@@ -44,7 +47,7 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 }
 
 /* Return: whether mpirun itself started this process. */
-static inline bool weft_mpi_beside_mpirun(void)
+static inline bool weft_mpi_started_by_mpirun(void)
 {
 	const char *daemon = getenv("OMPI_MCA_orte_local_daemon_uri");
 	const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri");
@@ -52,7 +55,7 @@ static inline bool weft_mpi_beside_mpirun(void)
 	return !daemon || !mpirun || !strcmp(daemon, mpirun);
 }
 
-/* MPI_Init has done it. */
+/* On 4.1, MPI_Init has already initialised the BTLs. */
 static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 {
 	(void)progress_threads;
@@ -86,9 +89,10 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #define WEFT_MPI_HAS_ULFM OPAL_ENABLE_FT_MPI
 
 /*
- * A communicator that was made from a group has another index in each process.
- * What they share is a number that the launcher gives out once, and the top
- * bit keeps that apart from indices.
+ * Get a 32-bit id for @comm that is the same in all of its processes. That is
+ * normally its index. A communicator made from a group has a different index in
+ * each process, so it uses the unique number that the launcher assigned, with
+ * the top bit set so that it cannot equal an index.
  *
  * Return: false for an id that does not fit, as early 5.0 releases can make.
  */
@@ -98,7 +102,10 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 	if (OMPI_COMM_IS_GLOBAL_INDEX(comm)) {
 		*context = comm->c_index;
 #if WEFT_MPI_HAS_ULFM
-		/* Messages of a revoked one may outlast its index. */
+		/*
+		 * Messages for a revoked communicator may still arrive after
+		 * its index is reused. The epoch tells the two uses apart.
+		 */
 		*context |= comm->c_epoch << WEFT_MPI_INDEX_BITS & INT32_MAX;
 #endif
 		return true;
@@ -107,7 +114,7 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 	return !comm->c_contextid.cid_sub.u64;
 }
 
-static inline bool weft_mpi_beside_mpirun(void)
+static inline bool weft_mpi_started_by_mpirun(void)
 {
 	const opal_process_name_t job = { OMPI_PROC_MY_NAME->jobid,
 					  OPAL_VPID_WILDCARD };
@@ -119,7 +126,10 @@ static inline bool weft_mpi_beside_mpirun(void)
 	return err || !daemon;
 }
 
-/* Windows and fault notices need them, and it is left to the PML. */
+/*
+ * Windows and ULFM's notices need the BTLs, and 5.0 leaves it to the PML to
+ * initialise them.
+ */
 static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 {
 	return mca_bml_base_init(progress_threads, mpi_threads);

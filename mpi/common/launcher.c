@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * No orphans. Open MPI hears of a lost daemon on its own event thread, which
- * can be stuck, so a thread of ours waits on the daemon and calls nothing.
+ * Ends this process when the daemon that launched it dies, so that it is not
+ * left as an orphan. Open MPI notices a lost daemon on its own event thread,
+ * which can be stuck. So a thread of ours polls a pidfd of the daemon, and
+ * never calls into Open MPI or weft.
  */
 #include "mpi/common/common.h"
 
@@ -15,7 +17,10 @@
 
 #define JOB_VARIABLE "PMIX_NAMESPACE"
 
-/* Open MPI's own, tidier exit takes a second, and gets the first chance. */
+/*
+ * Open MPI's own exit cleans up more and takes about a second. Wait this long
+ * for it before calling _exit().
+ */
 enum {
 	GRACE_MS = 1500
 };
@@ -24,7 +29,11 @@ static struct pollfd fds[2];
 static struct pollfd *const stop = &fds[0];
 static struct pollfd *const daemon_exit = &fds[1];
 static pthread_t thread;
-static pid_t watcher; /* zero if none; a forked child has no thread */
+/*
+ * The process that runs the thread, or zero. A forked child inherits this
+ * variable, but not the thread.
+ */
+static pid_t watcher;
 
 static FILE *open_proc(pid_t pid, const char *name)
 {
@@ -34,7 +43,11 @@ static FILE *open_proc(pid_t pid, const char *name)
 	return fopen(path, "re");
 }
 
-/* Return: the number after @prefix in its first entry, or -1 if none. */
+/*
+ * Find the first entry of /proc/@pid/@name that starts with @prefix, or with
+ * @whole that equals it. Return: the number after the prefix (0 if there is
+ * none), or -1 if no entry matches.
+ */
 static long find_entry(pid_t pid, const char *name, int separator,
 		       const char *prefix, bool whole)
 {
@@ -64,11 +77,11 @@ static pid_t find_daemon(void)
 	snprintf(entry, sizeof(entry), JOB_VARIABLE "=%s", job ? job : "");
 	while (pid > 0 && find_entry(pid, "environ", '\0', entry, true) >= 0)
 		pid = (pid_t)find_entry(pid, "status", '\n', "PPid:", false);
-	/* Ourselves, in a program that no launcher started. */
+	/* The search ends at ourselves if no launcher started this program. */
 	return pid == getpid() ? 0 : pid;
 }
 
-static void *watch(void *arg)
+static void *watch_daemon(void *arg)
 {
 	(void)arg;
 	pthread_setname_np(pthread_self(), "weft-launcher");
@@ -99,7 +112,7 @@ void weft_mpi_watch_launcher(void)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	if (stop->fd >= 0 && daemon_exit->fd >= 0 &&
-	    !pthread_create(&thread, NULL, watch, NULL))
+	    !pthread_create(&thread, NULL, watch_daemon, NULL))
 		watcher = getpid();
 	else
 		close_descriptors();

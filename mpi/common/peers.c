@@ -7,7 +7,10 @@
 
 #include "opal/class/opal_hash_table.h"
 
-/* No version in it, so that another release gets weft's own clear refusal. */
+/*
+ * The modex key. It has no version in it, so that a peer of another weft
+ * release is still found, and weft_peer_add() can report the mismatch.
+ */
 #define KEY "weft.address"
 
 struct record {
@@ -17,7 +20,10 @@ struct record {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* By name: a process has a slot for a PML only if Open MPI has UCX. */
+/*
+ * Records by (jobid, vpid). They cannot hang from ompi_proc_t, which has an
+ * endpoint slot for the PML only if Open MPI was built with UCX.
+ */
 static opal_hash_table_t records;
 
 int weft_mpi_peers_open(void)
@@ -34,8 +40,8 @@ int weft_mpi_peers_open(void)
 				       len);
 	}
 	if (err)
-		weft_mpi_complain("cannot hand this rank's address to the "
-				  "launcher, which may have died");
+		weft_mpi_print_error("cannot hand this rank's address to the "
+				     "launcher, which may have died");
 	return err ? OMPI_ERROR : OMPI_SUCCESS;
 }
 
@@ -49,7 +55,7 @@ void weft_mpi_peers_close(void)
 	OBJ_DESTRUCT(&records);
 }
 
-static int look_up(ompi_proc_t *proc, weft_peer_t *peer)
+static int add_peer_from_modex(ompi_proc_t *proc, weft_peer_t *peer)
 {
 	const opal_process_name_t *name = &proc->super.proc_name;
 	void *address = NULL;
@@ -63,13 +69,13 @@ static int look_up(ompi_proc_t *proc, weft_peer_t *peer)
 			 "rank %u of job %u has published no weft address; "
 			 "start every job that connects with weftrun",
 			 name->vpid, name->jobid & 0xffff);
-		weft_mpi_complain_once(reason);
+		weft_mpi_print_error_once(reason);
 		return MPI_ERR_OTHER;
 	}
 	err = weft_peer_add(weft_mpi_worker, address, len, peer);
 	free(address);
 	if (err)
-		weft_mpi_complain_once(weft_last_error());
+		weft_mpi_print_error_once(weft_last_error());
 	return err ? MPI_ERR_OTHER : OMPI_SUCCESS;
 }
 
@@ -79,7 +85,7 @@ static uint64_t key_of(const ompi_proc_t *proc)
 	       proc->super.proc_name.vpid;
 }
 
-/* With the lock. */
+/* Find or create @proc's record. The caller holds the lock. */
 static struct record *get_record(const ompi_proc_t *proc)
 {
 	void *record;
@@ -106,8 +112,12 @@ int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer)
 	if (!record || *peer)
 		return record ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
 
-	/* The launcher may take long to answer, so two threads may both ask. */
-	err = look_up(proc, peer);
+	/*
+	 * The modex lookup can block, so it runs without the lock. If two
+	 * threads race, both get the same handle, and the second drops its
+	 * extra reference.
+	 */
+	err = add_peer_from_modex(proc, peer);
 	if (err)
 		return err;
 	pthread_mutex_lock(&lock);

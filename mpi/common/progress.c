@@ -13,9 +13,13 @@ enum {
 	BATCH = 32,
 	/* A peer that shares our core cannot answer while we spin. */
 	YIELD_AFTER_NS = 20000,
-	/* Long beside a wake-up, so that sleeping costs little. */
+	/* Much longer than a wake-up takes, so that waking adds little. */
 	SLEEP_AFTER_NS = 2000000,
-	/* How long other components' callbacks may have to wait. */
+	/*
+	 * The longest sleep, and so the longest delay for other components'
+	 * progress callbacks. The second applies when we wait for a request of
+	 * another component.
+	 */
 	SLEEP_MS = 10,
 	FOREIGN_SLEEP_MS = 1,
 };
@@ -25,37 +29,49 @@ struct batch {
 	struct weft_completion completions[BATCH];
 };
 
-/* A request's callback may wait, perhaps for the next one of its own batch. */
-static _Thread_local struct batch *unfinished
+/*
+ * The batch that this thread is dispatching. A request's callback may itself
+ * wait, perhaps for a completion later in the same batch, so a nested call of
+ * progress dispatches the rest of that batch before it polls.
+ */
+static _Thread_local struct batch *current_batch
 	__attribute__((tls_model("initial-exec")));
 
-/* One sleeper waits in weft, and the others wait for it. */
+/*
+ * Of the threads that sleep, one, the leader, blocks in weft_wait(). The
+ * others, the followers, block on the condition variable.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t news = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
 static atomic_uint sleepers;
 static bool has_leader;
 
 static void wake_sleepers(void)
 {
-	/* A sleeper counts itself in, then looks at its request. */
+	/*
+	 * Orders completing the requests before reading @sleepers. It pairs
+	 * with the increment in sleep_once(), which comes before the check of
+	 * the request: either we see the sleeper, or it sees its request
+	 * complete.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (!atomic_load_explicit(&sleepers, memory_order_relaxed))
 		return;
 	pthread_mutex_lock(&lock);
-	pthread_cond_broadcast(&news);
+	pthread_cond_broadcast(&wakeup);
 	if (has_leader)
 		weft_wake(weft_mpi_worker);
 	pthread_mutex_unlock(&lock);
 }
 
-/* Return: how many were left of @batch. */
+/* Dispatch the rest of @batch. Return: how many completions that was. */
 static int dispatch(struct batch *batch)
 {
-	struct batch *const outer = unfinished;
+	struct batch *const outer = current_batch;
 	const struct weft_completion *const end = batch->end;
 	const int count = (int)(end - batch->next);
 
-	unfinished = batch;
+	current_batch = batch;
 	do {
 		const struct weft_completion *completion = batch->next++;
 		struct weft_mpi_op *op = completion->context;
@@ -63,13 +79,13 @@ static int dispatch(struct batch *batch)
 		if (OPAL_LIKELY(op))
 			op->done(op, completion);
 	} while (batch->next < end);
-	unfinished = outer;
+	current_batch = outer;
 	if (opal_using_threads())
 		wake_sleepers();
 	return count;
 }
 
-/* @count is what weft answered as it filled @batch. */
+/* @count is what weft_poll() or weft_wait() returned for @batch. */
 static int dispatch_new(struct batch *batch, int count)
 {
 	if (count <= 0)
@@ -83,13 +99,14 @@ WEFT_MPI_HOT int weft_mpi_progress(void)
 {
 	struct batch batch;
 
-	if (OPAL_UNLIKELY(unfinished) && unfinished->next < unfinished->end)
-		return dispatch(unfinished);
+	if (OPAL_UNLIKELY(current_batch) &&
+	    current_batch->next < current_batch->end)
+		return dispatch(current_batch);
 	return dispatch_new(
 		&batch, weft_poll(weft_mpi_worker, batch.completions, BATCH));
 }
 
-static void follow(int timeout_ms)
+static void sleep_as_follower(int timeout_ms)
 {
 	struct timespec until;
 
@@ -97,10 +114,10 @@ static void follow(int timeout_ms)
 	until.tv_nsec += timeout_ms * 1000000L;
 	until.tv_sec += until.tv_nsec / 1000000000L;
 	until.tv_nsec %= 1000000000L;
-	pthread_cond_clockwait(&news, &lock, CLOCK_MONOTONIC, &until);
+	pthread_cond_clockwait(&wakeup, &lock, CLOCK_MONOTONIC, &until);
 }
 
-static int lead(struct batch *batch, int timeout_ms)
+static int sleep_as_leader(struct batch *batch, int timeout_ms)
 {
 	int count;
 
@@ -110,7 +127,7 @@ static int lead(struct batch *batch, int timeout_ms)
 			  timeout_ms);
 	pthread_mutex_lock(&lock);
 	has_leader = false;
-	pthread_cond_signal(&news);
+	pthread_cond_signal(&wakeup);
 	return count;
 }
 
@@ -125,22 +142,26 @@ static bool sleep_once(const struct weft_mpi_wait *wait)
 	atomic_fetch_add(&sleepers, 1);
 	if (!wait->is_over(wait->arg)) {
 		if (has_leader)
-			follow(timeout_ms);
+			sleep_as_follower(timeout_ms);
 		else
-			count = lead(&batch, timeout_ms);
+			count = sleep_as_leader(&batch, timeout_ms);
 	}
 	atomic_fetch_sub(&sleepers, 1);
 	pthread_mutex_unlock(&lock);
 	return dispatch_new(&batch, count);
 }
 
-/* Serving a window completes nothing here, yet more is likely to follow. */
+/*
+ * Return: whether we have served an RMA operation since the last check. That
+ * gives no completion at the target, but more are likely to follow, so it
+ * counts as activity and puts off sleeping.
+ */
 static bool has_served(struct weft_mpi_wait *wait)
 {
 	const uint64_t before = wait->served;
 
 	if (weft_mpi_regions)
-		wait->served = weft_mpi_accesses_served();
+		wait->served = weft_mpi_rma_served();
 	return wait->served != before;
 }
 

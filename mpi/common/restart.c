@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
  * Starting MPI again after its last session has ended. Each process reconnects
- * to the PMIx server and enters a fence. If a slower one's old connection only
- * closes now, the server takes it for dead and opens the fence without it, and
- * the job hangs. So we wait here until the whole node is back.
+ * to the PMIx server and enters a fence. If a slower process closes its old
+ * connection only then, the server treats it as dead and completes the fence
+ * without it, and the job hangs. So each process publishes a key, and waits
+ * here until all ranks of its node have done so.
  */
 #include "mpi/common/common.h"
 
@@ -16,23 +17,26 @@ enum {
 	RETRY_US = 1000
 };
 
-/* The library is linked to stay loaded, so this outlasts the components. */
+/*
+ * How often MPI has been started. This library is linked so that it is never
+ * unloaded, so the count survives when Open MPI closes the components.
+ */
 static unsigned int starts;
 
-static int wait_for(pmix_rank_t rank, const char *key)
+static int wait_for_key(pmix_rank_t rank, const char *key)
 {
 	pmix_proc_t proc = opal_process_info.myprocid;
 	pmix_value_t *value = NULL;
 	pmix_status_t status;
-	pmix_info_t now;
+	pmix_info_t immediate;
 
 	proc.rank = rank;
-	PMIX_INFO_LOAD(&now, PMIX_IMMEDIATE, NULL, PMIX_BOOL);
-	while ((status = PMIx_Get(&proc, key, &now, 1, &value)) ==
+	PMIX_INFO_LOAD(&immediate, PMIX_IMMEDIATE, NULL, PMIX_BOOL);
+	while ((status = PMIx_Get(&proc, key, &immediate, 1, &value)) ==
 		       PMIX_ERR_NOT_FOUND ||
 	       status == PMIX_ERR_TIMEOUT)
 		usleep(RETRY_US);
-	PMIX_INFO_DESTRUCT(&now);
+	PMIX_INFO_DESTRUCT(&immediate);
 	if (value)
 		PMIX_VALUE_RELEASE(value);
 	return status;
@@ -55,11 +59,11 @@ int weft_mpi_await_restart(void)
 		OPAL_MODEX_RECV_VALUE_OPTIONAL(err, PMIX_LOCAL_PEERS, &job,
 					       &ranks, PMIX_STRING);
 	for (char *next = ranks; !err && next && *next; next += *next == ',')
-		err = wait_for((pmix_rank_t)strtoul(next, &next, 10), key);
+		err = wait_for_key((pmix_rank_t)strtoul(next, &next, 10), key);
 	free(ranks);
 	if (err)
-		weft_mpi_complain("the launcher does not tell whether this "
-				  "node's ranks have started a new session");
+		weft_mpi_print_error("the launcher does not tell whether this "
+				     "node's ranks have started a new session");
 	return err ? OMPI_ERROR : OMPI_SUCCESS;
 }
 

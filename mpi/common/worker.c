@@ -9,27 +9,37 @@
 
 #include "ompi/runtime/mpiruntime.h"
 
-/* Every operation is over by then, so only last packets are left. */
+/*
+ * At finalize all MPI operations have completed, so the shutdown only has to
+ * deliver packets that are still queued.
+ */
 enum {
 	SHUTDOWN_TIMEOUT_MS = 10000
 };
 
-/* For the rank that complains to do so before another ends the job. */
+/*
+ * A rank that does not print a shared error waits this long, so that it does
+ * not abort the job before the first rank has printed it.
+ */
 enum {
-	COMPLAINT_US = 200000
+	REPORT_GRACE_US = 200000
 };
 
 struct weft_worker *weft_mpi_worker;
 
-static void say(const char *level, const char *reason)
+static void print_message(const char *level, const char *reason)
 {
 	fprintf(stderr, "weft: rank %u on %s: %s: %s\n",
 		OMPI_PROC_MY_NAME->vpid, opal_process_info.nodename, level,
 		reason);
 }
 
-/* The launcher removes the folder, and the marker with it. */
-static bool is_first(const char *level)
+/*
+ * Return: whether we are the job's first rank on this node to report at @level.
+ * The first to create a marker wins. The launcher removes the marker with its
+ * session folder.
+ */
+static bool is_first_on_node(const char *level)
 {
 	const char *folder = WEFT_MPI_NODE_FOLDER;
 	char marker[PATH_MAX];
@@ -41,41 +51,46 @@ static bool is_first(const char *level)
 	return !mkdir(marker, 0700) || errno != EEXIST;
 }
 
-void weft_mpi_complain(const char *reason)
+void weft_mpi_print_error(const char *reason)
 {
-	say("error", reason);
+	print_message("error", reason);
 }
 
-void weft_mpi_complain_once(const char *reason)
+void weft_mpi_print_error_once(const char *reason)
 {
-	if (is_first("error"))
-		say("error", reason);
+	if (is_first_on_node("error"))
+		print_message("error", reason);
 	else
-		usleep(COMPLAINT_US);
+		usleep(REPORT_GRACE_US);
 }
 
 void weft_mpi_warn_once(const char *reason)
 {
-	if (is_first("warning"))
-		say("warning", reason);
+	if (is_first_on_node("warning"))
+		print_message("warning", reason);
 }
 
-static long number_in(const char *variable)
+static long env_number(const char *variable)
 {
 	const char *value = getenv(variable);
 
 	return value ? strtol(value, NULL, 10) : 0;
 }
 
-/* A later spawn counts too, and only Slurm tells the allocation's size. */
+/*
+ * Return: whether a peer may be on another node, now or after a spawn. Only
+ * Slurm gives the number of nodes. Without it, a launch by a daemon other than
+ * mpirun is a sign of several, as is a universe with more slots than this node
+ * has processors.
+ */
 static bool may_span_nodes(void)
 {
-	const long nodes = number_in("SLURM_JOB_NUM_NODES");
+	const long nodes = env_number("SLURM_JOB_NUM_NODES");
 
 	return ompi_process_info.num_procs >
 		       (unsigned int)ompi_process_info.num_local_peers + 1 ||
-	       (nodes ? nodes > 1 : !weft_mpi_beside_mpirun()) ||
-	       number_in("OMPI_UNIVERSE_SIZE") > sysconf(_SC_NPROCESSORS_CONF);
+	       (nodes ? nodes > 1 : !weft_mpi_started_by_mpirun()) ||
+	       env_number("OMPI_UNIVERSE_SIZE") > sysconf(_SC_NPROCESSORS_CONF);
 }
 
 int weft_mpi_open(bool several_nodes)
@@ -93,12 +108,15 @@ int weft_mpi_open(bool several_nodes)
 
 	snprintf(name, sizeof(name), "rank %u of job %u",
 		 OMPI_PROC_MY_NAME->vpid, OMPI_PROC_MY_NAME->jobid & 0xffff);
-	/* First: the libfabric path asks whether a GPU driver is loaded. */
+	/*
+	 * Before the worker opens: the libfabric path asks for FI_HMEM only if
+	 * a GPU driver is already loaded.
+	 */
 	weft_mpi_start_accelerator();
 	if (weft_mpi_hook_memory())
 		options.flags |= WEFT_WORKER_REPORTS_UNMAPS;
 	if (weft_worker_open(&options, &weft_mpi_worker)) {
-		weft_mpi_complain_once(weft_last_error());
+		weft_mpi_print_error_once(weft_last_error());
 		weft_mpi_stop_accelerator();
 		weft_mpi_unhook_memory();
 		return OMPI_ERR_NOT_AVAILABLE;
@@ -119,7 +137,7 @@ void weft_mpi_close(void)
 		return;
 	if (weft_worker_shutdown(weft_mpi_worker, SHUTDOWN_TIMEOUT_MS) ==
 	    -ETIMEDOUT)
-		weft_mpi_complain(weft_last_error());
+		weft_mpi_print_error(weft_last_error());
 	weft_worker_close(weft_mpi_worker);
 	weft_mpi_worker = NULL;
 	weft_mpi_unhook_memory();
@@ -137,16 +155,19 @@ int weft_mpi_error(int status, weft_peer_t peer)
 	if (status == -ENOMEM)
 		return MPI_ERR_NO_MEM;
 	if (status == -ECHILD || status == -EINVAL) {
-		weft_mpi_complain(weft_last_error());
+		weft_mpi_print_error(weft_last_error());
 		return MPI_ERR_OTHER;
 	}
 	if (weft_peer_info(weft_mpi_worker, peer, &info))
 		return MPI_ERR_OTHER;
-	/* Weft itself names a peer that failed, but not one that left. */
+	/*
+	 * Weft logs a peer's failure itself, but not its orderly shutdown, so
+	 * that is printed here unless we are finalising too.
+	 */
 	if (status != -ESHUTDOWN && info.status)
 		return WEFT_MPI_ERR_PEER;
 	if (status == -ESHUTDOWN &&
 	    ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED)
-		weft_mpi_complain(info.reason);
+		weft_mpi_print_error(info.reason);
 	return MPI_ERR_OTHER;
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Communicators: their peers, and what they leave behind. */
+/* Creating and freeing communicators, and looking up their peers. */
 #include "mpi/pml/pml.h"
 
 #include "ompi/mca/pml/base/base.h"
 
-/* Peers are added on first use, so only the choice of PML needs a look. */
+/* Peers are added on first use, so only check that they chose this PML too. */
 int weft_pml_add_procs(ompi_proc_t **procs, size_t count)
 {
 	return count ? mca_pml_base_pml_check_selected("weft", procs, count)
@@ -16,8 +16,11 @@ static int rank_count(const ompi_communicator_t *comm)
 	return comm->c_remote_group->grp_proc_count;
 }
 
-/* Return: the process, or NULL if it is of our own job. Creates no record. */
-static ompi_proc_t *stranger_at(ompi_communicator_t *comm, int rank)
+/*
+ * Return: the process at @rank, or NULL if it is in our own job. The name is
+ * checked first, since a lookup would create an ompi_proc_t for every rank.
+ */
+static ompi_proc_t *other_job_proc(ompi_communicator_t *comm, int rank)
 {
 	const opal_process_name_t name =
 		ompi_group_get_proc_name(comm->c_remote_group, rank);
@@ -28,21 +31,24 @@ static ompi_proc_t *stranger_at(ompi_communicator_t *comm, int rank)
 }
 
 /* Undo weft_pml_add_comm() as far as it got: the first @count ranks. */
-static void release(ompi_communicator_t *comm, int count)
+static void release_peers(ompi_communicator_t *comm, int count)
 {
 	for (int rank = 0; rank < count; rank++)
-		if (stranger_at(comm, rank))
-			weft_mpi_release_peer(stranger_at(comm, rank));
+		if (other_job_proc(comm, rank))
+			weft_mpi_release_peer(other_job_proc(comm, rank));
 	free(comm->c_pml_comm);
 	comm->c_pml_comm = NULL;
 }
 
 /*
- * Open MPI disconnects a communicator that spans jobs with a PMIx fence over
- * its local and its remote group. In a merged one they are the same, and PMIx
- * waits for ever for each process to arrive a second time. Without the flag it
- * uses a barrier, which is enough for weft. Open MPI counts the flags in a
- * private variable, so a blank communicator takes this one away.
+ * Open MPI disconnects a communicator that has OMPI_COMM_DYNAMIC set with a
+ * PMIx fence over its local and its remote group. In a merged communicator the
+ * two are the same, and PMIx waits for ever for each process to arrive a second
+ * time. Without the flag Open MPI uses a barrier, which is enough for weft, so
+ * clear it.
+ *
+ * Open MPI also counts dynamic communicators in a private variable, which drops
+ * only when one is freed. To correct it, free a blank one that has the flag.
  */
 static void avoid_fence(ompi_communicator_t *comm)
 {
@@ -52,7 +58,10 @@ static void avoid_fence(ompi_communicator_t *comm)
 		return;
 	comm->c_flags &= ~(uint32_t)OMPI_COMM_DYNAMIC;
 	OMPI_COMM_SET_DYNAMIC(blank);
-	/* Its constructor leaves the one unset, and the other unretained. */
+	/*
+	 * The constructor leaves s_info unset and does not retain
+	 * error_handler, so ompi_comm_free() must not release either.
+	 */
 	blank->super.s_info = NULL;
 	blank->error_handler = NULL;
 	ompi_comm_free(&blank);
@@ -63,8 +72,9 @@ int weft_pml_add_comm(ompi_communicator_t *comm)
 	uint32_t context;
 
 	if (!weft_mpi_context(comm, &context)) {
-		weft_mpi_complain("this communicator's id does not fit a tag; "
-				  "use Open MPI 5.0.7 or later");
+		weft_mpi_print_error(
+			"this communicator's id does not fit a tag; "
+			"use Open MPI 5.0.7 or later");
 		return MPI_ERR_UNSUPPORTED_OPERATION;
 	}
 	comm->c_pml_comm = calloc(1, sizeof(*comm->c_pml_comm) +
@@ -74,10 +84,10 @@ int weft_pml_add_comm(ompi_communicator_t *comm)
 		return OMPI_ERR_OUT_OF_RESOURCE;
 	comm->c_pml_comm->context = (uint64_t)context << 32;
 	for (int rank = 0; rank < rank_count(comm); rank++) {
-		ompi_proc_t *proc = stranger_at(comm, rank);
+		ompi_proc_t *proc = other_job_proc(comm, rank);
 
 		if (proc && weft_mpi_hold_peer(proc)) {
-			release(comm, rank);
+			release_peers(comm, rank);
 			return OMPI_ERR_OUT_OF_RESOURCE;
 		}
 	}
@@ -86,14 +96,17 @@ int weft_pml_add_comm(ompi_communicator_t *comm)
 	return OMPI_SUCCESS;
 }
 
-WEFT_MPI_APART int weft_pml_resolve(ompi_communicator_t *comm, int rank,
-				    weft_peer_t *peer)
+WEFT_MPI_NOINLINE int weft_pml_resolve(ompi_communicator_t *comm, int rank,
+				       weft_peer_t *peer)
 {
 	const int err = weft_mpi_peer(ompi_comm_peer_lookup(comm, rank), peer);
 
 	if (!err)
 		atomic_store(&comm->c_pml_comm->peers[rank], *peer);
-	/* In making a communicator, 4.1 drops errors and tries for ever. */
+	/*
+	 * While it creates a communicator, 4.1 ignores our error and retries
+	 * for ever, so invoke the fatal error handler here.
+	 */
 	else if (comm->error_handler == MPI_ERRORS_ARE_FATAL)
 		OMPI_ERRHANDLER_INVOKE(comm, err, "weft's look-up of a peer");
 	return err;
@@ -126,9 +139,12 @@ void weft_pml_discard(uint64_t tag, uint64_t ignore,
 int weft_pml_del_comm(ompi_communicator_t *comm)
 {
 	if (comm->c_pml_comm) {
-		/* The id will be used again, and must start out empty. */
+		/*
+		 * Drop its unexpected messages, or a later communicator with
+		 * the same id would match them.
+		 */
 		weft_pml_discard(weft_pml_tag(comm, 0), UINT32_MAX, NULL);
-		release(comm, rank_count(comm));
+		release_peers(comm, rank_count(comm));
 	}
 	return OMPI_SUCCESS;
 }

@@ -15,7 +15,7 @@ extern mca_pml_base_component_t mca_pml_weft_component;
 
 static bool several_nodes;
 
-/* Peers go with the worker. */
+/* Nothing to do: closing the worker frees all peers. */
 static int del_procs(ompi_proc_t **procs, size_t count)
 {
 	(void)procs;
@@ -81,7 +81,7 @@ static int register_variables(void)
 	const mca_base_component_t *self = &mca_pml_weft_component.pmlm_version;
 	struct weft_counter_info info = { .size = sizeof(info) };
 
-	if (!weft_mpi_fits())
+	if (!weft_mpi_abi_matches())
 		return OMPI_ERR_NOT_AVAILABLE;
 	several_nodes = false;
 	mca_base_component_var_register(
@@ -93,8 +93,8 @@ static int register_variables(void)
 	weft_mpi_wants_hooks = false;
 	mca_base_component_var_register(
 		self, "memory_hooks",
-		"Where userfaultfd is refused, cache registrations on the word "
-		"of Open MPI's memory hooks, which miss raw system calls",
+		"Where userfaultfd is refused, cache registrations by relying "
+		"on Open MPI's memory hooks, which miss raw system calls",
 		MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
 		MCA_BASE_VAR_SCOPE_READONLY, &weft_mpi_wants_hooks);
 	for (uintptr_t i = 0; !weft_counter_info(NULL, (unsigned int)i, &info);
@@ -114,8 +114,9 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 				   bool mpi_threads)
 {
 	/*
-	 * Open MPI considers weft only when it is named. Declining would bury
-	 * our reason under its own advice, or let another PML step in unasked.
+	 * Abort on failure. Weft is considered only when the user named it, and
+	 * returning NULL would bury our message under Open MPI's own help text,
+	 * or let another PML be used without notice.
 	 */
 	if (weft_mpi_open(several_nodes) ||
 	    weft_mpi_start_btls(progress_threads, mpi_threads))

@@ -5,7 +5,7 @@
  */
 #include "mpi/pml/pml.h"
 
-/* It never splits a basic element, so it may produce less than @len. */
+/* The convertor packs whole basic elements, so it may yield less than @len. */
 static ssize_t pack_elements(opal_convertor_t *convertor, void *to, size_t len)
 {
 	struct iovec iov = { to, len };
@@ -24,7 +24,11 @@ static ssize_t pack(void *convertor, size_t offset, void *to, size_t len)
 	(void)offset;
 	if (packed || len > sizeof(element))
 		return packed;
-	/* A receive that is too short ends the stream within an element. */
+	/*
+	 * No whole element fits. That happens when a receive that is too short
+	 * truncates the message inside one: pack it aside, and copy its first
+	 * @len bytes.
+	 */
 	if (pack_elements(convertor, element, sizeof(element)) < (ssize_t)len)
 		return -1;
 	memcpy(to, element, len);
@@ -41,9 +45,10 @@ static int unpack(void *convertor, size_t offset, const void *from, size_t len)
 									: 0;
 }
 
-WEFT_MPI_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
-				    const void *buf, size_t count,
-				    ompi_datatype_t *type, bool sending)
+WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
+					       const void *buf, size_t count,
+					       ompi_datatype_t *type,
+					       bool sending)
 {
 	opal_convertor_t *convertor = buffer->convertor;
 
@@ -58,7 +63,7 @@ WEFT_MPI_APART void weft_pml_stream(struct weft_pml_buffer *buffer,
 			WEFT_CONVERTOR_FLAGS, convertor);
 	buffer->layout = &buffer->stream;
 	if (weft_pml_on_gpu(buffer)) {
-		weft_pml_scatter(buffer, count, type);
+		weft_pml_gpu_layout(buffer, count, type);
 		return;
 	}
 	buffer->stream = (struct weft_layout){

@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The weft PML. Weft matches on the sending peer and a 64-bit tag, which here
- * is the communicator's id above MPI's tag. The sender's rank rides along.
+ * The weft PML. Weft matches on the sending peer and a 64-bit tag. Here the
+ * tag's upper 32 bits are the communicator's id, and its lower 32 MPI's tag.
+ * The sender's rank travels in the message's 32 bits of data.
+ *
+ * A "plain" receive has a predefined, contiguous datatype and no wildcard, and
+ * names a peer that has been looked up. It takes a fast path.
  */
 #ifndef WEFT_MPI_PML_PML_H
 #define WEFT_MPI_PML_PML_H
@@ -15,16 +19,19 @@
 #include "ompi/mca/pml/base/pml_base_request.h"
 #include "ompi/message/message.h"
 
-/* Collectives use negative tags, which MPI_ANY_TAG must leave alone. */
+/*
+ * The ignore mask for MPI_ANY_TAG. It leaves out the sign bit, since
+ * collectives use negative tags, which a wildcard must not match.
+ */
 #define WEFT_PML_ANY_TAG UINT64_C(0x7fffffff)
 
 /* Any number of such a datatype is one block of memory. */
 #define WEFT_PML_DENSE \
 	(OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS)
 
-/* Hangs from each communicator. Handles are filled in on first use. */
+/* The PML's state for a communicator. @peers is filled in on first use. */
 struct mca_pml_comm_t {
-	uint64_t context; /* in its place in a tag */
+	uint64_t context; /* its id, shifted into a tag's upper half */
 	_Atomic weft_peer_t peers[];
 };
 
@@ -37,13 +44,16 @@ struct weft_pml_buffer {
 	struct weft_layout stream;
 };
 
-/* Starts as Open MPI's own, which its fault support reads. */
+/*
+ * Begins with mca_pml_base_request_t, since Open MPI's ULFM code casts every
+ * PML request to that.
+ */
 struct weft_pml_request {
 	mca_pml_base_request_t base;
 	struct weft_mpi_op op;
 	weft_op_t handle;
 	struct weft_pml_request *next_spare;
-	int32_t owners; /* the user, and weft while it is active */
+	int32_t owners; /* references: the user's, and weft's while active */
 	mca_pml_base_send_mode_t mode;
 	struct weft_pml_buffer buffer;
 	void *bsend_space;
@@ -67,7 +77,10 @@ int weft_pml_add_comm(ompi_communicator_t *comm);
 int weft_pml_del_comm(ompi_communicator_t *comm);
 int weft_pml_resolve(ompi_communicator_t *comm, int rank, weft_peer_t *peer);
 
-/* Throw away the unexpected messages that match. @before may be NULL. */
+/*
+ * Discard the unexpected messages that match. @before, if not NULL, is called
+ * for each one first.
+ */
 void weft_pml_discard(uint64_t tag, uint64_t ignore,
 		      void (*before)(const struct weft_completion *message));
 
@@ -87,7 +100,7 @@ static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 				  : weft_pml_resolve(comm, rank, peer);
 }
 
-/* Return: the peer to try a shortcut with, or 0 if that needs more work. */
+/* Return: the peer if this is a plain receive, or else 0. */
 static inline weft_peer_t weft_pml_plain_peer(const ompi_datatype_t *type,
 					      int rank, int tag,
 					      const ompi_communicator_t *comm)
@@ -107,7 +120,10 @@ static inline void weft_pml_retain_type(ompi_datatype_t *type)
 		OBJ_RETAIN(type);
 }
 
-/* Both may be freed while an operation waits, a blocking one included. */
+/*
+ * The user may free the communicator or the datatype while an operation is
+ * pending, even a blocking one from another thread.
+ */
 static inline void weft_pml_retain(ompi_communicator_t *comm,
 				   ompi_datatype_t *type)
 {
@@ -115,26 +131,28 @@ static inline void weft_pml_retain(ompi_communicator_t *comm,
 	weft_pml_retain_type(type);
 }
 
-static inline void weft_pml_let_go(ompi_communicator_t *comm,
-				   ompi_datatype_t *type)
+static inline void weft_pml_unretain(ompi_communicator_t *comm,
+				     ompi_datatype_t *type)
 {
 	if (OPAL_UNLIKELY(!ompi_datatype_is_predefined(type)))
 		OBJ_RELEASE(type);
 	OBJ_RELEASE(comm);
 }
 
-/* datatype.c */
-void weft_pml_stream(struct weft_pml_buffer *buffer, const void *buf,
-		     size_t count, ompi_datatype_t *type, bool sending);
+/* datatype.c. Prepare the convertor and layout of a non-contiguous buffer. */
+void weft_pml_derived_layout(struct weft_pml_buffer *buffer, const void *buf,
+			     size_t count, ompi_datatype_t *type, bool sending);
 
-/* device.c. Describe a GPU's @buffer, whose convertor is prepared. */
-void weft_pml_scatter(struct weft_pml_buffer *buffer, size_t count,
-		      const ompi_datatype_t *type);
+/* gpu.c. Set the layout of a GPU @buffer, whose convertor is prepared. */
+void weft_pml_gpu_layout(struct weft_pml_buffer *buffer, size_t count,
+			 const ompi_datatype_t *type);
 
 /* Pack a GPU's @buffer into host memory. Return: an Open MPI code. */
-int weft_pml_copy_out(const struct weft_pml_buffer *buffer, void *to);
+int weft_pml_gpu_pack(const struct weft_pml_buffer *buffer, void *to);
 
-/* Its first byte speaks for all of it. */
+/*
+ * Only the first byte is checked: a buffer is all on a GPU or all on the host.
+ */
 static inline bool weft_pml_on_gpu(const struct weft_pml_buffer *buffer)
 {
 	return weft_on_gpu(weft_mpi_worker, buffer->base) > 0;
@@ -165,10 +183,10 @@ static inline void weft_pml_describe(struct weft_pml_buffer *buffer,
 	buffer->len = count * type->super.size;
 	buffer->layout = NULL;
 	if (OPAL_UNLIKELY(!weft_pml_contiguous(type, count)))
-		weft_pml_stream(buffer, buf, count, type, sending);
+		weft_pml_derived_layout(buffer, buf, count, type, sending);
 }
 
-static inline void weft_pml_release(struct weft_pml_buffer *buffer)
+static inline void weft_pml_buffer_release(struct weft_pml_buffer *buffer)
 {
 	if (OPAL_LIKELY(!buffer->layout))
 		return;
@@ -198,7 +216,10 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 					      int tag,
 					      ompi_communicator_t *comm);
 
-/* Return: an active receive of a plain type, or NULL: go the long way. */
+/*
+ * The fast path's way to get a request for a plain receive. Return: an active
+ * request, or NULL if no spare is available; use weft_pml_request_new() then.
+ */
 struct weft_pml_request *weft_pml_request_plain(void *buf, size_t count,
 						ompi_datatype_t *type, int rank,
 						int tag,
@@ -209,7 +230,10 @@ int weft_pml_request_persist(struct weft_pml_request *request,
 			     ompi_request_t **out);
 void weft_pml_request_activate(struct weft_pml_request *request);
 
-/* Act on the @result of posting it; WEFT_DONE comes with @completion. */
+/*
+ * Call with the @result of posting @request. Unless that is WEFT_PENDING, the
+ * request completes now: from @completion for WEFT_DONE, or with the error.
+ */
 void weft_pml_request_posted(struct weft_pml_request *request, int result,
 			     struct weft_completion *completion,
 			     weft_peer_t peer);
@@ -240,7 +264,11 @@ static inline int weft_pml_status(const struct weft_completion *completion,
 void weft_pml_call_done(struct weft_mpi_op *op,
 			const struct weft_completion *completion);
 
-/* Given what posting returned, leave the outcome in @call's completion. */
+/*
+ * @result is what posting @call's operation returned. Wait if it is
+ * WEFT_PENDING. An error is stored in @call's completion like any other
+ * outcome.
+ */
 void weft_pml_call_wait(struct weft_pml_call *call, int result,
 			weft_peer_t peer);
 void weft_pml_waits_install(void);
@@ -283,11 +311,13 @@ int weft_pml_mrecv(void *buf, size_t count, ompi_datatype_t *type,
 int weft_pml_imrecv(void *buf, size_t count, ompi_datatype_t *type,
 		    ompi_message_t **message, ompi_request_t **request);
 
-/* Start @args as a receive from @src with @tag, wildcards included. */
-static inline int weft_pml_selector(struct weft_recv_args *args, int src,
-				    int tag, ompi_communicator_t *comm)
+/*
+ * Initialise @args to match @src and @tag, either of which may be a wildcard.
+ */
+static inline int weft_pml_init_recv_args(struct weft_recv_args *args, int src,
+					  int tag, ompi_communicator_t *comm)
 {
-	/* From a constant, since GCC clears a struct this size slowly. */
+	/* Copy a constant, since GCC zeroes a struct of this size slowly. */
 	static const struct weft_recv_args blank = { .size = sizeof(blank) };
 
 	memcpy(args, &blank, sizeof(blank));
@@ -297,7 +327,7 @@ static inline int weft_pml_selector(struct weft_recv_args *args, int src,
 				     : weft_pml_peer(comm, src, &args->peer);
 }
 
-/* ulfm.c, where Open MPI has it. */
+/* ulfm.c, only if WEFT_MPI_HAS_ULFM. Installs the ULFM entry points. */
 void weft_pml_ulfm_adapt(mca_pml_base_module_t *module);
 
 /* Return: the error for a request that weft has completed with @err. */

@@ -4,13 +4,16 @@
 
 #include "opal/runtime/opal_progress.h"
 
-/* With @matched it only looks; with @message it claims what it finds. */
+/*
+ * All four probes. It blocks unless @matched is given, and is a matched probe,
+ * which claims the message, if @message is given.
+ */
 static int probe(int src, int tag, ompi_communicator_t *comm, int *matched,
 		 ompi_message_t *message, ompi_status_public_t *status)
 {
 	struct weft_recv_args args;
 	struct weft_pml_call call;
-	int result = weft_pml_selector(&args, src, tag, comm);
+	int result = weft_pml_init_recv_args(&args, src, tag, comm);
 
 	if (result)
 		return result;

@@ -2,9 +2,10 @@
 /* Receives, matched ones included. */
 #include "mpi/pml/pml.h"
 
-static inline int post(struct weft_recv_args args,
-		       const struct weft_pml_buffer *buffer,
-		       struct weft_mpi_op *op, struct weft_completion *result)
+static inline int post_recv(struct weft_recv_args args,
+			    const struct weft_pml_buffer *buffer,
+			    struct weft_mpi_op *op,
+			    struct weft_completion *result)
 {
 	args.buf = buffer->base;
 	args.len = buffer->len;
@@ -15,10 +16,10 @@ static inline int post(struct weft_recv_args args,
 }
 
 /* Takes over a reference to @comm. */
-static inline int receive_now(struct weft_recv_args args, void *buf,
-			      size_t count, ompi_datatype_t *type,
-			      ompi_communicator_t *comm,
-			      ompi_status_public_t *status)
+static inline int recv_and_wait(struct weft_recv_args args, void *buf,
+				size_t count, ompi_datatype_t *type,
+				ompi_communicator_t *comm,
+				ompi_status_public_t *status)
 {
 	opal_convertor_t convertor;
 	struct weft_pml_buffer buffer;
@@ -30,10 +31,10 @@ static inline int receive_now(struct weft_recv_args args, void *buf,
 	weft_pml_retain_type(type);
 	weft_pml_call_init(&call);
 	weft_pml_call_wait(&call,
-			   post(args, &buffer, &call.op, &call.completion),
+			   post_recv(args, &buffer, &call.op, &call.completion),
 			   args.peer);
-	weft_pml_release(&buffer);
-	weft_pml_let_go(comm, type);
+	weft_pml_buffer_release(&buffer);
+	weft_pml_unretain(comm, type);
 	return weft_pml_status(&call.completion, call.completion.len, status);
 }
 
@@ -47,20 +48,21 @@ static inline void post_request(struct weft_pml_request *request,
 	weft_pml_describe(&request->buffer, buf, count, type, false);
 	weft_pml_request_activate(request);
 	weft_pml_request_posted(
-		request, post(args, &request->buffer, &request->op, &result),
+		request,
+		post_recv(args, &request->buffer, &request->op, &result),
 		&result, args.peer);
 }
 
 /* Takes over a reference to @comm. */
-WEFT_MPI_HOT WEFT_MPI_APART static int
-receive(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
-	ompi_communicator_t *comm, ompi_status_public_t *status)
+WEFT_MPI_HOT WEFT_MPI_NOINLINE static int
+recv_slow(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
+	  ompi_communicator_t *comm, ompi_status_public_t *status)
 {
 	struct weft_recv_args args;
-	const int err = weft_pml_selector(&args, src, tag, comm);
+	const int err = weft_pml_init_recv_args(&args, src, tag, comm);
 
 	if (OPAL_LIKELY(!err))
-		return receive_now(args, buf, count, type, comm, status);
+		return recv_and_wait(args, buf, count, type, comm, status);
 	OBJ_RELEASE(comm);
 	return err;
 }
@@ -72,13 +74,13 @@ WEFT_MPI_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 	const weft_peer_t peer = weft_pml_plain_peer(type, src, tag, comm);
 	struct weft_pml_call call;
 
-	/* Once the receive is posted, another thread may free it. */
+	/* Once the receive is posted, another thread may free @comm. */
 	OBJ_RETAIN(comm);
 	weft_pml_call_init(&call);
 	if (!peer ||
 	    !weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag), buf,
 			   count * type->super.size, &call.op))
-		return receive(buf, count, type, src, tag, comm, status);
+		return recv_slow(buf, count, type, src, tag, comm, status);
 	weft_pml_call_wait(&call, WEFT_PENDING, peer);
 	OBJ_RELEASE(comm);
 	return weft_pml_status(&call.completion, call.completion.len, status);
@@ -88,8 +90,8 @@ int weft_pml_start_recv(struct weft_pml_request *request)
 {
 	const mca_pml_base_request_t *base = &request->base;
 	struct weft_recv_args args;
-	const int err = weft_pml_selector(&args, base->req_peer, base->req_tag,
-					  base->req_comm);
+	const int err = weft_pml_init_recv_args(&args, base->req_peer,
+						base->req_tag, base->req_comm);
 
 	if (OPAL_LIKELY(!err))
 		post_request(request, args, base->req_addr, base->req_count,
@@ -97,12 +99,12 @@ int weft_pml_start_recv(struct weft_pml_request *request)
 	return err;
 }
 
-WEFT_MPI_HOT WEFT_MPI_APART int
+WEFT_MPI_HOT WEFT_MPI_NOINLINE int
 weft_pml_begin_recv(void *buf, size_t count, ompi_datatype_t *type, int src,
 		    int tag, ompi_communicator_t *comm, ompi_request_t **out)
 {
 	struct weft_recv_args args;
-	const int err = weft_pml_selector(&args, src, tag, comm);
+	const int err = weft_pml_init_recv_args(&args, src, tag, comm);
 	struct weft_pml_request *request;
 
 	if (OPAL_UNLIKELY(err))
@@ -116,9 +118,13 @@ weft_pml_begin_recv(void *buf, size_t count, ompi_datatype_t *type, int src,
 	return OMPI_SUCCESS;
 }
 
-/* Weft has closed its short way. The peer is known, so this cannot fail. */
-WEFT_MPI_HOT WEFT_MPI_APART static int
-start_anew(struct weft_pml_request *request)
+/*
+ * weft_try_recv() declined, so post the request by the general path. That
+ * activates it again, so first drop the reference that weft_pml_request_plain()
+ * took for weft. The peer is known, so this cannot fail.
+ */
+WEFT_MPI_HOT WEFT_MPI_NOINLINE static int
+irecv_fallback(struct weft_pml_request *request)
 {
 	request->owners--;
 	return weft_pml_start_recv(request);
@@ -141,7 +147,7 @@ WEFT_MPI_HOT int weft_pml_irecv(void *buf, size_t count, ompi_datatype_t *type,
 		weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag),
 			      buf, count * type->super.size, &request->op);
 	return OPAL_LIKELY(request->handle) ? OMPI_SUCCESS
-					    : start_anew(request);
+					    : irecv_fallback(request);
 }
 
 int weft_pml_irecv_init(void *buf, size_t count, ompi_datatype_t *type, int src,
@@ -154,7 +160,7 @@ int weft_pml_irecv_init(void *buf, size_t count, ompi_datatype_t *type, int src,
 		out);
 }
 
-static struct weft_recv_args claim_of(const ompi_message_t *message)
+static struct weft_recv_args claimed_message_args(const ompi_message_t *message)
 {
 	return (struct weft_recv_args){ .size = sizeof(struct weft_recv_args),
 					.message = message->req_ptr };
@@ -173,16 +179,16 @@ static ompi_communicator_t *free_message(ompi_message_t **message)
 int weft_pml_mrecv(void *buf, size_t count, ompi_datatype_t *type,
 		   ompi_message_t **message, ompi_status_public_t *status)
 {
-	const struct weft_recv_args args = claim_of(*message);
+	const struct weft_recv_args args = claimed_message_args(*message);
 
-	return receive_now(args, buf, count, type, free_message(message),
-			   status);
+	return recv_and_wait(args, buf, count, type, free_message(message),
+			     status);
 }
 
 int weft_pml_imrecv(void *buf, size_t count, ompi_datatype_t *type,
 		    ompi_message_t **message, ompi_request_t **out)
 {
-	struct weft_recv_args args = claim_of(*message);
+	struct weft_recv_args args = claimed_message_args(*message);
 	struct weft_pml_request *request = weft_pml_request_new(
 		MCA_PML_REQUEST_RECV, buf, count, type, (*message)->peer,
 		MPI_ANY_TAG, (*message)->comm);

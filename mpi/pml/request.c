@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* MPI requests: their pool, their owners and their completion. */
+/* MPI requests: allocation, reference counts and completion. */
 #include "mpi/pml/pml.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
@@ -11,8 +11,10 @@ atomic_uint weft_pml_failures;
 static opal_free_list_t pool;
 
 /*
- * Spares a program without threads the pool's atomic list. Each is half made
- * into a plain receive, and one that succeeds as such comes back that way.
+ * Free requests of a program without threads, which avoids the atomics of the
+ * pool. Each has the fields of make_plain() already set, so a plain receive
+ * need not set them. A plain receive that succeeds leaves them as they are, and
+ * goes straight back on this list.
  */
 static struct weft_pml_request *spares;
 
@@ -24,12 +26,12 @@ static struct weft_pml_request *request_of(ompi_request_t *request)
 	return (struct weft_pml_request *)request;
 }
 
-static struct weft_pml_request *request_with(struct weft_mpi_op *op)
+static struct weft_pml_request *request_of_op(struct weft_mpi_op *op)
 {
 	return (void *)((char *)op - offsetof(struct weft_pml_request, op));
 }
 
-static void keep_spare(struct weft_pml_request *request)
+static void push_spare(struct weft_pml_request *request)
 {
 	request->next_spare = spares;
 	spares = request;
@@ -44,7 +46,7 @@ static void make_plain(struct weft_pml_request *request)
 	request->owners = 2;
 }
 
-WEFT_MPI_APART static void recycle(struct weft_pml_request *request)
+WEFT_MPI_NOINLINE static void recycle(struct weft_pml_request *request)
 {
 	ompi_communicator_t *comm = request->base.req_comm;
 	ompi_datatype_t *type = request->base.req_datatype;
@@ -54,27 +56,27 @@ WEFT_MPI_APART static void recycle(struct weft_pml_request *request)
 		opal_free_list_return(&pool, &request->base.req_ompi.super);
 	} else {
 		make_plain(request);
-		keep_spare(request);
+		push_spare(request);
 	}
-	weft_pml_let_go(comm, type);
+	weft_pml_unretain(comm, type);
 }
 
-static void disown(struct weft_pml_request *request)
+static void drop_owner(struct weft_pml_request *request)
 {
 	if (!OPAL_THREAD_ADD_FETCH32(&request->owners, -1))
 		recycle(request);
 }
 
-WEFT_MPI_HOT WEFT_MPI_APART static int free_request(ompi_request_t **request)
+WEFT_MPI_HOT WEFT_MPI_NOINLINE static int free_request(ompi_request_t **request)
 {
 	struct weft_pml_request *ours = request_of(*request);
 
 	*request = MPI_REQUEST_NULL;
-	disown(ours);
+	drop_owner(ours);
 	return OMPI_SUCCESS;
 }
 
-/* Too late is no error: the request then completes as usual. */
+/* If it is too late to cancel, that is no error: it completes as usual. */
 static int cancel_request(ompi_request_t *request, int flag)
 {
 	(void)flag;
@@ -85,17 +87,17 @@ static int cancel_request(ompi_request_t *request, int flag)
 
 static void deactivate(struct weft_pml_request *request)
 {
-	weft_pml_release(&request->buffer);
+	weft_pml_buffer_release(&request->buffer);
 	if (OPAL_LIKELY(!request->bsend_space))
 		return;
 	mca_pml_base_bsend_request_free(request->bsend_space);
 	request->bsend_space = NULL;
 }
 
-WEFT_MPI_HOT WEFT_MPI_APART static void
+WEFT_MPI_HOT WEFT_MPI_NOINLINE static void
 on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 {
-	struct weft_pml_request *request = request_with(op);
+	struct weft_pml_request *request = request_of_op(op);
 	ompi_status_public_t *status = &request->base.req_ompi.req_status;
 	int err;
 
@@ -109,11 +111,15 @@ on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
 	ompi_request_complete(&request->base.req_ompi, true);
 	if (OPAL_UNLIKELY(completion->status))
 		atomic_fetch_add(&weft_pml_failures, 1);
-	disown(request);
+	drop_owner(request);
 }
 
-/* Return: whether it is a spare again. Only for a program without threads. */
-static bool keep_spent(struct weft_pml_request *request)
+/*
+ * Put a plain receive that succeeded back on the spare list. Only for a program
+ * without threads. Return: false if it needs the full recycle(), because it
+ * holds the communicator's last reference or has a Fortran handle.
+ */
+static bool recycle_plain(struct weft_pml_request *request)
 {
 	ompi_request_t *core = &request->base.req_ompi;
 	opal_object_t *comm = (opal_object_t *)request->base.req_comm;
@@ -124,26 +130,33 @@ static bool keep_spent(struct weft_pml_request *request)
 		return false;
 	comm->obj_reference_count = references - 1;
 	core->req_state = OMPI_REQUEST_INVALID;
-	keep_spare(request);
+	push_spare(request);
 	return true;
 }
 
-/* As req_free, this also marks a plain receive that has succeeded. */
-WEFT_MPI_HOT static int free_spent(ompi_request_t **request)
+/*
+ * The req_free of a plain receive that has succeeded. reap() recognises such a
+ * request by this pointer.
+ */
+WEFT_MPI_HOT static int free_plain(ompi_request_t **request)
 {
 	struct weft_pml_request *ours = request_of(*request);
 
 	*request = MPI_REQUEST_NULL;
-	if (OPAL_UNLIKELY(opal_using_threads() || !keep_spent(ours)))
+	if (OPAL_UNLIKELY(opal_using_threads() || !recycle_plain(ours)))
 		recycle(ours);
 	return OMPI_SUCCESS;
 }
 
-/* Mostly there is nothing to release, and nobody to tell. */
+/*
+ * The fast completion of a plain receive. If it succeeded, the user still holds
+ * it, and it has no callback or waiter, then setting the status and
+ * req_complete is enough. @owners stays 2, as a spare needs it.
+ */
 static void on_plain_completion(struct weft_mpi_op *op,
 				const struct weft_completion *completion)
 {
-	struct weft_pml_request *request = request_with(op);
+	struct weft_pml_request *request = request_of_op(op);
 	ompi_request_t *core = &request->base.req_ompi;
 
 	if (OPAL_UNLIKELY(completion->status || opal_using_threads() ||
@@ -153,13 +166,16 @@ static void on_plain_completion(struct weft_mpi_op *op,
 		return;
 	}
 	weft_pml_envelope(completion, completion->len, &core->req_status);
-	core->req_free = free_spent;
+	core->req_free = free_plain;
 	core->req_complete = REQUEST_COMPLETED;
 }
 
-/* Return: false if it is not ours, or needs more than to be freed. */
-WEFT_MPI_APART static bool reap_one(ompi_request_t **slot,
-				    ompi_status_public_t *status)
+/*
+ * Free a request that has succeeded. Return: false, with nothing done, if it is
+ * another component's, persistent, incomplete or failed.
+ */
+WEFT_MPI_NOINLINE static bool reap_one(ompi_request_t **slot,
+				       ompi_status_public_t *status)
 {
 	const ompi_request_t *request = *slot;
 
@@ -175,20 +191,23 @@ WEFT_MPI_APART static bool reap_one(ompi_request_t **slot,
 	return true;
 }
 
-/* Inline, so that a loop that ignores statuses does not ask each time. */
+/*
+ * Inline, so that the caller gets a copy of the loop without the tests of
+ * @statuses for MPI_STATUSES_IGNORE.
+ */
 static inline size_t reap(size_t count, ompi_request_t **list,
 			  ompi_status_public_t *statuses)
 {
-	const ompi_request_free_fn_t spent =
-		opal_using_threads() ? NULL : free_spent;
+	const ompi_request_free_fn_t plain_free =
+		opal_using_threads() ? NULL : free_plain;
 	size_t i;
 
 	for (i = 0; i < count; i++) {
 		ompi_request_t *request = list[i];
 		ompi_status_public_t *status = statuses ? &statuses[i] : NULL;
 
-		if (OPAL_LIKELY(request->req_free == spent
-					? keep_spent(request_of(request))
+		if (OPAL_LIKELY(request->req_free == plain_free
+					? recycle_plain(request_of(request))
 					: request == &ompi_request_empty)) {
 			if (statuses)
 				*status = request->req_status;
@@ -200,7 +219,7 @@ static inline size_t reap(size_t count, ompi_request_t **list,
 	return i;
 }
 
-WEFT_MPI_HOT WEFT_MPI_APART size_t weft_pml_requests_reap(
+WEFT_MPI_HOT WEFT_MPI_NOINLINE size_t weft_pml_requests_reap(
 	size_t count, ompi_request_t **list, ompi_status_public_t *statuses)
 {
 	return statuses == MPI_STATUSES_IGNORE ? reap(count, list, NULL)
@@ -235,7 +254,7 @@ void weft_pml_requests_fini(void)
 	OBJ_DESTRUCT(&pool);
 }
 
-WEFT_MPI_APART static struct weft_pml_request *from_pool(void)
+WEFT_MPI_NOINLINE static struct weft_pml_request *from_pool(void)
 {
 	return (void *)opal_free_list_get(&pool);
 }
@@ -256,7 +275,10 @@ static void fill_in(struct weft_pml_request *request, const void *buf,
 	base->req_comm = comm;
 }
 
-/* A later session may have brought threads. */
+/*
+ * The list may hold spares from before threads were enabled, by a later MPI
+ * session. They must not be used then.
+ */
 static struct weft_pml_request *first_spare(void)
 {
 	return opal_using_threads() ? NULL : spares;

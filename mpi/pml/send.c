@@ -4,7 +4,10 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
-/* In memory, so that the short way need not keep them in registers. */
+/*
+ * A send's arguments. With them in a struct, the fast path need not keep them
+ * in registers across weft_try_send() in case the slow path needs them.
+ */
 struct send {
 	const void *buf;
 	size_t count;
@@ -15,7 +18,8 @@ struct send {
 	mca_pml_base_send_mode_t mode;
 };
 
-static inline int address(struct weft_send_args *args, const struct send *send)
+static inline int init_send_args(struct weft_send_args *args,
+				 const struct send *send)
 {
 	const bool sync = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
 
@@ -28,8 +32,8 @@ static inline int address(struct weft_send_args *args, const struct send *send)
 	return weft_pml_peer(send->comm, send->dst, &args->peer);
 }
 
-static inline void describe(struct weft_pml_buffer *buffer,
-			    const struct send *send)
+static inline void describe_buffer(struct weft_pml_buffer *buffer,
+				   const struct send *send)
 {
 	weft_pml_describe(buffer, send->buf, send->count, send->type, true);
 }
@@ -45,9 +49,9 @@ static struct weft_pml_request *new_request(const struct send *send)
 	return request;
 }
 
-static inline int post(struct weft_send_args *args,
-		       const struct weft_pml_buffer *buffer,
-		       struct weft_mpi_op *op)
+static inline int post_send(struct weft_send_args *args,
+			    const struct weft_pml_buffer *buffer,
+			    struct weft_mpi_op *op)
 {
 	args->buf = buffer->base;
 	args->len = buffer->len;
@@ -64,12 +68,15 @@ static void post_request(struct weft_pml_request *request,
 	args->op = &request->handle;
 	weft_pml_request_activate(request);
 	weft_pml_request_posted(request,
-				post(args, &request->buffer, &request->op),
+				post_send(args, &request->buffer, &request->op),
 				&done, args->peer);
 }
 
-/* Move the message into the attached buffer, and describe that instead. */
-static int copy_aside(struct weft_pml_request *request)
+/*
+ * Copy the message into the buffer from MPI_Buffer_attach, and point the
+ * request at the copy.
+ */
+static int copy_to_bsend_buffer(struct weft_pml_request *request)
 {
 	struct weft_pml_buffer *buffer = &request->buffer;
 	void *space = mca_pml_base_bsend_request_alloc_buf(buffer->len);
@@ -83,10 +90,10 @@ static int copy_aside(struct weft_pml_request *request)
 	else if (buffer->layout && buffer->layout->pack)
 		buffer->layout->pack(buffer->convertor, 0, space, buffer->len);
 	else if (buffer->layout || weft_pml_on_gpu(buffer))
-		err = weft_pml_copy_out(buffer, space);
+		err = weft_pml_gpu_pack(buffer, space);
 	else
 		memcpy(space, buffer->base, buffer->len);
-	weft_pml_release(buffer);
+	weft_pml_buffer_release(buffer);
 	if (!err)
 		buffer->base = request->bsend_space = space;
 	else if (space)
@@ -94,32 +101,36 @@ static int copy_aside(struct weft_pml_request *request)
 	return err;
 }
 
-/* A request that nobody holds carries the copy, so the caller is done. */
+/*
+ * An internal request sends the copy and is freed when that completes, so the
+ * caller's send is complete at once.
+ */
 static int send_buffered(const struct send *send)
 {
-	struct weft_pml_request *carrier = new_request(send);
+	struct weft_pml_request *request = new_request(send);
 	ompi_request_t *handle;
 	struct weft_send_args args;
 	int err;
 
-	if (!carrier)
+	if (!request)
 		return OMPI_ERR_OUT_OF_RESOURCE;
-	handle = &carrier->base.req_ompi;
-	err = address(&args, send);
+	handle = &request->base.req_ompi;
+	err = init_send_args(&args, send);
 	if (!err) {
-		describe(&carrier->buffer, send);
-		err = carrier->buffer.len ? copy_aside(carrier) : OMPI_SUCCESS;
+		describe_buffer(&request->buffer, send);
+		err = request->buffer.len ? copy_to_bsend_buffer(request)
+					  : OMPI_SUCCESS;
 	}
 	if (!err) {
 		args.flags = WEFT_BLOCKING;
-		post_request(carrier, &args);
+		post_request(request, &args);
 		err = handle->req_status.MPI_ERROR;
 	}
 	ompi_request_free(&handle);
 	return err;
 }
 
-WEFT_MPI_APART static int send_and_wait(const struct send *send)
+WEFT_MPI_NOINLINE static int send_and_wait(const struct send *send)
 {
 	opal_convertor_t convertor;
 	struct weft_pml_buffer buffer;
@@ -129,27 +140,27 @@ WEFT_MPI_APART static int send_and_wait(const struct send *send)
 
 	if (OPAL_UNLIKELY(send->mode == MCA_PML_BASE_SEND_BUFFERED))
 		return send_buffered(send);
-	result = address(&args, send);
+	result = init_send_args(&args, send);
 	if (OPAL_UNLIKELY(result))
 		return result;
 	args.flags |= WEFT_BLOCKING;
 	buffer.convertor = &convertor;
-	describe(&buffer, send);
+	describe_buffer(&buffer, send);
 	weft_pml_retain(send->comm, send->type);
 	weft_pml_call_init(&call);
-	result = post(&args, &buffer, &call.op);
+	result = post_send(&args, &buffer, &call.op);
 	if (OPAL_UNLIKELY(result != WEFT_DONE)) {
 		weft_pml_call_wait(&call, result, args.peer);
 		result =
 			weft_pml_status(&call.completion, 0, MPI_STATUS_IGNORE);
 	}
-	weft_pml_release(&buffer);
-	weft_pml_let_go(send->comm, send->type);
+	weft_pml_buffer_release(&buffer);
+	weft_pml_unretain(send->comm, send->type);
 	return result;
 }
 
-/* Return: whether it has left, with no request and no wait. */
-static inline bool send_at_once(const struct send *send)
+/* The fast path. Return: whether it was sent, with no request or wait. */
+static inline bool try_send(const struct send *send)
 {
 	const ompi_communicator_t *comm = send->comm;
 
@@ -168,11 +179,12 @@ int weft_pml_send(const void *buf, size_t count, ompi_datatype_t *type, int dst,
 {
 	const struct send send = { buf, count, type, comm, dst, tag, mode };
 
-	return OPAL_LIKELY(send_at_once(&send)) ? OMPI_SUCCESS
-						: send_and_wait(&send);
+	return OPAL_LIKELY(try_send(&send)) ? OMPI_SUCCESS
+					    : send_and_wait(&send);
 }
 
-static int start(struct weft_pml_request *request, const struct send *send)
+static int start_request(struct weft_pml_request *request,
+			 const struct send *send)
 {
 	struct weft_send_args args;
 	int err;
@@ -187,10 +199,10 @@ static int start(struct weft_pml_request *request, const struct send *send)
 		weft_pml_request_posted(request, WEFT_DONE, &done, 0);
 		return OMPI_SUCCESS;
 	}
-	err = address(&args, send);
+	err = init_send_args(&args, send);
 	if (OPAL_UNLIKELY(err))
 		return err;
-	describe(&request->buffer, send);
+	describe_buffer(&request->buffer, send);
 	post_request(request, &args);
 	return OMPI_SUCCESS;
 }
@@ -204,11 +216,11 @@ int weft_pml_start_send(struct weft_pml_request *request)
 		request->mode,
 	};
 
-	return start(request, &send);
+	return start_request(request, &send);
 }
 
-WEFT_MPI_APART static int begin_send(const struct send *send,
-				     ompi_request_t **out)
+WEFT_MPI_NOINLINE static int begin_send(const struct send *send,
+					ompi_request_t **out)
 {
 	struct weft_pml_request *request = new_request(send);
 	int err;
@@ -216,7 +228,7 @@ WEFT_MPI_APART static int begin_send(const struct send *send,
 	if (OPAL_UNLIKELY(!request))
 		return OMPI_ERR_OUT_OF_RESOURCE;
 	*out = &request->base.req_ompi;
-	err = start(request, send);
+	err = start_request(request, send);
 	if (OPAL_UNLIKELY(err))
 		ompi_request_free(out);
 	return err;
@@ -228,7 +240,7 @@ int weft_pml_isend(const void *buf, size_t count, ompi_datatype_t *type,
 {
 	const struct send send = { buf, count, type, comm, dst, tag, mode };
 
-	if (OPAL_UNLIKELY(!send_at_once(&send)))
+	if (OPAL_UNLIKELY(!try_send(&send)))
 		return begin_send(&send, out);
 	*out = &ompi_request_empty;
 	return OMPI_SUCCESS;

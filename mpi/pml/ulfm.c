@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Open MPI 5's fault tolerance, "--with-ft ulfm". Its core fails a request from
- * within its own waits, and its notices travel over BTLs that must be polled.
- * So here each blocking call is a request, and the waits stay Open MPI's.
+ * Open MPI 5's fault tolerance, "--with-ft ulfm". Open MPI fails a request from
+ * within its own wait functions, and its failure notices travel over BTLs that
+ * must be polled. So in this mode each blocking call uses a request, and the
+ * waits of wait.c, which sleep, are not installed.
  */
 #include "mpi/pml/pml.h"
 
@@ -15,13 +16,15 @@
 
 enum {
 	SWEEP_US = 10000,
-	/* For which a message may still arrive on a freed communicator. */
+	/* How long to keep discarding after a revoked communicator is freed. */
 	LINGER_US = 60000000,
 };
 
 /*
- * A send that has left ends only when it is received, so we receive and discard
- * those. A notice goes back first, or the send would seem to have succeeded.
+ * A revoked communicator. A send whose RTS has left cannot be cancelled, and
+ * completes only when it is received. So we periodically receive and discard
+ * what arrives on the communicator. Before each discard we send a notice back,
+ * since the send would otherwise appear to have succeeded.
  */
 struct revoked {
 	struct revoked *next;
@@ -34,14 +37,17 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct revoked *revoked;
 static uint64_t next_sweep;
 
-/* Its tag, which Open MPI does not use, tells what has been revoked. */
+/*
+ * A notice is an empty message with one of two tags that Open MPI does not use.
+ * The tag says whether only collectives were revoked.
+ */
 static uint64_t notice_tag(uint64_t context, bool collectives_only)
 {
 	return context |
 	       (uint32_t)(MCA_COLL_BASE_TAG_BASE + 1 + collectives_only);
 }
 
-static void give_notice(const struct weft_completion *message)
+static void send_notice(const struct weft_completion *message)
 {
 	weft_send(
 		weft_mpi_worker, message->peer,
@@ -54,7 +60,7 @@ static bool has_notice(const mca_pml_base_request_t *send)
 	struct weft_completion found;
 	struct weft_recv_args args;
 
-	if (weft_pml_selector(&args, send->req_peer, 0, send->req_comm))
+	if (weft_pml_init_recv_args(&args, send->req_peer, 0, send->req_comm))
 		return false;
 	args.tag = notice_tag(args.tag, send->req_tag < 0);
 	args.flags = WEFT_RECV_PEEK | WEFT_RECV_IMMEDIATE;
@@ -62,7 +68,10 @@ static bool has_notice(const mca_pml_base_request_t *send)
 	return weft_recv_ex(weft_mpi_worker, &args) == WEFT_DONE;
 }
 
-/* Both ends are included. Weft can match only aligned blocks of tags. */
+/*
+ * Discard tags @first to @last inclusive. An ignore mask covers only an aligned
+ * power-of-two block of tags, so the range is split into such blocks.
+ */
 static void discard_range(uint64_t context, int first, int last)
 {
 	uint64_t tag = (uint32_t)first;
@@ -72,25 +81,28 @@ static void discard_range(uint64_t context, int first, int last)
 
 		while (tag + count - 1 > (uint32_t)last)
 			count /= 2;
-		weft_pml_discard(context | tag, count - 1, give_notice);
+		weft_pml_discard(context | tag, count - 1, send_notice);
 		tag += count;
 	}
 }
 
-/* Agreement and shrinking have tags of their own, which go on working. */
-static void discard(const struct revoked *entry)
+/* Skips the tags of agreement and shrinking, which must work after a revoke. */
+static void discard_messages(const struct revoked *entry)
 {
 	discard_range(entry->context, INT_MIN, MCA_COLL_BASE_TAG_FT_END - 1);
 	discard_range(entry->context, MCA_COLL_BASE_TAG_FT_BASE + 1,
 		      MCA_COLL_BASE_TAG_BASE);
 	if (!entry->collectives_only)
-		weft_pml_discard(entry->context, WEFT_PML_ANY_TAG, give_notice);
-	if (entry->until) /* the others' notices */
+		weft_pml_discard(entry->context, WEFT_PML_ANY_TAG, send_notice);
+	if (entry->until) /* freed, so drop the notices sent to us */
 		weft_pml_discard(notice_tag(entry->context, false), 1, NULL);
 }
 
-/* With the lock. Return: its link, which holds NULL if there is none. */
-static struct revoked **find(uint64_t context)
+/*
+ * The caller holds the lock. Return: the list link that points to @context's
+ * entry, or to NULL if there is none.
+ */
+static struct revoked **find_revoked(uint64_t context)
 {
 	struct revoked **link = &revoked;
 
@@ -99,7 +111,7 @@ static struct revoked **find(uint64_t context)
 	return link;
 }
 
-static void drop(struct revoked **link)
+static void free_revoked(struct revoked **link)
 {
 	struct revoked *entry = *link;
 
@@ -107,7 +119,7 @@ static void drop(struct revoked **link)
 	free(entry);
 }
 
-static int sweep(void)
+static int sweep_revoked(void)
 {
 	const uint64_t now = opal_timer_base_get_usec();
 
@@ -116,9 +128,9 @@ static int sweep(void)
 	if (now >= next_sweep) {
 		next_sweep = now + SWEEP_US;
 		for (struct revoked **link = &revoked; *link;) {
-			discard(*link);
+			discard_messages(*link);
 			if ((*link)->until && now > (*link)->until)
-				drop(link);
+				free_revoked(link);
 			else
 				link = &(*link)->next;
 		}
@@ -140,7 +152,7 @@ static int revoke_comm(ompi_communicator_t *comm, bool collectives_only)
 		return OMPI_SUCCESS;
 
 	pthread_mutex_lock(&lock);
-	link = find(comm->c_pml_comm->context);
+	link = find_revoked(comm->c_pml_comm->context);
 	if (!*link)
 		*link = calloc(1, sizeof(**link));
 	entry = *link;
@@ -157,8 +169,8 @@ static int add_comm(ompi_communicator_t *comm)
 	const int err = weft_pml_add_comm(comm);
 
 	pthread_mutex_lock(&lock);
-	if (!err && *find(comm->c_pml_comm->context))
-		drop(find(comm->c_pml_comm->context));
+	if (!err && *find_revoked(comm->c_pml_comm->context))
+		free_revoked(find_revoked(comm->c_pml_comm->context));
 	pthread_mutex_unlock(&lock);
 	return err;
 }
@@ -168,14 +180,15 @@ static int del_comm(ompi_communicator_t *comm)
 	struct revoked *entry;
 
 	pthread_mutex_lock(&lock);
-	entry = comm->c_pml_comm ? *find(comm->c_pml_comm->context) : NULL;
+	entry = comm->c_pml_comm ? *find_revoked(comm->c_pml_comm->context)
+				 : NULL;
 	if (entry)
 		entry->until = opal_timer_base_get_usec() + LINGER_US;
 	pthread_mutex_unlock(&lock);
 	return weft_pml_del_comm(comm);
 }
 
-static int revocation(ompi_communicator_t *comm, int tag)
+static int revocation_error(ompi_communicator_t *comm, int tag)
 {
 	if (ompi_comm_is_revoked(comm) && !ompi_request_tag_is_ft(tag))
 		return MPI_ERR_REVOKED;
@@ -184,9 +197,13 @@ static int revocation(ompi_communicator_t *comm, int tag)
 	return MPI_SUCCESS;
 }
 
-/* A non-blocking call succeeds, and its request has the error. */
-static int refuse(mca_pml_base_request_type_t kind, int rank, int tag,
-		  ompi_communicator_t *comm, ompi_request_t **out)
+/*
+ * Return a request that has already failed. ULFM has a non-blocking call
+ * succeed, and reports the error when its request completes.
+ */
+static int new_failed_request(mca_pml_base_request_type_t kind, int rank,
+			      int tag, ompi_communicator_t *comm,
+			      ompi_request_t **out)
 {
 	struct weft_pml_request *request =
 		weft_pml_request_new(kind, NULL, 0, MPI_BYTE, rank, tag, comm);
@@ -195,7 +212,8 @@ static int refuse(mca_pml_base_request_type_t kind, int rank, int tag,
 	if (!request)
 		return OMPI_ERR_OUT_OF_RESOURCE;
 	weft_pml_request_activate(request);
-	request->base.req_ompi.req_status.MPI_ERROR = revocation(comm, tag);
+	request->base.req_ompi.req_status.MPI_ERROR =
+		revocation_error(comm, tag);
 	weft_pml_request_posted(request, -ECANCELED, &completion, 0);
 	*out = &request->base.req_ompi;
 	return OMPI_SUCCESS;
@@ -205,25 +223,33 @@ static int isend(const void *buf, size_t count, ompi_datatype_t *type, int dst,
 		 int tag, mca_pml_base_send_mode_t mode,
 		 ompi_communicator_t *comm, ompi_request_t **out)
 {
-	if (revocation(comm, tag))
-		return refuse(MCA_PML_REQUEST_SEND, dst, tag, comm, out);
+	if (revocation_error(comm, tag))
+		return new_failed_request(MCA_PML_REQUEST_SEND, dst, tag, comm,
+					  out);
 	return weft_pml_isend(buf, count, type, dst, tag, mode, comm, out);
 }
 
 static int irecv(void *buf, size_t count, ompi_datatype_t *type, int src,
 		 int tag, ompi_communicator_t *comm, ompi_request_t **out)
 {
-	if (revocation(comm, tag))
-		return refuse(MCA_PML_REQUEST_RECV, src, tag, comm, out);
-	/* The long way, since the core may write an error into the request. */
+	if (revocation_error(comm, tag))
+		return new_failed_request(MCA_PML_REQUEST_RECV, src, tag, comm,
+					  out);
+	/*
+	 * Not the fast path, whose completion would ignore an error that Open
+	 * MPI has written into the request.
+	 */
 	return weft_pml_begin_recv(buf, count, type, src, tag, comm, out);
 }
 
-static int finish(ompi_request_t *request, ompi_status_public_t *status)
+static int wait_and_free(ompi_request_t *request, ompi_status_public_t *status)
 {
 	int err = ompi_request_wait(&request, status);
 
-	/* From any source, and one has died. A blocking call cannot pend. */
+	/*
+	 * A receive from MPI_ANY_SOURCE, and a possible sender has died. A
+	 * blocking call cannot leave it pending, so cancel it.
+	 */
 	if (err == MPI_ERR_PROC_FAILED_PENDING) {
 		ompi_request_cancel(request);
 		while (!REQUEST_COMPLETE(request))
@@ -244,9 +270,9 @@ static int blocking_send(const void *buf, size_t count, ompi_datatype_t *type,
 	ompi_request_t *request;
 	const int err = isend(buf, count, type, dst, tag, mode, comm, &request);
 
-	/* Progress sends what a burst would hold back. */
+	/* isend() may have held the message back for coalescing: flush it. */
 	weft_mpi_progress();
-	return err ? err : finish(request, MPI_STATUS_IGNORE);
+	return err ? err : wait_and_free(request, MPI_STATUS_IGNORE);
 }
 
 static int blocking_recv(void *buf, size_t count, ompi_datatype_t *type,
@@ -256,14 +282,14 @@ static int blocking_recv(void *buf, size_t count, ompi_datatype_t *type,
 	ompi_request_t *request;
 	const int err = irecv(buf, count, type, src, tag, comm, &request);
 
-	return err ? err : finish(request, status);
+	return err ? err : wait_and_free(request, status);
 }
 
-/* With @message it claims what it finds. */
+/* A matched probe if @message is given, and otherwise a plain one. */
 static int improbe(int src, int tag, ompi_communicator_t *comm, int *matched,
 		   ompi_message_t **message, ompi_status_public_t *status)
 {
-	int err = revocation(comm, tag);
+	int err = revocation_error(comm, tag);
 
 	*matched = false;
 	if (err)
@@ -299,7 +325,10 @@ static int probe(int src, int tag, ompi_communicator_t *comm,
 	return mprobe(src, tag, comm, NULL, status);
 }
 
-/* The shared-memory BTL hears only those that it was told of at the start. */
+/*
+ * ULFM's notices use the BTLs, and btl/sm receives only from processes that
+ * were added to it at start-up. So add them to the BML too.
+ */
 static int add_procs(ompi_proc_t **procs, size_t count)
 {
 	opal_bitmap_t reachable;
@@ -319,15 +348,15 @@ static int add_procs(ompi_proc_t **procs, size_t count)
 
 static int del_procs(ompi_proc_t **procs, size_t count)
 {
-	opal_progress_unregister(sweep);
+	opal_progress_unregister(sweep_revoked);
 	while (revoked)
-		drop(&revoked);
+		free_revoked(&revoked);
 	return mca_bml.bml_del_procs(count, procs);
 }
 
 static int enable(bool on)
 {
-	return on ? opal_progress_register_lp(sweep) : OMPI_SUCCESS;
+	return on ? opal_progress_register_lp(sweep_revoked) : OMPI_SUCCESS;
 }
 
 void weft_pml_ulfm_adapt(mca_pml_base_module_t *module)
@@ -350,18 +379,24 @@ void weft_pml_ulfm_adapt(mca_pml_base_module_t *module)
 	module->pml_mprobe = mprobe;
 }
 
-WEFT_MPI_APART int weft_pml_ulfm_outcome(mca_pml_base_request_t *request,
-					 int err)
+WEFT_MPI_NOINLINE int weft_pml_ulfm_outcome(mca_pml_base_request_t *request,
+					    int err)
 {
 	ompi_status_public_t *status = &request->req_ompi.req_status;
 
 	if (request->req_peer != MPI_ANY_SOURCE)
 		status->MPI_SOURCE = request->req_peer;
-	/* Whoever gets this error must find the peer among the failed. */
+	/*
+	 * Tell Open MPI of the failure first, so that a caller who gets this
+	 * error finds the peer in the group of failed processes.
+	 */
 	if (err == MPI_ERR_PROC_FAILED)
 		ompi_errhandler_proc_failed(ompi_comm_peer_lookup(
 			request->req_comm, status->MPI_SOURCE));
-	/* The core sets the error, and then cancels. */
+	/*
+	 * Open MPI fails a request by setting its error and then cancelling it.
+	 * Report that error, and not the cancellation.
+	 */
 	if (status->MPI_ERROR == MPI_ERR_REVOKED ||
 	    status->MPI_ERROR == MPI_ERR_PROC_FAILED) {
 		status->_cancelled = false;

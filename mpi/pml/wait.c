@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Waits that can sleep. A progress callback cannot tell MPI_Wait from
- * MPI_Test, so we stand in front of Open MPI's wait functions: ours returns
- * when theirs would not block, and theirs does the rest.
+ * Waits that can sleep. A progress callback cannot tell MPI_Wait from MPI_Test,
+ * so it must never sleep. We replace Open MPI's wait functions instead. Ours
+ * wait, and may sleep, until the original would not block, and then call it to
+ * finish.
  */
 #include "mpi/pml/pml.h"
 
@@ -11,14 +12,18 @@ struct requests {
 	ompi_request_t **list;
 };
 
-/* A wait for all awaits one request at a time, so that a turn is cheap. */
-struct next {
+/*
+ * MPI_Waitall waits for one @request at a time, so that each poll checks one
+ * request and not the whole list.
+ */
+struct wait_all_state {
 	struct requests all;
 	const ompi_request_t *request;
-	unsigned int *failures; /* weft_pml_failures at the last look at all */
+	/* Weft_pml_failures when @all was last scanned. */
+	unsigned int *failures;
 };
 
-static ompi_request_fns_t stock;
+static ompi_request_fns_t original;
 static bool installed;
 
 void weft_pml_call_done(struct weft_mpi_op *op,
@@ -59,6 +64,7 @@ static bool is_over(const void *arg)
 	return REQUEST_COMPLETE(request) || !is_active(request);
 }
 
+/* Return: whether @request is pending and belongs to another component. */
 static bool is_foreign(const ompi_request_t *request)
 {
 	return request->req_start != weft_pml_start && !is_over(request);
@@ -94,31 +100,31 @@ static bool has_failed(const ompi_request_t *request)
 }
 
 /* One failure ends the wait, since the others may depend on it. */
-static bool any_has_failed(const struct next *next)
+static bool any_has_failed(const struct wait_all_state *state)
 {
 	const unsigned int failures =
 		atomic_load_explicit(&weft_pml_failures, memory_order_acquire);
 
-	if (OPAL_LIKELY(failures == *next->failures))
+	if (OPAL_LIKELY(failures == *state->failures))
 		return false;
-	for (size_t i = 0; i < next->all.count; i++)
-		if (has_failed(next->all.list[i]))
+	for (size_t i = 0; i < state->all.count; i++)
+		if (has_failed(state->all.list[i]))
 			return true;
-	*next->failures = failures;
+	*state->failures = failures;
 	return false;
 }
 
-static bool next_is_over(const void *arg)
+static bool request_over_or_any_failed(const void *arg)
 {
-	const struct next *next = arg;
+	const struct wait_all_state *state = arg;
 
-	return is_over(next->request) || any_has_failed(next);
+	return is_over(state->request) || any_has_failed(state);
 }
 
 static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
 {
 	weft_mpi_wait(is_over, *request, is_foreign(*request));
-	return stock.req_wait(request, status);
+	return original.req_wait(request, status);
 }
 
 static int wait_any(size_t count, ompi_request_t **list, int *index,
@@ -127,7 +133,7 @@ static int wait_any(size_t count, ompi_request_t **list, int *index,
 	const struct requests requests = { count, list };
 
 	weft_mpi_wait(any_is_over, &requests, any_foreign(count, list));
-	return stock.req_wait_any(count, list, index, status);
+	return original.req_wait_any(count, list, index, status);
 }
 
 static int wait_some(size_t count, ompi_request_t **list, int *done,
@@ -136,17 +142,20 @@ static int wait_some(size_t count, ompi_request_t **list, int *done,
 	const struct requests requests = { count, list };
 
 	weft_mpi_wait(any_is_over, &requests, any_foreign(count, list));
-	return stock.req_wait_some(count, list, done, indices, statuses);
+	return original.req_wait_some(count, list, done, indices, statuses);
 }
 
-/* It frees requests as they end, while the later ones are on their way. */
+/*
+ * Frees requests as they complete, which overlaps that work with the transfer
+ * of the later ones.
+ */
 static int wait_all(size_t count, ompi_request_t **list,
 		    ompi_status_public_t *statuses)
 {
 	unsigned int failures = 0;
-	struct next next = { { count, list }, NULL, &failures };
-	ompi_request_t **const end = list + count, **open = list;
-	bool asked = false, foreign = false;
+	struct wait_all_state state = { { count, list }, NULL, &failures };
+	ompi_request_t **const end = list + count, **first_pending = list;
+	bool checked_foreign = false, foreign = false;
 
 	for (;;) {
 		const size_t reaped =
@@ -158,21 +167,22 @@ static int wait_all(size_t count, ompi_request_t **list,
 		list += reaped;
 		if (statuses != MPI_STATUSES_IGNORE)
 			statuses += reaped;
-		for (open = open < list ? list : open;
-		     open < end && is_over(*open);)
-			open++;
-		if (open == end || any_has_failed(&next))
+		for (first_pending = first_pending < list ? list
+							  : first_pending;
+		     first_pending < end && is_over(*first_pending);)
+			first_pending++;
+		if (first_pending == end || any_has_failed(&state))
 			break;
 		if (weft_mpi_progress())
 			continue;
-		if (!asked)
+		if (!checked_foreign)
 			foreign = any_foreign(count, list);
-		asked = true;
-		next.request = *open;
-		weft_mpi_wait(next_is_over, &next, foreign);
+		checked_foreign = true;
+		state.request = *first_pending;
+		weft_mpi_wait(request_over_or_any_failed, &state, foreign);
 	}
 	opal_atomic_rmb();
-	return stock.req_wait_all(count, list, statuses);
+	return original.req_wait_all(count, list, statuses);
 }
 
 void weft_pml_waits_install(void)
@@ -180,7 +190,7 @@ void weft_pml_waits_install(void)
 	if (installed)
 		return;
 	installed = true;
-	stock = ompi_request_functions;
+	original = ompi_request_functions;
 	ompi_request_functions.req_wait = wait_one;
 	ompi_request_functions.req_wait_any = wait_any;
 	ompi_request_functions.req_wait_some = wait_some;
@@ -190,6 +200,6 @@ void weft_pml_waits_install(void)
 void weft_pml_waits_restore(void)
 {
 	if (installed)
-		ompi_request_functions = stock;
+		ompi_request_functions = original;
 	installed = false;
 }

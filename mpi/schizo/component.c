@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Loaded by Open MPI 4.1's mpirun, to tell ranks what only it knows. Its own
- * means, -x and mca_base_env_list, exclude each other and take no patterns.
+ * Loaded by Open MPI 4.1's mpirun. It forwards WEFT_* variables to all ranks,
+ * and tells them whether mpirun has other nodes. Open MPI's own ways to forward
+ * variables, -x and mca_base_env_list, cannot be used together and take no
+ * patterns.
  */
 #include "orte_config.h"
 
@@ -17,7 +19,7 @@
 
 extern orte_schizo_base_component_t mca_schizo_weft_component;
 
-/* Nothing is overwritten, so the user's own -x stands. */
+/* Nothing is overwritten, so a value given with -x wins. */
 static int forward_settings(char *path, opal_cmd_line_t *command, char **from,
 			    char ***to)
 {
@@ -40,7 +42,10 @@ static int forward_settings(char *path, opal_cmd_line_t *command, char **from,
 	return ORTE_SUCCESS;
 }
 
-/* The pool starts with mpirun's node. Slurm tells the ranks its own count. */
+/*
+ * Entry 0 of the node pool is mpirun's own node, so an entry 1 means that there
+ * are others. Under Slurm, ranks read SLURM_JOB_NUM_NODES instead.
+ */
 static int tell_of_other_nodes(orte_job_t *job, orte_app_context_t *program)
 {
 	(void)job;

@@ -103,7 +103,7 @@ windows_on_two_nodes() {
 window_target_killed() {
 	capture "$build/weftrun" --enable-recovery -np 2 \
 		"$build/tests/mpi/windows" target_killed || (($? < 124))
-	has '^weft: rank 1 .*access to a window at rank 0 .* the job ends' "$err"
+	has '^weft: rank 1 .*RMA operation on a window at rank 0 .* the job ends' "$err"
 }
 
 # one_sided_benchmark TEST ROWS COUNTER [OPTION...]

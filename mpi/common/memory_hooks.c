@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Feeding weft's registration cache from Open MPI's patches to libc. */
+/*
+ * Reports unmaps to weft's registration cache from Open MPI's memory hooks,
+ * which patch libc.
+ */
 #include "mpi/common/common.h"
 
 #include "opal/mca/memory/base/base.h"

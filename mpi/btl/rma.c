@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Puts, gets and atomics. */
+/* The BTL's RMA operations: puts, gets and atomics. */
 #include "mpi/btl/btl.h"
 
 #include <errno.h>
@@ -14,8 +14,10 @@
 #endif
 
 /*
- * Each block of a datatype is an access, and costs 450 bytes until progress has
- * dispatched it. osc/rdma makes progress only when we turn one down.
+ * osc/rdma issues one RMA operation for each contiguous block of a datatype,
+ * and each holds about 450 bytes until its completion is dispatched. osc/rdma
+ * calls progress only when the BTL refuses an operation, so without a limit one
+ * MPI_Put could use any amount of memory.
  */
 enum {
 	MAX_IN_FLIGHT = 4096
@@ -23,7 +25,7 @@ enum {
 
 typedef mca_btl_base_registration_handle_t handle_t;
 
-/* What the caller wants handed back. */
+/* osc/rdma's completion callback, and the arguments to call it with. */
 struct callback {
 	mca_btl_base_rdma_completion_fn_t function;
 	mca_btl_base_module_t *btl;
@@ -39,34 +41,34 @@ typedef struct {
 	opal_free_list_item_t item;
 	struct weft_mpi_op op;
 	struct callback callback;
-} weft_btl_access_t;
+} weft_btl_rma_t;
 
-static OBJ_CLASS_INSTANCE(weft_btl_access_t, opal_free_list_item_t, NULL, NULL);
+static OBJ_CLASS_INSTANCE(weft_btl_rma_t, opal_free_list_item_t, NULL, NULL);
 
-static opal_free_list_t accesses;
+static opal_free_list_t rma_pool;
 static int32_t in_flight;
-static _Thread_local struct weft_btl_lock held;
+static _Thread_local struct weft_btl_lock last_lock;
 
 /*
- * osc/rdma drops the status of most accesses. It would go on with wrong data,
- * or try for ever to take a lock at a dead peer.
+ * End the job, since osc/rdma ignores the status of most RMA operations. It
+ * would go on with wrong data, or try for ever to take a lock at a dead peer.
  */
-static _Noreturn void give_up(const struct mca_btl_base_endpoint_t *endpoint,
-			      const char *why)
+static _Noreturn void abort_job(const struct mca_btl_base_endpoint_t *endpoint,
+				const char *why)
 {
 	const opal_process_name_t *name = &endpoint->proc->super.proc_name;
 	char reason[600];
 
 	snprintf(reason, sizeof(reason),
-		 "an access to a window at rank %u of job %u failed (%s); "
-		 "Open MPI cannot return that error, so the job ends",
+		 "an RMA operation on a window at rank %u of job %u failed "
+		 "(%s); Open MPI cannot return that error, so the job ends",
 		 name->vpid, name->jobid & 0xffff, why);
-	weft_mpi_complain(reason);
+	weft_mpi_print_error(reason);
 	ompi_rte_abort(1, NULL);
 	abort();
 }
 
-static void call_back(const struct callback *callback)
+static void run_callback(const struct callback *callback)
 {
 	if (callback->function)
 		callback->function(callback->btl, callback->endpoint,
@@ -78,22 +80,25 @@ static void call_back(const struct callback *callback)
 static void on_done(struct weft_mpi_op *op,
 		    const struct weft_completion *completion)
 {
-	weft_btl_access_t *access =
-		(void *)((char *)op - offsetof(weft_btl_access_t, op));
+	weft_btl_rma_t *rma =
+		(void *)((char *)op - offsetof(weft_btl_rma_t, op));
 
 	if (completion->status)
-		give_up(access->callback.endpoint,
-			strerror(-completion->status));
-	if (access->callback.copy)
-		memcpy(access->callback.copy, access->callback.local,
+		abort_job(rma->callback.endpoint,
+			  strerror(-completion->status));
+	if (rma->callback.copy)
+		memcpy(rma->callback.copy, rma->callback.local,
 		       sizeof(uint64_t));
-	/* First, since the callback may start another. */
+	/* Before the callback, which may start another operation. */
 	OPAL_THREAD_ADD_FETCH32(&in_flight, -1);
-	call_back(&access->callback);
-	opal_free_list_return(&accesses, &access->item);
+	run_callback(&rma->callback);
+	opal_free_list_return(&rma_pool, &rma->item);
 }
 
-/* The three structs of arguments, which start alike. */
+/*
+ * All three structs begin with size, peer, key and offset, so start_rma() sets
+ * those through @put whatever the kind.
+ */
 union args {
 	struct weft_put_args put;
 	struct weft_get_args get;
@@ -106,7 +111,7 @@ enum kind {
 	ATOMIC
 };
 
-static inline int call(enum kind kind, union args *args, void *context)
+static inline int post_rma(enum kind kind, union args *args, void *context)
 {
 	if (kind == PUT) {
 		args->put.context = context;
@@ -120,35 +125,42 @@ static inline int call(enum kind kind, union args *args, void *context)
 	return weft_atomic(weft_mpi_worker, &args->atomic);
 }
 
-static inline int start(enum kind kind, union args *args, uint64_t address,
-			const handle_t *remote, struct callback callback)
+static inline int start_rma(enum kind kind, union args *args, uint64_t address,
+			    const handle_t *remote, struct callback callback)
 {
 	struct mca_btl_base_endpoint_t *endpoint = callback.endpoint;
-	weft_btl_access_t *access;
+	weft_btl_rma_t *rma;
 	int result;
 
-	/* Atomics are few, and relock.h must see each only once. */
+	/*
+	 * Atomics are exempt from the limit. They are few, and osc/rdma would
+	 * retry a refused one, which the tracking in relock.h must see only
+	 * once.
+	 */
 	if (kind != ATOMIC && in_flight >= MAX_IN_FLIGHT)
 		return OPAL_ERR_OUT_OF_RESOURCE;
-	access = (void *)opal_free_list_get(&accesses);
-	if (!access)
+	rma = (void *)opal_free_list_get(&rma_pool);
+	if (!rma)
 		return OPAL_ERR_OUT_OF_RESOURCE;
 	OPAL_THREAD_ADD_FETCH32(&in_flight, 1);
-	access->op.done = on_done;
-	access->callback = callback;
+	rma->op.done = on_done;
+	rma->callback = callback;
 	args->put.peer = endpoint->peer;
 	args->put.key = &remote->key;
 	args->put.offset = address - remote->base;
-	result = call(kind, args, &access->op);
-	/* The first use, or the first since its job was disconnected. */
+	result = post_rma(kind, args, &rma->op);
+	/*
+	 * The endpoint has no valid peer handle: this is its first use, or the
+	 * first since its job was disconnected.
+	 */
 	if (result == -ESTALE) {
 		if (weft_mpi_peer(endpoint->proc, &args->put.peer))
-			give_up(endpoint, "it is out of reach");
+			abort_job(endpoint, "it is out of reach");
 		endpoint->peer = args->put.peer;
-		result = call(kind, args, &access->op);
+		result = post_rma(kind, args, &rma->op);
 	}
 	if (result < 0)
-		give_up(endpoint, weft_last_error());
+		abort_job(endpoint, weft_last_error());
 	return OPAL_SUCCESS;
 }
 
@@ -168,8 +180,8 @@ static int put(mca_btl_base_module_t *btl,
 
 	(void)flags;
 	(void)order;
-	return start(PUT, &args, address, remote,
-		     CALLBACK(local, local_handle));
+	return start_rma(PUT, &args, address, remote,
+			 CALLBACK(local, local_handle));
 }
 
 static int get(mca_btl_base_module_t *btl,
@@ -184,13 +196,13 @@ static int get(mca_btl_base_module_t *btl,
 
 	(void)flags;
 	(void)order;
-	weft_btl_note_get(&held, endpoint, address, len);
-	return start(GET, &args, address, remote,
-		     CALLBACK(local, local_handle));
+	weft_btl_note_get(&last_lock, endpoint, address, len);
+	return start_rma(GET, &args, address, remote,
+			 CALLBACK(local, local_handle));
 }
 
 /* Return: zero if weft has no such operation. */
-static uint64_t kind_of(mca_btl_base_atomic_op_t op)
+static uint64_t atomic_kind_of(mca_btl_base_atomic_op_t op)
 {
 	switch (op) {
 	case MCA_BTL_ATOMIC_ADD:
@@ -209,8 +221,8 @@ static uint64_t kind_of(mca_btl_base_atomic_op_t op)
 }
 
 /*
- * osc/rdma asks without looking at what we support. What is declined, it does
- * with a get and a put under its own lock.
+ * osc/rdma issues atomics without checking which ones the BTL supports. On
+ * OPAL_ERR_NOT_SUPPORTED it falls back to a get and a put under its own lock.
  */
 static int start_atomic(struct weft_atomic_args atomic, int flags,
 			uint64_t address, const handle_t *remote,
@@ -220,12 +232,15 @@ static int start_atomic(struct weft_atomic_args atomic, int flags,
 
 	args.atomic.size = sizeof(args.atomic);
 	args.atomic.len = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? 4 : 8;
-	/* It is awaited, or else it releases a lock that someone awaits. */
+	/*
+	 * Do not hold it back for coalescing: either the caller waits for it,
+	 * or it releases a lock that another rank waits for.
+	 */
 	args.atomic.flags = WEFT_BLOCKING;
 	if (!atomic.kind || flags & MCA_BTL_ATOMIC_FLAG_FLOAT ||
 	    address & (args.atomic.len - 1) || !remote)
 		return OPAL_ERR_NOT_SUPPORTED;
-	return start(ATOMIC, &args, address, remote, callback);
+	return start_rma(ATOMIC, &args, address, remote, callback);
 }
 
 static int fetch_and_op(mca_btl_base_module_t *btl,
@@ -237,11 +252,11 @@ static int fetch_and_op(mca_btl_base_module_t *btl,
 			void *context, void *data)
 {
 	struct weft_atomic_args atomic = { .old = local,
-					   .kind = kind_of(op),
+					   .kind = atomic_kind_of(op),
 					   .operand = operand };
 
 	(void)order;
-	if (weft_btl_is_relock(&held, endpoint, address, op, operand) &&
+	if (weft_btl_is_relock(&last_lock, endpoint, address, op, operand) &&
 	    local) {
 		memset(local, 0, sizeof(operand));
 		atomic.old = NULL;
@@ -250,12 +265,12 @@ static int fetch_and_op(mca_btl_base_module_t *btl,
 			    CALLBACK(local, local_handle));
 }
 
-static int op_only(mca_btl_base_module_t *btl,
-		   struct mca_btl_base_endpoint_t *endpoint, uint64_t address,
-		   handle_t *remote, mca_btl_base_atomic_op_t op,
-		   uint64_t operand, int flags, int order,
-		   mca_btl_base_rdma_completion_fn_t function, void *context,
-		   void *data)
+static int atomic_op(mca_btl_base_module_t *btl,
+		     struct mca_btl_base_endpoint_t *endpoint, uint64_t address,
+		     handle_t *remote, mca_btl_base_atomic_op_t op,
+		     uint64_t operand, int flags, int order,
+		     mca_btl_base_rdma_completion_fn_t function, void *context,
+		     void *data)
 {
 	return fetch_and_op(btl, endpoint, NULL, address, NULL, remote, op,
 			    operand, flags, order, function, context, data);
@@ -271,19 +286,21 @@ static int compare_and_swap(
 
 	(void)order;
 	/*
-	 * With no handle, 4.1 means memory that is mapped here. Other origins
-	 * may hold no lock, so its fallback would not be atomic against them.
+	 * Open MPI 4.1 passes no remote handle when the target memory is mapped
+	 * into this process. Do the swap with the CPU: osc/rdma's fallback
+	 * takes a lock that other origins need not hold, so it would not be
+	 * atomic against them.
 	 */
 	if (!remote && !flags && !(address % sizeof(value))) {
 		atomic_compare_exchange_strong(
 			(_Atomic uint64_t *)(uintptr_t)address, &compare,
 			value);
 		memcpy(local, &compare, sizeof(compare));
-		call_back(&callback);
+		run_callback(&callback);
 		return OPAL_SUCCESS;
 	}
-	callback.copy =
-		weft_btl_note_swap(&held, endpoint, address, compare, value);
+	callback.copy = weft_btl_note_swap(&last_lock, endpoint, address,
+					   compare, value);
 	return start_atomic(
 		(struct weft_atomic_args){ .old = local,
 					   .kind = WEFT_ATOMIC_COMPARE_SWAP,
@@ -292,11 +309,12 @@ static int compare_and_swap(
 		flags, address, remote, callback);
 }
 
-int weft_btl_access_init(mca_btl_base_module_t *module)
+int weft_btl_rma_init(mca_btl_base_module_t *module)
 {
 	/*
-	 * GLOB says that our atomics mix with the processor's, so that a node's
-	 * ranks need no weft between them. osc/rdma looks for it in both words.
+	 * SUPPORTS_GLOB says that our atomics are coherent with the CPU's, so
+	 * osc/rdma may use CPU atomics between the ranks of a node. It looks
+	 * for that bit in both btl_flags and btl_atomic_flags.
 	 */
 	module->btl_flags = MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_ATOMIC_OPS |
 			    MCA_BTL_FLAGS_ATOMIC_FOPS |
@@ -308,23 +326,26 @@ int weft_btl_access_init(mca_btl_base_module_t *module)
 		MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |
 		MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_GLOB;
 	module->btl_put_limit = module->btl_get_limit = SIZE_MAX;
-	/* Weft registers an origin's buffer itself, if that pays. */
+	/*
+	 * Never ask osc/rdma to register the local buffer. Weft does that
+	 * itself when the transfer is long enough.
+	 */
 	module->btl_put_local_registration_threshold = SIZE_MAX;
 	module->btl_get_local_registration_threshold = SIZE_MAX;
 	module->btl_put = put;
 	module->btl_get = get;
-	module->btl_atomic_op = op_only;
+	module->btl_atomic_op = atomic_op;
 	module->btl_atomic_fop = fetch_and_op;
 	module->btl_atomic_cswap = compare_and_swap;
 
 	in_flight = 0;
-	OBJ_CONSTRUCT(&accesses, opal_free_list_t);
-	return opal_free_list_init(&accesses, sizeof(weft_btl_access_t),
-				   sizeof(void *), OBJ_CLASS(weft_btl_access_t),
-				   0, 0, 0, -1, 64, NULL, 0, NULL, NULL, NULL);
+	OBJ_CONSTRUCT(&rma_pool, opal_free_list_t);
+	return opal_free_list_init(&rma_pool, sizeof(weft_btl_rma_t),
+				   sizeof(void *), OBJ_CLASS(weft_btl_rma_t), 0,
+				   0, 0, -1, 64, NULL, 0, NULL, NULL, NULL);
 }
 
-void weft_btl_access_fini(void)
+void weft_btl_rma_fini(void)
 {
-	OBJ_DESTRUCT(&accesses);
+	OBJ_DESTRUCT(&rma_pool);
 }

@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Buffers on a GPU. Open MPI's convertor would copy them element by element,
- * or with the CPU, so weft is told where the pieces lie instead.
+ * Derived datatypes in GPU memory. Open MPI's convertor would copy them element
+ * by element, or with the CPU, so they are described to weft as a strided
+ * layout or an iovec list instead.
  */
 #include "mpi/pml/pml.h"
 
 #include "opal/datatype/opal_datatype_internal.h"
 
 enum {
-	FIRST_PIECES = 64
+	MIN_SEGMENTS = 64
 };
 
-/* Return: whether @count of @type are blocks at one stride, as @layout says. */
+/*
+ * Return: whether @count of @type are equal blocks at a constant stride. If so,
+ * @layout has the block size and the stride.
+ */
 static bool is_strided(const opal_datatype_t *type, size_t count,
 		       struct weft_layout *layout)
 {
@@ -32,29 +36,33 @@ static bool is_strided(const opal_datatype_t *type, size_t count,
 	return count == 1 || extent == blocks->count * blocks->extent;
 }
 
-/* Without memory the list stays short, and weft refuses the operation. */
-static void list_pieces(opal_convertor_t *convertor, struct weft_layout *layout)
+/*
+ * If allocation fails, the list is shorter than the message, and weft rejects
+ * the operation.
+ */
+static void list_segments(opal_convertor_t *convertor,
+			  struct weft_layout *layout)
 {
-	struct iovec *pieces = NULL;
+	struct iovec *segments = NULL;
 
 	for (int done = 0; !done;) {
-		const size_t room = layout->iov_count + FIRST_PIECES;
+		const size_t room = layout->iov_count + MIN_SEGMENTS;
 		uint32_t count = room < INT32_MAX ? (uint32_t)room : INT32_MAX;
 		size_t len;
 
-		pieces = reallocarray(pieces, layout->iov_count + count,
-				      sizeof(*pieces));
-		if (!pieces)
+		segments = reallocarray(segments, layout->iov_count + count,
+					sizeof(*segments));
+		if (!segments)
 			return;
-		done = opal_convertor_raw(convertor, pieces + layout->iov_count,
-					  &count, &len);
-		layout->iov = pieces;
+		done = opal_convertor_raw(
+			convertor, segments + layout->iov_count, &count, &len);
+		layout->iov = segments;
 		layout->iov_count += count;
 	}
 }
 
-void weft_pml_scatter(struct weft_pml_buffer *buffer, size_t count,
-		      const ompi_datatype_t *type)
+void weft_pml_gpu_layout(struct weft_pml_buffer *buffer, size_t count,
+			 const ompi_datatype_t *type)
 {
 	struct weft_layout *layout = &buffer->stream;
 
@@ -63,11 +71,12 @@ void weft_pml_scatter(struct weft_pml_buffer *buffer, size_t count,
 	if (is_strided(&type->super, count, layout))
 		return;
 	layout->kind = WEFT_LAYOUT_IOV;
-	list_pieces(buffer->convertor, layout);
+	list_segments(buffer->convertor, layout);
 }
 
-static int post_both(const struct weft_pml_buffer *buffer, void *to,
-		     weft_peer_t self, uint64_t tag)
+/* Copy by sending @buffer to ourselves, so that weft does the GPU copies. */
+static int send_to_self(const struct weft_pml_buffer *buffer, void *to,
+			weft_peer_t self, uint64_t tag)
 {
 	struct weft_pml_call out = { 0 }, in;
 	weft_op_t receive;
@@ -104,16 +113,19 @@ static int post_both(const struct weft_pml_buffer *buffer, void *to,
 				     : in.completion.status;
 }
 
-int weft_pml_copy_out(const struct weft_pml_buffer *buffer, void *to)
+int weft_pml_gpu_pack(const struct weft_pml_buffer *buffer, void *to)
 {
 	static atomic_uint copies;
-	/* No communicator's, and negative, so that no wildcard takes it. */
+	/*
+	 * This tag has no communicator's id. Its MPI tag is negative, so
+	 * MPI_ANY_TAG does not match it either.
+	 */
 	const uint64_t tag = UINT64_MAX - (copies++ & WEFT_PML_ANY_TAG);
 	weft_peer_t self;
 	int err = weft_mpi_peer(ompi_proc_local(), &self);
 
 	if (err)
 		return err;
-	err = post_both(buffer, to, self, tag);
+	err = send_to_self(buffer, to, self, tag);
 	return err ? weft_mpi_error(err, self) : OMPI_SUCCESS;
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Whether the Open MPI in this process is the one whose headers we were built
- * with. Its inner structs change between releases, and with its own configure
- * options. Our configure runs this too.
+ * Checks that the Open MPI in this process is the one whose headers we were
+ * built with. Its internal structs change between releases, and with its
+ * configure options. Weft's configure runs this check too.
  */
 #include "mpi/common/common.h"
 
@@ -16,7 +16,7 @@
 #define CLASS(type) { OBJ_CLASS(type), sizeof(type) }
 // clang-format on
 
-/* Those that we embed, or whose fields we use. */
+/* Open MPI's classes that we embed, or whose fields we use. */
 static const struct {
 	const opal_class_t *class;
 	size_t size;
@@ -28,7 +28,7 @@ static const struct {
 	CLASS(mca_pml_base_request_t), CLASS(ompi_request_t),
 };
 
-static bool decline(const char *difference)
+static bool report_mismatch(const char *difference)
 {
 	fprintf(stderr,
 		"weft: error: built for Open MPI %d.%d.%d and loaded into %s; "
@@ -38,7 +38,7 @@ static bool decline(const char *difference)
 	return false;
 }
 
-static bool compare(void)
+static bool check_version_and_sizes(void)
 {
 	char found[MPI_MAX_LIBRARY_VERSION_STRING], ours[32];
 	int len;
@@ -50,7 +50,7 @@ static bool compare(void)
 	if (strncmp(found, ours, (size_t)len) != 0 ||
 	    (found[len] >= '0' && found[len] <= '9')) {
 		found[strcspn(found, ",")] = '\0';
-		return decline(found);
+		return report_mismatch(found);
 	}
 	for (size_t i = 0; i < sizeof(classes) / sizeof(*classes); i++) {
 		if (classes[i].class->cls_sizeof == classes[i].size)
@@ -59,15 +59,15 @@ static bool compare(void)
 			 "one whose %s has %zu bytes, not %zu",
 			 classes[i].class->cls_name,
 			 classes[i].class->cls_sizeof, classes[i].size);
-		return decline(found);
+		return report_mismatch(found);
 	}
 	return true;
 }
 
-bool weft_mpi_fits(void)
+bool weft_mpi_abi_matches(void)
 {
-	static bool declined;
+	static bool mismatch;
 
-	declined = declined || !compare();
-	return !declined;
+	mismatch = mismatch || !check_version_and_sizes();
+	return !mismatch;
 }
