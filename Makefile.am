@@ -96,7 +96,7 @@ weft_bench_SOURCES = \
 	bench/pattern.h bench/spawn.c bench/sweep.c bench/sweep.h \
 	bench/test.h
 weft_bench_SOURCES += bench/collective.c bench/halo.c bench/matching.c \
-	bench/onesided.c bench/overlap.c bench/timing.c bench/timing.h
+	bench/rma.c bench/overlap.c bench/timing.c bench/timing.h
 endif
 
 # Open MPI components

@@ -7,14 +7,14 @@ noinst_PROGRAMS = bench/peer-cost
 bench_peer_cost_CPPFLAGS = $(AM_CPPFLAGS)
 bench_peer_cost_LDADD = libweft.la
 bench_peer_cost_SOURCES = \
-	bench/pattern.c bench/peers/crowd.c bench/peers/crowd.h \
+	bench/pattern.c bench/peers/procs.c bench/peers/procs.h \
 	bench/peers/main.c bench/peers/meter.c bench/peers/meter.h \
 	bench/peers/node.c bench/peers/node.h
 
 if HAVE_MPI
 weft_bench_LDFLAGS =
-weft_bench_SOURCES += bench/buffer.c bench/buffer.h bench/device.c \
-	bench/device.h
+weft_bench_SOURCES += bench/buffer.c bench/buffer.h bench/gpu.c \
+	bench/gpu.h
 
 noinst_PROGRAMS += bench/turns
 bench_turns_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)

@@ -2,7 +2,7 @@
 /* Data for a GPU is written and checked on the host, and copied. */
 #include "bench/buffer.h"
 
-#include "bench/device.h"
+#include "bench/gpu.h"
 #include "bench/job.h"
 #include "bench/pattern.h"
 
@@ -41,8 +41,8 @@ void *buffer_alloc(size_t count, size_t size)
 
 	if (place == ON_HOST)
 		return host;
-	buffer = device_alloc(place, count * size);
-	device_copy(buffer, host, count * size);
+	buffer = gpu_alloc(place, count * size);
+	gpu_copy(buffer, host, count * size);
 	free(host);
 	return buffer;
 }
@@ -52,7 +52,7 @@ void buffer_free(void *buffer)
 	if (place == ON_HOST)
 		free(buffer);
 	else if (buffer)
-		device_free(buffer);
+		gpu_free(buffer);
 }
 
 void buffer_fill(void *buffer, size_t len, uint64_t seed)
@@ -62,7 +62,7 @@ void buffer_fill(void *buffer, size_t len, uint64_t seed)
 	pattern_fill(host, len, seed);
 	if (place == ON_HOST)
 		return;
-	device_copy(buffer, host, len);
+	gpu_copy(buffer, host, len);
 	free(host);
 }
 
@@ -74,7 +74,7 @@ size_t buffer_verify(const void *buffer, size_t len, uint64_t seed)
 	if (place == ON_HOST)
 		return pattern_verify(buffer, len, seed);
 	host = job_alloc(1, len + 1);
-	device_copy(host, buffer, len);
+	gpu_copy(host, buffer, len);
 	good = pattern_verify(host, len, seed);
 	free(host);
 	return good;

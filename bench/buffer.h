@@ -8,7 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The lower half of the ranks @leads, and takes the first of the two places. */
+/*
+ * Choose host or GPU memory for this rank. A rank that @leads, one in the lower
+ * half, takes the first of the two letters of -d.
+ */
 void buffer_choose(const struct options *options, bool leads);
 void buffer_print_places(const struct options *options);
 

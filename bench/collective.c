@@ -19,7 +19,10 @@ static size_t terms_bytes(const struct link *link)
 	return term_count(link) * sizeof(uint32_t);
 }
 
-/* Each rank's terms lie on a line of its own, so the sums lie on one too. */
+/*
+ * Term i of each rank is a + b * i, with a and b from the rank's seed. The sums
+ * have the same form, so any rank can compute what to expect.
+ */
 static void fill_terms(const struct link *link, uint64_t seed)
 {
 	const uint64_t line = pattern_mix(seed, link->rank);

@@ -72,7 +72,7 @@ static void fill_tile(const struct link *link, uint64_t seed)
 		tile[i] = cell(seed, link->rank, i);
 }
 
-/* The cells between the ghosts must be as they were allocated. */
+/* The expected value of a cell. All but the ghost columns must be untouched. */
 static uint64_t wanted(const struct link *link, uint64_t seed, size_t index)
 {
 	const size_t row = index - index % COLUMNS;

@@ -69,7 +69,10 @@ void *job_alloc(size_t count, size_t size)
 		job_fail("cannot allocate %zu bytes; ask for less with -m, -W "
 			 "or -i",
 			 bytes);
-	/* Untouched pages are all one page, which would flatter the cache. */
+	/*
+	 * Untouched pages all map the kernel's zero page, so reading them would
+	 * always hit the cache and inflate the results.
+	 */
 	return memset(memory, JOB_FRESH_BYTE, bytes);
 }
 

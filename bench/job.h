@@ -18,7 +18,7 @@ struct family {
 
 bool job_is_child(void);
 
-/* A parent spawns its child; a child meets its parent. */
+/* In the parent, spawn the child. In both, merge the intercommunicator. */
 void family_join(struct family *family, const struct options *options);
 void family_leave(struct family *family);
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* weft-bench: check the command line and the job, then run one test. */
-#include "bench/device.h"
+#include "bench/gpu.h"
 #include "bench/job.h"
 
 #include <stdio.h>
@@ -21,7 +21,10 @@ static bool is_first_process(void)
 
 static int answer_without_mpi(const struct options *options)
 {
-	/* Were another rank to fail, the first might be killed unheard. */
+	/*
+	 * Only the first rank prints. The others exit with 0, or the launcher
+	 * might kill it before it has.
+	 */
 	if (!is_first_process())
 		return EXIT_SUCCESS;
 	if (options->error[0]) {
@@ -101,7 +104,7 @@ int main(int argc, char **argv)
 		return answer_without_mpi(&options);
 
 	if (strpbrk(options.places, "DM"))
-		device_start();
+		gpu_start();
 	if (start_mpi(&options, &argc, &argv) && check_ranks(&options))
 		status = run_test(&options) ? EXIT_SUCCESS : EXIT_FAILURE;
 	fflush(stdout);

@@ -2,18 +2,21 @@
 /* The matching test: many posted receives, the newest matched first. */
 #include "bench/sweep.h"
 
-/* A slot's tag is its number, so the signals take the next. */
+/*
+ * A slot's tag is its number. The empty messages that say "all posted" and "all
+ * received" use the next tag.
+ */
 static void last_first(const struct link *link)
 {
-	const int signal = link->window;
+	const int sync_tag = link->window;
 
 	if (link->leads) {
-		MPI_Recv(NULL, 0, MPI_CHAR, link->peer, signal, link->comm,
+		MPI_Recv(NULL, 0, MPI_CHAR, link->peer, sync_tag, link->comm,
 			 MPI_STATUS_IGNORE);
 		for (int slot = link->window - 1; slot >= 0; slot--)
 			MPI_Send(lane_slot(&link->out, slot), link->size,
 				 MPI_CHAR, link->peer, slot, link->comm);
-		MPI_Recv(NULL, 0, MPI_CHAR, link->peer, signal, link->comm,
+		MPI_Recv(NULL, 0, MPI_CHAR, link->peer, sync_tag, link->comm,
 			 MPI_STATUS_IGNORE);
 		return;
 	}
@@ -21,9 +24,9 @@ static void last_first(const struct link *link)
 		MPI_Irecv(lane_slot(&link->in, slot), link->size, MPI_CHAR,
 			  link->peer, slot, link->comm,
 			  &link->in.requests[slot]);
-	MPI_Send(NULL, 0, MPI_CHAR, link->peer, signal, link->comm);
+	MPI_Send(NULL, 0, MPI_CHAR, link->peer, sync_tag, link->comm);
 	MPI_Waitall(link->window, link->in.requests, MPI_STATUSES_IGNORE);
-	MPI_Send(NULL, 0, MPI_CHAR, link->peer, signal, link->comm);
+	MPI_Send(NULL, 0, MPI_CHAR, link->peer, sync_tag, link->comm);
 }
 
 static bool run_matching(const struct options *options, MPI_Comm comm)

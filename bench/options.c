@@ -309,8 +309,8 @@ static bool apply_words(struct options *options, const struct words *words)
 }
 
 /* Note one result of getopt_long(), which came from the argument @word. */
-static bool take_option(struct options *options, struct words *words,
-			int option, const char *word)
+static bool record_option(struct options *options, struct words *words,
+			  int option, const char *word)
 {
 	switch (option) {
 	case 1:
@@ -374,9 +374,10 @@ static bool take_option(struct options *options, struct words *words,
 }
 
 /* What follows "--". */
-static bool take_rest(struct options *options, struct words *words, char **rest)
+static bool record_rest(struct options *options, struct words *words,
+			char **rest)
 {
-	while (*rest && take_option(options, words, 1, *rest))
+	while (*rest && record_option(options, words, 1, *rest))
 		rest++;
 	return !*rest;
 }
@@ -393,10 +394,10 @@ bool options_parse(struct options *options, int argc, char **argv)
 					 long_options, NULL);
 
 		if (option == -1)
-			return take_rest(options, &words, &argv[optind]) &&
+			return record_rest(options, &words, &argv[optind]) &&
 			       choose_test(options, words.test) &&
 			       apply_words(options, &words);
-		if (!take_option(options, &words, option, word))
+		if (!record_option(options, &words, option, word))
 			return false;
 	}
 	return true;

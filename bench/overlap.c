@@ -26,8 +26,8 @@ static void exchange_and_compute(const struct link *link)
 	MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 }
 
-static void share_hidden(const struct link *link, double seconds,
-			 double figures[MAX_COLUMNS])
+static void overlap_figures(const struct link *link, double seconds,
+			    double figures[MAX_COLUMNS])
 {
 	const double hidden = 2 - seconds / link->alone;
 
@@ -43,7 +43,7 @@ static bool run_overlap(const struct options *options, MPI_Comm comm)
 		.twice = true,
 		.columns = { "Alone (us)", "Computing (us)", "Overlap (%)" },
 		.exchange = exchange_and_compute,
-		.figures = share_hidden,
+		.figures = overlap_figures,
 	};
 
 	return sweep_run(&sweep, options, comm);

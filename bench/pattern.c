@@ -6,13 +6,14 @@
 #include <string.h>
 
 /*
- * Each word is the one before plus STEP. It is odd, so no word repeats within
- * a message, and dense, so every byte differs from word to word.
+ * Each word is the one before plus STEP. STEP is odd, so no word repeats within
+ * a message, and has no byte of 0 or 0xff, so every byte differs from word to
+ * word.
  */
 #define STEP UINT64_C(0x9e3779b97f4a7c15)
 #define WORD sizeof(uint64_t)
 
-/* Long runs go by vectors, so that a timed loop can afford them. */
+/* Vectors make filling and checking cheap enough for a timed loop. */
 typedef uint64_t word_pair __attribute__((vector_size(2 * WORD)));
 #define BLOCK (8 * sizeof(word_pair))
 
@@ -20,7 +21,9 @@ uint64_t pattern_mix(uint64_t seed, uint64_t fact)
 {
 	uint64_t product = (seed + fact + 1) * STEP;
 
-	/* The shortest messages see only the low bits, so stir those too. */
+	/*
+	 * The shortest messages hold only the low bytes, so mix high bits in.
+	 */
 	return product ^ (product >> 29);
 }
 

@@ -56,7 +56,7 @@ static int compare_doubles(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-/* The two tenths show whether something builds up from cycle to cycle. */
+/* Comparing the first and last tenth shows whether cycles get slower. */
 static void print_summary(double *ms, int cycles)
 {
 	int tenth = cycles < 10 ? 1 : cycles / 10;

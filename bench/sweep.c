@@ -73,7 +73,10 @@ static void fill_window(const struct trial *trial)
 			    seed_of(trial, link->rank, slot));
 		if (trial->sweep->flow != ADDS || !link->leads)
 			continue;
-		/* Add what turns the other end's word into ours. */
+		/*
+		 * Choose the operand so that the target's word ends up as our
+		 * pattern.
+		 */
 		pattern_fill(&theirs, sizeof(theirs),
 			     seed_of(trial, link->peer, slot));
 		*words -= theirs;
@@ -146,8 +149,10 @@ static bool is_target(const struct trial *trial)
 	return trial->sweep->flow >= PUTS && !trial->link.leads;
 }
 
-/* A barrier that also orders a target's own accesses to its window. */
-static void meet(const struct trial *trial)
+/*
+ * A barrier that also orders a target's loads and stores with RMA operations.
+ */
+static void barrier_and_sync(const struct trial *trial)
 {
 	if (is_target(trial))
 		MPI_Win_sync(trial->link.win);
@@ -173,11 +178,13 @@ static double time_validated(struct trial *trial, int iterations)
 
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
 		fill(trial);
-		/* Keep the peer's filling and checking off our clock too. */
-		meet(trial);
+		/* Start timing only when the peer has filled its buffers. */
+		barrier_and_sync(trial);
 		seconds += time_plain(trial, 1);
-		/* Nor may its checking delay the end of our iteration. */
-		meet(trial);
+		/*
+		 * The peer must not start checking while we are still timing.
+		 */
+		barrier_and_sync(trial);
 		trial->passed = trial->passed && verify(trial);
 	}
 	return seconds;
@@ -266,7 +273,7 @@ static void print_header(const struct trial *trial)
 	fflush(stdout);
 }
 
-/* Four digits of any figure that is likely. */
+/* How many decimals give at least four significant digits. */
 static int decimals(double figure)
 {
 	return figure < 0.1 ? 6 : figure < 1 ? 4 : figure < 10 ? 3 : 2;
@@ -310,8 +317,8 @@ static void open_link(struct trial *trial, int size)
 	const struct contents *contents = trial->sweep->contents;
 	const enum flow flow = trial->sweep->flow;
 	const bool both = flow == BOTH_WAYS || flow == ADDS;
-	const bool gives = trial->link.leads != (flow == GETS);
-	/* MPI leaves accesses to one place in one epoch undefined. */
+	const bool is_data_source = trial->link.leads != (flow == GETS);
+	/* Overlapping RMA operations in one epoch are undefined in MPI. */
 	const bool separate =
 		options->validate || options->rewrite || flow >= PUTS;
 	const int most = options->window_bytes;
@@ -324,11 +331,11 @@ static void open_link(struct trial *trial, int size)
 		MPI_Comm_dup(link->comm, &link->comm);
 	link->type = contents && contents->type ? contents->type(link)
 						: MPI_DATATYPE_NULL;
-	if (gives || both)
+	if (is_data_source || both)
 		link->out = lane_create(trial, separate);
 	if (flow == ADDS && !link->leads)
 		link->in = link->out;
-	else if (!gives || both)
+	else if (!is_data_source || both)
 		link->in = lane_create(trial, separate);
 	if (flow >= PUTS)
 		open_window(link);

@@ -21,14 +21,14 @@ struct lane {
 struct link {
 	MPI_Comm comm;
 	int rank, peer;
-	int pairs;  /* in a group, where all lead: the ranks */
+	int pairs;  /* or, in a collective test, the number of ranks */
 	bool leads; /* this end sends first and keeps the time */
 	int size;
 	int window;
-	double alone; /* in a second pass: seconds an iteration of the first */
+	double alone; /* in a second pass: seconds per iteration of the first */
 	MPI_Datatype type; /* if the contents have one */
 	struct lane out, in;
-	MPI_Win win; /* one-sided: the other end's lane, and locked */
+	MPI_Win win; /* RMA tests: exposes the other end's lane; locked */
 };
 
 enum flow {
@@ -38,7 +38,7 @@ enum flow {
 	/* One-sided: the other end takes no part in an exchange. */
 	PUTS,
 	GETS,
-	ADDS, /* of a word from each slot, which fetch the old one */
+	ADDS, /* a fetch-and-add of one word for each slot */
 };
 
 /* What the lanes hold, where that is not a window of messages. */

@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* From batch to batch. A short batch says too little to go further. */
+/* The most that a batch may grow, since a short one predicts the pace badly. */
 #define GROWTH 8.0
-/* Beside an iteration this long, what only the first one does is lost. */
+/* An iteration this long needs no warm-up: one-time costs are negligible. */
 #define LONG_SECONDS 2.0
 
 struct runner {
@@ -51,7 +51,7 @@ double timing_within(double budget, timed_loop *loop, void *state,
 	}
 }
 
-static void *run(void *argument)
+static void *run_thread(void *argument)
 {
 	struct runner *runner = argument;
 
@@ -80,7 +80,7 @@ double timing_in_threads(timed_loop *loop, void *states, size_t size, int count,
 			.state = (char *)states + i * size,
 			.iterations = iterations,
 		};
-		err = pthread_create(&runners[i].thread, NULL, run,
+		err = pthread_create(&runners[i].thread, NULL, run_thread,
 				     &runners[i]);
 		if (err)
 			job_fail("cannot start thread %d: %s; ask for fewer "

@@ -6,7 +6,7 @@
 #include <mpi.h>
 #include <stddef.h>
 
-/* Run @iterations, and return the seconds that count. */
+/* Run @iterations, and return the seconds spent in their timed parts. */
 typedef double timed_loop(void *state, int iterations);
 
 /*

@@ -70,7 +70,7 @@ int main(int argc, char **argv)
 	else if (rank == 1)
 		receive_into(buffer);
 
-	/* Weft lets go of the GPU here, so the context ends afterwards. */
+	/* Weft frees its CUDA resources here, so release the context after. */
 	MPI_Finalize();
 	must(cuMemFree(buffer));
 	must(cuDevicePrimaryCtxRelease(device));

@@ -26,7 +26,7 @@ static inline struct weft_completion must_finish(struct weft_worker *worker)
 	return done;
 }
 
-/* A short send is mostly over at once, and then has no completion. */
+/* A short send usually returns WEFT_DONE, and then has no completion. */
 static inline void must_send(struct weft_worker *worker, weft_peer_t peer,
 			     uint64_t tag, const void *buf, size_t len)
 {

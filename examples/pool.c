@@ -34,7 +34,7 @@ static void work(MPI_Comm manager)
 	}
 }
 
-/* Return: how many tasks that started. */
+/* Send task @number, or STOP if none is left. Return: 1 for a task, else 0. */
 static int assign(MPI_Comm pool, int worker, long number)
 {
 	const enum tag tag = number <= TASKS ? TASK : STOP;

@@ -32,8 +32,8 @@ static void await_request(struct weft_worker *worker, struct slot *slot)
 		       sizeof(slot->text), slot));
 }
 
-static void handle(struct weft_worker *worker,
-		   const struct weft_completion *done)
+static void handle_completion(struct weft_worker *worker,
+			      const struct weft_completion *done)
 {
 	struct slot *slot = done->context;
 	int result = done->status;
@@ -58,7 +58,7 @@ static void on_weft(evutil_socket_t fd, short what, void *worker)
 	const int count = must(weft_poll(worker, done, SLOTS));
 
 	for (int i = 0; i < count; i++)
-		handle(worker, &done[i]);
+		handle_completion(worker, &done[i]);
 }
 
 static void on_signal(evutil_socket_t number, short what, void *base)
@@ -66,7 +66,10 @@ static void on_signal(evutil_socket_t number, short what, void *base)
 	event_base_loopbreak(base);
 }
 
-/* The address holds a secret, so the file is private. It appears whole. */
+/*
+ * The address holds a secret, so the file has mkstemp()'s mode 0600. It is
+ * renamed into place, so that a client never reads half of it.
+ */
 static void publish(struct weft_worker *worker, const char *path)
 {
 	const void *address;
@@ -113,7 +116,9 @@ int main(int argc, char **argv)
 	       !event_base_got_break(base));
 	unlink(argv[1]);
 
-	/* The descriptor goes with the worker, so libevent lets go first. */
+	/*
+	 * Closing the worker closes its descriptor, so free the events first.
+	 */
 	for (int i = 0; i < 3; i++)
 		event_free(events[i]);
 	event_base_free(base);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* What peers cost a worker: heap, system calls, latency and shared memory. */
-#include "bench/peers/crowd.h"
 #include "bench/peers/meter.h"
 #include "bench/peers/node.h"
+#include "bench/peers/procs.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,8 +46,8 @@ static double now(void)
 	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static weft_peer_t add(const struct subject *subject,
-		       const struct address *address)
+static weft_peer_t add_peer(const struct subject *subject,
+			    const struct address *address)
 {
 	weft_peer_t peer;
 
@@ -70,7 +70,7 @@ static void ping_pong(struct subject *subject)
 
 	pending += must(weft_recv(subject->worker, subject->echo, 0, &reply,
 				  sizeof(reply), NULL));
-	crowd_await(subject->worker, pending);
+	procs_await(subject->worker, pending);
 	if (reply != subject->word)
 		die("wrong data came back");
 }
@@ -92,7 +92,7 @@ static double latency(struct subject *subject)
 		long trips = 0;
 
 		do {
-			/* Many, so that reading the clock weighs nothing. */
+			/* Enough to make reading the clock negligible. */
 			for (int i = 0; i < 32; i++, trips++)
 				ping_pong(subject);
 			times[batch] = now() - start;
@@ -103,27 +103,27 @@ static double latency(struct subject *subject)
 	return times[BATCHES / 2];
 }
 
-/* The echo connects here, so what only a first peer costs is not counted. */
+/* Connects to the echo peer now, so that one-time costs are not counted. */
 static struct subject open_subject(void)
 {
-	const struct address *echo = crowd_of_one_echo();
+	const struct address *echo = procs_echo_peer();
 	struct address own;
-	struct subject subject = { .worker = crowd_open(0, &own) };
+	struct subject subject = { .worker = procs_open_worker(0, &own) };
 
-	crowd_bind(0);
-	subject.echo = add(&subject, echo);
+	procs_bind(0);
+	subject.echo = add_peer(&subject, echo);
 	ping_pong(&subject);
 	return subject;
 }
 
-static double each(long total, int count)
+static double per_peer(long total, int count)
 {
 	return count ? (double)total / count : 0;
 }
 
 static void measure_added(int count)
 {
-	const struct address *absent = crowd_of_absent(count);
+	const struct address *absent = procs_closed_peers(count);
 	struct subject subject;
 	long heap, calls;
 
@@ -132,17 +132,17 @@ static void measure_added(int count)
 	heap = meter_heap();
 	meter_calls_begin();
 	for (int i = 0; i < count; i++)
-		add(&subject, &absent[i]);
+		add_peer(&subject, &absent[i]);
 	calls = meter_calls_end();
 	heap = meter_heap() - heap;
-	printf("%-12d%16.0f%16ld%16.3f\n", count, each(heap, count), calls,
+	printf("%-12d%16.0f%16ld%16.3f\n", count, per_peer(heap, count), calls,
 	       latency(&subject));
 	weft_worker_close(subject.worker);
 }
 
 static void measure_connected(int count)
 {
-	const struct address *idle = crowd_of_idle(count);
+	const struct address *idle = procs_idle_peers(count);
 	struct subject subject = open_subject();
 	struct weft_peer_info info = { .size = sizeof(info) };
 	struct weft_send_args greeting = {
@@ -153,14 +153,14 @@ static void measure_connected(int count)
 	long heap = meter_heap();
 
 	for (int i = 0; i < count; i++) {
-		greeting.peer = add(&subject, &idle[i]);
-		crowd_await(subject.worker,
+		greeting.peer = add_peer(&subject, &idle[i]);
+		procs_await(subject.worker,
 			    must(weft_send_ex(subject.worker, &greeting)));
 	}
 	heap = meter_heap() - heap;
 	must(weft_peer_info(subject.worker, greeting.peer, &info));
-	printf("%-12d%16.0f%16s%16.3f\n", count, each(heap, count), info.path,
-	       latency(&subject));
+	printf("%-12d%16.0f%16s%16.3f\n", count, per_peer(heap, count),
+	       info.path, latency(&subject));
 	weft_worker_close(subject.worker);
 }
 
@@ -208,11 +208,11 @@ static void run(const struct measure *measure, char *const *counts)
 		printf("%16s", measure->columns[i]);
 	putchar('\n');
 	for (; *counts; counts++) {
-		if (!crowd_fork()) {
+		if (!procs_fork()) {
 			measure->row(count_of(measure, *counts));
 			_exit(EXIT_SUCCESS);
 		}
-		crowd_reap();
+		procs_reap();
 	}
 }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Ask the allocator, a tracing parent and /proc. */
+/* Measures the heap by mallinfo, system calls by ptrace, mappings by /proc. */
 #include "bench/peers/meter.h"
 
-#include "bench/peers/crowd.h"
+#include "bench/peers/procs.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -35,7 +35,7 @@ long meter_heap(void)
 }
 
 /* Return the status with which the child ends. */
-static int follow(pid_t child)
+static int trace_child(pid_t child)
 {
 	bool counting = false;
 	int status = 0;
@@ -65,15 +65,18 @@ void meter_trace(void)
 	void *volatile block;
 	pid_t child;
 
-	stops = crowd_share(1, sizeof(*stops));
-	child = crowd_fork();
+	stops = procs_shared_alloc(1, sizeof(*stops));
+	child = procs_fork();
 	if (child)
-		_exit(follow(child));
+		_exit(trace_child(child));
 	traced = getpid();
 	if (ptrace(PTRACE_TRACEME, 0, 0L, 0L))
 		die("cannot count system calls: %s; allow ptrace of children",
 		    strerror(errno));
-	/* Grow the heap once and for all, since those calls are malloc()'s. */
+	/*
+	 * Grow the heap now and never trim it, so that malloc() makes no system
+	 * calls that would be counted.
+	 */
 	mallopt(M_MMAP_MAX, 0);
 	mallopt(M_TRIM_THRESHOLD, -1);
 	block = malloc(HEAP_RESERVE);
@@ -89,7 +92,7 @@ void meter_calls_begin(void)
 long meter_calls_end(void)
 {
 	kill(traced, MARK);
-	/* That was a call too, and shows that the count works. */
+	/* That kill() is counted too, so two stops are the least possible. */
 	if (*stops < 2)
 		die("the tracer saw no system call, not even its own mark");
 	return *stops / 2 - 1;

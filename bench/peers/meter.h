@@ -9,8 +9,9 @@
 long meter_heap(void);
 
 /*
- * Go on in a child, whose main thread this process traces to count its system
- * calls, and whose exit status it takes. Call it before any thread starts.
+ * Fork, and return in the child. The parent traces the child's main thread to
+ * count its system calls, and exits with its status. Call it before any thread
+ * starts.
  */
 void meter_trace(void);
 void meter_calls_begin(void);

@@ -3,8 +3,8 @@
 #include "bench/peers/node.h"
 
 #include "bench/pattern.h"
-#include "bench/peers/crowd.h"
 #include "bench/peers/meter.h"
+#include "bench/peers/procs.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -42,8 +42,8 @@ static void all_to_all(const struct node *node, struct weft_worker *worker,
 		       int rank)
 {
 	const int count = node->count;
-	char(*in)[BLOCK] = crowd_share(count, BLOCK);
-	char(*out)[BLOCK] = crowd_share(count, BLOCK);
+	char(*in)[BLOCK] = procs_shared_alloc(count, BLOCK);
+	char(*out)[BLOCK] = procs_shared_alloc(count, BLOCK);
 	int pending = 0;
 
 	for (int step = 1; step < count; step++) {
@@ -72,19 +72,23 @@ static void all_to_all(const struct node *node, struct weft_worker *worker,
 __attribute__((noreturn)) static void take_part(const struct node *node,
 						int rank)
 {
-	struct weft_worker *worker = crowd_open(rank, &node->addresses[rank]);
+	struct weft_worker *worker =
+		procs_open_worker(rank, &node->addresses[rank]);
 
 	pthread_barrier_wait(node->barrier);
 	all_to_all(node, worker, rank);
-	/* Shares of a page add up only while its users stay the same. */
+	/*
+	 * Pss divides a page among the processes that map it. The sum is right
+	 * only if none maps or unmaps while the others read theirs.
+	 */
 	pthread_barrier_wait(node->barrier);
 	meter_mappings(&node->mappings[rank * node->room], node->room);
 	pthread_barrier_wait(node->barrier);
-	/* Nothing is in flight, and thousands of goodbyes take seconds. */
+	/* Skip closing: thousands of disconnects would take seconds. */
 	_exit(EXIT_SUCCESS);
 }
 
-/* By file, and the longest of a file first. */
+/* By file, and for each file the longest mapping first. */
 static int compare_mappings(const void *left, const void *right)
 {
 	const struct mapping *a = left, *b = right;
@@ -119,9 +123,10 @@ void node_measure(int count)
 	const struct node node = {
 		.count = count,
 		.room = room,
-		.barrier = crowd_share(1, sizeof(*node.barrier)),
-		.addresses = crowd_share(count, sizeof(*node.addresses)),
-		.mappings = crowd_share(count * room, sizeof(*node.mappings)),
+		.barrier = procs_shared_alloc(1, sizeof(*node.barrier)),
+		.addresses = procs_shared_alloc(count, sizeof(*node.addresses)),
+		.mappings = procs_shared_alloc(count * room,
+					       sizeof(*node.mappings)),
 	};
 	pthread_barrierattr_t shared;
 
@@ -130,9 +135,9 @@ void node_measure(int count)
 	pthread_barrier_init(node.barrier, &shared, count);
 	pthread_barrierattr_destroy(&shared);
 	for (int rank = 0; rank < count; rank++)
-		if (!crowd_fork())
+		if (!procs_fork())
 			take_part(&node, rank);
 	for (int rank = 0; rank < count; rank++)
-		crowd_reap();
+		procs_reap();
 	print_totals(&node);
 }

@@ -157,7 +157,7 @@ def measure_here(install: Install, options: argparse.Namespace,
 
 def measure_via(install: Install, options: argparse.Namespace,
                 path: str) -> Iterator[Event]:
-    """Results come back on stdout, since files there may not reach us."""
+    """Results come back on stdout, since we may share no file system."""
     command = [*options.via, install.program(PROGRAM), *sys.argv[1:],
                "--events", path]
     with subprocess.Popen(command, stdout=subprocess.PIPE,

@@ -102,8 +102,9 @@ MEASURES = [
             MIB),
 ]
 
-# By path, measure and peer: weft's figure over theirs. It is the most for a
-# time, and else the least. These are also the measures that run by default.
+# By path, measure and peer: the goal for weft's figure divided by the peer's.
+# It is an upper bound for a time, and a lower bound for a rate. These are also
+# the measures that run by default.
 TARGETS: Dict[str, Dict[str, Dict[str, float]]] = {
     "shm": {
         "latency-8": {BEST: 0.8},

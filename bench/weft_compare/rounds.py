@@ -113,7 +113,8 @@ class Rounds:
     def run(self) -> Iterator[Event]:
         jobs = []
         wanted = dict.fromkeys(each.series for each in self.plan.measures)
-        # Spawning comes last, lest a peer that cannot seem not to start.
+        # A peer whose first job fails is dropped altogether. So spawning,
+        # which some peers cannot do, comes last.
         for series in sorted(wanted, key=lambda each: each.spawns):
             job = make_job(self.site, self.plan, series)
             if job:

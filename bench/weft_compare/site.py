@@ -47,7 +47,7 @@ def mtl_ofi(provider: str, **variables: str) -> Transport:
 
 
 def first_words(text: str) -> str:
-    """The start of an error, without the rules that Open MPI frames it in."""
+    """The start of an error, without Open MPI's lines of dashes."""
     words = re.sub(r"-{10,}", " ", text).split()
     line = " ".join(words)
     return line if len(line) <= 200 else line[:197] + "..."
@@ -161,7 +161,7 @@ class Site:
                         "core:overload-allowed" if bind else "none"]
 
     def _launcher_defaults(self, spawns: bool) -> Dict[str, str]:
-        """What weftrun sets for the launcher's sake, so that peers have it."""
+        """The launcher settings that weftrun makes, to give peers the same."""
         prefix = "OMPI_MCA_" if self.is_ompi4 else "PRTE_MCA_"
         defaults = {}
         if self.is_ompi4:
@@ -208,7 +208,7 @@ class Site:
 
 
 def stop(process: "subprocess.Popen[str]") -> None:
-    """Ask first: mpirun then takes its ranks with it."""
+    """SIGTERM first, so that mpirun can end its ranks."""
     process.terminate()
     try:
         process.wait(10)

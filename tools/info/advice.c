@@ -6,7 +6,7 @@
 
 #define MANUAL "look the message up in the troubleshooting page"
 
-/* The first that occurs in a message counts. */
+/* The first entry whose phrase is in the message applies, so order matters. */
 static const struct cause {
 	const char *phrase;
 	const char *check;
@@ -82,20 +82,21 @@ struct finding advise_on_outcome(const char *check,
 		     .remedy = remedies[outcome->verdict]);
 }
 
-void advise_on_log(struct findings *found, const char *log, bool grave)
+void advise_on_log(struct findings *found, const char *log, bool no_rdma)
 {
 	static const char label[] = "warning: ";
 
 	while ((log = strstr(log, label))) {
 		char line[1024];
-		bool lost;
+		bool path_lost;
 
 		log += strlen(label);
 		SET_TEXT(line, "%.*s", (int)strcspn(log, "\n"), log);
-		lost = strstr(line, "going on without") == line ||
-		       strstr(line, "falling back to") == line;
+		path_lost = strstr(line, "going on without") == line ||
+			    strstr(line, "falling back to") == line;
 		findings_add(found,
-			     advise_on(grave && lost ? FAILURE : WARNING, line),
+			     advise_on(no_rdma && path_lost ? FAILURE : WARNING,
+				       line),
 			     "%s", line);
 	}
 }

@@ -10,8 +10,7 @@
 	"LimitMEMLOCK=infinity for the launch daemon; give Slurm "    \
 	"--propagate=NONE"
 
-/* Return: the check that one of the library's messages is about, and a remedy.
- */
+/* Return: a finding with the check and the remedy for a library @message. */
 struct finding advise_on(enum grade grade, const char *message);
 
 /* The same for a step that did not pass. */
@@ -19,9 +18,10 @@ struct finding advise_on_outcome(const char *check,
 				 const struct outcome *outcome);
 
 /*
- * Add a finding for each warning in an agent's @log. With @grave, the node is
- * left without RDMA, so that a device which could not be used is a failure.
+ * Add a finding for each warning in an agent's @log. @no_rdma says that the
+ * node is left without an RDMA path, which makes an unusable device a failure
+ * and not a warning.
  */
-void advise_on_log(struct findings *found, const char *log, bool grave);
+void advise_on_log(struct findings *found, const char *log, bool no_rdma);
 
 #endif

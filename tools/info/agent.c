@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* A worker in a child process: both ends of the socket that leads to it. */
+/*
+ * The agent's child process, and the parent's calls that command it over a
+ * socket pair.
+ */
 #include "tools/info/agent.h"
 
 #include <errno.h>
@@ -10,17 +13,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tools/info/device.h"
+#include "tools/info/gpu.h"
 
 enum {
 	SHUTDOWN_MS = 200
 };
 
-struct order {
+struct command {
 	enum {
-		MEET,
-		SETTLE,
-		TRY,
+		CONNECT,
+		AWAIT_CONNECTIONS,
+		RUN_TRIAL,
 	} kind;
 	uint32_t partner;
 	struct address address;
@@ -71,8 +74,8 @@ static void survey_worker(struct weft_worker *worker, struct survey *survey)
 	}
 }
 
-/* The GPU driver comes first, so that the paths find it loaded. */
-static struct weft_worker *begin(struct agent *agent)
+/* Load the GPU driver first, since the paths check for it as they open. */
+static struct weft_worker *open_and_survey(struct agent *agent)
 {
 	struct survey *survey = &agent->survey;
 	struct weft_worker *worker;
@@ -80,9 +83,9 @@ static struct weft_worker *begin(struct agent *agent)
 	if (!agent->path)
 		survey->gpu_count =
 			weft_gpu_describe(survey->gpus, sizeof(survey->gpus));
-	if (agent->gpu && !device_start()) {
+	if (agent->gpu && !gpu_start()) {
 		survey->outcome.verdict = NO_GPU;
-		SET_TEXT(survey->outcome.reason, "%s", device_failure());
+		SET_TEXT(survey->outcome.reason, "%s", gpu_failure());
 		return NULL;
 	}
 	worker = open_worker(agent);
@@ -95,39 +98,42 @@ static struct weft_worker *begin(struct agent *agent)
 	return worker;
 }
 
-static ssize_t receive(int socket, void *to, size_t size)
+static ssize_t receive_message(int socket, void *to, size_t size)
 {
 	return TEMP_FAILURE_RETRY(recv(socket, to, size, 0));
 }
 
-/* If the other end has gone, the next receive tells. */
-static void tell(int socket, const void *what, size_t size)
+/* Errors are ignored: if the other end has gone, the next receive fails. */
+static void send_message(int socket, const void *what, size_t size)
 {
 	TEMP_FAILURE_RETRY(send(socket, what, size, MSG_NOSIGNAL));
 }
 
 static void serve(struct agent *agent, int socket)
 {
-	struct weft_worker *worker = begin(agent);
+	struct weft_worker *worker = open_and_survey(agent);
 	struct trials *trials;
-	struct order order;
+	struct command command;
 
-	tell(socket, &agent->survey, sizeof(agent->survey));
+	send_message(socket, &agent->survey, sizeof(agent->survey));
 	if (!worker)
 		return;
 	trials = trials_new(worker, agent->limit, agent->gpu);
-	while (receive(socket, &order, sizeof(order)) == sizeof(order)) {
+	while (receive_message(socket, &command, sizeof(command)) ==
+	       sizeof(command)) {
 		struct outcome outcome = { 0 };
 
-		if (order.kind == MEET)
-			trials_meet(trials, &order.address);
-		else if (order.kind == SETTLE)
-			trials_settle(trials);
+		if (command.kind == CONNECT)
+			trials_connect(trials, &command.address);
+		else if (command.kind == AWAIT_CONNECTIONS)
+			trials_await_connections(trials);
 		else
-			trials_run(trials, order.partner, &outcome);
-		tell(socket, &outcome, sizeof(outcome));
+			trials_run(trials, command.partner, &outcome);
+		send_message(socket, &outcome, sizeof(outcome));
 	}
-	/* What is undelivered by now has been reported. */
+	/*
+	 * A short timeout: anything undelivered is already reported as failed.
+	 */
 	weft_worker_shutdown(worker, SHUTDOWN_MS);
 	weft_worker_close(worker);
 	trials_free(trials);
@@ -156,34 +162,38 @@ void agent_start(struct agent *agent)
 	agent->socket = ends[0];
 }
 
-void agent_meet(struct agent *agent, const struct address *address)
+void agent_connect(struct agent *agent, const struct address *address)
 {
-	const struct order order = { .kind = MEET, .address = *address };
+	const struct command command = { .kind = CONNECT, .address = *address };
 
-	tell(agent->socket, &order, sizeof(order));
+	send_message(agent->socket, &command, sizeof(command));
 }
 
-void agent_settle(struct agent *agent)
+void agent_await_connections(struct agent *agent)
 {
-	const struct order order = { .kind = SETTLE };
+	const struct command command = { .kind = AWAIT_CONNECTIONS };
 
-	tell(agent->socket, &order, sizeof(order));
+	send_message(agent->socket, &command, sizeof(command));
 }
 
-void agent_try(struct agent *agent, uint32_t partner)
+void agent_run_trial(struct agent *agent, uint32_t partner)
 {
-	const struct order order = { .kind = TRY, .partner = partner };
+	const struct command command = { .kind = RUN_TRIAL,
+					 .partner = partner };
 
-	tell(agent->socket, &order, sizeof(order));
+	send_message(agent->socket, &command, sizeof(command));
 }
 
-/* An agent keeps its own time limits, so this is for one that cannot. */
-static double patience(const struct agent *agent)
+/*
+ * How long to wait for an agent's answer. It enforces @limit itself, so this
+ * runs out only if it hangs.
+ */
+static double answer_timeout(const struct agent *agent)
 {
 	return 2 * agent->limit + 2;
 }
 
-static void give_up(struct agent *agent, double deadline)
+static void reap_stuck_agent(struct agent *agent, double deadline)
 {
 	const int status = end_child(agent->pid, deadline);
 	struct outcome *outcome = &agent->outcome;
@@ -193,7 +203,7 @@ static void give_up(struct agent *agent, double deadline)
 	*outcome = (struct outcome){ .verdict = STUCK };
 	if (status < 0)
 		SET_TEXT(outcome->reason, "the testing process hung for %g s",
-			 patience(agent));
+			 answer_timeout(agent));
 	else if (WIFSIGNALED(status))
 		SET_TEXT(outcome->reason, "the testing process died: %s",
 			 strsignal(WTERMSIG(status)));
@@ -205,16 +215,16 @@ static void give_up(struct agent *agent, double deadline)
 
 bool agent_await(struct agent *agent)
 {
-	const double deadline = now() + patience(agent);
+	const double deadline = now() + answer_timeout(agent);
 	struct survey answer; /* or just its first member */
 	ssize_t len = 0;
 
 	if (!agent->pid)
 		return false;
 	if (readable_by(agent->socket, deadline))
-		len = receive(agent->socket, &answer, sizeof(answer));
+		len = receive_message(agent->socket, &answer, sizeof(answer));
 	if (len < (ssize_t)sizeof(answer.outcome)) {
-		give_up(agent, deadline);
+		reap_stuck_agent(agent, deadline);
 		return false;
 	}
 	if (len == sizeof(answer))
@@ -246,10 +256,13 @@ char *agent_take_log(struct agent *agent)
 
 void agent_stop(struct agent *agent)
 {
-	/* A younger agent has a copy of our end, so closing would not tell. */
+	/*
+	 * Agents forked later inherited our end of the socket, so close() alone
+	 * would not give this one an EOF.
+	 */
 	shutdown(agent->socket, SHUT_WR);
 	if (agent->pid)
-		end_child(agent->pid, now() + patience(agent));
+		end_child(agent->pid, now() + answer_timeout(agent));
 	agent->pid = 0;
 	free(agent_take_log(agent));
 	close(agent->socket);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * An agent is a child process that holds a worker. The checks touch no device
- * themselves, so a driver that hangs or crashes is a finding like any other.
+ * An agent is a child process that holds a worker. The checks open devices only
+ * in agents, so a driver that hangs or crashes is reported as a finding, and
+ * does not take weft-info with it.
  */
 #ifndef TOOLS_INFO_AGENT_H
 #define TOOLS_INFO_AGENT_H
@@ -28,8 +29,8 @@ struct survey {
 struct agent {
 	/* Set by the caller. */
 	double limit;	  /* seconds for each step */
-	const char *path; /* the only one to open, or NULL as a job would */
-	bool any_device;  /* WEFT_DEVICE is meant for another path */
+	const char *path; /* the only one to open; NULL for a job's default */
+	bool any_device;  /* ignore WEFT_DEVICE, which is for another path */
 	bool gpu;	  /* its buffers are on a GPU */
 
 	struct survey survey;
@@ -42,11 +43,11 @@ struct agent {
 
 /* Each of these starts a step, which agent_await() ends. See trial.h. */
 void agent_start(struct agent *agent);
-void agent_meet(struct agent *agent, const struct address *address);
-void agent_settle(struct agent *agent);
-void agent_try(struct agent *agent, uint32_t partner);
+void agent_connect(struct agent *agent, const struct address *address);
+void agent_await_connections(struct agent *agent);
+void agent_run_trial(struct agent *agent, uint32_t partner);
 
-/* Return: whether it passed. Once an agent is stuck, nothing does. */
+/* Return: whether the step passed. After a hang or crash, always false. */
 bool agent_await(struct agent *agent);
 
 /*

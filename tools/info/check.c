@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The course of a check, on one node or on all of a job's. */
+/* The sequence of checks, on one node or on all nodes of a job. */
 #include "tools/info/check.h"
 
 #include <stdlib.h>
@@ -34,15 +34,16 @@ static void add_node(struct cluster *cluster, const struct node *node,
 	cluster->nodes[cluster->count++] = *node;
 }
 
-static _Noreturn void mismatch(uint32_t rank)
+static _Noreturn void die_of_version_mismatch(uint32_t rank)
 {
 	die("rank %u runs another version of weft; install the same one on "
 	    "every node",
 	    rank);
 }
 
-static void meet_nodes(struct cluster *cluster, const struct launch *launch,
-		       const struct agent *agent)
+static void exchange_node_info(struct cluster *cluster,
+			       const struct launch *launch,
+			       const struct agent *agent)
 {
 	struct node self = { .rank = launch->rank,
 			     .address = agent->survey.address };
@@ -60,14 +61,14 @@ static void meet_nodes(struct cluster *cluster, const struct launch *launch,
 
 		if (len && (len != sizeof(*node) ||
 			    strcmp(node->version, self.version) != 0))
-			mismatch(rank);
+			die_of_version_mismatch(rank);
 		if (len)
 			add_node(cluster, node, rank == launch->rank);
 		free(node);
 	}
 }
 
-/* Add the other nodes' findings to the first one's @list. */
+/* All processes call this. On node 0, it adds all others' findings to @list. */
 static void gather(const struct cluster *cluster, struct findings *list,
 		   const char *key)
 {
@@ -79,12 +80,12 @@ static void gather(const struct cluster *cluster, struct findings *list,
 	for (uint32_t i = 1; !cluster->self && i < cluster->count; i++) {
 		bytes = launcher_fetch(cluster->nodes[i].rank, key, &len);
 		if (!findings_unpack(list, bytes, len))
-			mismatch(cluster->nodes[i].rank);
+			die_of_version_mismatch(cluster->nodes[i].rank);
 		free(bytes);
 	}
 }
 
-static void check_together(struct cluster *cluster, struct agent *agent)
+static void check_links_and_gather(struct cluster *cluster, struct agent *agent)
 {
 	try_links(cluster, agent);
 	for (size_t i = 0; i < cluster->of_nodes.count; i++)
@@ -92,7 +93,7 @@ static void check_together(struct cluster *cluster, struct agent *agent)
 	gather(cluster, &cluster->of_nodes, CHECKS_KEY);
 	gather(cluster, &cluster->of_links, LINKS_KEY);
 	if (!cluster->self)
-		judge_links(cluster);
+		grade_links(cluster);
 }
 
 static int report(const struct cluster *cluster, bool json)
@@ -112,21 +113,21 @@ int check(double limit, bool json)
 	struct cluster cluster = { .self = NO_NODE };
 	struct agent agent = { .limit = limit };
 	struct launch launch;
-	const char *isolated = launcher_join(&launch);
+	const char *no_pmix_reason = launcher_join(&launch);
 	int status = EXIT_SUCCESS;
 
 	if (launch.leads)
 		check_node(&cluster.of_nodes, &agent);
-	meet_nodes(&cluster, &launch, &agent);
+	exchange_node_info(&cluster, &launch, &agent);
 	if (cluster.count > 1)
-		check_together(&cluster, &agent);
-	else if (isolated)
+		check_links_and_gather(&cluster, &agent);
+	else if (no_pmix_reason)
 		findings_add(&cluster.overall,
 			     FOUND(WARNING, .check = "links",
 				   .remedy =
 					   "use weftrun or 'srun --mpi=pmix', "
 					   "and a weft built with libpmix-dev"),
-			     "not tried, since %s", isolated);
+			     "not tried, since %s", no_pmix_reason);
 	else
 		findings_add(
 			&cluster.overall, FOUND(SKIPPED, .check = "links"),
@@ -136,7 +137,10 @@ int check(double limit, bool json)
 		agent_stop(&agent);
 	if (!launch.rank)
 		status = report(&cluster, json);
-	/* A status other than 0 makes the launcher kill whoever is left. */
+	/*
+	 * The launcher kills all ranks when one exits with a status other than
+	 * 0, so no rank may exit before all are done.
+	 */
 	if (launch.size > 1)
 		launcher_barrier();
 	launcher_leave();

@@ -31,9 +31,11 @@ int check(double limit, bool json);
 /* All processes call this. It adds what this node sees of its own links. */
 void try_links(struct cluster *cluster, struct agent *agent);
 
-/* Given what all have seen: one finding a link, the slow ones, and a summary.
+/*
+ * On the reporting node, once all findings are gathered: keep one finding for
+ * each link, mark the slow links, and add a summary.
  */
-void judge_links(struct cluster *cluster);
+void grade_links(struct cluster *cluster);
 
 enum grade worst_grade(const struct cluster *cluster);
 void report_text(const struct cluster *cluster);

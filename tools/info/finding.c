@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Lists of findings, and their way from node to node. */
+/* Lists of findings, and packing them to send to another node. */
 #include "tools/info/finding.h"
 
 #include <stdarg.h>

@@ -21,7 +21,7 @@ struct speed {
 
 #define SPEED_FORMAT "%.1f us, %.0f MB/s"
 
-/* Strings may be NULL on the way in, and are then kept as empty ones. */
+/* findings_add() takes NULL for a string, and stores an empty one. */
 struct finding {
 	enum grade grade;
 	const char *check;
@@ -51,7 +51,7 @@ void findings_free(struct findings *list);
 /* Return: bytes for another node's findings_unpack(). Free them. */
 char *findings_pack(const struct findings *list, size_t *len);
 
-/* Return: whether the bytes were whole. */
+/* Append the findings to @list. Return: false if the bytes are malformed. */
 bool findings_unpack(struct findings *list, const char *bytes, size_t len);
 
 #endif

@@ -6,7 +6,7 @@ weft_info_LDADD = libweft.la $(PMIX_LIBS)
 weft_info_SOURCES = bench/pattern.c bench/pattern.h \
 	tools/info/advice.c tools/info/advice.h tools/info/agent.c \
 	tools/info/agent.h tools/info/check.c tools/info/check.h \
-	tools/info/device.c tools/info/device.h tools/info/finding.c \
+	tools/info/gpu.c tools/info/gpu.h tools/info/finding.c \
 	tools/info/finding.h tools/info/json.c tools/info/json.h \
 	tools/info/kernel.c tools/info/launcher.c tools/info/launcher.h \
 	tools/info/links.c tools/info/main.c tools/info/node.h \

@@ -11,7 +11,7 @@
 /* Open the document, with the members that every one has. */
 void json_begin(void);
 
-/* @bracket is a brace or a square one. */
+/* @bracket is that of an object or of an array. */
 void json_open(const char *name, char bracket);
 void json_close(char bracket);
 

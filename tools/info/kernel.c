@@ -20,7 +20,10 @@
 
 #define UNNEEDED "no path in use registers memory"
 
-/* Weft runs in far less, but then registers a job's buffers again and again. */
+/*
+ * Warn below this 'ulimit -l'. Weft needs far less, but must then keep evicting
+ * and re-registering a job's buffers.
+ */
 #define AMPLE_LOCKED_KIB (UINTMAX_C(1) << 20)
 
 void check_memlock(struct findings *found, const struct pinning *pinning)
@@ -90,7 +93,7 @@ void check_userfaultfd(struct findings *found, const struct pinning *pinning)
 		     err ? strerror(err) : "", effect);
 }
 
-/* Return: zero, or an errno. A fork leaves @word at one address in both. */
+/* Return: zero, or an errno. After fork(), @word has one address in both. */
 static int touch_sibling(pid_t sibling, uint64_t *word)
 {
 	uint64_t copy = ~*word;
@@ -103,7 +106,10 @@ static int touch_sibling(pid_t sibling, uint64_t *word)
 	return copy == *word ? 0 : EIO;
 }
 
-/* Between siblings, as ranks are: Yama would let a parent reach its child. */
+/*
+ * Test cross-memory attach between two sibling processes, as ranks are. A test
+ * from parent to child could pass where ranks fail, since Yama allows that.
+ */
 void check_cma(struct findings *found, double limit)
 {
 	uint64_t word = (uint64_t)getpid();

@@ -12,7 +12,7 @@ static bool exceeds_one(const char *variable)
 	return value && strtol(value, NULL, 10) > 1;
 }
 
-static const char *go_alone(struct launch *launch, const char *why)
+static const char *run_without_pmix(struct launch *launch, const char *why)
 {
 	*launch = (struct launch){ .size = 1, .leads = true };
 	return exceeds_one("OMPI_COMM_WORLD_SIZE") ||
@@ -28,7 +28,7 @@ static const char *go_alone(struct launch *launch, const char *why)
 static pmix_proc_t self;
 static bool joined;
 
-static void insist(pmix_status_t status, const char *what)
+static void check_pmix(pmix_status_t status, const char *what)
 {
 	if (status != PMIX_SUCCESS)
 		die("the launcher could not %s: %s; check that all nodes run "
@@ -36,9 +36,9 @@ static void insist(pmix_status_t status, const char *what)
 		    what, PMIx_Error_string(status));
 }
 
-/* Release it. */
-static pmix_value_t *get(pmix_rank_t rank, const char *name,
-			 pmix_data_type_t type)
+/* The caller releases the value. */
+static pmix_value_t *get_value(pmix_rank_t rank, const char *name,
+			       pmix_data_type_t type)
 {
 	pmix_proc_t owner = self;
 	pmix_value_t *value = NULL;
@@ -46,9 +46,9 @@ static pmix_value_t *get(pmix_rank_t rank, const char *name,
 
 	owner.rank = rank;
 	SET_TEXT(key, "%s", name);
-	insist(PMIx_Get(&owner, key, NULL, 0, &value), "fetch a value");
-	insist(value->type == type ? PMIX_SUCCESS : PMIX_ERR_TYPE_MISMATCH,
-	       "fetch a value");
+	check_pmix(PMIx_Get(&owner, key, NULL, 0, &value), "fetch a value");
+	check_pmix(value->type == type ? PMIX_SUCCESS : PMIX_ERR_TYPE_MISMATCH,
+		   "fetch a value");
 	return value;
 }
 
@@ -57,12 +57,13 @@ const char *launcher_join(struct launch *launch)
 	pmix_value_t *size, *local_rank;
 
 	if (!getenv("PMIX_NAMESPACE"))
-		return go_alone(launch, "the launcher offers no PMIx");
+		return run_without_pmix(launch, "the launcher offers no PMIx");
 	if (PMIx_Init(&self, NULL, 0) != PMIX_SUCCESS)
-		return go_alone(launch, "the launcher's PMIx does not answer");
+		return run_without_pmix(launch,
+					"the launcher's PMIx does not answer");
 	joined = true;
-	size = get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32);
-	local_rank = get(self.rank, PMIX_LOCAL_RANK, PMIX_UINT16);
+	size = get_value(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, PMIX_UINT32);
+	local_rank = get_value(self.rank, PMIX_LOCAL_RANK, PMIX_UINT16);
 	*launch = (struct launch){ self.rank, size->data.uint32,
 				   !self.rank || !local_rank->data.uint16 };
 	PMIX_VALUE_RELEASE(size);
@@ -83,7 +84,8 @@ static void fence(bool with_data)
 		.value = { .type = PMIX_BOOL, .data.flag = with_data },
 	};
 
-	insist(PMIx_Fence(NULL, 0, &collect, 1), "bring the nodes together");
+	check_pmix(PMIx_Fence(NULL, 0, &collect, 1),
+		   "bring the nodes together");
 }
 
 void launcher_barrier(void)
@@ -91,7 +93,7 @@ void launcher_barrier(void)
 	fence(false);
 }
 
-/* With a byte more, since not every release can carry an empty value. */
+/* Adds one byte, since some PMIx releases cannot carry an empty value. */
 void launcher_publish(const char *name, const void *bytes, size_t len)
 {
 	pmix_value_t value = {
@@ -102,15 +104,15 @@ void launcher_publish(const char *name, const void *bytes, size_t len)
 
 	SET_TEXT(key, "%s", name);
 	memcpy(value.data.bo.bytes, bytes, len);
-	insist(PMIx_Put(PMIX_GLOBAL, key, &value), "take a value");
-	insist(PMIx_Commit(), "take a value");
+	check_pmix(PMIx_Put(PMIX_GLOBAL, key, &value), "take a value");
+	check_pmix(PMIx_Commit(), "take a value");
 	free(value.data.bo.bytes);
 	fence(true);
 }
 
 void *launcher_fetch(uint32_t rank, const char *key, size_t *len)
 {
-	pmix_value_t *value = get(rank, key, PMIX_BYTE_OBJECT);
+	pmix_value_t *value = get_value(rank, key, PMIX_BYTE_OBJECT);
 	void *copy = must(malloc(value->data.bo.size));
 
 	memcpy(copy, value->data.bo.bytes, value->data.bo.size);
@@ -123,7 +125,7 @@ void *launcher_fetch(uint32_t rank, const char *key, size_t *len)
 
 const char *launcher_join(struct launch *launch)
 {
-	return go_alone(launch, "this weft was built without PMIx");
+	return run_without_pmix(launch, "this weft was built without PMIx");
 }
 
 void launcher_leave(void)

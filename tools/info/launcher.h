@@ -11,7 +11,8 @@
 struct launch {
 	uint32_t rank;
 	uint32_t size;
-	bool leads; /* it checks its node */
+	/* The first rank on its node, which runs the node's checks. */
+	bool leads;
 };
 
 /*

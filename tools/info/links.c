@@ -17,16 +17,17 @@ enum {
 	"ports' speeds and error counters, and those of the switches between"
 
 /*
- * A round-robin tournament among an even number of @seats: in each of its
- * @seats - 1 rounds, every node has one partner.
+ * Round-robin pairing of an even number of @slots: in each of @slots - 1 rounds
+ * every node has one partner, and each pair occurs once. With an odd number of
+ * nodes, the last slot is empty.
  */
-static uint32_t partner_in(uint32_t round, uint32_t seats, uint32_t node)
+static uint32_t partner_in(uint32_t round, uint32_t slots, uint32_t node)
 {
-	const uint32_t last = seats - 1;
+	const uint32_t last = slots - 1;
 	const uint32_t partner = (round + last - node) % last;
 
 	if (node == last)
-		return (uint32_t)((uint64_t)round * (seats / 2) % last);
+		return (uint32_t)((uint64_t)round * (slots / 2) % last);
 	return partner == node ? last : partner;
 }
 
@@ -35,9 +36,9 @@ static bool takes_part(const struct cluster *cluster, uint32_t node)
 	return node < cluster->count && cluster->nodes[node].address.len;
 }
 
-/* Fills in @numbers, by which the agent knows each node. */
-static void meet_all(const struct cluster *cluster, struct agent *agent,
-		     uint32_t *numbers)
+/* Connect to all other nodes. @numbers gets each one's partner number. */
+static void connect_all(const struct cluster *cluster, struct agent *agent,
+			uint32_t *numbers)
 {
 	uint32_t met = 0;
 
@@ -45,14 +46,14 @@ static void meet_all(const struct cluster *cluster, struct agent *agent,
 		if (node == cluster->self || !takes_part(cluster, node))
 			continue;
 		numbers[node] = met++;
-		agent_meet(agent, &cluster->nodes[node].address);
+		agent_connect(agent, &cluster->nodes[node].address);
 		agent_await(agent);
 	}
-	agent_settle(agent);
+	agent_await_connections(agent);
 	agent_await(agent);
 }
 
-/* Either end reports a failure, and the first end a success. */
+/* Both ends report a failure, but only the lower-numbered one a success. */
 static void try_link(struct cluster *cluster, struct agent *agent,
 		     uint32_t peer, uint32_t number)
 {
@@ -60,7 +61,7 @@ static void try_link(struct cluster *cluster, struct agent *agent,
 	const uint32_t self = cluster->self;
 	struct finding finding = { OK, .check = "link", .path = outcome->path };
 
-	agent_try(agent, number);
+	agent_run_trial(agent, number);
 	if (!agent_await(agent))
 		finding = advise_on_outcome(finding.check, outcome);
 	finding.speed = outcome->speed;
@@ -79,15 +80,15 @@ static void try_link(struct cluster *cluster, struct agent *agent,
 
 void try_links(struct cluster *cluster, struct agent *agent)
 {
-	const uint32_t seats = cluster->count + cluster->count % 2;
+	const uint32_t slots = cluster->count + cluster->count % 2;
 	const bool active = takes_part(cluster, cluster->self);
-	uint32_t *numbers = must(calloc(seats, sizeof(*numbers)));
+	uint32_t *numbers = must(calloc(slots, sizeof(*numbers)));
 
 	if (active)
-		meet_all(cluster, agent, numbers);
-	for (uint32_t round = 0; round < seats - 1; round++) {
+		connect_all(cluster, agent, numbers);
+	for (uint32_t round = 0; round < slots - 1; round++) {
 		const uint32_t peer =
-			active ? partner_in(round, seats, cluster->self)
+			active ? partner_in(round, slots, cluster->self)
 			       : NO_NODE;
 
 		launcher_barrier();
@@ -103,7 +104,7 @@ void try_links(struct cluster *cluster, struct agent *agent)
 	}
 }
 
-/* By link, and the worst news of each first. */
+/* By link, and for each link the worst grade first. */
 static int compare_links(const void *first, const void *second)
 {
 	const struct finding *a = first, *b = second;
@@ -122,8 +123,10 @@ static bool is_repeat(const struct findings *links, size_t i)
 }
 
 /*
- * For any link in the worse half, the median of the others is the better of the
- * middle two of all, or the middle one. Return: how many links work.
+ * A link is compared with the median of the other links. Only links in the
+ * worse half can be slow, and for each of those that median is the same: the
+ * middle value of all, or the better of the middle two. Return: how many links
+ * work.
  */
 static size_t find_median(const struct findings *links, struct speed *median)
 {
@@ -146,25 +149,28 @@ static size_t find_median(const struct findings *links, struct speed *median)
 	return count;
 }
 
-static void add_judged(struct findings *judged, struct finding link,
+static void add_graded(struct findings *graded, struct finding link,
 		       struct speed median)
 {
 	if (link.grade != OK ||
 	    (link.speed.latency_us <= SLOW_LATENCY_FACTOR * median.latency_us &&
 	     link.speed.bandwidth_mb_s * SLOW_BANDWIDTH_FACTOR >=
 		     median.bandwidth_mb_s)) {
-		findings_add(judged, link, "%s", link.message);
+		findings_add(graded, link, "%s", link.message);
 		return;
 	}
 	link.grade = WARNING;
 	link.remedy = SLOW_REMEDY;
-	findings_add(judged, link,
+	findings_add(graded, link,
 		     "slow: %s, against a median of " SPEED_FORMAT,
 		     link.message, median.latency_us, median.bandwidth_mb_s);
 }
 
-/* Where all of a node's links are bad and others are not, it is the node. */
-static void blame_nodes(struct cluster *cluster)
+/*
+ * Report a node that has several links and no good one. Called only if some
+ * link works, so the fault is likely in that node.
+ */
+static void report_bad_nodes(struct cluster *cluster)
 {
 	const struct findings *links = &cluster->of_links;
 	struct tally {
@@ -192,7 +198,7 @@ static void blame_nodes(struct cluster *cluster)
 	free(tallies);
 }
 
-void judge_links(struct cluster *cluster)
+void grade_links(struct cluster *cluster)
 {
 	const size_t pairs = (size_t)cluster->count * (cluster->count - 1) / 2;
 	struct findings seen = cluster->of_links;
@@ -205,7 +211,7 @@ void judge_links(struct cluster *cluster)
 	cluster->of_links = (struct findings){ 0 };
 	for (size_t i = 0; i < seen.count; i++)
 		if (!is_repeat(&seen, i))
-			add_judged(&cluster->of_links, seen.all[i], median);
+			add_graded(&cluster->of_links, seen.all[i], median);
 	findings_free(&seen);
 	if (working) {
 		findings_add(&cluster->overall,
@@ -213,7 +219,7 @@ void judge_links(struct cluster *cluster)
 			     "%zu of %zu work, with a median of " SPEED_FORMAT,
 			     working, pairs, median.latency_us,
 			     median.bandwidth_mb_s);
-		blame_nodes(cluster);
+		report_bad_nodes(cluster);
 	}
 	if (cluster->of_links.count < pairs)
 		findings_add(&cluster->overall,

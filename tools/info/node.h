@@ -7,10 +7,10 @@
 
 /* What the transfers have shown of the paths that register memory. */
 struct pinning {
-	bool needed;
-	bool tried;
-	bool cached;
-	bool copied;
+	bool needed; /* such a path is in use */
+	bool tried;  /* a transfer over it succeeded */
+	bool cached; /* the registration cache had a hit */
+	bool copied; /* a registration failed, so data was copied */
 };
 
 /* Starts @agent with a job's own settings, and leaves it running. */

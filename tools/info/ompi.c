@@ -19,11 +19,15 @@ enum fit {
 	FITS,
 	DIFFERS,
 	FOREIGN, /* another MPI, or a site's stub that points to srun */
-	LATE,
+	TIMED_OUT,
 };
 
-/* Its first line reads "mpirun (Open MPI) 4.1.4", or has OpenRTE in there. */
-static enum fit ask(const char *mpirun, double limit, char *line, size_t size)
+/*
+ * Run "@mpirun --version", and leave the first line of its output in @line.
+ * That reads "mpirun (Open MPI) 4.1.4", or has "(OpenRTE)" instead.
+ */
+static enum fit query_version(const char *mpirun, double limit, char *line,
+			      size_t size)
 {
 	const double deadline = now() + limit;
 	enum fit fit = FOREIGN;
@@ -55,7 +59,7 @@ static enum fit ask(const char *mpirun, double limit, char *line, size_t size)
 	if (strstr(line, "(Open MPI) ") || strstr(line, "(OpenRTE) "))
 		fit = strstr(line, ") " BUILT_FOR_OMPI "\n") ? FITS : DIFFERS;
 	else if (status < 0)
-		fit = LATE;
+		fit = TIMED_OUT;
 	line[strcspn(line, "\n")] = '\0';
 	return fit;
 }
@@ -63,9 +67,10 @@ static enum fit ask(const char *mpirun, double limit, char *line, size_t size)
 void check_open_mpi(struct findings *found, double limit)
 {
 	char own[512], on_path[512];
-	const enum fit own_fit = ask(BUILT_FOR_MPIRUN, limit, own, sizeof(own));
+	const enum fit own_fit =
+		query_version(BUILT_FOR_MPIRUN, limit, own, sizeof(own));
 	const enum fit path_fit =
-		ask("mpirun", limit, on_path, sizeof(on_path));
+		query_version("mpirun", limit, on_path, sizeof(on_path));
 	struct finding finding = { FAILURE, .check = "open-mpi" };
 	char state[1024];
 
@@ -80,12 +85,13 @@ void check_open_mpi(struct findings *found, double limit)
 				 "with --with-ompi=PREFIX";
 		SET_TEXT(state, "but the mpirun on the PATH says '%s'",
 			 on_path);
-	} else if (own_fit == LATE || path_fit == LATE) {
+	} else if (own_fit == TIMED_OUT || path_fit == TIMED_OUT) {
 		finding.grade = WARNING;
 		finding.remedy = "try it by hand; on a busy node, raise "
 				 "--timeout";
 		SET_TEXT(state, "but '%s --version' gave no answer in %g s",
-			 own_fit == LATE ? BUILT_FOR_MPIRUN : "mpirun", limit);
+			 own_fit == TIMED_OUT ? BUILT_FOR_MPIRUN : "mpirun",
+			 limit);
 	} else if (own_fit != FITS) {
 		finding.grade = WARNING;
 		finding.remedy = "install it on every node, unless only srun "

@@ -8,8 +8,8 @@
 
 #define STAGED "GPU buffers are staged through host memory: "
 
-/* Return: its value, which lasts until the next call, or NULL. */
-static const char *fact(const struct path_state *path, const char *name)
+/* Return: the fact's value, valid until the next call, or NULL. */
+static const char *path_fact(const struct path_state *path, const char *name)
 {
 	static char value[sizeof(path->facts)];
 	const size_t len = strlen(name);
@@ -27,33 +27,38 @@ static const char *fact(const struct path_state *path, const char *name)
 	return NULL;
 }
 
-static bool is(const struct path_state *path, const char *name)
+static bool path_is(const struct path_state *path, const char *name)
 {
 	return !strcmp(path->name, name);
 }
 
-/* A path with a flaw is skipped here: the library's warning is the finding. */
+/*
+ * A path that could not open is listed as skipped. Its fault is reported
+ * separately, from the library's warning.
+ */
 static void list_device(struct findings *found, const struct path_state *path)
 {
 	static const char *const own_checks[] = { "gid", "vni" };
-	const char *check = is(path, "verbs") ? "port"
-			    : is(path, "ofi") ? "provider"
-					      : "path";
+	const char *check = path_is(path, "verbs") ? "port"
+			    : path_is(path, "ofi") ? "provider"
+						   : "path";
 	const char *choice = strstr(path->detail, "chose ");
 	struct finding finding = { path->in_use ? OK : SKIPPED, .check = check,
 				   .path = path->name };
 
-	if (path->in_use && !fact(path, "device"))
+	if (path->in_use && !path_fact(path, "device"))
 		return;
-	/* Before its choice, libfabric's list has every interface many times.
+	/*
+	 * For ofi, print only the choice: the list before it names every
+	 * interface many times.
 	 */
 	findings_add(found, finding, "%s",
-		     choice && is(path, "ofi") ? choice : path->detail);
+		     choice && path_is(path, "ofi") ? choice : path->detail);
 	for (size_t i = 0; i < COUNT(own_checks); i++) {
 		finding.check = own_checks[i];
-		if (fact(path, finding.check))
+		if (path_fact(path, finding.check))
 			findings_add(found, finding, "%s",
-				     fact(path, finding.check));
+				     path_fact(path, finding.check));
 	}
 }
 
@@ -73,29 +78,36 @@ static void run_ends(struct agent *ends, size_t count)
 	if (!await_all(ends, count))
 		return;
 	for (size_t i = 0; i < count; i++)
-		agent_meet(&ends[i], &ends[count - 1 - i].survey.address);
+		agent_connect(&ends[i], &ends[count - 1 - i].survey.address);
 	if (!await_all(ends, count))
 		return;
 	for (size_t i = 0; i < count; i++)
-		agent_settle(&ends[i]);
+		agent_await_connections(&ends[i]);
 	if (!await_all(ends, count))
 		return;
 	for (size_t i = 0; i < count; i++)
-		agent_try(&ends[i], 0);
+		agent_run_trial(&ends[i], 0);
 	await_all(ends, count);
 }
 
-/* Return: the first end's log. Free it. */
-static char *loop_back(const struct agent *model, const struct path_state *path,
-		       struct outcome *outcome)
+/*
+ * Run a trial between two agents on this node, or one on the self path. Return:
+ * the first agent's log. Free it.
+ */
+static char *run_loopback(const struct agent *model,
+			  const struct path_state *path,
+			  struct outcome *outcome)
 {
 	struct agent ends[2] = { *model, *model };
-	const size_t count = is(path, "self") ? 1 : 2;
+	const size_t count = path_is(path, "self") ? 1 : 2;
 	const enum verdict *second = &ends[1].outcome.verdict;
 	char *log;
 
 	run_ends(ends, count);
-	/* An end that could not go on is the cause of the other's failure. */
+	/*
+	 * Report the likelier cause: an end without a GPU, or else the one with
+	 * the higher verdict. The other end probably failed because of it.
+	 */
 	*outcome =
 		ends[*second == NO_GPU || (*second > ends[0].outcome.verdict &&
 					   ends[0].outcome.verdict != NO_GPU)]
@@ -114,7 +126,7 @@ static bool check_loopback(struct findings *found, const struct agent *model,
 {
 	struct outcome outcome;
 
-	free(loop_back(model, path, &outcome));
+	free(run_loopback(model, path, &outcome));
 	if (outcome.verdict) {
 		struct finding finding =
 			advise_on_outcome("loopback", &outcome);
@@ -130,7 +142,7 @@ static bool check_loopback(struct findings *found, const struct agent *model,
 			   .speed = outcome.speed),
 		     SPEED_FORMAT, outcome.speed.latency_us,
 		     outcome.speed.bandwidth_mb_s);
-	if (fact(path, "rdma")) {
+	if (path_fact(path, "rdma")) {
 		pinning->tried = true;
 		pinning->cached |= outcome.cached;
 		pinning->copied |= outcome.copied;
@@ -138,7 +150,10 @@ static bool check_loopback(struct findings *found, const struct agent *model,
 	return true;
 }
 
-/* Only a transfer tells for sure, and the library logs why it staged one. */
+/*
+ * Only a real transfer shows whether a direct route works. If it was staged,
+ * the reason is taken from the library's log.
+ */
 static void check_gpu_direct(struct findings *found, struct agent *model,
 			     const struct path_state *path)
 {
@@ -149,7 +164,7 @@ static void check_gpu_direct(struct findings *found, struct agent *model,
 	char *log;
 
 	model->gpu = true;
-	log = loop_back(model, path, &outcome);
+	log = run_loopback(model, path, &outcome);
 	why = strstr(log, STAGED);
 	why = why ? why + strlen(STAGED) : "no direct route was taken";
 	if (outcome.verdict) {
@@ -161,11 +176,11 @@ static void check_gpu_direct(struct findings *found, struct agent *model,
 			     outcome.gpu_route, outcome.speed.latency_us,
 			     outcome.speed.bandwidth_mb_s);
 	} else {
-		if ((is(path, "shm") || fact(path, "rdma")) &&
+		if ((path_is(path, "shm") || path_fact(path, "rdma")) &&
 		    !strstr(why, "WEFT_GPU")) {
 			finding.grade = WARNING;
 			finding.remedy =
-				is(path, "shm")
+				path_is(path, "shm")
 					? "let both processes see the GPU, in "
 					  "one IPC namespace"
 					: "use NVIDIA's open kernel driver or "
@@ -178,7 +193,10 @@ static void check_gpu_direct(struct findings *found, struct agent *model,
 	free(log);
 }
 
-/* WEFT_GPU takes any letter case and spaces, and only "off" has two fs. */
+/*
+ * The value may have any letter case and white space, so look for "ff", which
+ * of the valid values only "off" contains.
+ */
 static bool gpus_are_off(void)
 {
 	const char *value = setting_value("WEFT_GPU");
@@ -186,11 +204,16 @@ static bool gpus_are_off(void)
 	return value && strcasestr(value, "ff");
 }
 
-/* Return: a WEFT_PATHS for path @index. Self is always on, and has none. */
-static const char *list_for(const struct survey *survey, uint32_t index)
+/*
+ * Return: the WEFT_PATHS value with which to test path @index. WEFT_PATHS
+ * cannot name self, which is always on, so self gets the next path in use.
+ */
+static const char *paths_setting_for(const struct survey *survey,
+				     uint32_t index)
 {
 	for (uint32_t i = index; i < survey->path_count; i++)
-		if (survey->paths[i].in_use && !is(&survey->paths[i], "self"))
+		if (survey->paths[i].in_use &&
+		    !path_is(&survey->paths[i], "self"))
 			return survey->paths[i].name;
 	return NULL;
 }
@@ -205,15 +228,15 @@ static void check_transfers(struct findings *found, const struct agent *agent,
 	for (uint32_t i = 0; i < survey->path_count; i++) {
 		const struct path_state *path = &survey->paths[i];
 		struct agent model = { .limit = agent->limit,
-				       .path = list_for(survey, i),
+				       .path = paths_setting_for(survey, i),
 				       .any_device = device_taken };
 
 		if (!path->in_use)
 			continue;
 		if (check_loopback(found, &model, path, pinning) && gpus &&
-		    !is(path, "self"))
+		    !path_is(path, "self"))
 			check_gpu_direct(found, &model, path);
-		device_taken |= fact(path, "device") != NULL;
+		device_taken |= path_fact(path, "device") != NULL;
 	}
 	if (!gpus)
 		findings_add(found, FOUND(SKIPPED, .check = "gpu-direct"), "%s",
@@ -233,7 +256,7 @@ void check_paths(struct findings *found, struct agent *agent,
 	opened = agent_await(agent);
 	for (uint32_t i = 0; i < survey->path_count; i++) {
 		list_device(found, &survey->paths[i]);
-		pinning->needed |= fact(&survey->paths[i], "rdma") != NULL;
+		pinning->needed |= path_fact(&survey->paths[i], "rdma") != NULL;
 	}
 	log = agent_take_log(agent);
 	advise_on_log(found, log, !pinning->needed);

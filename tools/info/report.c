@@ -48,7 +48,10 @@ static void print(const struct finding *finding, const char *where,
 		printf("%*sremedy: %s\n", MESSAGE_COLUMN, "", finding->remedy);
 }
 
-/* Good news differs from node to node in its details, which are left out. */
+/*
+ * Whether two findings can share a line. The messages of those that are ok or
+ * skipped differ from node to node, and are neither compared nor printed.
+ */
 static bool alike(const struct finding *a, const struct finding *b)
 {
 	return a->grade == b->grade && !strcmp(a->check, b->check) &&
@@ -56,7 +59,7 @@ static bool alike(const struct finding *a, const struct finding *b)
 	       (a->grade <= OK || !strcmp(a->message, b->message));
 }
 
-/* Print finding @first for all nodes that have its like, and mark those. */
+/* Print finding @first once for all nodes with a like one, and mark those. */
 static void print_group(const struct cluster *cluster, size_t first, bool *done)
 {
 	const struct findings *list = &cluster->of_nodes;

@@ -22,7 +22,7 @@ static const char gpu_routes[] =
 	"with support for them. If not, MPIX_Query_cuda_support returns 0,\n"
 	"and libraries that ask, such as PyTorch, refuse GPU buffers\n";
 
-static int complain(void)
+static int print_last_error(void)
 {
 	fflush(stdout);
 	fprintf(stderr, "weft: error: %s\n", weft_last_error());
@@ -37,7 +37,10 @@ static void print_indented(const char *text)
 	print_hanging(INDENT, text);
 }
 
-/* A path that was passed over has not looked at its devices. */
+/*
+ * A path that was not needed has not probed its devices. Open a worker on that
+ * path alone, to show what it would find.
+ */
 static void print_alternative(const char *name)
 {
 	char paths[32];
@@ -66,7 +69,7 @@ static int print_paths(void)
 	struct weft_worker *worker;
 
 	if (weft_worker_open(NULL, &worker))
-		return complain();
+		return print_last_error();
 	printf("Paths for a job on several nodes, best first\n");
 	for (unsigned int i = 0; !weft_path_info(worker, i, &path); i++) {
 		printf("  %s: %s\n", path.name,
@@ -113,10 +116,12 @@ int show_text(bool settings_only)
 	int status = EXIT_SUCCESS;
 
 	if (weft_settings_check())
-		return complain();
+		return print_last_error();
 	if (!settings_only) {
 		printf("weft %s\n\n", weft_version());
-		/* First, so that the paths find the driver loaded. */
+		/*
+		 * Loads the GPU driver, which the paths check for as they open.
+		 */
 		print_gpus();
 		status = print_paths();
 	}
@@ -208,6 +213,6 @@ int show_json(bool settings_only)
 
 int show_process(pid_t pid)
 {
-	return weft_process_dump(pid, STDOUT_FILENO) ? complain()
+	return weft_process_dump(pid, STDOUT_FILENO) ? print_last_error()
 						     : EXIT_SUCCESS;
 }

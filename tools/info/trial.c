@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "bench/pattern.h"
-#include "tools/info/device.h"
+#include "tools/info/gpu.h"
 
 enum {
 	SHORT_BYTES = 8,
@@ -19,8 +19,11 @@ enum {
 
 #define SAMPLING_SECONDS 0.05
 
-/* For the library to give up on a dial first, since it can say more. */
-#define DIAL_GRACE_SECONDS 1.5
+/*
+ * Wait this much longer than WEFT_CONNECT_TIMEOUT, so that the library fails
+ * the connection first. Its reason is more precise than ours.
+ */
+#define CONNECT_GRACE_SECONDS 1.5
 
 struct partner {
 	weft_peer_t peer;
@@ -30,10 +33,13 @@ struct partner {
 	char *refusal; /* why it could not be added */
 };
 
-/* A failed trial may leave operations on these, so the next gets new ones. */
+/*
+ * A failed trial may leave operations pending on its buffers, so the next trial
+ * gets new ones. All are kept until the worker has closed.
+ */
 struct buffers {
 	struct buffers *older;
-	char *out; /* the two below, or their twins on the GPU */
+	char *out; /* point to the two below, or to GPU buffers */
 	char *in;
 	char host_out[LONG_BYTES];
 	char host_in[LONG_BYTES];
@@ -81,11 +87,13 @@ static void note_result(struct partner *partner, int result)
 }
 
 /*
- * A context is twice the partner's number, plus one for a receive. A greeting
- * is synchronous, so that both ends know of a link that works one way only.
+ * Post a receive and a send. An operation's context is twice the partner's
+ * number, plus one for a receive. The first message, the greeting, is
+ * synchronous, so that both ends notice a link that works in one direction
+ * only.
  */
-static void post(struct trials *trials, struct partner *partner,
-		 const void *out, void *in, size_t len, bool stop)
+static void post_exchange(struct trials *trials, struct partner *partner,
+			  const void *out, void *in, size_t len, bool stop)
 {
 	const uintptr_t context = 2 * (uintptr_t)(partner - trials->partners);
 	const uint32_t sync = len == GREETING_BYTES ? WEFT_SEND_SYNC : 0;
@@ -104,7 +112,7 @@ static void post(struct trials *trials, struct partner *partner,
 }
 
 /* Return: whether all that was posted for @partner has ended well. */
-static bool finish(struct trials *trials, struct partner *partner)
+static bool await_partner(struct trials *trials, struct partner *partner)
 {
 	while (partner->pending && !partner->status) {
 		const int left = ms_until(trials->deadline);
@@ -127,7 +135,7 @@ static bool finish(struct trials *trials, struct partner *partner)
 	return !partner->status;
 }
 
-void trials_meet(struct trials *trials, const struct address *address)
+void trials_connect(struct trials *trials, const struct address *address)
 {
 	struct partner *partner;
 
@@ -139,25 +147,25 @@ void trials_meet(struct trials *trials, const struct address *address)
 			  &partner->peer))
 		partner->refusal = must(strdup(weft_last_error()));
 	else
-		post(trials, partner, trials->greetings[0],
-		     trials->greetings[1], GREETING_BYTES, false);
+		post_exchange(trials, partner, trials->greetings[0],
+			      trials->greetings[1], GREETING_BYTES, false);
 }
 
-void trials_settle(struct trials *trials)
+void trials_await_connections(struct trials *trials)
 {
-	trials->deadline = now() + trials->limit + DIAL_GRACE_SECONDS;
+	trials->deadline = now() + trials->limit + CONNECT_GRACE_SECONDS;
 	for (uint32_t i = 0; i < trials->count; i++)
-		finish(trials, &trials->partners[i]);
+		await_partner(trials, &trials->partners[i]);
 }
 
-static bool lack_gpu(struct outcome *outcome)
+static bool fail_no_gpu(struct outcome *outcome)
 {
 	outcome->verdict = NO_GPU;
-	SET_TEXT(outcome->reason, "%s", device_failure());
+	SET_TEXT(outcome->reason, "%s", gpu_failure());
 	return false;
 }
 
-static bool take_buffers(struct trials *trials, struct outcome *outcome)
+static bool ensure_buffers(struct trials *trials, struct outcome *outcome)
 {
 	struct buffers *buffers;
 
@@ -166,11 +174,10 @@ static bool take_buffers(struct trials *trials, struct outcome *outcome)
 	buffers = must(calloc(1, sizeof(*buffers)));
 	buffers->older = trials->buffers;
 	trials->buffers = buffers;
-	buffers->out =
-		trials->gpu ? device_alloc(LONG_BYTES) : buffers->host_out;
-	buffers->in = trials->gpu ? device_alloc(LONG_BYTES) : buffers->host_in;
+	buffers->out = trials->gpu ? gpu_alloc(LONG_BYTES) : buffers->host_out;
+	buffers->in = trials->gpu ? gpu_alloc(LONG_BYTES) : buffers->host_in;
 	if (!buffers->out || !buffers->in)
-		return lack_gpu(outcome);
+		return fail_no_gpu(outcome);
 	if (!trials->gpu || weft_on_gpu(trials->worker, buffers->in) > 0)
 		return true;
 	outcome->verdict = NO_GPU;
@@ -178,14 +185,14 @@ static bool take_buffers(struct trials *trials, struct outcome *outcome)
 	return false;
 }
 
-static bool explain(struct trials *trials, const struct partner *partner,
-		    size_t len, struct outcome *outcome)
+static bool record_failure(struct trials *trials, const struct partner *partner,
+			   size_t len, struct outcome *outcome)
 {
 	struct weft_peer_info info = { .size = sizeof(info) };
 
 	weft_peer_info(trials->worker, partner->peer, &info);
 	outcome->verdict = *info.path && !info.status ? STALLED : DEAD;
-	/* Less the library's remedy, which knows nothing of --timeout. */
+	/* Cut off the library's remedy, which does not know of --timeout. */
 	if (info.status)
 		SET_TEXT(outcome->reason, "%.*s",
 			 (int)strcspn(info.reason, ";"), info.reason);
@@ -204,7 +211,7 @@ static bool explain(struct trials *trials, const struct partner *partner,
 }
 
 /* One end of a trial. */
-struct bout {
+struct run {
 	struct trials *trials;
 	struct partner *partner;
 	struct outcome *outcome;
@@ -212,76 +219,83 @@ struct bout {
 	size_t count;
 };
 
-static bool exchange(struct bout *bout, size_t len, bool stop)
+static bool exchange(struct run *run, size_t len, bool stop)
 {
-	const struct buffers *buffers = bout->trials->buffers;
+	const struct buffers *buffers = run->trials->buffers;
 
-	post(bout->trials, bout->partner, buffers->out, buffers->in, len, stop);
-	return finish(bout->trials, bout->partner) ||
-	       explain(bout->trials, bout->partner, len, bout->outcome);
+	post_exchange(run->trials, run->partner, buffers->out, buffers->in, len,
+		      stop);
+	return await_partner(run->trials, run->partner) ||
+	       record_failure(run->trials, run->partner, len, run->outcome);
 }
 
-static bool fill(struct bout *bout, size_t len, uint64_t seed)
+static bool fill(struct run *run, size_t len, uint64_t seed)
 {
-	struct buffers *buffers = bout->trials->buffers;
+	struct buffers *buffers = run->trials->buffers;
 
 	pattern_fill(buffers->host_out, len, seed);
-	return !bout->trials->gpu ||
-	       device_copy(buffers->out, buffers->host_out, len) ||
-	       lack_gpu(bout->outcome);
+	return !run->trials->gpu ||
+	       gpu_copy(buffers->out, buffers->host_out, len) ||
+	       fail_no_gpu(run->outcome);
 }
 
 /* Wrong bytes do not end the trial, or the other end would wait in vain. */
-static bool verify(struct bout *bout, size_t len, uint64_t seed)
+static bool verify(struct run *run, size_t len, uint64_t seed)
 {
-	struct buffers *buffers = bout->trials->buffers;
+	struct buffers *buffers = run->trials->buffers;
 	size_t wrong;
 
-	if (bout->trials->gpu &&
-	    !device_copy(buffers->host_in, buffers->in, len))
-		return lack_gpu(bout->outcome);
+	if (run->trials->gpu && !gpu_copy(buffers->host_in, buffers->in, len))
+		return fail_no_gpu(run->outcome);
 	wrong = pattern_verify(buffers->host_in, len, seed);
-	if (wrong < len && !bout->outcome->verdict) {
-		bout->outcome->verdict = CORRUPT;
-		SET_TEXT(bout->outcome->reason,
+	if (wrong < len && !run->outcome->verdict) {
+		run->outcome->verdict = CORRUPT;
+		SET_TEXT(run->outcome->reason,
 			 "byte %zu of a message of %zu bytes arrived wrong",
 			 wrong, len);
 	}
 	return true;
 }
 
-/* It ends with the exchange in which either end says that it has enough. */
-static bool sample(struct bout *bout, size_t len)
+/*
+ * Time exchanges until either end has enough samples. That end sets the stop
+ * flag in its last message, so both stop after the same exchange.
+ */
+static bool time_exchanges(struct run *run, size_t len)
 {
 	const double start = now();
 	double before = start;
 	bool stop;
 
-	bout->count = 0;
+	run->count = 0;
 	do {
 		double after;
 
-		stop = bout->count + 1 == MOST_SAMPLES ||
-		       (bout->count + 1 >= LEAST_SAMPLES &&
+		stop = run->count + 1 == MOST_SAMPLES ||
+		       (run->count + 1 >= LEAST_SAMPLES &&
 			before - start > SAMPLING_SECONDS);
-		if (!exchange(bout, len, stop))
+		if (!exchange(run, len, stop))
 			return false;
 		after = now();
-		bout->samples[bout->count++] = after - before;
+		run->samples[run->count++] = after - before;
 		before = after;
-	} while (!stop && !bout->partner->wants_to_stop);
+	} while (!stop && !run->partner->wants_to_stop);
 	return true;
 }
 
-/* The empty exchange keeps the other end's checking out of our first sample. */
-static bool try_length(struct bout *bout, size_t len)
+/*
+ * Check one exchange, then time several and check the last. The empty exchange
+ * in between waits for the other end to finish checking, which would otherwise
+ * count in our first sample.
+ */
+static bool try_length(struct run *run, size_t len)
 {
 	const uint64_t cold = pattern_mix(len, 0), warm = pattern_mix(len, 1);
 
-	return fill(bout, len, cold) && exchange(bout, len, false) &&
-	       verify(bout, len, cold) && fill(bout, len, warm) &&
-	       exchange(bout, 0, false) && sample(bout, len) &&
-	       verify(bout, len, warm);
+	return fill(run, len, cold) && exchange(run, len, false) &&
+	       verify(run, len, cold) && fill(run, len, warm) &&
+	       exchange(run, 0, false) && time_exchanges(run, len) &&
+	       verify(run, len, warm);
 }
 
 static void read_counters(struct weft_worker *worker, struct outcome *outcome)
@@ -300,29 +314,32 @@ static void read_counters(struct weft_worker *worker, struct outcome *outcome)
 	}
 }
 
-/* The median for latency, but the mean for bandwidth, so that losses count. */
-static bool measure(struct bout *bout, struct speed *speed)
+/*
+ * Latency is the median. Bandwidth uses the mean, so that stalls from packet
+ * loss lower it.
+ */
+static bool measure(struct run *run, struct speed *speed)
 {
 	double total = 0;
 
-	if (!try_length(bout, SHORT_BYTES))
+	if (!try_length(run, SHORT_BYTES))
 		return false;
-	sort_numbers(bout->samples, bout->count);
-	speed->latency_us = bout->samples[bout->count / 2] * 1e6;
-	if (!try_length(bout, LONG_BYTES))
+	sort_numbers(run->samples, run->count);
+	speed->latency_us = run->samples[run->count / 2] * 1e6;
+	if (!try_length(run, LONG_BYTES))
 		return false;
-	for (size_t i = 0; i < bout->count; i++)
-		total += bout->samples[i];
-	speed->bandwidth_mb_s = (double)bout->count * LONG_BYTES / total / 1e6;
+	for (size_t i = 0; i < run->count; i++)
+		total += run->samples[i];
+	speed->bandwidth_mb_s = (double)run->count * LONG_BYTES / total / 1e6;
 	return true;
 }
 
 void trials_run(struct trials *trials, uint32_t number, struct outcome *outcome)
 {
 	struct partner *partner = &trials->partners[number];
-	struct bout bout = { .trials = trials,
-			     .partner = partner,
-			     .outcome = outcome };
+	struct run run = { .trials = trials,
+			   .partner = partner,
+			   .outcome = outcome };
 	struct weft_peer_info info = { .size = sizeof(info) };
 	struct speed speed;
 
@@ -332,14 +349,14 @@ void trials_run(struct trials *trials, uint32_t number, struct outcome *outcome)
 		return;
 	}
 	if (partner->pending || partner->status) {
-		explain(trials, partner, GREETING_BYTES, outcome);
+		record_failure(trials, partner, GREETING_BYTES, outcome);
 		return;
 	}
 	weft_peer_info(trials->worker, partner->peer, &info);
 	SET_TEXT(outcome->path, "%s", info.path);
 	trials->deadline = now() + trials->limit;
 	trials->buffers_idle =
-		take_buffers(trials, outcome) && measure(&bout, &speed);
+		ensure_buffers(trials, outcome) && measure(&run, &speed);
 	if (trials->buffers_idle && !outcome->verdict)
 		outcome->speed = speed;
 	read_counters(trials->worker, outcome);

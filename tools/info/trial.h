@@ -31,23 +31,26 @@ struct outcome {
 	char path[16];
 	struct speed speed;
 	char gpu_route[16]; /* empty if staged */
-	bool cached;	    /* a registration was used again */
-	bool copied;	    /* one failed */
+	bool cached;	    /* the registration cache had a hit */
+	bool copied;	    /* a registration failed, so data was copied */
 };
 
 struct trials;
 
-/* Each step ends within @limit seconds, or trials_settle() a little later. */
+/*
+ * Each step ends within @limit seconds, except that trials_await_connections()
+ * may take a little longer.
+ */
 struct trials *trials_new(struct weft_worker *worker, double limit, bool gpu);
 
 /*
- * Start to connect to a partner; the first one is number 0. Meeting all before
- * the first trial makes any number of dead links cost one time limit.
+ * Start to connect to a partner; the first one is number 0. Connect to all
+ * before the first trial, so that the timeouts of dead links run concurrently.
  */
-void trials_meet(struct trials *trials, const struct address *address);
+void trials_connect(struct trials *trials, const struct address *address);
 
-/* Wait until each has answered or failed. */
-void trials_settle(struct trials *trials);
+/* Wait until each partner has answered or failed. */
+void trials_await_connections(struct trials *trials);
 
 void trials_run(struct trials *trials, uint32_t partner,
 		struct outcome *outcome);

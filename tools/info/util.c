@@ -109,7 +109,9 @@ pid_t start_child(void)
 	const pid_t parent = getpid();
 	pid_t child;
 
-	/* If we were started with it ignored, no status could be collected. */
+	/*
+	 * If SIGCHLD was inherited as ignored, waitpid() would get no status.
+	 */
 	signal(SIGCHLD, SIG_DFL);
 	child = fork();
 	if (child < 0)
@@ -129,7 +131,10 @@ int end_child(pid_t child, double deadline)
 
 	while (!waitpid(child, &status, WNOHANG)) {
 		if (now() > deadline) {
-			/* No waiting: one that is stuck in a driver stays. */
+			/*
+			 * Do not wait for it: a process that is stuck in a
+			 * driver may never exit.
+			 */
 			kill(child, SIGKILL);
 			return -1;
 		}

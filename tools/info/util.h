@@ -23,10 +23,10 @@ _Noreturn void die(const char *format, ...) PRINTF(1, 2);
 /* Return: @memory, which was just allocated. Dies if it is NULL. */
 void *must(void *memory);
 
-/* Cuts what does not fit. */
+/* As snprintf(): text that does not fit is cut off. */
 void set_text(char *to, size_t size, const char *format, ...) PRINTF(3, 4);
 
-/* Every line of @text but the first, which goes where the cursor is. */
+/* Print @text, and indent every line but the first. */
 void print_hanging(int indent, const char *text);
 
 void sort_numbers(double *numbers, size_t count);
@@ -42,7 +42,10 @@ bool readable_by(int fd, double deadline);
 /* A fork() whose child does not outlive us. */
 pid_t start_child(void);
 
-/* Kills it at @deadline. Return: its wait status, or -1 if it came to that. */
+/*
+ * Wait for @child, and kill it at @deadline. Return: its wait status, or -1 if
+ * it had to be killed.
+ */
 int end_child(pid_t child, double deadline);
 
 #endif

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Puts, gets and atomics, each followed by a flush: alone, or by the window. */
+/* The RMA tests: one put, get or atomic, or a window of them, then a flush. */
 #include "bench/sweep.h"
 
-static MPI_Aint place_of(const struct link *link, int slot)
+static MPI_Aint displacement_of(const struct link *link, int slot)
 {
 	const struct lane *lane = link->out.memory ? &link->out : &link->in;
 
@@ -13,8 +13,8 @@ static void put_window(const struct link *link)
 {
 	for (int slot = 0; slot < link->window; slot++)
 		MPI_Put(lane_slot(&link->out, slot), link->size, MPI_CHAR,
-			link->peer, place_of(link, slot), link->size, MPI_CHAR,
-			link->win);
+			link->peer, displacement_of(link, slot), link->size,
+			MPI_CHAR, link->win);
 	MPI_Win_flush(link->peer, link->win);
 }
 
@@ -22,8 +22,8 @@ static void get_window(const struct link *link)
 {
 	for (int slot = 0; slot < link->window; slot++)
 		MPI_Get(lane_slot(&link->in, slot), link->size, MPI_CHAR,
-			link->peer, place_of(link, slot), link->size, MPI_CHAR,
-			link->win);
+			link->peer, displacement_of(link, slot), link->size,
+			MPI_CHAR, link->win);
 	MPI_Win_flush(link->peer, link->win);
 }
 
@@ -32,13 +32,13 @@ static void add_window(const struct link *link)
 	for (int slot = 0; slot < link->window; slot++)
 		MPI_Fetch_and_op(lane_slot(&link->out, slot),
 				 lane_slot(&link->in, slot), MPI_UINT64_T,
-				 link->peer, place_of(link, slot), MPI_SUM,
-				 link->win);
+				 link->peer, displacement_of(link, slot),
+				 MPI_SUM, link->win);
 	MPI_Win_flush(link->peer, link->win);
 }
 
-static bool run(const struct options *options, MPI_Comm comm, enum flow flow,
-		void (*exchange)(const struct link *link))
+static bool run_rma(const struct options *options, MPI_Comm comm,
+		    enum flow flow, void (*exchange)(const struct link *link))
 {
 	struct sweep sweep = {
 		.flow = flow,
@@ -57,17 +57,17 @@ static bool run(const struct options *options, MPI_Comm comm, enum flow flow,
 
 static bool run_put(const struct options *options, MPI_Comm comm)
 {
-	return run(options, comm, PUTS, put_window);
+	return run_rma(options, comm, PUTS, put_window);
 }
 
 static bool run_get(const struct options *options, MPI_Comm comm)
 {
-	return run(options, comm, GETS, get_window);
+	return run_rma(options, comm, GETS, get_window);
 }
 
 static bool run_atomic(const struct options *options, MPI_Comm comm)
 {
-	return run(options, comm, ADDS, add_window);
+	return run_rma(options, comm, ADDS, add_window);
 }
 
 #define SIZED .ranks = TWO_RANKS, .sized = true, .min_size = 1

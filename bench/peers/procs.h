@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The processes and workers that peer-cost measures against. */
-#ifndef BENCH_CROWD_H
-#define BENCH_CROWD_H
+#ifndef BENCH_PROCS_H
+#define BENCH_PROCS_H
 
 #include <weft.h>
 
@@ -20,30 +20,30 @@ __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format,
 int must(int result);
 
 /* Zeroed memory that children forked later share. */
-void *crowd_share(size_t count, size_t size);
+void *procs_shared_alloc(size_t count, size_t size);
 
 /* As fork(), but the child never outlives its parent. */
-pid_t crowd_fork(void);
+pid_t procs_fork(void);
 
 /* Wait for any child, which must have succeeded. */
-void crowd_reap(void);
+void procs_reap(void);
 
 /* Open a worker with a name as long as an MPI rank's. */
-struct weft_worker *crowd_open(int number, struct address *address);
+struct weft_worker *procs_open_worker(int number, struct address *address);
 
 /* Wait for @count operations, which must succeed. */
-void crowd_await(struct weft_worker *worker, int count);
+void procs_await(struct weft_worker *worker, int count);
 
 /* The addresses of @count workers that have closed again. */
-const struct address *crowd_of_absent(int count);
+const struct address *procs_closed_peers(int count);
 
-/* Those of @count that each take one message, and otherwise sleep. */
-const struct address *crowd_of_idle(int count);
+/* The addresses of @count workers that each receive one message and idle. */
+const struct address *procs_idle_peers(int count);
 
-/* That of a worker that sends back each word it gets. */
-const struct address *crowd_of_one_echo(void);
+/* The address of a worker that sends back each word it gets. */
+const struct address *procs_echo_peer(void);
 
 /* Keep this thread on the @index-th processor that it may use, if it exists. */
-void crowd_bind(int index);
+void procs_bind(int index);
 
 #endif

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Start other processes, so that their workers weigh nothing in this one. */
-#include "bench/peers/crowd.h"
+/* The peers run in other processes, so their memory is not counted here. */
+#include "bench/peers/procs.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -15,10 +15,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PATIENCE_MS 120000
+#define TIMEOUT_MS 120000
 /* Empty polls before a sleep: far more than a reply takes. */
 #define SPINS 20000
-/* So that none needs many descriptors. */
+/* Idle workers in each process, which bounds the descriptors that it needs. */
 #define IDLE_PER_PROCESS 32
 
 void die(const char *format, ...)
@@ -40,7 +40,7 @@ int must(int result)
 	return result;
 }
 
-void *crowd_share(size_t count, size_t size)
+void *procs_shared_alloc(size_t count, size_t size)
 {
 	void *memory = mmap(NULL, count * size + 1, PROT_READ | PROT_WRITE,
 			    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -51,7 +51,7 @@ void *crowd_share(size_t count, size_t size)
 	return memory;
 }
 
-pid_t crowd_fork(void)
+pid_t procs_fork(void)
 {
 	const pid_t parent = getpid();
 	const pid_t child = fork();
@@ -63,7 +63,7 @@ pid_t crowd_fork(void)
 	return child;
 }
 
-void crowd_reap(void)
+void procs_reap(void)
 {
 	int status;
 
@@ -71,12 +71,12 @@ void crowd_reap(void)
 		die("cannot wait for a child: %s", strerror(errno));
 	if (WIFSIGNALED(status))
 		die("a child ended with: %s", strsignal(WTERMSIG(status)));
-	/* It has said why. */
+	/* The child has printed the reason. */
 	if (status)
 		_exit(EXIT_FAILURE);
 }
 
-struct weft_worker *crowd_open(int number, struct address *address)
+struct weft_worker *procs_open_worker(int number, struct address *address)
 {
 	char name[32];
 	const struct weft_worker_options options = {
@@ -111,22 +111,23 @@ static struct weft_completion next_completion(struct weft_worker *worker,
 	return done;
 }
 
-void crowd_await(struct weft_worker *worker, int count)
+void procs_await(struct weft_worker *worker, int count)
 {
 	while (count--)
-		next_completion(worker, PATIENCE_MS);
+		next_completion(worker, TIMEOUT_MS);
 }
 
-const struct address *crowd_of_absent(int count)
+const struct address *procs_closed_peers(int count)
 {
-	struct address *addresses = crowd_share(count, sizeof(*addresses));
+	struct address *addresses =
+		procs_shared_alloc(count, sizeof(*addresses));
 
-	if (!crowd_fork()) {
+	if (!procs_fork()) {
 		for (int i = 0; i < count; i++)
-			weft_worker_close(crowd_open(i, &addresses[i]));
+			weft_worker_close(procs_open_worker(i, &addresses[i]));
 		_exit(EXIT_SUCCESS);
 	}
-	crowd_reap();
+	procs_reap();
 	return addresses;
 }
 
@@ -136,33 +137,34 @@ const struct address *crowd_of_absent(int count)
  */
 static bool start_child(void)
 {
-	const pid_t child = crowd_fork();
+	const pid_t child = procs_fork();
 	siginfo_t info = { 0 };
 
 	if (!child)
 		return true;
 	waitid(P_PID, child, &info, WSTOPPED | WEXITED | WNOWAIT);
 	if (info.si_code != CLD_STOPPED)
-		crowd_reap();
+		procs_reap();
 	kill(child, SIGCONT);
 	return false;
 }
 
-/* Their service threads answer for them. */
+/* Makes no further call: the workers' service threads accept and receive. */
 __attribute__((noreturn)) static void be_idle(struct address *addresses,
 					      int first, int count)
 {
 	for (int i = first; i < count && i < first + IDLE_PER_PROCESS; i++)
-		must(weft_recv(crowd_open(i, &addresses[i]), WEFT_ANY_PEER, 0,
-			       NULL, 0, NULL));
+		must(weft_recv(procs_open_worker(i, &addresses[i]),
+			       WEFT_ANY_PEER, 0, NULL, 0, NULL));
 	raise(SIGSTOP);
 	for (;;)
 		pause();
 }
 
-const struct address *crowd_of_idle(int count)
+const struct address *procs_idle_peers(int count)
 {
-	struct address *addresses = crowd_share(count, sizeof(*addresses));
+	struct address *addresses =
+		procs_shared_alloc(count, sizeof(*addresses));
 
 	for (int first = 0; first < count; first += IDLE_PER_PROCESS)
 		if (start_child())
@@ -172,7 +174,7 @@ const struct address *crowd_of_idle(int count)
 
 __attribute__((noreturn)) static void be_echo(struct address *address)
 {
-	struct weft_worker *worker = crowd_open(0, address);
+	struct weft_worker *worker = procs_open_worker(0, address);
 	uint64_t word;
 	struct weft_send_args reply = {
 		.size = sizeof(reply),
@@ -182,25 +184,25 @@ __attribute__((noreturn)) static void be_echo(struct address *address)
 	};
 
 	raise(SIGSTOP);
-	crowd_bind(1);
+	procs_bind(1);
 	for (;;) {
 		must(weft_recv(worker, WEFT_ANY_PEER, 0, &word, sizeof(word),
 			       NULL));
 		reply.peer = next_completion(worker, WEFT_FOREVER).peer;
-		crowd_await(worker, must(weft_send_ex(worker, &reply)));
+		procs_await(worker, must(weft_send_ex(worker, &reply)));
 	}
 }
 
-const struct address *crowd_of_one_echo(void)
+const struct address *procs_echo_peer(void)
 {
-	struct address *address = crowd_share(1, sizeof(*address));
+	struct address *address = procs_shared_alloc(1, sizeof(*address));
 
 	if (start_child())
 		be_echo(address);
 	return address;
 }
 
-void crowd_bind(int index)
+void procs_bind(int index)
 {
 	cpu_set_t set;
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Memory on the first GPU, by the few driver calls that this takes. */
-#include "tools/info/device.h"
+#include "tools/info/gpu.h"
 
 static char failure[256] = "this build has no CUDA support";
 
-const char *device_failure(void)
+const char *gpu_failure(void)
 {
 	return failure;
 }
@@ -30,7 +30,7 @@ static bool succeeded(const char *call, CUresult result)
 	return result == CUDA_SUCCESS;
 }
 
-bool device_start(void)
+bool gpu_start(void)
 {
 	CUcontext context;
 	CUdevice device;
@@ -42,7 +42,7 @@ bool device_start(void)
 	       TRY(cuCtxSetCurrent, context);
 }
 
-void *device_alloc(size_t size)
+void *gpu_alloc(size_t size)
 {
 	CUdeviceptr memory;
 
@@ -50,7 +50,7 @@ void *device_alloc(size_t size)
 					      : NULL;
 }
 
-bool device_copy(void *to, const void *from, size_t size)
+bool gpu_copy(void *to, const void *from, size_t size)
 {
 	return TRY(cuMemcpy, (uintptr_t)to, (uintptr_t)from, size) &&
 	       TRY(cuStreamSynchronize, NULL);
@@ -58,18 +58,18 @@ bool device_copy(void *to, const void *from, size_t size)
 
 #else
 
-bool device_start(void)
+bool gpu_start(void)
 {
 	return false;
 }
 
-void *device_alloc(size_t size)
+void *gpu_alloc(size_t size)
 {
 	(void)size;
 	return NULL;
 }
 
-bool device_copy(void *to, const void *from, size_t size)
+bool gpu_copy(void *to, const void *from, size_t size)
 {
 	(void)to, (void)from, (void)size;
 	return false;

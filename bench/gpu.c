@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The few calls of the CUDA driver that a benchmark needs. */
-#include "bench/device.h"
+#include "bench/gpu.h"
 
 #include "bench/job.h"
 
@@ -11,7 +11,7 @@
 
 static char failure[256];
 
-static _Noreturn void give_up(const char *remedy)
+static _Noreturn void fail_with(const char *remedy)
 {
 	job_fail("%s; %s", failure, remedy);
 }
@@ -33,7 +33,10 @@ static _Noreturn void give_up(const char *remedy)
 	X(cuMemcpy)                 \
 	X(cuStreamSynchronize)
 
-/* cuda.h renames some calls, and so the fields and the names looked up. */
+/*
+ * cuda.h renames some calls by macros, such as cuMemAlloc to cuMemAlloc_v2.
+ * These expand the name first, so that dlsym() finds the right version.
+ */
 #define FIELD(call) __typeof__(call) *(call);
 #define TEXT(call) #call
 #define LOOK_UP(call) &&(cu.call = dlsym(library, TEXT(call)))
@@ -65,7 +68,7 @@ static unsigned int local_rank(void)
 	return text ? (unsigned int)strtoul(text, NULL, 10) : 0;
 }
 
-void device_start(void)
+void gpu_start(void)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_NOW);
 	CUdevice device;
@@ -80,55 +83,55 @@ void device_start(void)
 		TRY(cuCtxSetCurrent, context);
 }
 
-void *device_alloc(enum place place, size_t size)
+void *gpu_alloc(enum place place, size_t size)
 {
 	CUdeviceptr memory;
 
 	if (failure[0])
-		give_up("run this rank on a node with a GPU, or give it H");
+		fail_with("run this rank on a node with a GPU, or give it H");
 	if (place == MANAGED ? !TRY(cuMemAllocManaged, &memory, size,
 				    CU_MEM_ATTACH_GLOBAL)
 			     : !TRY(cuMemAlloc, &memory, size))
-		give_up("ask for less with -m or -W");
+		fail_with("ask for less with -m or -W");
 	return (void *)(uintptr_t)memory;
 }
 
-void device_free(void *memory)
+void gpu_free(void *memory)
 {
 	if (!TRY(cuMemFree, (uintptr_t)memory))
-		give_up("check the GPU with nvidia-smi");
+		fail_with("check the GPU with nvidia-smi");
 }
 
-void device_copy(void *to, const void *from, size_t size)
+void gpu_copy(void *to, const void *from, size_t size)
 {
 	/* With -T, this may be any thread. */
 	if (!TRY(cuCtxSetCurrent, context) ||
 	    !TRY(cuMemcpy, (uintptr_t)to, (uintptr_t)from, size) ||
 	    !TRY(cuStreamSynchronize, NULL))
-		give_up("check the GPU with nvidia-smi");
+		fail_with("check the GPU with nvidia-smi");
 }
 
 #else
 
-void device_start(void)
+void gpu_start(void)
 {
 	snprintf(failure, sizeof(failure), "this build has no CUDA support");
 }
 
-void *device_alloc(enum place place, size_t size)
+void *gpu_alloc(enum place place, size_t size)
 {
 	(void)place, (void)size;
-	give_up("configure weft with --with-cuda=DIR");
+	fail_with("configure weft with --with-cuda=DIR");
 }
 
 /* Without an allocation, nothing gets this far. */
-void device_free(void *memory)
+void gpu_free(void *memory)
 {
 	(void)memory;
 	abort();
 }
 
-void device_copy(void *to, const void *from, size_t size)
+void gpu_copy(void *to, const void *from, size_t size)
 {
 	(void)to, (void)from, (void)size;
 	abort();
