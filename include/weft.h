@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * weft: tagged messages and one-sided access over RDMA and shared memory.
+ * weft: tagged messages and RMA operations over RDMA and shared memory.
  *
  * These rules hold unless a call says otherwise:
  *
  *  - Failure is a negative errno value, and weft_last_error() has the reason.
  *    -ENOMSG from a probe is no failure, and sets none.
  *  - Any thread may call, except that nothing may overlap weft_worker_close().
- *  - No call answers "try again". Work that cannot start now is parked.
+ *  - No call answers "try again". Work that cannot start now is queued.
  *  - An operation that returned WEFT_PENDING completes exactly once, through
  *    weft_poll() or weft_wait(). Any other return means that none follows.
  *  - A struct that starts with @size may gain fields at its end. Set @size to
@@ -77,8 +77,8 @@ const char *weft_last_error(void);
  * @settings: "WEFT_NAME=value" strings, ending in NULL, that override the
  *            environment.
  * @folder:   NULL, or an existing folder that a job's workers on this node
- *            share and that goes with the job. Of those that fall back to a
- *            slower path for the same cause, only the first then warns.
+ *            share, and that is removed when the job ends. If several fall back
+ *            to a slower path for the same cause, only the first then warns.
  *
  * The strings are copied.
  */
@@ -103,8 +103,8 @@ int weft_worker_open(const struct weft_worker_options *options,
 /**
  * weft_worker_shutdown() - deliver what was accepted, then stop.
  *
- * Ends unmatched receives with -ESHUTDOWN, refuses new operations and says
- * goodbye to every peer. On return all operations have completed, and
+ * Ends unmatched receives with -ESHUTDOWN, refuses new operations and
+ * disconnects from every peer. On return all operations have completed, and
  * weft_poll() yields them.
  *
  * Return: 0, or -ETIMEDOUT if something was undelivered after @timeout_ms.
@@ -127,13 +127,13 @@ int weft_worker_address(struct weft_worker *worker, const void **address,
 			size_t *len);
 
 /**
- * weft_report_unmap() - tell all workers that pages are about to go.
+ * weft_report_unmap() - tell all workers of pages about to be unmapped.
  *
  * For WEFT_WORKER_REPORTS_UNMAPS. Safe inside an allocator.
  */
 void weft_report_unmap(const void *start, size_t len);
 
-/* Peers: name another worker, and give it up. */
+/* Peers: add and remove handles for other workers. */
 
 /**
  * weft_peer_add() - get a handle for the worker at @address. Does no I/O.
@@ -149,11 +149,11 @@ int weft_peer_add(struct weft_worker *worker, const void *address, size_t len,
 		  weft_peer_t *peer);
 
 /**
- * weft_peer_remove() - give up @peer.
+ * weft_peer_remove() - release the handle @peer.
  *
  * Cancels the unmatched receives that name it. Accepted sends are still
  * delivered, and then the connection closes in the background. Messages that
- * came from it stay matchable, and either side may dial again. A sender that
+ * came from it stay matchable, and either side may connect again. A sender that
  * was never added can be removed too, but need not be.
  */
 int weft_peer_remove(struct weft_worker *worker, weft_peer_t peer);
@@ -188,9 +188,9 @@ enum weft_layout_kind {
 /**
  * struct weft_layout - where a message that is not contiguous lies.
  * @kind:   A weft_layout_kind, which says what fields count.
- * @iov:    IOV: @iov_count pieces that hold at least the operation's length.
- * @block:  STRIDED: pieces of @block bytes, @stride apart, from the
- *          operation's buffer on.
+ * @iov:    IOV: @iov_count segments that hold at least the operation's length.
+ * @block:  STRIDED: segments of @block bytes, @stride apart, starting at the
+ *          operation's buffer.
  * @pack:   STREAM: produce up to @len bytes, and return how many: at least
  *          one, or a negative value to fail the operation with -EIO.
  * @unpack: STREAM: consume all @len bytes, and return 0 or a negative value.
@@ -214,17 +214,16 @@ struct weft_layout {
 /**
  * struct weft_completion - the outcome of one operation.
  * @context:  As given to the operation.
- * @status:   0; -EMSGSIZE when the message was cut to fit; -ECANCELED;
- *            -ESHUTDOWN when either worker closed; why a target refused an
- *            access; or why the peer failed.
+ * @status:   0; -EMSGSIZE when the message was truncated; -ECANCELED;
+ *            -ESHUTDOWN when either worker closed; why a target refused an RMA
+ *            operation; or why the peer failed.
  * @data:     The 32 bits that the sender attached.
  * @peer:     The other side. For a sender that was never added, the handle
  *            lasts as long as its connection.
- * @len:      Bytes sent, stored in the receive buffer, or accessed.
+ * @len:      Bytes sent, stored in the receive buffer, or moved by RMA.
  * @sent_len: The message's whole length.
  * @message:  What WEFT_RECV_CLAIM claimed.
- * @reserved: Zero. Arrays of this struct cross the interface, so it never
- * grows.
+ * @reserved: Zero. Callers pass arrays of this struct, so it never grows.
  *
  * Also after a failure, neither weft nor the peer touches the buffer again.
  * The exception is a failed send from a GPU to one on the same node: a copy
@@ -242,7 +241,11 @@ struct weft_completion {
 	uint64_t reserved;
 };
 
-/* The caller waits for this operation next, so hold back no send of a burst. */
+/*
+ * The caller will wait for this operation next, so send at once. Without it, on
+ * verbs and ofi, a short send may be held back briefly to be coalesced with
+ * later ones into one packet.
+ */
 #define WEFT_BLOCKING (1u << 0)
 /* Complete only once a receive has matched the message. */
 #define WEFT_SEND_SYNC (1u << 1)
@@ -333,20 +336,24 @@ int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
 	      void *buf, size_t len, void *context);
 
 /**
- * weft_try_send() - the commonest send, at half the instructions.
+ * weft_try_send() - a fast path for a short, contiguous send.
  *
- * Return: 1 if the message has left, as with WEFT_DONE. Or 0 where the short
- * way is closed, for any reason. Then nothing was done: make the full call,
- * and go by its result and its reason.
+ * It takes about half the instructions of weft_send_ex().
+ *
+ * Return: 1 if the message was sent, as with WEFT_DONE. Or 0 if the fast path
+ * does not apply, for any reason, errors included. Then nothing was done: call
+ * weft_send_ex(), which sends the message or reports the error.
  */
 int weft_try_send(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
 		  uint32_t data, const void *buf, size_t len);
 
 /**
- * weft_try_recv() - the commonest receive, at half the instructions.
+ * weft_try_recv() - a fast path for a contiguous receive with an exact tag.
  *
- * Return: the handle of a receive that is pending, as after weft_recv(), or 0
- * as from weft_try_send().
+ * It takes about half the instructions of weft_recv_ex().
+ *
+ * Return: the handle of a receive that is pending, as after weft_recv(). Or 0
+ * if the fast path does not apply. Then nothing was done: call weft_recv_ex().
  */
 weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
 			uint64_t tag, void *buf, size_t len, void *context);
@@ -363,14 +370,15 @@ int weft_cancel(struct weft_worker *worker, weft_op_t op);
 /**
  * weft_on_gpu() - whether @address is in a GPU's memory.
  *
- * Buffers may be, in any layout but a stream, and weft finds out by itself.
- * This is for a caller that chooses between a stream and a list.
+ * Weft detects GPU buffers by itself, and takes them in any layout but a
+ * stream. This call is for a caller that must choose between a stream and
+ * another layout.
  *
  * Return: 1, 0, or an error.
  */
 int weft_on_gpu(struct weft_worker *worker, const void *address);
 
-/* Regions: let peers access some memory. */
+/* Regions: expose memory to the RMA operations of peers. */
 
 /* The rights to call weft_get(), weft_put() and weft_atomic(). */
 #define WEFT_REGION_GET (1u << 0)
@@ -390,7 +398,10 @@ struct weft_region_args {
 	size_t len;
 };
 
-/* Plain bytes to copy and send. They hold a secret, as an address does. */
+/*
+ * A region's rkey: plain bytes to copy and send to peers. They hold a secret,
+ * as an address does.
+ */
 struct weft_key {
 	unsigned char bytes[64];
 };
@@ -398,8 +409,8 @@ struct weft_key {
 /**
  * weft_region_open() - let whoever is given *@key access some memory.
  *
- * Pins nothing and does no I/O. Regions may overlap. The worker serves the
- * accesses as it makes progress, and so also while the program computes.
+ * Pins nothing and does no I/O. Regions may overlap. The worker serves RMA
+ * operations as it makes progress, and so also while the program computes.
  *
  * Return: 0, -EINVAL, or -EOPNOTSUPP for device memory.
  */
@@ -408,23 +419,23 @@ int weft_region_open(struct weft_worker *worker,
 		     struct weft_key *key);
 
 /**
- * weft_region_close() - revoke the key, and let accesses that have begun end.
+ * weft_region_close() - revoke the key, and finish RMA operations under way.
  *
  * A shutdown also ends all access, and weft_worker_close() frees open regions.
  *
  * Return: WEFT_DONE     Nothing touches the memory any more.
- *         WEFT_PENDING  That holds from the completion with @context on.
+ *         WEFT_PENDING  The same, once the completion with @context arrives.
  *         An error      The region is as it was.
  */
 int weft_region_close(struct weft_worker *worker, weft_region_t region,
 		      void *context);
 
 /*
- * Accesses: put, get and atomics on a peer's region.
+ * RMA: put, get and atomics on a peer's region.
  *
- * An access names @len bytes at @offset in the region of @peer that has @key.
- * The call copies the key, never blocks, and returns WEFT_PENDING. An access
- * that completes with 0 has taken effect in both memories.
+ * An RMA operation names @len bytes at @offset in the region of @peer that has
+ * @key. The call copies the key, never blocks, and returns WEFT_PENDING. An
+ * operation that completes with 0 has taken effect at both origin and target.
  *
  * The target may refuse it, and then touches nothing:
  *
@@ -437,15 +448,15 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
  * other failure, all or part of it may have taken effect.
  *
  * Atomics to one peer take effect in call order. Nothing else is ordered, not
- * even the bytes of one put, and neither are accesses and messages. For order,
- * wait for a completion or give WEFT_ACCESS_FENCE.
+ * even the bytes of one put, and neither are RMA operations and messages. For
+ * order, wait for a completion or give WEFT_ACCESS_FENCE.
  */
 
-/* Begin only when all earlier accesses to this peer have ended. */
+/* Begin only when all earlier RMA operations to this peer have ended. */
 #define WEFT_ACCESS_FENCE (1u << 6)
 /*
  * Return WEFT_DONE and give no completion: the next weft_flush() of this peer
- * stands for it. Leave the buffer alone until that is over.
+ * reports the outcome. Leave the buffer alone until that flush has completed.
  */
 #define WEFT_ACCESS_QUIET (1u << 7)
 
@@ -537,11 +548,13 @@ struct weft_flush_args {
 };
 
 /**
- * weft_flush() - complete after all earlier accesses to a peer.
+ * weft_flush() - complete after all earlier RMA operations to a peer.
  *
- * It fails if the peer has, or if a quiet access since the previous flush has.
+ * It fails if the peer has failed, or if an operation with WEFT_ACCESS_QUIET
+ * has failed since the previous flush.
  *
- * Return: WEFT_PENDING, or if none is in flight WEFT_DONE or that failure.
+ * Return: WEFT_PENDING. If no RMA operation is in flight, WEFT_DONE or that
+ * failure.
  */
 int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args);
 
@@ -582,7 +595,7 @@ int weft_worker_fd(struct weft_worker *worker);
  * weft_arm() - call before each sleep on weft_worker_fd().
  *
  * The descriptor then turns readable when weft_poll() has work, at once if it
- * has some already, and sometimes without.
+ * has some already, and sometimes when it has none.
  *
  * Return: 0, or an error.
  */
@@ -615,9 +628,9 @@ int weft_settings_check(void);
 /**
  * struct weft_path_info
  * @detail: Lines that name the devices found, the choice and its reason.
- * @facts:  For programs, "name=value" lines about a path in use. Those that
- *          apply out of device, gid, provider, vni, and rdma=yes where a NIC
- *          reads registered memory. More names may come.
+ * @facts:  For programs, "name=value" lines about a path in use: device, gid,
+ *          provider and vni where they apply, and rdma=yes where a NIC reads
+ *          registered memory. Later releases may add names.
  *
  * The strings last until the worker is closed.
  */

@@ -32,7 +32,7 @@ function paragraph(text,    lines, count, i, line, result) {
 
 # A comment and the declarations under it.
 function finish(    name, paragraphs, count, i) {
-	if (!code && match(comment, /^(weft|[A-Z][a-z]+): /)) {
+	if (!code && match(comment, /^(weft|[A-Z][A-Za-z]+): /)) {
 		current = tolower(substr(comment, 1, RLENGTH - 2))
 		comment = substr(comment, RLENGTH + 1)
 		if (current == part)
