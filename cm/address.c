@@ -8,7 +8,10 @@
 
 #define MAGIC UINT32_C(0x74666577) /* "weft" */
 
-/* Magic and version keep their places in every wire version. */
+/*
+ * Magic and version have the same offsets in every wire version, so that any
+ * release can recognise an address of another and name its version.
+ */
 struct header {
 	uint32_t magic;
 	uint16_t version;
@@ -68,7 +71,7 @@ static int malformed(size_t len, const char *fault)
 			 len, fault);
 }
 
-/* Names end up on terminals. */
+/* A peer's name is printed in log lines, so replace unprintable bytes. */
 static void copy_name(char *name, const uint8_t *from, size_t len)
 {
 	len = weft_min(len, WEFT_NAME_MAX - 1);

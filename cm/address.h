@@ -22,7 +22,7 @@ _Static_assert(sizeof(size_t) == 8, "a length on the wire must fit a size_t");
 
 /* The sections point into the bytes that were decoded. */
 struct weft_address {
-	uint64_t id; /* random, so never that of an earlier process */
+	uint64_t id; /* random, so a restarted process gets a new one */
 	uint8_t secret[WEFT_SECRET_BYTES];
 	char name[WEFT_NAME_MAX];
 	struct weft_bytes paths[WEFT_NPATHS]; /* empty for a path not in use */

@@ -29,17 +29,20 @@ int weft_cm_decode(struct weft_bytes bytes, struct weft_cm_packet *packet,
 		   struct weft_address *sender)
 {
 	*packet = (struct weft_cm_packet){ 0 };
-	/* A version that is cut short must not pass for another one. */
+	/*
+	 * Check the length first, or a truncated version field would be
+	 * reported as a version mismatch.
+	 */
 	if (bytes.len < offsetof(struct weft_cm_packet, type))
 		return -EPROTO;
 	memcpy(packet, bytes.data, weft_min(bytes.len, HEADER));
 	if (packet->magic == MAGIC && packet->version != WEFT_WIRE_VERSION)
-		return weft_fail(-EPROTONOSUPPORT,
-				 "a worker of wire version %u dialled us, and "
-				 "weft %s speaks %u; install the same weft "
-				 "release on both sides",
-				 packet->version, PACKAGE_VERSION,
-				 WEFT_WIRE_VERSION);
+		return weft_fail(
+			-EPROTONOSUPPORT,
+			"a worker of wire version %u connected to us, and "
+			"weft %s speaks %u; install the same weft "
+			"release on both sides",
+			packet->version, PACKAGE_VERSION, WEFT_WIRE_VERSION);
 	if (bytes.len < HEADER || packet->magic != MAGIC ||
 	    packet->type < WEFT_CM_HELLO || packet->type > WEFT_CM_REJECT ||
 	    packet->refusal >= WEFT_CM_NREFUSALS)

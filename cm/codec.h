@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The connection manager's packets: idempotent, and free of pointers. */
+/*
+ * The connection manager's packets (cm_msgs). They hold no pointers, and
+ * receiving one twice is harmless.
+ */
 #ifndef WEFT_CM_CODEC_H
 #define WEFT_CM_CODEC_H
 
@@ -26,14 +29,20 @@ enum weft_cm_refusal {
 	WEFT_CM_NREFUSALS,
 };
 
-/* What one end of a link tells the other, in terms that its path chooses. */
+/*
+ * Path-specific data that the peer needs to connect its end of a link: on
+ * verbs, the QPN, the first PSN and the RDMA read depth.
+ */
 struct weft_link_params {
 	uint8_t bytes[16];
 };
 
-/* On the wire as it stands, up to @address, whose bytes follow. */
+/*
+ * The fields before @address go on the wire exactly as laid out here. The bytes
+ * that @address points to follow them.
+ */
 struct weft_cm_packet {
-	/* The codec's. They keep their places in every wire version. */
+	/* Set by weft_cm_encode(). Same offsets in every wire version. */
 	uint32_t magic;
 	uint16_t version;
 
@@ -45,7 +54,11 @@ struct weft_cm_packet {
 	uint64_t to_session;
 	uint8_t secret[WEFT_SECRET_BYTES]; /* the receiver's */
 	struct weft_link_params params;
-	/* The sender's, if it wants an answer. A refusal must not reveal it. */
+	/*
+	 * The sender's address, in HELLO, ACCEPT and CONFIRM only. It holds the
+	 * sender's secret, so RESET and REJECT, which may go to an
+	 * unauthenticated peer, leave it out.
+	 */
 	struct weft_bytes address;
 };
 
@@ -67,7 +80,7 @@ size_t weft_cm_encode(const struct weft_cm_packet *packet,
 int weft_cm_decode(struct weft_bytes bytes, struct weft_cm_packet *packet,
 		   struct weft_address *sender);
 
-/* Takes the same time wherever the two differ. */
+/* Compares in constant time, so that timing does not reveal the secret. */
 bool weft_secret_equal(const uint8_t a[WEFT_SECRET_BYTES],
 		       const uint8_t b[WEFT_SECRET_BYTES]);
 

@@ -34,7 +34,10 @@ static const struct edge {
 	EDGE(CONNECTING, BROKEN, IDLE, FAIL),
 	EDGE(CONNECTING, ABORT, IDLE, CLOSE),
 
-	/* The HELLO may have been a late copy, so no ending here is a death. */
+	/*
+	 * The HELLO may have been a delayed duplicate from an attempt that the
+	 * peer has abandoned, so leaving ACCEPTING never fails the peer.
+	 */
 	EDGE(ACCEPTING, RETRY, ACCEPTING, WEFT_CM_SEND_ACCEPT),
 	EDGE(ACCEPTING, NEW_HELLO, ACCEPTING, CLOSE | ACCEPT),
 	EDGE(ACCEPTING, CONFIRMED, READY, WEFT_CM_CONNECTED),
@@ -70,7 +73,11 @@ static const struct edge {
 	EDGE(ANSWERING, BROKEN, IDLE, WEFT_CM_SEND_RESET | FAIL),
 	EDGE(ANSWERING, ABORT, IDLE, RESET_AND_CLOSE),
 
-	/* The peer closes on hearing us, often before it acknowledges that. */
+	/*
+	 * The peer closes its end as soon as it receives our disconnect, often
+	 * before the transport has acknowledged it. So in LINGERING a RESET or
+	 * a broken link is a normal close.
+	 */
 	EDGE(LINGERING, FLUSHED, IDLE, RESET_AND_CLOSE),
 	EDGE(LINGERING, NEW_HELLO, ACCEPTING, CLOSE | ACCEPT),
 	EDGE(LINGERING, OUR_RESET, IDLE, CLOSE),
@@ -80,7 +87,7 @@ static const struct edge {
 };
 
 const char *const weft_cm_state_names[] = {
-	[WEFT_CM_IDLE] = "idle",	   [WEFT_CM_CONNECTING] = "dialing",
+	[WEFT_CM_IDLE] = "idle",	   [WEFT_CM_CONNECTING] = "connecting",
 	[WEFT_CM_ACCEPTING] = "accepting", [WEFT_CM_READY] = "ready",
 	[WEFT_CM_LEAVING] = "leaving",	   [WEFT_CM_LEFT] = "left",
 	[WEFT_CM_ANSWERING] = "answering", [WEFT_CM_LINGERING] = "lingering",
@@ -91,7 +98,10 @@ void weft_cm_init(struct weft_cm *cm)
 	*cm = (struct weft_cm){ .retry_at = WEFT_NEVER };
 }
 
-/* Jitter keeps a crowd that was dropped together from retrying together. */
+/*
+ * Exponential backoff. The jitter keeps many workers whose packets were dropped
+ * at the same moment from all retrying at the same moment.
+ */
 static void schedule_retry(struct weft_cm *cm, struct weft_cm_context *context,
 			   uint64_t now)
 {
@@ -131,7 +141,11 @@ unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
 unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,
 			    uint64_t now)
 {
-	/* While we were stopped, the peer had no way to be heard. */
+	/*
+	 * The timer is very late, so this process was probably suspended and
+	 * could not read the peer's reply. Do not count that time against the
+	 * peer.
+	 */
 	if (now - cm->retry_at > LAST_BACKOFF)
 		cm->give_up_at += now - cm->retry_at + LAST_BACKOFF;
 	return weft_cm_step(
@@ -139,8 +153,12 @@ unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,
 		now < cm->give_up_at ? WEFT_CM_RETRY : WEFT_CM_GIVE_UP, now);
 }
 
-/* A dial that we accepted but did not see through may still be going on. */
-static bool is_spent(const struct weft_cm *cm, uint64_t session)
+/*
+ * Whether a HELLO for @session is a delayed duplicate. The latest session is
+ * not stale if we accepted it but it was never confirmed: the peer may still be
+ * retrying it.
+ */
+static bool is_stale_session(const struct weft_cm *cm, uint64_t session)
 {
 	if (session == cm->peer_session)
 		return !cm->unconfirmed;
@@ -155,11 +173,12 @@ static unsigned int receive_hello(struct weft_cm *cm,
 	if (cm->state == WEFT_CM_ACCEPTING &&
 	    packet->from_session == cm->peer_session)
 		return WEFT_CM_SEND_ACCEPT;
-	if (is_spent(cm, packet->from_session))
+	if (is_stale_session(cm, packet->from_session))
 		return 0;
 	/*
-	 * When both sides dial, the lower id's attempt goes on. This HELLO
-	 * shows that the peer listens, so do not keep it waiting for a retry.
+	 * When both sides connect at once, the attempt of the lower id wins. If
+	 * that is ours, resend our HELLO now instead of at the next retry,
+	 * since the peer is evidently listening.
 	 */
 	if (cm->state == WEFT_CM_CONNECTING && context->id < packet->from)
 		return WEFT_CM_SEND_HELLO;

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The connection state machine, the same for every path. It is pure: an event
- * and the time go in, and actions come out for the caller to carry out.
+ * The connection state machine, the same for every path. It does no I/O: an
+ * event and the time go in, and actions come out for the caller to carry out.
  *
- * Set-up is a three-way handshake in datagrams that may be lost, repeated or
- * reordered. Each attempt has a session number that only grows, which tells a
- * late packet from a new one. Goodbye travels behind the data, on the link
- * itself, so closing loses nothing.
+ * Set-up is a three-way handshake (HELLO, ACCEPT, CONFIRM) in datagrams that
+ * may be lost, repeated or reordered. Each attempt has a higher session number
+ * than the last, which tells a delayed packet from a new one.
+ *
+ * To disconnect, each side sends a disconnect record on the link itself. It is
+ * ordered behind all data, so closing loses nothing.
  */
 #ifndef WEFT_CM_MACHINE_H
 #define WEFT_CM_MACHINE_H
@@ -18,10 +20,10 @@ enum weft_cm_state {
 	WEFT_CM_CONNECTING, /* sent HELLO */
 	WEFT_CM_ACCEPTING,  /* sent ACCEPT */
 	WEFT_CM_READY,
-	WEFT_CM_LEAVING,   /* said goodbye */
-	WEFT_CM_LEFT,	   /* ... and it has arrived */
-	WEFT_CM_ANSWERING, /* heard goodbye */
-	WEFT_CM_LINGERING, /* heard and said it; ours is still on its way */
+	WEFT_CM_LEAVING,   /* sent our disconnect */
+	WEFT_CM_LEFT,	   /* ... and it has reached the peer */
+	WEFT_CM_ANSWERING, /* received a disconnect, not yet sent ours */
+	WEFT_CM_LINGERING, /* received and sent; ours is in flight */
 	WEFT_CM_NSTATES,
 };
 
@@ -52,7 +54,10 @@ enum weft_cm_action {
 	WEFT_CM_SEND_ACCEPT = 1 << 5,
 	WEFT_CM_SEND_CONFIRM = 1 << 6,
 	WEFT_CM_CONNECTED = 1 << 7,
-	/* Read what has already arrived, then report WEFT_CM_BROKEN. */
+	/*
+	 * The link is probably dead. Process the packets that have already
+	 * arrived on it, then report WEFT_CM_BROKEN.
+	 */
 	WEFT_CM_SUSPECT = 1 << 8,
 	WEFT_CM_FAIL_PEER = 1 << 9,
 	/* The packet names a session that we do not have: answer RESET. */

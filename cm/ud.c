@@ -7,10 +7,13 @@
 
 #include "ibv/queues.h"
 
-#define QKEY UINT32_C(0x1ee7ef70) /* a set top bit would be privileged */
+#define QKEY UINT32_C(0x1ee7ef70) /* top bit set would need privilege */
 
 enum {
-	/* Precedes every payload, and holds junk as often as not. */
+	/*
+	 * A UD receive always starts with room for a GRH. Its contents are
+	 * undefined if the packet had none, so they are never read.
+	 */
 	GRH_BYTES = 40,
 	BUFFER_BYTES = GRH_BYTES + WEFT_CM_PACKET_MAX,
 };
@@ -32,12 +35,12 @@ static int post_receive(struct weft_ud *ud, uint32_t index)
 	return -ibv_post_recv(ud->qp, &wr, &bad);
 }
 
-static void free_handles(void *arg)
+static void destroy_ahs(void *arg)
 {
 	struct weft_ud *ud = arg;
 
 	while (ud->reaped != ud->sent)
-		ibv_destroy_ah(ud->handles[ud->reaped++ % WEFT_UD_SENDS]);
+		ibv_destroy_ah(ud->ahs[ud->reaped++ % WEFT_UD_SENDS]);
 }
 
 static void destroy_qp(void *qp)
@@ -45,7 +48,7 @@ static void destroy_qp(void *qp)
 	ibv_destroy_qp(qp);
 }
 
-static int make_ready(struct weft_ud *ud)
+static int move_qp_to_rts(struct weft_ud *ud)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
@@ -77,14 +80,15 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		.sq_sig_all = 1,
 	};
 	struct ibv_device_attr device;
-	int err, most;
+	int err, max_entries;
 
 	if (ibv_query_device(port->context, &device))
 		return weft_queues_errno();
-	most = (int)weft_min(device.max_qp_wr, device.max_cqe);
+	max_entries = (int)weft_min(device.max_qp_wr, device.max_cqe);
 	attr.cap = ud->cap = (struct ibv_qp_cap){
-		.max_send_wr = (uint32_t)weft_min(most, WEFT_UD_SENDS),
-		.max_recv_wr = (uint32_t)weft_min(most, WEFT_UD_RECEIVES),
+		.max_send_wr = (uint32_t)weft_min(max_entries, WEFT_UD_SENDS),
+		.max_recv_wr =
+			(uint32_t)weft_min(max_entries, WEFT_UD_RECEIVES),
 		.max_send_sge = 1,
 		.max_recv_sge = 1,
 	};
@@ -103,7 +107,7 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 				     NULL, &ud->send_cq, undo);
 	if (err)
 		return err;
-	weft_undo_push(undo, free_handles, ud);
+	weft_undo_push(undo, destroy_ahs, ud);
 	attr.send_cq = ud->send_cq;
 	attr.recv_cq = ud->recv_cq;
 	ud->qp = ibv_create_qp(port->pd, &attr);
@@ -111,11 +115,15 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		return weft_queues_errno();
 	weft_undo_push(undo, destroy_qp, ud->qp);
 	port->address.qpn = ud->qp->qp_num;
-	return make_ready(ud);
+	return move_qp_to_rts(ud);
 }
 
-/* One failed send halts a UD queue. A driver may learn that only by a query. */
-static void resume_sending(struct weft_ud *ud)
+/*
+ * A failed send moves a UD QP to SQE, where it sends nothing until it is moved
+ * back to RTS. Query it first: some drivers check the transition against a
+ * cached state, which only a query refreshes.
+ */
+static void recover_from_sqe(struct weft_ud *ud)
 {
 	struct ibv_qp_init_attr unused;
 	struct ibv_qp_attr attr;
@@ -130,9 +138,9 @@ static void reap_sends(struct weft_ud *ud)
 	struct ibv_wc wc;
 
 	while (ibv_poll_cq(ud->send_cq, 1, &wc) > 0) {
-		ibv_destroy_ah(ud->handles[ud->reaped++ % WEFT_UD_SENDS]);
+		ibv_destroy_ah(ud->ahs[ud->reaped++ % WEFT_UD_SENDS]);
 		if (wc.status != IBV_WC_SUCCESS)
-			resume_sending(ud);
+			recover_from_sqe(ud);
 	}
 }
 
@@ -162,7 +170,7 @@ void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
 		ibv_destroy_ah(wr.wr.ud.ah);
 		return;
 	}
-	ud->handles[slot] = wr.wr.ud.ah;
+	ud->ahs[slot] = wr.wr.ud.ah;
 	ud->sent++;
 }
 
@@ -177,15 +185,15 @@ unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 		const bool good = wc[i].status == IBV_WC_SUCCESS &&
 				  wc[i].byte_len >= GRH_BYTES;
 
-		ud->lent[ud->lent_count++] = (uint32_t)wc[i].wr_id;
+		ud->unreleased[ud->unreleased_count++] = (uint32_t)wc[i].wr_id;
 		packets[i].data = buffer(ud, wc[i].wr_id) + GRH_BYTES;
 		packets[i].len = good ? wc[i].byte_len - GRH_BYTES : 0;
 	}
-	return ud->lent_count;
+	return ud->unreleased_count;
 }
 
 void weft_ud_release(struct weft_ud *ud)
 {
-	while (ud->lent_count)
-		post_receive(ud, ud->lent[--ud->lent_count]);
+	while (ud->unreleased_count)
+		post_receive(ud, ud->unreleased[--ud->unreleased_count]);
 }

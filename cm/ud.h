@@ -22,26 +22,37 @@ struct weft_ud {
 	struct ibv_cq *recv_cq;
 	struct ibv_cq *send_cq;
 	struct ibv_qp *qp;
-	struct ibv_qp_cap cap; /* less than the above on a small device */
+	struct ibv_qp_cap cap; /* may be below the constants above */
 
-	/* A ring; each handle must outlive the send that uses it. */
-	struct ibv_ah *handles[WEFT_UD_SENDS];
+	/*
+	 * The address handles of the sends in flight, as a ring from @reaped to
+	 * @sent. Each is destroyed only after its send has completed.
+	 */
+	struct ibv_ah *ahs[WEFT_UD_SENDS];
 	unsigned int sent;
 	unsigned int reaped;
 
-	uint32_t lent[WEFT_UD_BATCH];
-	unsigned int lent_count;
+	/* Receive buffers that the caller is still reading. */
+	uint32_t unreleased[WEFT_UD_BATCH];
+	unsigned int unreleased_count;
 };
 
-/* Also puts the queue pair's number into @port's address. Sets no reason. */
+/*
+ * Also stores the QPN in @port's address. On failure it returns a negative
+ * errno value, and the caller sets the message.
+ */
 int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		 struct weft_undo *undo);
 
-/* Best effort, as the network's is. */
+/* Drops the datagram on any failure; the connection manager retries. */
 void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
 		  struct weft_bytes bytes);
 
-/* Return: how many packets, up to @max and WEFT_UD_BATCH, are now on loan. */
+/*
+ * Return: the number of packets stored, at most @max and WEFT_UD_BATCH. They
+ * point into receive buffers, and are valid until weft_ud_release() reposts
+ * those. Call that before receiving again.
+ */
 unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 			     unsigned int max);
 void weft_ud_release(struct weft_ud *ud);

@@ -20,7 +20,10 @@ uint64_t weft_system_now(void)
 
 static void system_random(void *to, size_t len)
 {
-	/* Up to 256 bytes come whole; only a signal during boot interrupts. */
+	/*
+	 * getrandom() never returns short for up to 256 bytes. A signal can
+	 * interrupt it only while the kernel's pool is uninitialised.
+	 */
 	while (getrandom(to, len, 0) != (ssize_t)len)
 		;
 }

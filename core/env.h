@@ -21,7 +21,10 @@ extern const struct weft_env weft_system_env;
 
 uint64_t weft_system_now(void);
 
-/* Return: 0 if the system's randomness can be had, as its users assume. */
+/*
+ * Return: 0 if getrandom() works. Check that first: random() cannot report
+ * failure, and would loop for ever.
+ */
 int weft_system_check(void);
 
 static inline void *weft_zalloc(const struct weft_env *env, size_t len)

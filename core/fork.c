@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <unistd.h>
 
-/* The kernel's default ceiling. Untouched pages of the bitmap cost nothing. */
+/* The default of fs.nr_open. Untouched pages of the bitmap use no memory. */
 enum {
 	MAX_FDS = 1 << 20
 };
@@ -22,7 +22,7 @@ static uint64_t bit(int fd)
 	return UINT64_C(1) << (fd % 64);
 }
 
-static void mark(int fd, bool private)
+static void set_private(int fd, bool private)
 {
 	if (fd < 0 || fd >= MAX_FDS)
 		return;
@@ -57,7 +57,7 @@ static void in_child(void)
 	for (int fd = 0; fd <= highest_fd; fd++) {
 		if (private_fds[fd / 64] & bit(fd))
 			close(fd);
-		mark(fd, false);
+		set_private(fd, false);
 	}
 	weft_list_for_each_entry(struct weft_fork_hook, hook, &hooks, node) {
 		weft_list_remove(&hook->node);
@@ -80,7 +80,7 @@ void weft_fork_hold(void)
 
 int weft_fork_release(int private_fd)
 {
-	mark(private_fd, true);
+	set_private(private_fd, true);
 	drop_lock();
 	return private_fd;
 }
@@ -104,7 +104,7 @@ void weft_fork_hook_remove(void *arg)
 void weft_fd_forget(int fd)
 {
 	take_lock();
-	mark(fd, false);
+	set_private(fd, false);
 	drop_lock();
 }
 
@@ -115,7 +115,7 @@ void weft_fd_close(void *arg)
 	if (*fd < 0)
 		return;
 	take_lock();
-	mark(*fd, false);
+	set_private(*fd, false);
 	close(*fd);
 	drop_lock();
 	*fd = -1;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What a forked child must let go of, so that it cannot harm its parent. */
+/*
+ * Fork handlers: a child releases the descriptors and mappings that it inherits
+ * from weft, so that it cannot disturb its parent's connections.
+ */
 #ifndef WEFT_CORE_FORK_H
 #define WEFT_CORE_FORK_H
 
@@ -17,9 +20,14 @@ void weft_fork_hook_add(struct weft_fork_hook *hook);
 void weft_fork_hook_remove(void *hook);
 
 /*
- * Have forked children close @fd; a copy there would hide our death from
- * peers. Forks wait while @fd is evaluated, so pass the call that opens it,
- * which must not block. Return: @fd, which may be negative.
+ * Have forked children close @fd. A copy in a child would keep a socket or
+ * device open after this process dies, and peers would not notice the death.
+ *
+ * fork() is blocked while the argument is evaluated. Pass the call that opens
+ * the descriptor, so that no fork can come between the open and the marking.
+ * That call must not block.
+ *
+ * Return: @fd, which may be negative.
  */
 #define weft_fd_private(fd) (weft_fork_hold(), weft_fork_release(fd))
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The guard's slower ways in. */
+/* The guard's slow paths: locking, and granting and revoking the bias. */
 #include "core/guard.h"
 
 #include <errno.h>
@@ -12,10 +12,13 @@
 #include "core/log.h"
 
 enum {
-	/* Brief, since the holder may be waiting for this very core. */
+	/* Spin only briefly: the holder may be waiting to run on this core. */
 	SPINS = 128,
-	/* Entries in a row that save more than a withdrawal costs. */
-	STREAK = 1024,
+	/*
+	 * Consecutive entries by one thread that earn it the bias. So many that
+	 * the exchanges saved outweigh the cost of one revocation.
+	 */
+	BIAS_STREAK = 1024,
 };
 
 void weft_guard_allow_bias(struct weft_guard *guard)
@@ -31,7 +34,12 @@ static bool try_lock(struct weft_guard *guard)
 					 memory_order_acquire);
 }
 
-/* With the lock. Afterwards the favourite's flag tells the truth. */
+/*
+ * Call with the lock held. The membarrier() pairs with the compiler barrier in
+ * weft_guard_enter_biased(). After it, either the owner's store to
+ * bias_owner_inside is visible to us, or the owner will see that bias_owner is
+ * zero and back out.
+ */
 static void revoke_bias(struct weft_guard *guard)
 {
 	if (!atomic_load_explicit(&guard->bias_owner, memory_order_relaxed))
@@ -40,7 +48,11 @@ static void revoke_bias(struct weft_guard *guard)
 	guard->streak = 0;
 	if (!syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0))
 		return;
-	/* A filter came after we registered. No store is buffered so long. */
+	/*
+	 * membarrier() failed, so a seccomp filter was installed after we
+	 * registered. Never grant the bias again, and this once wait for far
+	 * longer than a store can stay in the owner's store buffer.
+	 */
 	atomic_store(&guard->may_bias, false);
 	for (struct timespec left = { .tv_nsec = 10 * WEFT_MS };
 	     nanosleep(&left, &left) && errno == EINTR;)
@@ -49,8 +61,12 @@ static void revoke_bias(struct weft_guard *guard)
 
 static void wait_until_clear(struct weft_guard *guard, _Atomic uint32_t *flag)
 {
-	/* Leaving has no fence and can miss a new sleeper, hence the limit. */
-	const struct timespec nap = { .tv_nsec = WEFT_MS };
+	/*
+	 * weft_guard_release_flag() has no fence between clearing the flag and
+	 * reading @sleepers. It can therefore read zero while we still see the
+	 * flag set and go to sleep. The timeout bounds that lost wake-up.
+	 */
+	const struct timespec timeout = { .tv_nsec = WEFT_MS };
 
 	for (int i = 0; atomic_load_explicit(flag, memory_order_acquire); i++) {
 		if (i < SPINS) {
@@ -58,7 +74,7 @@ static void wait_until_clear(struct weft_guard *guard, _Atomic uint32_t *flag)
 			continue;
 		}
 		atomic_fetch_add(&guard->sleepers, 1);
-		syscall(SYS_futex, flag, FUTEX_WAIT_PRIVATE, 1, &nap);
+		syscall(SYS_futex, flag, FUTEX_WAIT_PRIVATE, 1, &timeout);
 		atomic_fetch_sub(&guard->sleepers, 1);
 	}
 }
@@ -76,7 +92,7 @@ bool weft_guard_try(struct weft_guard *guard)
 	revoke_bias(guard);
 	if (atomic_load_explicit(&guard->bias_owner_inside,
 				 memory_order_acquire)) {
-		weft_guard_clear(guard, &guard->locked);
+		weft_guard_release_flag(guard, &guard->locked);
 		return false;
 	}
 	become_holder(guard);
@@ -85,26 +101,29 @@ bool weft_guard_try(struct weft_guard *guard)
 
 static void consider_bias(struct weft_guard *guard, uintptr_t self)
 {
-	guard->streak = guard->last == self ? guard->streak + 1 : 0;
-	guard->last = self;
-	if (guard->streak < STREAK || !atomic_load(&guard->may_bias) ||
-	    (guard->chosen && guard->chosen != self))
+	guard->streak = guard->last_locker == self ? guard->streak + 1 : 0;
+	guard->last_locker = self;
+	if (guard->streak < BIAS_STREAK || !atomic_load(&guard->may_bias) ||
+	    (guard->bias_thread && guard->bias_thread != self))
 		return;
-	guard->chosen = self;
-	/* Trade the lock for the favour without leaving. */
+	guard->bias_thread = self;
+	/*
+	 * Switch from holding the lock to holding the guard by bias. Set
+	 * bias_owner_inside before unlocking, so that no other thread gets in.
+	 */
 	atomic_store(&guard->bias_owner_inside, 1);
 	atomic_store(&guard->bias_owner, self);
 	atomic_store(&guard->holder, 0);
-	weft_guard_clear(guard, &guard->locked);
+	weft_guard_release_flag(guard, &guard->locked);
 }
 
 static bool is_inside(const struct weft_guard *guard, uintptr_t self)
 {
 	return guard->holder == self ||
-	       (guard->chosen == self && guard->bias_owner_inside);
+	       (guard->bias_thread == self && guard->bias_owner_inside);
 }
 
-static int refuse(const struct weft_guard *guard)
+static int fail_entry(const struct weft_guard *guard)
 {
 	if (guard->forked)
 		return weft_fail(-ECHILD,
@@ -119,7 +138,7 @@ WEFT_APART int weft_guard_lock(struct weft_guard *guard)
 	const uintptr_t self = weft_thread_self();
 
 	if (guard->forked || is_inside(guard, self))
-		return refuse(guard);
+		return fail_entry(guard);
 	while (!try_lock(guard))
 		wait_until_clear(guard, &guard->locked);
 	revoke_bias(guard);

@@ -87,7 +87,10 @@ enum weft_log_level weft_log_first(const struct weft_log *log,
 {
 	char marker[sizeof(log->folder) + 32];
 
-	/* One that will print nothing must not silence the others. */
+	/*
+	 * A worker that prints no warnings must not create the marker, or no
+	 * worker on the node would print this one.
+	 */
 	if (!*log->folder || log->level < WEFT_LOG_WARN)
 		return WEFT_LOG_WARN;
 	snprintf(marker, sizeof(marker), "%s/weft-%" PRIx64, log->folder,

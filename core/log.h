@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Words for people: the reason for an error, log lines and bounded text. */
+/* Error messages, log lines and bounded string building. */
 #ifndef WEFT_CORE_LOG_H
 #define WEFT_CORE_LOG_H
 
@@ -21,7 +21,7 @@ struct weft_log {
 	char folder[256]; /* shared with the node's other workers, or empty */
 };
 
-/* A string that grows within a fixed buffer and is cut at its end. */
+/* A string in a fixed buffer. Text that does not fit is truncated. */
 struct weft_text {
 	char *data;
 	size_t size;
@@ -33,7 +33,10 @@ struct weft_text {
 void weft_text_add(struct weft_text *text, const char *format, ...)
 	WEFT_PRINTF(2, 3);
 
-/* Set the reason that weft_last_error() gives; it may be an argument. */
+/*
+ * Set the message that weft_last_error() returns on this thread. The previous
+ * message may be one of the arguments.
+ */
 void weft_set_reason(const char *format, ...) WEFT_PRINTF(1, 2) WEFT_APART;
 
 /* Set the reason and yield @err. A macro, so that analysers see the value. */
@@ -67,11 +70,15 @@ static inline bool weft_tracing(const struct weft_log *log)
 	(weft_tracing(log) ? weft_log(log, WEFT_LOG_DEBUG, __VA_ARGS__) \
 			   : (void)0)
 
-/* Return: WARN for the first in @log's folder to meet @cause, else INFO. */
+/*
+ * The level at which to log @cause, so that a node warns of it only once.
+ * Return: WARN for the first worker that shares @log's folder to ask, and INFO
+ * for the rest.
+ */
 enum weft_log_level weft_log_first(const struct weft_log *log,
 				   const char *cause);
 
-/* Write all of @data, through signals and short writes. */
+/* Write all of @data, retrying after EINTR and short writes. */
 int weft_write_all(int fd, const char *data, size_t len);
 
 #endif

@@ -24,7 +24,7 @@ static void link_node(struct weft_map *map, struct weft_map_node *node)
 	*bin = node;
 }
 
-/* Without memory the chains only get longer. */
+/* If the allocation fails, the map still works, with longer chains. */
 static void grow(struct weft_map *map)
 {
 	const size_t count = (size_t)1 << map->bits;

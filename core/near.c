@@ -33,7 +33,10 @@ void weft_near_locate(struct weft_place *place, const char *sysfs_folder)
 	snprintf(link, sizeof(link), "%s/device", sysfs_folder);
 	if (!realpath(link, path))
 		return;
-	/* Bridges come before the function, and its subfunctions after. */
+	/*
+	 * The path lists the upstream bridges, then the device's PCI function,
+	 * then any subfunction. So the last PCI address is the one.
+	 */
 	for (const char *name = strtok_r(path, "/", &rest); name;
 	     name = strtok_r(NULL, "/", &rest))
 		if (is_pci(name))
@@ -94,11 +97,13 @@ static void *resolve(void *handle, const char *name)
 }
 
 /*
- * An MPI library may have brought hwloc along. If that is this one, we share
- * its code but no topology, and never unload it; a built-in copy has other
- * names. But another major version would capture this one's calls to itself.
+ * The MPI library may already have loaded hwloc. The same shared library is
+ * fine: we share its code but no topology, and never unload it. An embedded
+ * copy is fine too, since its symbols are prefixed. But the symbols of another
+ * major version would interpose on this one's internal calls, so then we do
+ * without hwloc.
  */
-static void load(void)
+static void load_hwloc(void)
 {
 	__typeof__(hwloc_get_api_version) *const version =
 		dlsym(RTLD_DEFAULT, "hwloc_get_api_version");
@@ -120,7 +125,7 @@ static bool read_topology(hwloc_topology_t topology)
 	/* Else a cpuset cgroup would hide the far side of the machine. */
 	hwloc.topology_set_flags(topology,
 				 HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
-	/* It would run this thread on every processor in turn. */
+	/* The x86 component would bind this thread to every CPU in turn. */
 	hwloc.topology_set_components(
 		topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
 	hwloc.topology_set_cache_types_filter(topology,
@@ -137,12 +142,12 @@ static hwloc_obj_t first_of(hwloc_topology_t topology, hwloc_obj_type_t type)
 }
 
 struct binding {
-	hwloc_obj_t first;  /* of the processors that we may run on */
-	hwloc_obj_t holder; /* the smallest object that has them all */
+	hwloc_obj_t first;    /* of the processors that we may run on */
+	hwloc_obj_t ancestor; /* the smallest object that has them all */
 	unsigned int width;
 };
 
-static hwloc_obj_t climb(hwloc_obj_t from, unsigned int cpu)
+static hwloc_obj_t ancestor_with_cpu(hwloc_obj_t from, unsigned int cpu)
 {
 	while (from->parent &&
 	       !(from->cpuset && hwloc.bitmap_isset(from->cpuset, cpu)))
@@ -161,13 +166,14 @@ static bool find_binding(hwloc_topology_t topology, struct binding *binding)
 		if (!CPU_ISSET_S(pu->os_index, sizeof(cpus), cpus))
 			continue;
 		if (!binding->width++)
-			binding->first = binding->holder = pu;
-		binding->holder = climb(binding->holder, pu->os_index);
+			binding->first = binding->ancestor = pu;
+		binding->ancestor =
+			ancestor_with_cpu(binding->ancestor, pu->os_index);
 	}
 	return binding->width;
 }
 
-/* A device that hwloc does not know is as far as any can be. */
+/* A device that hwloc does not know gets the greatest distance. */
 static unsigned int distance_to(hwloc_topology_t topology, const char *pci,
 				const struct binding *binding)
 {
@@ -181,20 +187,28 @@ static unsigned int distance_to(hwloc_topology_t topology, const char *pci,
 		snprintf(name, sizeof(name), "%04x:%02x:%02x.%x", at->domain,
 			 at->bus, at->dev, at->func);
 		if (!strcmp(name, pci))
-			shared = climb(device, binding->first->os_index);
+			shared = ancestor_with_cpu(device,
+						   binding->first->os_index);
 	}
-	/* Both lie above our first processor, so one holds the other. */
+	/*
+	 * Both objects are ancestors of our first CPU, so the larger contains
+	 * the smaller, and with it both the device and our whole binding.
+	 */
 	return (unsigned int)weft_max(
 		hwloc.bitmap_weight(shared->cpuset),
-		hwloc.bitmap_weight(binding->holder->cpuset));
+		hwloc.bitmap_weight(binding->ancestor->cpuset));
 }
 
 /*
- * Launchers deal ranks out to the sockets in turn, so those near one device
- * may all be even. Count the bindings before ours, then the rounds dealt.
+ * A number with which to spread ranks over equally near devices. The rank
+ * itself will not do: launchers assign ranks to sockets round-robin, so all the
+ * ranks near one device may be even. Use the position of our binding among
+ * those of its width, plus the number of times that the launcher has wrapped
+ * around the machine.
  */
-static unsigned int turn_of(hwloc_topology_t topology,
-			    const struct binding *binding, unsigned int rank)
+static unsigned int round_robin_index(hwloc_topology_t topology,
+				      const struct binding *binding,
+				      unsigned int rank)
 {
 	const unsigned int all = (unsigned int)hwloc.bitmap_weight(
 		first_of(topology, HWLOC_OBJ_MACHINE)->cpuset);
@@ -203,15 +217,15 @@ static unsigned int turn_of(hwloc_topology_t topology,
 	       rank / (all / binding->width);
 }
 
-static const char *measure(struct weft_place *places, size_t count,
-			   unsigned int *turn)
+static const char *measure_distances(struct weft_place *places, size_t count,
+				     unsigned int *turn)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct binding binding = { 0 };
 	hwloc_topology_t topology;
 	bool known;
 
-	pthread_once(&once, load);
+	pthread_once(&once, load_hwloc);
 	if (load_error)
 		return load_error;
 	if (hwloc.topology_init(&topology))
@@ -221,7 +235,7 @@ static const char *measure(struct weft_place *places, size_t count,
 		places[i].distance =
 			distance_to(topology, places[i].pci, &binding);
 	if (known)
-		*turn = turn_of(topology, &binding, *turn);
+		*turn = round_robin_index(topology, &binding, *turn);
 	hwloc.topology_destroy(topology);
 	return known ? NULL : "hwloc does not find our processors";
 }
@@ -241,13 +255,13 @@ const char *weft_near_measure(struct weft_place *places, size_t count,
 	if (!any)
 		return "no device has a PCI address";
 #ifdef HAVE_HWLOC
-	return measure(places, count, turn);
+	return measure_distances(places, count, turn);
 #else
 	return "this weft was built without hwloc";
 #endif
 }
 
-size_t weft_near_sift(struct weft_place *places, size_t count)
+size_t weft_near_keep_nearest(struct weft_place *places, size_t count)
 {
 	size_t kept = 0;
 

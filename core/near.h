@@ -10,7 +10,10 @@
 
 struct weft_place {
 	char pci[20]; /* as 0000:3b:00.0; empty if the device has none */
-	/* Processors in the smallest part of the machine that holds us both. */
+	/*
+	 * The number of CPUs in the smallest topology object that contains both
+	 * the device and this process's binding. Lower is nearer.
+	 */
 	unsigned int distance;
 	void *device; /* the caller's */
 };
@@ -19,15 +22,16 @@ struct weft_place {
 void weft_near_locate(struct weft_place *place, const char *sysfs_folder);
 
 /*
- * Set each place's distance, and *@turn to a number that differs between the
- * ranks that are bound alike: of n equally good devices, take *@turn % n.
+ * Set each place's distance. Also set *@turn, a round-robin index that differs
+ * between the ranks near the same devices: of n equally good devices, use
+ * number *@turn % n.
  *
- * Return: NULL, or why the distances are unknown, and so all zero.
+ * Return: NULL, or why the distances are unknown; they are then all zero.
  */
 const char *weft_near_measure(struct weft_place *places, size_t count,
 			      unsigned int *turn);
 
 /* Keep only the nearest of @places, in their order. Return: how many. */
-size_t weft_near_sift(struct weft_place *places, size_t count);
+size_t weft_near_keep_nearest(struct weft_place *places, size_t count);
 
 #endif

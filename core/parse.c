@@ -65,7 +65,7 @@ static bool parse_scaled(const char *text, const struct unit *units,
 	while (units->name && strcasecmp(text, units->name) != 0)
 		units++;
 	value = digits * (double)units->scale / divisor;
-	/* The bound leaves room to add a time to the clock. */
+	/* The bound keeps a time plus the clock from overflowing. */
 	if (!any || !units->name || !(value < 0x1p62))
 		return false;
 	*out = (uint64_t)value;

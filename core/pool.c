@@ -20,7 +20,7 @@ void weft_pool_destroy(void *arg)
 	pool->env->free(pool->chunks);
 }
 
-/* The table is full whenever its count is a power of two. */
+/* The chunk table doubles, so it is full when @count is 0 or a power of two. */
 static bool make_room(struct weft_pool *pool, size_t count)
 {
 	char **table;

@@ -11,7 +11,11 @@
 
 #define WEFT_POOL_CHUNK 64u
 
-/* An id is an index under a generation, which is odd while it is in use. */
+/*
+ * The low 32 bits of an id are the object's index, and the high 32 its
+ * generation. Get and put each increment the generation, so it is odd while the
+ * object is in use.
+ */
 #define WEFT_POOL_GENERATION (UINT64_C(1) << 32)
 
 /* The first member of each object. */

@@ -13,7 +13,7 @@ void weft_queue_post(struct weft_queue *queue, struct weft_task *task)
 
 void weft_queue_run(struct weft_queue *queue)
 {
-	/* A snapshot, so that a task that posts itself cannot hold us. */
+	/* Detach the list, so a task that reposts itself cannot loop us. */
 	struct weft_task *task = atomic_exchange(&queue->newest, NULL);
 	struct weft_task *oldest = NULL;
 

@@ -14,7 +14,10 @@ enum {
 	LIBEVENT_FDS = 4
 };
 
-/* Data and the timer only need the pass to end. */
+/*
+ * Data and timer events need no action here. They end the pass of the loop,
+ * after which between_passes() runs.
+ */
 static void on_event(evutil_socket_t fd, short what, void *arg)
 {
 	struct weft_service *service = arg;
@@ -34,7 +37,7 @@ static void watch_if(struct event *event, bool wanted)
 		event_del(event);
 }
 
-static void *serve(void *arg)
+static void *service_main(void *arg)
 {
 	struct weft_service *service = arg;
 
@@ -47,7 +50,10 @@ static void *serve(void *arg)
 						 WEFT_US),
 		};
 
-		/* Until its task has run, the set would only fire again. */
+		/*
+		 * The control set is level-triggered and stays readable until
+		 * its task has run. Watching it meanwhile would spin.
+		 */
 		watch_if(service->control,
 			 !atomic_load(&service->on_control->posted));
 		watch_if(service->data, plan.watch_data);
@@ -117,7 +123,7 @@ int weft_service_start(struct weft_service *service, struct weft_undo *undo)
 	    !service->timer || event_add(service->kick, NULL))
 		return weft_fail_memory();
 
-	err = weft_thread_start(&service->thread, "weft-service", serve,
+	err = weft_thread_start(&service->thread, "weft-service", service_main,
 				service);
 	if (err)
 		return err;

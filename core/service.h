@@ -39,7 +39,7 @@ struct weft_service {
 
 int weft_service_start(struct weft_service *service, struct weft_undo *undo);
 
-/* Join the thread, ahead of the teardown stack if need be. */
+/* Stop and join the thread. May be called before the undo stack calls it. */
 void weft_service_stop(void *service);
 
 /* End the current pass, from any thread. */

@@ -86,7 +86,7 @@ static int parse_gid_index(const char *text, void *out)
 	return strcasecmp(text, "auto") ? parse_byte(text, out) : 0;
 }
 
-/* The top bit tells the membership, and the rest names the partition. */
+/* The top bit of a P_Key is the membership type; the rest is the partition. */
 static int parse_pkey(const char *text, void *out)
 {
 	uint64_t *pkey = out;
@@ -134,7 +134,7 @@ static const struct setting {
 	{ "WEFT_CACHE_LIMIT", "16GiB", weft_parse_size, FIELD(cache_limit),
 	  "Idle memory that stays registered; 0 turns the cache off" },
 	{ "WEFT_CONNECT_TIMEOUT", "300s", parse_timeout, FIELD(connect_timeout),
-	  "How long a dial may go unanswered" },
+	  "How long a connection request may go unanswered" },
 	{ "WEFT_ACK_TIMEOUT", "500ms", parse_timeout, FIELD(ack_timeout),
 	  "How long a verbs port waits before it resends; seven in a row "
 	  "fail the peer" },
@@ -158,7 +158,7 @@ enum {
 };
 
 /* Levenshtein distance, ignoring case. @b is one of our own names. */
-static size_t distance(const char *a, size_t a_len, const char *b)
+static size_t edit_distance(const char *a, size_t a_len, const char *b)
 {
 	const size_t b_len = strlen(b);
 	size_t row[NAME_MAX_BYTES];
@@ -181,16 +181,17 @@ static size_t distance(const char *a, size_t a_len, const char *b)
 	return row[b_len];
 }
 
-static const struct setting *nearest(const char *name, size_t len, size_t *gap)
+static const struct setting *closest_setting(const char *name, size_t len,
+					     size_t *distance)
 {
 	const struct setting *best = table;
 
-	*gap = SIZE_MAX;
+	*distance = SIZE_MAX;
 	for (size_t i = 0; i < WEFT_COUNT(table); i++) {
-		const size_t d = distance(name, len, table[i].name);
+		const size_t d = edit_distance(name, len, table[i].name);
 
-		if (d < *gap) {
-			*gap = d;
+		if (d < *distance) {
+			*distance = d;
 			best = &table[i];
 		}
 	}
@@ -215,25 +216,28 @@ static int assign(struct weft_settings *settings, const struct setting *setting,
 int weft_settings_apply(struct weft_settings *settings, const char *entry)
 {
 	const size_t len = strcspn(entry, "=");
-	size_t gap;
-	const struct setting *setting = nearest(entry, len, &gap);
+	size_t distance;
+	const struct setting *setting = closest_setting(entry, len, &distance);
 
-	if (!gap)
+	if (!distance)
 		return assign(settings, setting,
 			      entry + len + (entry[len] == '='));
-	/* A near miss is a typing error; anything else may be the program's. */
-	return weft_fail(gap <= 2 ? -EINVAL : -ENOENT,
+	/*
+	 * A name within two edits of a setting is taken for a typing error. Any
+	 * other may be a variable of the program's own.
+	 */
+	return weft_fail(distance <= 2 ? -EINVAL : -ENOENT,
 			 "%.*s is not a setting; did you mean %s? weft-info "
 			 "lists them all",
 			 (int)weft_min(len, 80), entry, setting->name);
 }
 
-static bool is_ours(const char *entry)
+static bool has_weft_prefix(const char *entry)
 {
 	return !strncasecmp(entry, PREFIX, strlen(PREFIX));
 }
 
-static void warn_of_strangers(const struct weft_settings *settings)
+static void warn_of_unknown_names(const struct weft_settings *settings)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
 	const struct weft_log log = { .level = settings->log };
@@ -242,17 +246,18 @@ static void warn_of_strangers(const struct weft_settings *settings)
 	if (atomic_flag_test_and_set(&warned))
 		return;
 	for (char **entry = environ; entry && *entry; entry++)
-		if (is_ours(*entry) && weft_settings_apply(&scratch, *entry))
+		if (has_weft_prefix(*entry) &&
+		    weft_settings_apply(&scratch, *entry))
 			weft_log(&log, WEFT_LOG_WARN, "%s", weft_last_error());
 }
 
-static int load(struct weft_settings *settings)
+static int load_environment(struct weft_settings *settings)
 {
 	*settings = (struct weft_settings){ 0 };
 	for (size_t i = 0; i < WEFT_COUNT(table); i++)
 		assign(settings, &table[i], "");
 	for (char **entry = environ; entry && *entry; entry++)
-		if (is_ours(*entry) &&
+		if (has_weft_prefix(*entry) &&
 		    weft_settings_apply(settings, *entry) == -EINVAL)
 			return -EINVAL;
 	return 0;
@@ -261,12 +266,12 @@ static int load(struct weft_settings *settings)
 int weft_settings_load(struct weft_settings *settings,
 		       const char *const *overrides)
 {
-	if (load(settings))
+	if (load_environment(settings))
 		return -EINVAL;
 	for (; overrides && *overrides; overrides++)
 		if (weft_settings_apply(settings, *overrides))
 			return -EINVAL;
-	warn_of_strangers(settings);
+	warn_of_unknown_names(settings);
 	return 0;
 }
 
@@ -274,7 +279,7 @@ int weft_settings_check(void)
 {
 	struct weft_settings settings;
 
-	return load(&settings);
+	return load_environment(&settings);
 }
 
 static const char *value_of(const char *name)

@@ -16,8 +16,8 @@ enum {
 	FLAGS = SOCK_CLOEXEC | SOCK_NONBLOCK
 };
 
-static socklen_t name(struct sockaddr_un *address, const char *service,
-		      uint64_t id)
+static socklen_t make_address(struct sockaddr_un *address, const char *service,
+			      uint64_t id)
 {
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	return offsetof(struct sockaddr_un, sun_path) + 1 +
@@ -44,7 +44,7 @@ int weft_socket_listen(struct weft_listener *listener, const char *service,
 		       uint64_t id, struct weft_undo *undo)
 {
 	struct sockaddr_un address;
-	const socklen_t len = name(&address, service, id);
+	const socklen_t len = make_address(&address, service, id);
 
 	*listener = (struct weft_listener){ new_socket(), new_socket() };
 	weft_undo_push(undo, weft_fd_close, &listener->fd);
@@ -59,7 +59,7 @@ int weft_socket_listen(struct weft_listener *listener, const char *service,
 int weft_socket_connect(const char *service, uint64_t id)
 {
 	struct sockaddr_un address;
-	const socklen_t len = name(&address, service, id);
+	const socklen_t len = make_address(&address, service, id);
 	int fd = new_socket();
 	int err;
 
@@ -73,8 +73,11 @@ int weft_socket_connect(const char *service, uint64_t id)
 	return err;
 }
 
-/* A caller that is left waiting would keep the listener readable for ever. */
-static void turn_away(struct weft_listener *listener)
+/*
+ * Accept and close one connection when we are out of descriptors, using the
+ * spare. Left in the backlog, it would keep the listener readable for ever.
+ */
+static void reject_connection(struct weft_listener *listener)
 {
 	int fd;
 
@@ -94,7 +97,7 @@ int weft_socket_accept(struct weft_listener *listener)
 			return -EAGAIN;
 		if (fd < 0) {
 			fd = weft_fail_errno("accept a local connection");
-			turn_away(listener);
+			reject_connection(listener);
 			return fd;
 		}
 		if (same_user(fd))

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Local sockets in the abstract namespace, which leave nothing in the file
- * system. They keep message boundaries, never block and stay out of children.
+ * Unix sockets in the abstract namespace, which leave nothing in the file
+ * system. They keep message boundaries, never block, and are closed in forked
+ * children.
  */
 #ifndef WEFT_CORE_SOCKET_H
 #define WEFT_CORE_SOCKET_H
@@ -12,7 +13,8 @@
 
 struct weft_listener {
 	int fd;
-	int spare; /* given up to turn a caller away when descriptors run out */
+	/* Closed to free a descriptor, to reject a connection on EMFILE. */
+	int spare;
 };
 
 int weft_socket_listen(struct weft_listener *listener, const char *service,
@@ -24,7 +26,7 @@ int weft_socket_listen(struct weft_listener *listener, const char *service,
  */
 int weft_socket_connect(const char *service, uint64_t id);
 
-/* Turns other users away. Return: a descriptor, -EAGAIN, or another error. */
+/* Rejects other users. Return: a descriptor, -EAGAIN, or another error. */
 int weft_socket_accept(struct weft_listener *listener);
 
 #endif

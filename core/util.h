@@ -11,9 +11,12 @@
 #define weft_unlikely(x) __builtin_expect(!!(x), 0)
 #define WEFT_PRINTF(string, first) \
 	__attribute__((format(printf, string, first)))
-/* On a fast path: take in all that it calls, except what is apart. */
+/* For a fast path: inline everything it calls, except WEFT_APART functions. */
 #define WEFT_HOT __attribute__((flatten))
-/* Keeps a fast path small. GCC's "cold" would spread to a flattened caller. */
+/*
+ * Keeps a rarely used function out of its WEFT_HOT callers. Not "cold", which
+ * GCC would propagate to the flattened caller.
+ */
 #define WEFT_APART __attribute__((noinline))
 
 #define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -30,7 +33,7 @@
 #define WEFT_SECOND (1000 * WEFT_MS)
 #define WEFT_NEVER UINT64_MAX
 
-/* Bytes that belong to someone else. */
+/* A view of bytes; it does not own them. */
 struct weft_bytes {
 	const void *data;
 	size_t len;
@@ -58,7 +61,7 @@ static inline uint64_t weft_until(uint64_t deadline, uint64_t now)
 	return deadline > now ? deadline - now : 0;
 }
 
-/* Whether running number @a came before @b, also across a wrap. */
+/* Whether sequence number @a precedes @b, allowing for wrap-around. */
 static inline bool weft_before(uint64_t a, uint64_t b)
 {
 	return (int64_t)(a - b) < 0;
@@ -70,7 +73,7 @@ static inline uint64_t weft_mix(uint64_t key)
 	return key * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-/* FNV-1a. It finds accidents, not forgeries. */
+/* FNV-1a. It detects accidental corruption, and is not cryptographic. */
 static inline uint64_t weft_hash(const void *data, size_t len)
 {
 	const uint8_t *byte = data;
@@ -81,7 +84,7 @@ static inline uint64_t weft_hash(const void *data, size_t len)
 	return hash;
 }
 
-/* Take a line from another core's cache ahead of a store. */
+/* Prefetch a cache line in exclusive state, ahead of a store to it. */
 static inline void weft_prefetch_write(const void *address)
 {
 #if defined(__x86_64__)

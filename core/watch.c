@@ -86,9 +86,9 @@ void weft_eventfd_signal(int fd)
 
 void weft_eventfd_drain(int fd)
 {
-	eventfd_t rings;
+	eventfd_t count;
 
-	eventfd_read(fd, &rings);
+	eventfd_read(fd, &count);
 }
 
 int weft_check_descriptors(unsigned int count)

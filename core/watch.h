@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A worker's descriptors, in epoll sets. Parts add and remove theirs under
- * the guard, so the service thread's event base never changes hands.
+ * A worker's descriptors, in three epoll sets. Other code adds and removes
+ * descriptors under the guard. The service thread's event base watches only the
+ * sets themselves, so no other thread ever touches that base.
  *
- * The control set is always watched: connection requests, hang-ups, device
- * events. The data set counts only while the paths are armed for a sleep. The
- * callers' set is the data set and a bell that the service thread may ring.
+ * - The control set is always watched: connection requests, hang-ups and device
+ *   events.
+ * - The data set is watched only while the paths are armed for a sleep.
+ * - The caller set is what application threads sleep on. It holds the data
+ *   descriptors and @wake_fd, an eventfd with which other threads wake them.
  */
 #ifndef WEFT_CORE_WATCH_H
 #define WEFT_CORE_WATCH_H
@@ -34,7 +37,7 @@ int weft_watch_data(struct weft_watcher *watcher, int fd);
 /* Call the watches whose control descriptors are readable. */
 void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_APART;
 
-/* A bell is an eventfd that stays readable from a ring to the next hush. */
+/* A non-blocking eventfd. It is readable from a signal until the next drain. */
 int weft_eventfd_open(int *fd, struct weft_undo *undo);
 void weft_eventfd_signal(int fd);
 void weft_eventfd_drain(int fd);
@@ -42,7 +45,10 @@ void weft_eventfd_drain(int fd);
 /* More than any path opens as it starts. */
 #define WEFT_AMPLE_DESCRIPTORS 32
 
-/* Return: 0 if @count more, at most an ample number, can be opened. */
+/*
+ * Return: 0 if @count more descriptors can be opened. @count must not exceed
+ * WEFT_AMPLE_DESCRIPTORS.
+ */
 int weft_check_descriptors(unsigned int count);
 
 #endif

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * The dynamic linker appends each library to a public list, so the newest one's
- * link to the next is NULL until something is loaded. That link goes when its
- * library does, and the program's libraries are not ours to keep. So weft loads
- * an empty one, the anchor. Workers share it, or each would displace the last.
+ * The dynamic linker appends each library to its link_map list, so the last
+ * library's l_next is NULL until another is loaded. Testing that pointer
+ * detects a dlopen() at the cost of one load.
+ *
+ * The link_map entry is freed when its library is unloaded, and the program may
+ * unload its own libraries at any time. So weft loads an empty library of its
+ * own, the anchor, and watches that entry. Workers share one anchor: otherwise
+ * each new anchor would look like a new library to the other workers.
  */
 #include "gpu/anchor.h"
 
@@ -34,22 +38,27 @@ struct image {
 	char strings[1];
 };
 
-/* Never held across a call to the linker, whose lock a constructor holds. */
+/*
+ * Never held across a call into the dynamic linker. A library's constructor
+ * runs with the linker's lock held and may call weft, which would deadlock.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_anchor *newest;
 
-static void reset(void)
+static void reset_in_child(void)
 {
 	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	newest = NULL;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handler(void)
 {
-	pthread_atfork(NULL, NULL, reset);
+	pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-/* A library without code or symbols, for the machine that @own is for. */
+/*
+ * Write an ELF library with no code or symbols, for the architecture of @own.
+ */
 static bool write_image(int fd, const ElfW(Ehdr) * own)
 {
 	const size_t dynamic = offsetof(struct image, dynamic);
@@ -92,7 +101,7 @@ static bool write_image(int fd, const ElfW(Ehdr) * own)
 	return write(fd, bytes, sizeof(bytes)) == sizeof(bytes);
 }
 
-static void unload(struct weft_anchor *anchor)
+static void unload_anchor(struct weft_anchor *anchor)
 {
 	if (anchor->library)
 		dlclose(anchor->library);
@@ -100,7 +109,7 @@ static void unload(struct weft_anchor *anchor)
 	free(anchor);
 }
 
-static struct weft_anchor *load(void)
+static struct weft_anchor *load_anchor(void)
 {
 	struct weft_anchor *anchor = calloc(1, sizeof(*anchor));
 	char self[16] = "", name[48];
@@ -110,7 +119,11 @@ static struct weft_anchor *load(void)
 		return NULL;
 	anchor->users = 1;
 	anchor->fd = weft_fd_private(memfd_create("weft-anchor", MFD_CLOEXEC));
-	/* A debugger has its own "self", and getpid() may not be /proc's. */
+	/*
+	 * Name the file by pid, since a debugger would resolve /proc/self to
+	 * itself. Take the pid from /proc: in a PID namespace, getpid() may
+	 * differ.
+	 */
 	if (anchor->fd >= 0 && dladdr(&lock, &own) &&
 	    write_image(anchor->fd, own.dli_fbase) &&
 	    readlink("/proc/self", self, sizeof(self) - 1) > 0) {
@@ -121,11 +134,11 @@ static struct weft_anchor *load(void)
 	if (anchor->library &&
 	    !dlinfo(anchor->library, RTLD_DI_LINKMAP, &anchor->map))
 		return anchor;
-	unload(anchor);
+	unload_anchor(anchor);
 	return NULL;
 }
 
-void *const *weft_anchor_sign(const struct weft_anchor *anchor)
+void *const *weft_anchor_next_link(const struct weft_anchor *anchor)
 {
 	return (void *const *)&anchor->map->l_next;
 }
@@ -136,14 +149,14 @@ struct weft_anchor *weft_anchor_get(void)
 
 	pthread_mutex_lock(&lock);
 	if (newest &&
-	    !__atomic_load_n(weft_anchor_sign(newest), __ATOMIC_RELAXED)) {
+	    !__atomic_load_n(weft_anchor_next_link(newest), __ATOMIC_RELAXED)) {
 		anchor = newest;
 		anchor->users++;
 	}
 	pthread_mutex_unlock(&lock);
 	if (anchor)
 		return anchor;
-	anchor = load();
+	anchor = load_anchor();
 	pthread_mutex_lock(&lock);
 	newest = anchor;
 	pthread_mutex_unlock(&lock);
@@ -162,10 +175,10 @@ void weft_anchor_put(struct weft_anchor *anchor)
 		newest = NULL;
 	pthread_mutex_unlock(&lock);
 	if (unused)
-		unload(anchor);
+		unload_anchor(anchor);
 }
 
-static int note_loads(struct dl_phdr_info *info, size_t size, void *count)
+static int read_load_count(struct dl_phdr_info *info, size_t size, void *count)
 {
 	(void)size;
 	*(unsigned long long *)count = info->dlpi_adds;
@@ -176,6 +189,6 @@ unsigned long long weft_libraries_loaded(void)
 {
 	unsigned long long count = 0;
 
-	dl_iterate_phdr(note_loads, &count);
+	dl_iterate_phdr(read_load_count, &count);
 	return count;
 }

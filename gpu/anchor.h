@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Telling with one load whether the process has loaded another library. */
+/* Detecting, with one memory load, that the process has loaded a library. */
 #ifndef WEFT_GPU_ANCHOR_H
 #define WEFT_GPU_ANCHOR_H
 
@@ -12,10 +12,16 @@ struct weft_anchor;
 struct weft_anchor *weft_anchor_get(void);
 void weft_anchor_put(struct weft_anchor *anchor);
 
-/* Points at NULL unless a library that came after weft_anchor_get() is in. */
-void *const *weft_anchor_sign(const struct weft_anchor *anchor);
+/*
+ * Return: the address of a pointer that is NULL unless a library loaded after
+ * the anchor is still loaded.
+ */
+void *const *weft_anchor_next_link(const struct weft_anchor *anchor);
 
-/* How many libraries were ever loaded. Waits for no constructor. */
+/*
+ * How many libraries were ever loaded. Unlike dlopen(), it does not block while
+ * another thread runs a library's constructor.
+ */
 unsigned long long weft_libraries_loaded(void);
 
 #endif

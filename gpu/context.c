@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Borrowing the program's contexts, and outliving them. */
+/* Using the program's CUDA contexts, and detecting when they are destroyed. */
 #include "gpu/context.h"
 
 #include <errno.h>
 #include <sys/mman.h>
 #include <weft.h>
 
-/* Return: false if @address is not, or is no longer, the driver's. */
-static bool id_at(const struct weft_cuda_driver *cu, uintptr_t address,
-		  uint64_t *id)
+/* Return: false if @address is not in a live CUDA allocation. */
+static bool query_buffer_id(const struct weft_cuda_driver *cu,
+			    uintptr_t address, uint64_t *id)
 {
 	CUpointer_attribute names[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
 					CU_POINTER_ATTRIBUTE_BUFFER_ID };
@@ -27,17 +27,20 @@ bool weft_cuda_exists(struct weft_gpu *gpu,
 	const struct weft_cuda *cuda = gpu->state;
 	uint64_t id;
 
-	return id_at(&cuda->cu, memory->start, &id) && id == memory->id;
+	return query_buffer_id(&cuda->cu, memory->start, &id) &&
+	       id == memory->id;
 }
 
-static bool lives(struct weft_cuda *cuda, struct weft_cuda_context *context)
+static bool context_is_alive(struct weft_cuda *cuda,
+			     struct weft_cuda_context *context)
 {
 	if (context->handle && !weft_cuda_exists(cuda->gpu, &context->canary))
 		context->handle = NULL;
 	return context->handle;
 }
 
-static int push(struct weft_cuda *cuda, struct weft_cuda_context *context)
+static int push_context(struct weft_cuda *cuda,
+			struct weft_cuda_context *context)
 {
 	const struct weft_cuda_driver *cu = &cuda->cu;
 	const int err =
@@ -46,7 +49,10 @@ static int push(struct weft_cuda *cuda, struct weft_cuda_context *context)
 
 	if (err)
 		return err;
-	/* Else our calls would spoil a graph that some thread is capturing. */
+	/*
+	 * In the default capture mode, our calls would invalidate a CUDA graph
+	 * capture that is in progress on any thread.
+	 */
 	context->outer_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 	cu->cuThreadExchangeStreamCaptureMode(&context->outer_mode);
 	return 0;
@@ -55,7 +61,7 @@ static int push(struct weft_cuda *cuda, struct weft_cuda_context *context)
 bool weft_cuda_reenter(struct weft_cuda *cuda,
 		       struct weft_cuda_context *context)
 {
-	if (lives(cuda, context) && push(cuda, context))
+	if (context_is_alive(cuda, context) && push_context(cuda, context))
 		context->handle = NULL;
 	return context->handle;
 }
@@ -68,8 +74,12 @@ void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context)
 	cuda->cu.cuCtxPopCurrent(&popped);
 }
 
-/* @context is current, or has ended and taken its resources along. */
-static void dismantle(struct weft_cuda *cuda, struct weft_cuda_context *context)
+/*
+ * @context must be current, or else already destroyed, in which case the driver
+ * has freed its streams, events and allocations.
+ */
+static void destroy_context_state(struct weft_cuda *cuda,
+				  struct weft_cuda_context *context)
 {
 	const struct weft_cuda_driver *cu = &cuda->cu;
 	const bool pinned = context->view && context->view != cuda->gpu->pool;
@@ -104,20 +114,22 @@ void weft_cuda_close(struct weft_gpu *gpu)
 	weft_list_for_each_entry(struct weft_cuda_context, context,
 				 &cuda->contexts, node) {
 		weft_cuda_reenter(cuda, context);
-		dismantle(cuda, context);
+		destroy_context_state(cuda, context);
 	}
 	weft_anchor_put(cuda->anchor);
 	gpu->env->free(cuda);
 }
 
-static int furnish(struct weft_cuda *cuda, struct weft_cuda_context *context)
+static int create_canary_and_streams(struct weft_cuda *cuda,
+				     struct weft_cuda_context *context)
 {
 	const struct weft_cuda_driver *cu = &cuda->cu;
 	void *canary = NULL;
 	CUresult result = cu->cuMemAllocHost(&canary, sizeof(uint64_t));
 
 	context->canary.start = (uintptr_t)canary;
-	if (!result && !id_at(cu, context->canary.start, &context->canary.id))
+	if (!result &&
+	    !query_buffer_id(cu, context->canary.start, &context->canary.id))
 		result = CUDA_ERROR_NOT_SUPPORTED;
 	for (int way = 0; !result && way < WEFT_GPU_NWAYS; way++)
 		result = cu->cuStreamCreate(&context->streams[way],
@@ -125,8 +137,8 @@ static int furnish(struct weft_cuda *cuda, struct weft_cuda_context *context)
 	return weft_cuda_check(cu, result, "set up CUDA streams");
 }
 
-static int adopt(struct weft_cuda *cuda, CUcontext handle,
-		 struct weft_cuda_context **out)
+static int create_context_state(struct weft_cuda *cuda, CUcontext handle,
+				struct weft_cuda_context **out)
 {
 	struct weft_cuda_context *context =
 		weft_zalloc(cuda->gpu->env, sizeof(*context));
@@ -140,20 +152,24 @@ static int adopt(struct weft_cuda *cuda, CUcontext handle,
 	weft_list_init(&context->mappings);
 	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
 		weft_list_init(&context->fences[way]);
-	err = push(cuda, context);
+	err = push_context(cuda, context);
 	if (err)
 		context->handle = NULL;
 	else
-		err = furnish(cuda, context);
+		err = create_canary_and_streams(cuda, context);
 	if (err)
-		dismantle(cuda, context);
+		destroy_context_state(cuda, context);
 	else
 		*out = context;
 	return err;
 }
 
-/* For memory that belongs to no context. Return: NULL if there is none. */
-static CUcontext stand_in(const struct weft_cuda_driver *cu, int ordinal)
+/*
+ * The context to use for memory that belongs to none: the device's primary
+ * context if it is active, else the thread's current one, which may be NULL.
+ */
+static CUcontext fallback_context(const struct weft_cuda_driver *cu,
+				  int ordinal)
 {
 	CUcontext handle = NULL;
 	unsigned int flags;
@@ -174,9 +190,9 @@ int weft_cuda_enter(struct weft_cuda *cuda,
 		    const struct weft_gpu_memory *memory,
 		    struct weft_cuda_context **out)
 {
-	CUcontext handle = memory->context
-				   ? memory->context
-				   : stand_in(&cuda->cu, memory->device);
+	CUcontext handle =
+		memory->context ? memory->context
+				: fallback_context(&cuda->cu, memory->device);
 
 	weft_list_for_each_entry(struct weft_cuda_context, context,
 				 &cuda->contexts, node) {
@@ -185,16 +201,19 @@ int weft_cuda_enter(struct weft_cuda *cuda,
 		    weft_cuda_reenter(cuda, context))
 			return 0;
 	}
-	/* A handle from an earlier call is good only while its memory is. */
+	/*
+	 * @memory->context was looked up earlier, and may dangle by now. It is
+	 * known to be valid only if the allocation still exists.
+	 */
 	if (!handle ||
 	    (memory->context && !weft_cuda_exists(cuda->gpu, memory)))
 		return weft_fail(-ENODEV,
 				 "the GPU buffer has no live CUDA context");
 	weft_list_for_each_entry(struct weft_cuda_context, old, &cuda->contexts,
 				 node)
-		if (!weft_cuda_busy(old) && !lives(cuda, old))
-			dismantle(cuda, old);
-	return adopt(cuda, handle, out);
+		if (!weft_cuda_busy(old) && !context_is_alive(cuda, old))
+			destroy_context_state(cuda, old);
+	return create_context_state(cuda, handle, out);
 }
 
 void weft_cuda_pin_pool(struct weft_cuda *cuda,

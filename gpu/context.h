@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The CUDA back end's state. Weft creates no context and keeps none alive: it
- * borrows the program's, which may end at any time between two calls.
+ * The CUDA back end's state. Weft creates no CUDA context and holds no
+ * reference to one. It uses the program's, which the program may destroy at any
+ * time between two calls.
  */
 #ifndef WEFT_GPU_CONTEXT_H
 #define WEFT_GPU_CONTEXT_H
@@ -13,16 +14,19 @@
 /* What weft has made in one of the program's contexts. */
 struct weft_cuda_context {
 	struct weft_list node;
-	CUcontext handle; /* NULL once it has ended */
+	CUcontext handle; /* NULL once it is known to be destroyed */
 	/*
-	 * A reset context keeps its handle, and its old streams are then
-	 * dangling pointers. This allocation ends with it, and asking about
-	 * an address is always safe.
+	 * A small allocation that shows whether the context is alive. After a
+	 * device reset the context has the same handle, but its old streams and
+	 * events are dangling pointers. The reset also frees this allocation,
+	 * and querying an address is always safe.
 	 */
 	struct weft_gpu_memory canary;
 	/*
-	 * A pinning ends with its context and an address takes only one, so
-	 * each maps the pool anew. The pool itself stands in after a failure.
+	 * This context's own mapping of the staging pool. A host registration
+	 * is lost with its context, and an address can be registered only once,
+	 * so each context registers an alias of the same pages. If that fails,
+	 * this is the pool's own address, unpinned.
 	 */
 	char *view;
 	CUstreamCaptureMode outer_mode;
@@ -32,7 +36,7 @@ struct weft_cuda_context {
 	struct weft_list mappings; /* least recently used first */
 };
 
-/* Marks the end of a batch. */
+/* A CUDA event recorded after the last copy of a batch. */
 struct weft_cuda_fence {
 	struct weft_list node;
 	CUevent event;
@@ -44,7 +48,10 @@ struct weft_cuda {
 	struct weft_cuda_driver cu;
 	struct weft_gpu *gpu;
 	struct weft_list contexts;
-	/* Until the driver is bound. Without an anchor, the count serves. */
+	/*
+	 * Used until the driver is bound, to detect newly loaded libraries: by
+	 * the anchor, or if there is none by the count of libraries.
+	 */
 	struct weft_anchor *anchor;
 	unsigned long long libraries;
 };
@@ -70,7 +77,7 @@ bool weft_cuda_reenter(struct weft_cuda *cuda,
 		       struct weft_cuda_context *context);
 void weft_cuda_leave(struct weft_cuda *cuda, struct weft_cuda_context *context);
 
-/* Give the current @context its view of the pool. */
+/* Map and pin the staging pool for @context, which must be current. */
 void weft_cuda_pin_pool(struct weft_cuda *cuda,
 			struct weft_cuda_context *context);
 void weft_cuda_close(struct weft_gpu *gpu);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Asynchronous copies: a stream for each way, and an event after each batch. */
+/*
+ * Asynchronous copies: a stream per direction, and an event after each batch.
+ */
 #include <errno.h>
 #include <weft.h>
 
@@ -8,8 +10,8 @@
 /* CU_DEVICE_ATTRIBUTE_MAX_PITCH of every device with unified addressing. */
 #define MAX_PITCH INT32_MAX
 
-static CUresult start(const struct weft_cuda_driver *cu,
-		      const struct weft_gpu_copy *copy, CUstream stream)
+static CUresult enqueue_copy(const struct weft_cuda_driver *cu,
+			     const struct weft_gpu_copy *copy, CUstream stream)
 {
 	const CUDA_MEMCPY2D plane = {
 		.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
@@ -27,7 +29,10 @@ static CUresult start(const struct weft_cuda_driver *cu,
 	    weft_max(plane.srcPitch, plane.dstPitch) <= MAX_PITCH &&
 	    !cu->cuMemcpy2DAsync(&plane, stream))
 		return CUDA_SUCCESS;
-	/* Also for a plane that the driver refuses, as one over a hole. */
+	/*
+	 * Copy row by row. This is also the fallback when the driver refuses
+	 * the 2D copy, as it does if there is unmapped memory between rows.
+	 */
 	for (size_t row = 0; !result && row < copy->rows; row++)
 		result = cu->cuMemcpyAsync(
 			plane.dstDevice + row * plane.dstPitch,
@@ -36,8 +41,11 @@ static CUresult start(const struct weft_cuda_driver *cu,
 	return result;
 }
 
-/* A completion has no room for words. A context that ended needs none. */
-static int reported(struct weft_cuda *cuda, int err)
+/*
+ * A completion carries only an error code, so log the message here. A destroyed
+ * context is the program's own doing, and is logged only as info.
+ */
+static int log_failure(struct weft_cuda *cuda, int err)
 {
 	if (err)
 		weft_gpu_say(cuda->gpu,
@@ -48,7 +56,7 @@ static int reported(struct weft_cuda *cuda, int err)
 
 static int check_copy(struct weft_cuda *cuda, CUresult result)
 {
-	return reported(cuda, weft_cuda_check(&cuda->cu, result, "copy"));
+	return log_failure(cuda, weft_cuda_check(&cuda->cu, result, "copy"));
 }
 
 static int add_fence(struct weft_cuda *cuda, struct weft_cuda_context *context)
@@ -66,7 +74,7 @@ static int add_fence(struct weft_cuda *cuda, struct weft_cuda_context *context)
 		cuda->gpu->env->free(fence);
 	else
 		weft_list_append(&context->spare_fences, &fence->node);
-	return reported(cuda, err);
+	return log_failure(cuda, err);
 }
 
 int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
@@ -92,9 +100,12 @@ int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		else if (batch->way == WEFT_GPU_TO_DEVICE)
 			copy.from =
 				context->view + (copy.from - cuda->gpu->pool);
-		result = start(cu, &copy, stream);
+		result = enqueue_copy(cu, &copy, stream);
 	}
-	/* After a failure too: the earlier copies still use the buffers. */
+	/*
+	 * Record the event even if a copy failed to start: the earlier copies
+	 * of the batch are still using the buffers.
+	 */
 	fence->result = (struct weft_gpu_result){ batch->cookie,
 						  check_copy(cuda, result) };
 	err = check_copy(cuda, cu->cuEventRecord(fence->event, stream));
@@ -116,7 +127,7 @@ int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 	int err = weft_cuda_enter(cuda, batch->memory, &context);
 
 	if (err)
-		return reported(cuda, err);
+		return log_failure(cuda, err);
 	if (batch->way != WEFT_GPU_TO_PEER && !context->view)
 		weft_cuda_pin_pool(cuda, context);
 	err = weft_cuda_submit(cuda, context, batch, NULL);
@@ -125,8 +136,9 @@ int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 }
 
 /* Return: whether the oldest of @fences had ended, with @result. */
-static bool reap(struct weft_cuda *cuda, struct weft_cuda_context *context,
-		 struct weft_list *fences, struct weft_gpu_result *result)
+static bool reap_fence(struct weft_cuda *cuda,
+		       struct weft_cuda_context *context,
+		       struct weft_list *fences, struct weft_gpu_result *result)
 {
 	struct weft_cuda_fence *fence =
 		weft_list_first(struct weft_cuda_fence, fences, node);
@@ -160,8 +172,8 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 
 		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
 			while (count < max &&
-			       reap(cuda, context, &context->fences[way],
-				    &results[count]))
+			       reap_fence(cuda, context, &context->fences[way],
+					  &results[count]))
 				count++;
 		if (entered)
 			weft_cuda_leave(cuda, context);

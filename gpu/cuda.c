@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The CUDA back end: whose memory an address is, and what adapters need. */
+/* The CUDA back end: classifying addresses, and GPUDirect RDMA support. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -8,12 +8,17 @@
 #include "gpu/context.h"
 
 /*
- * Memory of no context may need the caller's, which other threads cannot find
- * unless it is adopted now. On plain memory, the attribute has the program's
- * cuMemcpy() or cuMemset() be over when it returns.
+ * Runs on the calling thread, for two reasons.
+ *
+ * Memory that belongs to no context may need that thread's current context,
+ * which other threads cannot look up. Entering it now records it for them.
+ *
+ * On ordinary device memory, SYNC_MEMOPS makes the program's cuMemcpy() and
+ * cuMemset() finish before they return, so that they cannot race with our
+ * copies or with the NIC.
  */
-static void prepare(struct weft_cuda *cuda,
-		    const struct weft_gpu_memory *memory)
+static void prepare_allocation(struct weft_cuda *cuda,
+			       const struct weft_gpu_memory *memory)
 {
 	const unsigned int on = 1;
 	struct weft_cuda_context *context;
@@ -50,11 +55,18 @@ static bool locate(struct weft_gpu *gpu, const void *address,
 
 	if (!cuda->cu.bound)
 		return false;
-	/* It fails before cuInit(), which may yet come: remember nothing. */
+	/*
+	 * This fails until the program calls cuInit(), which it may do later,
+	 * so the failure is not cached.
+	 */
 	if (cuda->cu.cuPointerGetAttributes(WEFT_COUNT(names), names, values,
 					    (uintptr_t)address))
 		return false;
-	/* A host allocation of no context is VMM's, which may bar the CPU. */
+	/*
+	 * Ordinary and pinned host memory are not GPU memory. But a host
+	 * allocation with no context comes from the VMM API and may not be
+	 * accessible to the CPU, so it is treated as GPU memory.
+	 */
 	if (!managed && (!type || (type == CU_MEMORYTYPE_HOST &&
 				   (found.context || !found.id))))
 		return false;
@@ -65,7 +77,7 @@ static bool locate(struct weft_gpu *gpu, const void *address,
 	else if (!found.context)
 		found.unfit = "it is VMM memory, mapped by cuMemMap()";
 	if (!found.context || (!found.unfit && !synchronous))
-		prepare(cuda, &found);
+		prepare_allocation(cuda, &found);
 	*memory = found;
 	return true;
 }

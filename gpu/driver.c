@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Noticing the driver without loading it.
+ * Detecting the CUDA driver without loading it.
  *
- * No pointer is a device's until the program has loaded the driver, which it
- * may do at any time. Until then the sign that the fast paths test is an
- * anchor's, which says whether any library has come since the last look.
+ * There can be no device pointers until the program has loaded the driver,
+ * which it may do at any time. Until then, gpu->sign points into the anchor
+ * (see anchor.c), and so reads non-NULL once any library has been loaded since
+ * the last weft_cuda_look(). After the driver is bound it always reads
+ * non-NULL.
  */
 #include "gpu/driver.h"
 
@@ -52,13 +54,17 @@ bool weft_cuda_look_due(struct weft_gpu *gpu)
 }
 
 /*
- * Threads may look at once and publish in any order: what came after an older
- * look shows in that look's anchor and count.
+ * Several threads may run this at once, and store their results in any order.
+ * If an older result overwrites a newer one, its anchor and count show that
+ * libraries were loaded after it, so the check simply runs again.
  */
 void weft_cuda_look(struct weft_gpu *gpu)
 {
 	static void *const always = (void *)&always;
-	/* These first, so that a driver that comes meanwhile is not missed. */
+	/*
+	 * Get the anchor and the count before the dlopen(). A driver that is
+	 * loaded just after the dlopen() then triggers another check.
+	 */
 	struct weft_anchor *anchor = weft_anchor_get(), *old;
 	const unsigned long long libraries = weft_libraries_loaded();
 	/* Never closed: unloading the driver is not safe. */
@@ -77,7 +83,8 @@ void weft_cuda_look(struct weft_gpu *gpu)
 		old = cuda->anchor;
 		cuda->anchor = cuda->cu.bound ? NULL : anchor;
 		cuda->libraries = libraries;
-		gpu->sign = cuda->anchor ? weft_anchor_sign(anchor) : &always;
+		gpu->sign =
+			cuda->anchor ? weft_anchor_next_link(anchor) : &always;
 		gpu->has_driver = cuda->cu.bound;
 		if (cuda->anchor)
 			anchor = NULL;
@@ -85,7 +92,9 @@ void weft_cuda_look(struct weft_gpu *gpu)
 		weft_anchor_put(old);
 	}
 	weft_anchor_put(anchor);
-	/* Leave the program no error of ours to find. */
+	/*
+	 * Clear our dlopen() error, so the program's dlerror() does not see it.
+	 */
 	dlerror();
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The CUDA driver, taken up once the program has loaded it. */
+/* The CUDA driver's functions, resolved once the program has loaded it. */
 #ifndef WEFT_GPU_DRIVER_H
 #define WEFT_GPU_DRIVER_H
 
@@ -9,7 +9,10 @@
 
 #define WEFT_CUDA_LIBRARY "libcuda.so.1"
 
-/* cuda.h renames many of these, and the members and symbols with them. */
+/*
+ * cuda.h defines many of these as macros for versioned names, such as
+ * cuCtxPopCurrent_v2. The struct members and the dlsym() names follow suit.
+ */
 #define WEFT_CUDA_CALLS(X)            \
 	X(cuCtxGetCurrent)            \
 	X(cuCtxPopCurrent)            \

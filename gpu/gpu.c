@@ -62,14 +62,15 @@ void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
 {
 	uint64_t hash;
 
-	if (level > gpu->log->level || gpu->sayings == WEFT_COUNT(gpu->said))
+	if (level > gpu->log->level ||
+	    gpu->logged_count == WEFT_COUNT(gpu->logged_hashes))
 		return;
 	hash = weft_hash(what, strlen(what)) ^
 	       weft_hash(detail, strlen(detail));
-	for (unsigned int i = 0; i < gpu->sayings; i++)
-		if (gpu->said[i] == hash)
+	for (unsigned int i = 0; i < gpu->logged_count; i++)
+		if (gpu->logged_hashes[i] == hash)
 			return;
-	gpu->said[gpu->sayings++] = hash;
+	gpu->logged_hashes[gpu->logged_count++] = hash;
 	weft_log(gpu->log, level, "%s%s", what, detail);
 }
 

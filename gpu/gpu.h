@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The accelerator layer's interface. The protocol asks it about every user
- * buffer, and never touches memory that it claims.
+ * The accelerator layer's interface. The protocol asks it whether each user
+ * buffer is GPU memory, and never lets the CPU touch one that is.
  */
 #ifndef WEFT_GPU_GPU_H
 #define WEFT_GPU_GPU_H
@@ -19,10 +19,11 @@
 struct weft_gpu_memory {
 	uintptr_t start;
 	size_t size;
-	uint64_t id; /* never used again, unlike the address */
+	uint64_t id; /* unique; an address can be reused */
 	void *context;
 	int device;
-	const char *unfit; /* why it can only be copied, or NULL */
+	/* Why it cannot be registered or shared by IPC; NULL if it can. */
+	const char *unfit;
 };
 
 enum weft_gpu_way {
@@ -32,7 +33,10 @@ enum weft_gpu_way {
 	WEFT_GPU_NWAYS,
 };
 
-/* @rows pieces of @len bytes. With several, no pitch is less than @len. */
+/*
+ * A strided copy: @rows segments of @len bytes. If @rows is over one, both
+ * pitches are at least @len.
+ */
 struct weft_gpu_copy {
 	char *to;
 	const char *from;
@@ -68,12 +72,14 @@ struct weft_gpu;
 
 /* All but look() and close() run under the guard, and wait for no device. */
 struct weft_gpu_ops {
-	/* Until there is a driver: whether one may have come since look(). */
+	/*
+	 * Before a driver is bound: whether a library was loaded since look().
+	 */
 	bool (*look_due)(struct weft_gpu *gpu);
-	/* Take up the driver if it is loaded, and bring the sign up to date. */
+	/* Bind the driver if the program has loaded it, and update @sign. */
 	void (*look)(struct weft_gpu *gpu);
 
-	/* Whether the CPU must keep off @address. If so, fills @memory. */
+	/* Whether @address is GPU memory. If so, fills @memory. */
 	bool (*locate)(struct weft_gpu *gpu, const void *address,
 		       struct weft_gpu_memory *memory);
 	/* Whether the program has not freed @memory. */
@@ -86,9 +92,13 @@ struct weft_gpu_ops {
 	unsigned int (*poll)(struct weft_gpu *gpu,
 			     struct weft_gpu_result *results, unsigned int max);
 
+	/* Get the IPC handle with which another process can map @memory. */
 	int (*share)(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
 		     struct weft_gpu_ipc_handle *ipc_handle);
-	/* As copy(), for one copy whose source is an address of @owner's. */
+	/*
+	 * As copy(), for a single copy out of the process @owner. Its source is
+	 * an address in that process, within the allocation @ipc_handle.
+	 */
 	int (*fetch)(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
 		     uint64_t owner,
 		     const struct weft_gpu_ipc_handle *ipc_handle);
@@ -97,18 +107,21 @@ struct weft_gpu_ops {
 	int (*export)(struct weft_gpu *gpu,
 		      const struct weft_gpu_memory *memory, uintptr_t start,
 		      size_t len);
-	/* Have the device see what an adapter has written to @memory. */
+	/* Make a NIC's completed writes to @memory visible to GPU kernels. */
 	int (*flush)(struct weft_gpu *gpu,
 		     const struct weft_gpu_memory *memory);
 
-	/* Twice a second: give back what lies unused. */
+	/* Called twice a second, to close idle IPC mappings. */
 	void (*sweep)(struct weft_gpu *gpu);
-	/* No batch is under way. */
+	/* Call only when no batch is in flight. */
 	void (*close)(struct weft_gpu *gpu);
 };
 
 struct weft_gpu {
-	/* Points at NULL for as long as all memory is surely the host's. */
+	/*
+	 * *@sign is NULL while the process cannot have GPU memory. It is the
+	 * only thing that the fast paths test; see driver.c.
+	 */
 	void *const *sign;
 	const struct weft_gpu_ops *ops; /* NULL without a back end */
 	void *state;
@@ -123,8 +136,9 @@ struct weft_gpu {
 	char *pool; /* the host side of every copy */
 	size_t pool_size;
 
-	uint64_t said[16];
-	unsigned int sayings;
+	/* The messages that weft_gpu_say() has already logged. */
+	uint64_t logged_hashes[16];
+	unsigned int logged_count;
 };
 
 /* Sets up @gpu's sign, operations and state. Touches no driver. */
@@ -139,17 +153,20 @@ void weft_gpu_close(void *gpu);
 /* Shared pages, so that a back end can map and pin them more than once. */
 int weft_gpu_map_pool(struct weft_gpu *gpu, size_t size);
 
-/* As a path opens: whether there is a driver, and direct routes are allowed. */
+/*
+ * For a path that is opening: whether the GPU driver is loaded and WEFT_GPU
+ * allows transfers that bypass host memory.
+ */
 bool weft_gpu_may_go_direct(struct weft_gpu *gpu);
 
 /* Whether a kernel module lets adapters register a device's addresses. */
 bool weft_gpu_has_peermem(void);
 
-/* Log @what and then @detail, unless that was said before. */
+/* Log @what followed by @detail, unless that message was already logged. */
 void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
 		  const char *what, const char *detail);
 
-/* The fast paths' one test. */
+/* Whether any buffer may be GPU memory. Cheap enough for the fast paths. */
 static inline bool weft_gpu_possible(const struct weft_gpu *gpu)
 {
 	return weft_unlikely(__atomic_load_n(gpu->sign, __ATOMIC_RELAXED));

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Copying from another process's device memory. Mapping it is slow, so the
- * mapping is kept; but memory that its owner frees is released only with the
- * last mapping, so none is kept for long.
+ * Copying from another process's device memory by CUDA IPC. Opening a handle is
+ * slow, so mappings are cached. But memory that its owner frees is not released
+ * until every mapping of it is closed, so idle mappings expire quickly.
  */
 #include <errno.h>
 
@@ -18,9 +18,10 @@ struct mapping {
 	struct weft_list node;
 	uint64_t owner;
 	struct weft_gpu_ipc_handle ipc_handle;
-	CUresult result; /* a failure is kept too, being as slow to repeat */
+	CUresult result; /* failures are slow too, so they are cached */
 	CUdeviceptr base;
-	size_t size; /* by the driver's word, since a ticket may lie */
+	/* Checked against the driver: the peer's ipc_handle is not trusted. */
+	size_t size;
 	unsigned int users;
 	uint64_t used_at;
 };
@@ -50,8 +51,9 @@ int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
 	return err;
 }
 
-static void unmap(struct weft_cuda *cuda, struct weft_cuda_context *context,
-		  struct mapping *mapping)
+static void close_mapping(struct weft_cuda *cuda,
+			  struct weft_cuda_context *context,
+			  struct mapping *mapping)
 {
 	if (context->handle && !mapping->result)
 		cuda->cu.cuIpcCloseMemHandle(mapping->base);
@@ -64,7 +66,7 @@ void weft_cuda_unmap_idle(struct weft_cuda *cuda,
 {
 	weft_list_for_each_entry(struct mapping, old, &context->mappings, node)
 		if (!old->users && old->used_at < before)
-			unmap(cuda, context, old);
+			close_mapping(cuda, context, old);
 }
 
 void weft_cuda_sweep(struct weft_gpu *gpu)
@@ -85,7 +87,7 @@ void weft_cuda_sweep(struct weft_gpu *gpu)
 	}
 }
 
-/* Its owner has freed @old if it offers another allocation in its place. */
+/* If a new allocation of the same owner overlaps @old, @old has been freed. */
 static bool replaces(const struct mapping *fresh, const struct mapping *old)
 {
 	return old->owner == fresh->owner &&
@@ -95,8 +97,9 @@ static bool replaces(const struct mapping *fresh, const struct mapping *old)
 		       old->ipc_handle.start + old->ipc_handle.size;
 }
 
-static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
-		      const struct mapping *fresh)
+static void evict_mappings(struct weft_cuda *cuda,
+			   struct weft_cuda_context *context,
+			   const struct mapping *fresh)
 {
 	uint64_t room = cuda->gpu->settings->cache_limit;
 	unsigned int count = 1;
@@ -110,7 +113,7 @@ static void make_room(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		if (!old->users &&
 		    (replaces(fresh, old) || count >= MAX_MAPPINGS ||
 		     old->ipc_handle.size > room)) {
-			unmap(cuda, context, old);
+			close_mapping(cuda, context, old);
 			continue;
 		}
 		room -= weft_min(room, old->ipc_handle.size);
@@ -129,9 +132,10 @@ static size_t size_at(const struct weft_cuda_driver *cu, CUdeviceptr base)
 		       : start + size - base;
 }
 
-static struct mapping *map(struct weft_cuda *cuda,
-			   struct weft_cuda_context *context, uint64_t owner,
-			   const struct weft_gpu_ipc_handle *ipc_handle)
+static struct mapping *get_mapping(struct weft_cuda *cuda,
+				   struct weft_cuda_context *context,
+				   uint64_t owner,
+				   const struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct mapping *mapping;
 	CUipcMemHandle handle;
@@ -145,7 +149,7 @@ static struct mapping *map(struct weft_cuda *cuda,
 	weft_list_init(&mapping->node);
 	mapping->owner = owner;
 	mapping->ipc_handle = *ipc_handle;
-	make_room(cuda, context, mapping);
+	evict_mappings(cuda, context, mapping);
 	memcpy(&handle, ipc_handle->handle, sizeof(handle));
 	mapping->result = cuda->cu.cuIpcOpenMemHandle(
 		&mapping->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
@@ -187,7 +191,7 @@ int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
 
 	if (err)
 		return err;
-	mapping = map(cuda, context, owner, ipc_handle);
+	mapping = get_mapping(cuda, context, owner, ipc_handle);
 	err = mapping ? read_mapping(cuda, context, mapping, *batch)
 		      : weft_fail_memory();
 	weft_cuda_leave(cuda, context);

@@ -70,7 +70,7 @@ struct weft_port_address weft_port_decode(struct weft_bytes bytes)
 {
 	struct weft_port_address address = { 0 };
 
-	/* A GID that is cut short lacks its kind, so it does not count. */
+	/* A truncated GID has no @kind, its last byte, and so is ignored. */
 	if (bytes.len && bytes.len <= sizeof(address))
 		memcpy(&address, bytes.data, bytes.len);
 	return address;
@@ -89,30 +89,38 @@ static bool same_subnet(const struct weft_gid *a, const struct weft_gid *b)
 bool weft_port_same_network(const struct weft_port_address *a,
 			    const struct weft_port_address *b)
 {
-	/* Separate fabrics often keep the same default prefix. */
+	/*
+	 * Separate InfiniBand fabrics often both use the default subnet prefix,
+	 * so compare the subnet manager's LID and the P_Key too.
+	 */
 	return same_subnet(a->gids, b->gids) && a->sm_lid == b->sm_lid &&
 	       a->pkey == b->pkey;
 }
 
-/* Compared as bytes, lowest best. It is the same from either end. */
-struct merit {
-	uint8_t apart;
+/*
+ * Ranks a pair of GIDs; compared by memcmp(), and lowest is best. It prefers
+ * the same subnet, then the most routable kind, then the longest common prefix.
+ * It is symmetric, so both ends choose the same pair.
+ */
+struct score {
+	uint8_t other_subnet;
 	uint8_t worse_kind;
 	uint8_t difference[GID_BYTES];
 	uint8_t lower[GID_BYTES];
 };
 
-static struct merit merit_of(const struct weft_gid *a, const struct weft_gid *b)
+static struct score score_gid_pair(const struct weft_gid *a,
+				   const struct weft_gid *b)
 {
-	struct merit merit = { .apart = !same_subnet(a, b),
+	struct score score = { .other_subnet = !same_subnet(a, b),
 			       .worse_kind = (uint8_t)~a->kind };
 
 	for (size_t i = 0; i < GID_BYTES; i++)
-		merit.difference[i] = a->raw[i] ^ b->raw[i];
-	memcpy(merit.lower,
+		score.difference[i] = a->raw[i] ^ b->raw[i];
+	memcpy(score.lower,
 	       memcmp(a->raw, b->raw, GID_BYTES) < 0 ? a->raw : b->raw,
 	       GID_BYTES);
-	return merit;
+	return score;
 }
 
 struct pair {
@@ -125,18 +133,18 @@ static struct pair pair_gids(const struct weft_port_address *ours,
 			     const struct weft_port_address *theirs)
 {
 	struct pair pair = { 0 };
-	struct merit best = { 0 };
+	struct score best = { 0 };
 
 	for (size_t i = 0; i < count_gids(ours); i++) {
 		for (size_t j = 0; j < count_gids(theirs); j++) {
-			const struct merit merit =
-				merit_of(&ours->gids[i], &theirs->gids[j]);
+			const struct score score = score_gid_pair(
+				&ours->gids[i], &theirs->gids[j]);
 
 			if (ours->gids[i].kind != theirs->gids[j].kind ||
 			    (pair.found &&
-			     memcmp(&merit, &best, sizeof(best)) >= 0))
+			     memcmp(&score, &best, sizeof(best)) >= 0))
 				continue;
-			best = merit;
+			best = score;
 			pair = (struct pair){ true, i, j };
 		}
 	}

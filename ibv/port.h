@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A verbs port's address, and the way from one port to another. */
-#ifndef WEFT_CM_PORT_H
-#define WEFT_CM_PORT_H
+/* A verbs port's address, and the address vector from one port to another. */
+#ifndef WEFT_IBV_PORT_H
+#define WEFT_IBV_PORT_H
 
 #include <infiniband/verbs.h>
 
@@ -12,7 +12,10 @@ enum weft_port_flag {
 	WEFT_PORT_NEEDS_GRH = 1 << 1,
 };
 
-/* Only two of a kind can talk. Later ones cross more routers. */
+/*
+ * Only GIDs of the same kind can communicate. Later kinds are more widely
+ * routable, and are preferred.
+ */
 enum weft_gid_kind {
 	WEFT_GID_NONE,
 	WEFT_GID_INFINIBAND,
@@ -31,7 +34,10 @@ struct weft_gid {
 	uint8_t kind;
 };
 
-/* A port's section of an address. Table indexes are local, so none is in it. */
+/*
+ * The verbs section of a worker's address. It holds P_Key and GID values and
+ * not their table indexes, which mean nothing on another node.
+ */
 struct weft_port_address {
 	uint32_t qpn; /* of the UD queue pair */
 	uint16_t lid;
@@ -39,7 +45,8 @@ struct weft_port_address {
 	uint16_t pkey;
 	uint8_t mtu; /* an ibv_mtu */
 	uint8_t flags;
-	struct weft_gid gids[WEFT_PORT_GIDS]; /* best first; unused ones cut */
+	/* Best first. Unused entries are left off the wire. */
+	struct weft_gid gids[WEFT_PORT_GIDS];
 };
 
 _Static_assert(sizeof(struct weft_port_address) == 80, "wire format");
@@ -65,7 +72,10 @@ struct weft_bytes weft_port_encode(const struct weft_port_address *address);
 /* Any bytes are safe; bad ones give an address that nothing reaches. */
 struct weft_port_address weft_port_decode(struct weft_bytes bytes);
 
-/* Whether the two agree on all that packets need. If not, sets the reason. */
+/*
+ * Whether the ports have the same link layer, the same partition and a kind of
+ * GID in common. If not, sets the reason.
+ */
 bool weft_port_reaches(const struct weft_port *port,
 		       const struct weft_port_address *peer);
 

@@ -26,7 +26,7 @@ int weft_queues_buffers(struct ibv_pd *pd, struct weft_pages *pages,
 	return 0;
 }
 
-void weft_queues_adopt(int fd)
+void weft_queues_prepare_fd(int fd)
 {
 	fcntl(weft_fd_private(fd), F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
@@ -46,7 +46,7 @@ int weft_queues_channel(struct ibv_context *context,
 	*channel = ibv_create_comp_channel(context);
 	if (!*channel)
 		return weft_queues_errno();
-	weft_queues_adopt((*channel)->fd);
+	weft_queues_prepare_fd((*channel)->fd);
 	weft_undo_push(undo, destroy_channel, *channel);
 	return 0;
 }
@@ -72,7 +72,7 @@ void weft_queues_rearm(struct ibv_cq *cq)
 	struct ibv_cq *woken;
 	void *context;
 
-	/* Destroying a queue blocks until its events are acknowledged. */
+	/* ibv_destroy_cq() blocks until all CQ events are acknowledged. */
 	while (!ibv_get_cq_event(cq->channel, &woken, &context))
 		ibv_ack_cq_events(woken, 1);
 	ibv_req_notify_cq(cq, 0);

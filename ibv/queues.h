@@ -3,8 +3,8 @@
  * Verbs objects that the UD queue pair and the verbs path both need. Each
  * pushes its own undo step, and fails with a bare errno value.
  */
-#ifndef WEFT_CM_QUEUES_H
-#define WEFT_CM_QUEUES_H
+#ifndef WEFT_IBV_QUEUES_H
+#define WEFT_IBV_QUEUES_H
 
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -31,10 +31,13 @@ int weft_queues_cq(struct ibv_context *context, int entries,
 		   struct ibv_comp_channel *channel, struct ibv_cq **cq,
 		   struct weft_undo *undo);
 
-/* Take @cq's events off its channel and ask for the next. Then poll. */
+/*
+ * Consume @cq's events and request the next notification. Poll @cq afterwards:
+ * a completion that arrived before this call raises no event.
+ */
 void weft_queues_rearm(struct ibv_cq *cq);
 
-/* Make a descriptor of the verbs library private and non-blocking. */
-void weft_queues_adopt(int fd);
+/* Make a libibverbs descriptor non-blocking, and closed in forked children. */
+void weft_queues_prepare_fd(int fd);
 
 #endif

@@ -11,8 +11,9 @@
 
 /* Bounds the device's key table, and the scan for each unmap event. */
 enum {
-	MAX_REGIONS = 1024,
-	GPU_KEY = 1 << 8, /* within a page, beside the access */
+	MAX_MRS = 1024,
+	/* Map keys are a page address ORed with the access and this flag. */
+	GPU_KEY = 1 << 8,
 };
 
 static size_t bytes_of(const struct weft_mr *mr)
@@ -28,14 +29,14 @@ void weft_cache_init(struct weft_cache *cache)
 	cache->page_size = (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static void destroy(struct weft_mr *mr)
+static void destroy_mr(struct weft_mr *mr)
 {
 	mr->cache->unpin(mr);
 	mr->cache->env->free(mr);
 }
 
-/* A region in use lives on until its last put. */
-static void drop(struct weft_cache *cache, struct weft_mr *mr)
+/* Remove @mr from the cache. If it is in use, its last put deregisters it. */
+static void remove_mr(struct weft_cache *cache, struct weft_mr *mr)
 {
 	weft_map_remove(&cache->map, &mr->by_start);
 	weft_list_remove(&mr->node);
@@ -43,7 +44,7 @@ static void drop(struct weft_cache *cache, struct weft_mr *mr)
 	if (mr->users)
 		return;
 	cache->idle_bytes -= bytes_of(mr);
-	destroy(mr);
+	destroy_mr(mr);
 }
 
 /* Return: whether anything was unpinned. */
@@ -56,7 +57,7 @@ static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
 			break;
 		if (mr->users)
 			continue;
-		drop(cache, mr);
+		remove_mr(cache, mr);
 		any = true;
 	}
 	return any;
@@ -77,65 +78,71 @@ void weft_cache_destroy(void *arg)
 		weft_monitor_leave();
 }
 
-static bool has_log(const struct weft_cache *cache)
+static bool has_unmap_log(const struct weft_cache *cache)
 {
-	return cache->monitored || (cache->unwatched && cache->reported);
+	return cache->monitored || (cache->monitor_failed && cache->reported);
 }
 
-static void sweep(struct weft_cache *cache)
+static void invalidate_unmapped(struct weft_cache *cache)
 {
 	struct weft_range gone;
 
-	while (has_log(cache) && weft_monitor_next(&cache->cursor, &gone)) {
+	while (has_unmap_log(cache) &&
+	       weft_monitor_next(&cache->cursor, &gone)) {
 		weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs,
 					 node) {
 			if (!weft_range_overlaps(mr->range, gone))
 				continue;
 			cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-			drop(cache, mr);
+			remove_mr(cache, mr);
 		}
 	}
 }
 
 void weft_cache_review(struct weft_cache *cache)
 {
-	sweep(cache);
+	invalidate_unmapped(cache);
 	weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs, node) {
 		if (!mr->on_gpu ||
 		    cache->gpu->ops->exists(cache->gpu, &mr->memory))
 			continue;
 		cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-		drop(cache, mr);
+		remove_mr(cache, mr);
 	}
 }
 
 /* The monitor starts on first need: many programs never send a long message. */
 bool weft_cache_works(struct weft_cache *cache)
 {
-	if (!cache->limit || cache->monitored || cache->unwatched)
-		return has_log(cache);
+	if (!cache->limit || cache->monitored || cache->monitor_failed)
+		return has_unmap_log(cache);
 	cache->monitored = !weft_monitor_join(&cache->cursor);
-	cache->unwatched = !cache->monitored;
-	if (cache->unwatched)
+	cache->monitor_failed = !cache->monitored;
+	if (cache->monitor_failed)
 		weft_log(cache->log, WEFT_LOG_INFO,
 			 "the registration cache %s: %s",
 			 cache->reported ? "relies on memory hooks" : "is off",
 			 weft_last_error());
-	return has_log(cache);
+	return has_unmap_log(cache);
 }
 
-static bool trustworthy(struct weft_cache *cache)
+/*
+ * Invalidate the entries whose memory has been unmapped. Return: false if the
+ * cache cannot be used now, because it is off or an unmap is in progress.
+ */
+static bool sync_with_unmaps(struct weft_cache *cache)
 {
 	if (!weft_cache_works(cache) ||
-	    (cache->monitored && !weft_monitor_settle()))
+	    (cache->monitored && !weft_monitor_sync()))
 		return false;
-	sweep(cache);
+	invalidate_unmapped(cache);
 	return true;
 }
 
-static struct weft_mr *pin(struct weft_cache *cache, struct weft_range range,
-			   enum weft_mr_access access,
-			   const struct weft_gpu_memory *memory)
+static struct weft_mr *create_mr(struct weft_cache *cache,
+				 struct weft_range range,
+				 enum weft_mr_access access,
+				 const struct weft_gpu_memory *memory)
 {
 	struct weft_mr *mr = weft_zalloc(cache->env, sizeof(*mr));
 	int err;
@@ -174,7 +181,7 @@ static struct weft_mr *lookup(struct weft_cache *cache, uint64_t key,
 	if (mr->range.end < range.end || mr->memory.id != gpu_id) {
 		cache->counters[WEFT_COUNTER_CACHE_STALE] +=
 			mr->memory.id != gpu_id;
-		drop(cache, mr);
+		remove_mr(cache, mr);
 		return NULL;
 	}
 	if (!mr->users++)
@@ -184,7 +191,10 @@ static struct weft_mr *lookup(struct weft_cache *cache, uint64_t key,
 	return mr;
 }
 
-/* Never merged with neighbours: a key opens only what was offered. */
+/*
+ * Round out to whole pages. Neighbouring registrations are never merged, so an
+ * rkey gives a peer access only to the pages of the buffer it was sent for.
+ */
 static struct weft_range pages_of(const struct weft_cache *cache,
 				  const void *buf, size_t len)
 {
@@ -194,7 +204,8 @@ static struct weft_range pages_of(const struct weft_cache *cache,
 	};
 }
 
-static void keep(struct weft_cache *cache, struct weft_mr *mr, uint64_t key)
+static void insert_mr(struct weft_cache *cache, struct weft_mr *mr,
+		      uint64_t key)
 {
 	mr->cached = true;
 	mr->by_start.key = key;
@@ -210,8 +221,8 @@ struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 	struct weft_mr *mr;
 	bool watched;
 
-	if (!trustworthy(cache))
-		return pin(cache, range, access, NULL);
+	if (!sync_with_unmaps(cache))
+		return create_mr(cache, range, access, NULL);
 	mr = lookup(cache, key, range, 0);
 	if (mr)
 		return mr;
@@ -220,9 +231,9 @@ struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 		cache->monitored
 			? weft_monitor_watch(range)
 			: weft_maps_anonymous(range, &(struct weft_range){ 0 });
-	mr = pin(cache, range, access, NULL);
+	mr = create_mr(cache, range, access, NULL);
 	if (mr && watched)
-		keep(cache, mr, key);
+		insert_mr(cache, mr, key);
 	return mr;
 }
 
@@ -237,15 +248,21 @@ struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
 
 	if (mr)
 		return mr;
-	/* A registration can keep freed memory from being released. */
+	/*
+	 * A cached registration can keep the driver from releasing GPU memory
+	 * that the program has freed, so drop those before adding another.
+	 */
 	weft_cache_review(cache);
-	/* A sink is of no use unless the flush after each message works. */
+	/*
+	 * An RDMA read into GPU memory must be followed by a flush. Try one
+	 * now, so that a GPU that cannot flush falls back to staging.
+	 */
 	if (access == WEFT_MR_SINK &&
 	    cache->gpu->ops->flush(cache->gpu, memory))
 		return NULL;
-	mr = pin(cache, range, access, memory);
+	mr = create_mr(cache, range, access, memory);
 	if (mr && cache->limit)
-		keep(cache, mr, key);
+		insert_mr(cache, mr, key);
 	return mr;
 }
 
@@ -254,13 +271,13 @@ void weft_cache_put(struct weft_mr *mr, bool revoke)
 	struct weft_cache *cache = mr->cache;
 
 	if (revoke && mr->cached)
-		drop(cache, mr);
+		remove_mr(cache, mr);
 	if (--mr->users)
 		return;
 	if (!mr->cached) {
-		destroy(mr);
+		destroy_mr(mr);
 		return;
 	}
 	cache->idle_bytes += bytes_of(mr);
-	evict(cache, cache->limit, MAX_REGIONS);
+	evict(cache, cache->limit, MAX_MRS);
 }

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The registration cache. A stale entry raises no error, it delivers wrong
- * bytes, so only host memory that the monitor watches is ever cached, and an
- * entry for a GPU's memory counts only while its allocation's id is the same.
+ * The registration cache. A stale entry raises no error: the NIC uses the old
+ * pages and the wrong bytes are delivered. So host memory is cached only if its
+ * unmapping will be reported, by the monitor or by the program. An entry for
+ * GPU memory is valid only while the allocation at its address has the same id.
  */
 #ifndef WEFT_MEM_CACHE_H
 #define WEFT_MEM_CACHE_H
@@ -15,7 +16,7 @@
 
 enum weft_mr_access {
 	WEFT_MR_SOURCE, /* peers may read it */
-	WEFT_MR_SINK,	/* our own reads land in it; peers get no key */
+	WEFT_MR_SINK,	/* the target of our own RDMA reads; no remote access */
 };
 
 struct weft_mr {
@@ -24,11 +25,13 @@ struct weft_mr {
 	bool on_gpu;
 	struct weft_gpu_memory memory; /* if so */
 
-	/* Set by the device. */
+	/* Set by the path's pin(). */
 	void *handle;
+	/* The rkey. On verbs, the upper half is the first rail's rkey. */
 	uint64_t key;
-	uintptr_t origin; /* peers address a byte by its distance from here */
-	/* On further ports. Their keys fill @key's upper half, then this. */
+	/* A byte's remote address is its virtual address minus this. */
+	uintptr_t origin;
+	/* Verbs only: the second and third rails' rkeys, and each rail's mr. */
 	uint64_t more_rkeys;
 	void *more_handles[3];
 
@@ -43,14 +46,17 @@ struct weft_cache {
 	/* Set by the owner before weft_cache_init(). */
 	int (*pin)(struct weft_cache *cache, struct weft_mr *mr);
 	void (*unpin)(struct weft_mr *mr);
-	size_t limit;	   /* idle bytes; zero caches nothing */
-	bool pins_nothing; /* so it is not worth keeping or overlapping */
-	bool reported;	   /* the program logs its unmaps itself */
+	size_t limit; /* idle bytes; zero caches nothing */
+	/* Registering pins no pages, and is too cheap to cache or pipeline. */
+	bool pins_nothing;
+	bool reported; /* the program calls weft_report_unmap() */
 	const struct weft_env *env;
 	const struct weft_log *log;
 	uint64_t *counters;
 	struct weft_gpu *gpu;
-	/* Why pin() takes no GPU memory. The owner clears it if it does. */
+	/*
+	 * Why pin() cannot register GPU memory. The owner clears it if it can.
+	 */
 	const char *gpu_refusal;
 
 	struct weft_map map;
@@ -59,34 +65,42 @@ struct weft_cache {
 	size_t page_size;
 	uint64_t cursor;
 	bool monitored;
-	bool unwatched; /* the monitor could not start */
+	bool monitor_failed; /* the monitor could not start */
 };
 
 void weft_cache_init(struct weft_cache *cache);
 
-/* No region may be in use. */
+/* No mr may be in use. */
 void weft_cache_destroy(void *cache);
 
 /* Whether registrations of ordinary memory are kept. */
 bool weft_cache_works(struct weft_cache *cache);
 
-/* Return: a region that covers the buffer, or NULL: copy instead. */
+/* Return: an mr that covers the buffer, or NULL if the caller must copy. */
 struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 			       size_t len, enum weft_mr_access access);
 
-/* The same within @memory. A failure sets a reason. */
+/*
+ * The same for a buffer in the GPU allocation @memory. Failure sets a reason.
+ */
 struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
 				   const struct weft_gpu_memory *memory,
 				   const void *buf, size_t len,
 				   enum weft_mr_access access);
 
-/* With @revoke, its key stops working as soon as nobody else uses it. */
+/*
+ * Release @mr. With @revoke it also leaves the cache, so its rkey becomes
+ * invalid as soon as it has no other user.
+ */
 void weft_cache_put(struct weft_mr *mr, bool revoke);
 
-/* Unpin all that is idle. Return: whether there was any. */
+/* Deregister every idle mr. Return: whether there was any. */
 bool weft_cache_shed(struct weft_cache *cache);
 
-/* Unpin what the program has unmapped, or freed on GPUs. Takes driver calls. */
+/*
+ * Drop the entries for host memory that was unmapped and GPU memory that was
+ * freed. Costs a driver call for each GPU entry.
+ */
 void weft_cache_review(struct weft_cache *cache);
 
 #endif

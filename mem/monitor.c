@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * The unmap monitor. A thread that unmaps watched memory sleeps until the
- * event is read, perhaps inside malloc, so the reader never allocates.
+ * The unmap monitor. The kernel blocks a thread that unmaps watched memory
+ * until the monitor thread has read the event. The blocked thread may hold
+ * malloc's lock, so the monitor thread must never allocate.
  */
 #include "mem/monitor.h"
 
@@ -41,7 +42,10 @@ static struct monitor {
 	pthread_t thread;
 	struct weft_undo undo;
 
-	/* Whole mappings known to be watched, up to this place in the log. */
+	/*
+	 * The ranges known to be registered with userfaultfd. The unmaps in the
+	 * log before @cursor have been removed from them.
+	 */
 	struct weft_range watched[MAX_WATCHED];
 	size_t watched_count;
 	uint64_t cursor;
@@ -55,8 +59,12 @@ static struct monitor {
 	} log[LOG_SIZE];
 } monitor = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-/* A caller may be inside malloc, so this spins for its turn. */
-static void append(uintptr_t start, uintptr_t end)
+/*
+ * Writers are serialised by a spin lock, since weft_report_unmap() may be
+ * called from inside malloc. Readers take no lock: the store to @logged
+ * publishes the entry, and pairs with the first load in weft_monitor_next().
+ */
+static void log_unmap(uintptr_t start, uintptr_t end)
 {
 	uint64_t at;
 
@@ -71,26 +79,30 @@ static void append(uintptr_t start, uintptr_t end)
 
 void weft_report_unmap(const void *start, size_t len)
 {
-	append((uintptr_t)start, (uintptr_t)start + len);
+	log_unmap((uintptr_t)start, (uintptr_t)start + len);
 }
 
 static void read_events(void)
 {
 	struct uffd_msg event;
 
-	/* The unmapper resumes on the read, before the range is in the log. */
+	/*
+	 * The unmapping thread resumes as soon as we read its event, before the
+	 * range is in the log. It could map and send from that address at once,
+	 * so weft_monitor_sync() waits while @reading is set.
+	 */
 	atomic_store(&monitor.reading, true);
 	while (read(monitor.fd, &event, sizeof(event)) == sizeof(event)) {
 		if (event.event == UFFD_EVENT_REMAP)
-			append(event.arg.remap.from,
-			       event.arg.remap.from + event.arg.remap.len);
+			log_unmap(event.arg.remap.from,
+				  event.arg.remap.from + event.arg.remap.len);
 		else
-			append(event.arg.remove.start, event.arg.remove.end);
+			log_unmap(event.arg.remove.start, event.arg.remove.end);
 	}
 	atomic_store(&monitor.reading, false);
 }
 
-static void *run(void *arg)
+static void *monitor_main(void *arg)
 {
 	struct pollfd fds[] = {
 		{ .fd = monitor.fd, .events = POLLIN },
@@ -102,21 +114,25 @@ static void *run(void *arg)
 		if (poll(fds, WEFT_COUNT(fds), -1) > 0)
 			read_events();
 	/*
-	 * Let go here, not after the join: a thread that ends frees memory,
-	 * and would wait for ever to have that event read. weft_fd_close()
-	 * would wait for a fork, which may be waiting for such a thread.
+	 * Close the userfaultfd here, not after the join. An exiting thread
+	 * frees memory, and if that is watched it would wait for ever for its
+	 * own event to be read. Close it by dup3(), since weft_fd_close() takes
+	 * the fork lock: a fork() that holds it may be waiting for malloc's
+	 * lock, held by a thread that is blocked on an unmap event.
 	 */
 	dup3(monitor.stop, monitor.fd, O_CLOEXEC);
 	return NULL;
 }
 
-bool weft_monitor_settle(void)
+bool weft_monitor_sync(void)
 {
 	struct uffdio_zeropage nothing = { 0 };
 
 	/*
-	 * An address can be mapped anew before its unmap event is read. The
-	 * kernel answers EAGAIN for just that time, and else rejects the call.
+	 * Another thread's munmap() frees the address before we have read its
+	 * event, so the address may already be in use again. While any such
+	 * event is unread the kernel fails this ioctl with EAGAIN. Otherwise it
+	 * rejects the empty range with EINVAL.
 	 */
 	if (ioctl(monitor.fd, UFFDIO_ZEROPAGE, &nothing) && errno == EAGAIN)
 		return false;
@@ -133,6 +149,7 @@ bool weft_monitor_next(uint64_t *cursor, struct weft_range *range)
 		return false;
 	range->start = atomic_load(&monitor.log[*cursor % LOG_SIZE].start);
 	range->end = atomic_load(&monitor.log[*cursor % LOG_SIZE].end);
+	/* If writers have wrapped around, the entry may be overwritten. */
 	logged = atomic_load(&monitor.logged);
 	if (logged - (*cursor)++ >= LOG_SIZE) {
 		*range = (struct weft_range){ 0, UINTPTR_MAX };
@@ -141,14 +158,14 @@ bool weft_monitor_next(uint64_t *cursor, struct weft_range *range)
 	return true;
 }
 
-/* Forgetting a range is safe: it is looked up again when next needed. */
-static void remember(struct weft_range range)
+/* If the table is full, the range is just registered again when next needed. */
+static void add_watched(struct weft_range range)
 {
 	if (range.start < range.end && monitor.watched_count < MAX_WATCHED)
 		monitor.watched[monitor.watched_count++] = range;
 }
 
-static void forget(struct weft_range gone)
+static void remove_watched(struct weft_range gone)
 {
 	for (size_t i = 0; i < monitor.watched_count;) {
 		const struct weft_range range = monitor.watched[i];
@@ -158,17 +175,17 @@ static void forget(struct weft_range gone)
 			continue;
 		}
 		monitor.watched[i] = monitor.watched[--monitor.watched_count];
-		remember((struct weft_range){ range.start, gone.start });
-		remember((struct weft_range){ gone.end, range.end });
+		add_watched((struct weft_range){ range.start, gone.start });
+		add_watched((struct weft_range){ gone.end, range.end });
 	}
 }
 
-static void catch_up(void)
+static void apply_unmap_log(void)
 {
 	struct weft_range gone;
 
 	while (weft_monitor_next(&monitor.cursor, &gone))
-		forget(gone);
+		remove_watched(gone);
 }
 
 static bool is_watched(struct weft_range range)
@@ -180,9 +197,10 @@ static bool is_watched(struct weft_range range)
 }
 
 /*
- * Watching part of a mapping would split it, which breaks mremap() and eats
- * into the process's limit on mappings. Write-protect mode with nothing
- * protected gives the events without trapping any page fault.
+ * Register the whole mappings that @range touches. Registering part of one
+ * would split its VMA, which breaks mremap() and counts against
+ * vm.max_map_count. Write-protect mode with no page protected delivers the
+ * unmap events without trapping any page fault.
  */
 static bool start_watching(struct weft_range range)
 {
@@ -196,14 +214,16 @@ static bool start_watching(struct weft_range range)
 	if (ioctl(monitor.fd, UFFDIO_REGISTER, &request))
 		return false;
 	/*
-	 * The caller's own range cannot have changed meanwhile, but another
-	 * thread may have replaced the rest, or left a hole to fill later.
+	 * Between our reading of the maps and the ioctl, another thread may
+	 * have unmapped or replaced other parts of @whole, which would then not
+	 * be registered. Check and register again. If that fails, record only
+	 * the caller's own range, which cannot have changed.
 	 */
 	if (!weft_maps_anonymous(whole, &after) ||
 	    ioctl(monitor.fd, UFFDIO_REGISTER, &request))
 		whole = range;
-	forget(whole);
-	remember(whole);
+	remove_watched(whole);
+	add_watched(whole);
 	return true;
 }
 
@@ -212,17 +232,21 @@ bool weft_monitor_watch(struct weft_range range)
 	bool watched;
 
 	pthread_mutex_lock(&monitor.lock);
-	catch_up();
+	apply_unmap_log();
 	watched = is_watched(range) || start_watching(range);
 	pthread_mutex_unlock(&monitor.lock);
 	return watched;
 }
 
-/* Closing would do, unless a raw clone() has left a copy of the descriptor. */
+/*
+ * Unregister explicitly. Closing the userfaultfd is not enough if a raw
+ * clone(), which runs no fork handlers, has left a copy in a child: unmaps
+ * would then block with nobody to read their events.
+ */
 static void stop_thread(void *arg)
 {
 	(void)arg;
-	catch_up();
+	apply_unmap_log();
 	while (monitor.watched_count) {
 		const struct weft_range range =
 			monitor.watched[--monitor.watched_count];
@@ -241,13 +265,19 @@ static void reset_in_child(void)
 	monitor = (struct monitor){ .lock = PTHREAD_MUTEX_INITIALIZER };
 }
 
-/* From the start: a fork may find the lock, or the turn to append, taken. */
-__attribute__((constructor)) static void watch_forks(void)
+/*
+ * Registered at load time: even if the monitor never starts, a fork can happen
+ * while another thread holds @lock or @appending.
+ */
+__attribute__((constructor)) static void register_fork_handler(void)
 {
 	pthread_atfork(NULL, NULL, reset_in_child);
 }
 
-/* On aarch64 it came with Linux 6.10. Only trying tells, on older kernels. */
+/*
+ * Check that the kernel has userfaultfd's write-protect mode, which aarch64
+ * gained in Linux 6.10. On older kernels the only sure test is to try it.
+ */
 static int try_write_protect_mode(void)
 {
 	struct uffdio_register request = { .mode = UFFDIO_REGISTER_MODE_WP };
@@ -261,7 +291,9 @@ static int try_write_protect_mode(void)
 	if (ioctl(monitor.fd, UFFDIO_REGISTER, &request))
 		err = weft_fail_errno("use userfaultfd's write-protect mode");
 	else if (ioctl(monitor.fd, UFFDIO_UNREGISTER, &request.range))
-		/* Keep the page: nobody would read the event of its unmap. */
+		/*
+		 * Leak the page: unmapping it would block, with no reader yet.
+		 */
 		return weft_fail_errno("end a watch of userfaultfd");
 	weft_pages_unmap(&page);
 	return err;
@@ -293,15 +325,15 @@ static int open_userfaultfd(void)
 	return try_write_protect_mode();
 }
 
-static int start(void)
+static int start_monitor(void)
 {
 	int err = open_userfaultfd();
 
 	if (!err)
 		err = weft_eventfd_open(&monitor.stop, &monitor.undo);
 	if (!err)
-		err = weft_thread_start(&monitor.thread, "weft-monitor", run,
-					NULL);
+		err = weft_thread_start(&monitor.thread, "weft-monitor",
+					monitor_main, NULL);
 	if (err)
 		weft_undo_to(&monitor.undo, 0);
 	else
@@ -315,7 +347,7 @@ int weft_monitor_join(uint64_t *cursor)
 
 	pthread_mutex_lock(&monitor.lock);
 	if (!monitor.users)
-		err = start();
+		err = start_monitor();
 	if (!err)
 		monitor.users++;
 	*cursor = atomic_load(&monitor.logged);

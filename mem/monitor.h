@@ -23,7 +23,10 @@ static inline bool weft_range_covers(struct weft_range a, struct weft_range b)
 	return a.start <= b.start && b.end <= a.end;
 }
 
-/* Start it, or share it. Even on failure, *@cursor gets a place in the log. */
+/*
+ * Start the monitor, or take a reference to it. *@cursor is set to the end of
+ * the log even on failure, since weft_report_unmap() also writes to the log.
+ */
 int weft_monitor_join(uint64_t *cursor);
 void weft_monitor_leave(void);
 
@@ -31,12 +34,16 @@ void weft_monitor_leave(void);
 bool weft_monitor_watch(struct weft_range range);
 
 /*
- * Make the log complete up to now. Return: false if a change is under way in
- * another thread, so that no cached registration can be trusted.
+ * Wait until every finished unmap is in the log. Return: false if another
+ * thread's unmap is still in progress, so that no cached registration can be
+ * trusted.
  */
-bool weft_monitor_settle(void);
+bool weft_monitor_sync(void);
 
-/* Read the next range. A reader that fell behind gets all of memory. */
+/*
+ * Get the next unmapped range. Return: false at the end of the log. If entries
+ * were overwritten before they were read, the range is the whole address space.
+ */
 bool weft_monitor_next(uint64_t *cursor, struct weft_range *range);
 
 #endif

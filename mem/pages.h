@@ -11,8 +11,8 @@ struct weft_pages {
 };
 
 /*
- * Whole pages of their own, hidden from forked children: copy-on-write could
- * otherwise leave the device with the child's copy.
+ * Map whole pages, marked MADV_DONTFORK. Otherwise, after a fork, copy-on-write
+ * could give the parent new pages while the device still uses the old ones.
  */
 int weft_pages_map(struct weft_pages *pages, size_t size);
 void weft_pages_unmap(void *pages);

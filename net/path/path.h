@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * What the protocol needs from a path. A path moves bytes and posts events; it
- * knows no tags and never calls upwards. Everything runs under the guard, and
- * nothing waits for a peer.
+ * What the protocol needs from a path. A path moves bytes and returns events;
+ * it knows no tags and never calls the protocol. Everything runs under the
+ * guard, and nothing waits for a peer.
  *
- * A link is a reliable, ordered stream of packets to one peer. Signals are
- * datagrams for the connection manager, and may be lost.
+ * A link is a reliable, ordered stream of packets to one peer. A cm_msg is a
+ * datagram for the connection manager, and may be lost.
  */
 #ifndef WEFT_NET_PATH_PATH_H
 #define WEFT_NET_PATH_PATH_H
@@ -18,11 +18,12 @@
 #include "core/watch.h"
 #include "mem/cache.h"
 
-/* Every link can take a packet of this size, sooner or later. */
+/* Every link can reserve a packet of this size, though it may have to wait. */
 #define WEFT_PACKET_SURE 4160
+/* The shortest copy for which fill() is used. */
 #define WEFT_FILL_MIN 2048
 
-/* What a worker lends to its paths. */
+/* The part of a worker that its paths may use. */
 struct weft_context {
 	uint64_t id;
 	const struct weft_env *env;
@@ -30,9 +31,13 @@ struct weft_context {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool reports_unmaps;
-	atomic_bool hides_pages; /* a forked child lacks what is registered */
-	bool wake_sleepers;	 /* there is news for whoever sleeps on the
-				    descriptors */
+	/* Registered pages are MADV_DONTFORK, so a forked child lacks them. */
+	atomic_bool hides_pages;
+	/*
+	 * Set when there is work that no descriptor will signal, so that
+	 * threads sleeping on the descriptors must be woken.
+	 */
+	bool wake_sleepers;
 	bool covered; /* the paths opened so far should reach the whole job */
 	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
@@ -47,10 +52,11 @@ struct weft_path {
 	size_t max_packet;
 	size_t max_read;	  /* zero without read() */
 	struct weft_cache *cache; /* NULL if read() needs no registration */
-	bool batches;		  /* a packet is dear, so bursts share one */
+	/* Packets are costly, so consecutive short sends are coalesced. */
+	bool batches;
 
-	/* The protocol's own. */
-	uint64_t full_polls; /* that left no link unread */
+	/* Owned by the protocol; paths do not touch these. */
+	uint64_t full_polls; /* polls that returned fewer than @max events */
 	uint64_t *counters;
 	size_t links;
 };
@@ -66,11 +72,11 @@ enum weft_event_kind {
 	WEFT_EVENT_PACKET,  /* @bytes came over @link */
 	WEFT_EVENT_CM_MSG,  /* @bytes; see open_link() for @link */
 	WEFT_EVENT_READ,    /* the read with @cookie ended with @status */
-	WEFT_EVENT_FLUSHED, /* the last packet of @link has arrived */
+	WEFT_EVENT_FLUSHED, /* the peer has @link's last packet */
 	WEFT_EVENT_BROKEN,  /* @link failed with @status; @bytes is a string */
 };
 
-/* What it points to stays valid until release(), closed links included. */
+/* Whatever an event points to is valid until release(), even a closed link. */
 struct weft_event {
 	enum weft_event_kind kind;
 	int status;
@@ -79,13 +85,14 @@ struct weft_event {
 	void *cookie;
 };
 
+/* An RDMA read of @len bytes from the peer's @address, under the rkey @key. */
 struct weft_read {
 	void *to;
 	size_t len;
 	struct weft_mr *mr; /* covers @to */
 	uint64_t address;
 	uint64_t key;
-	uint64_t more_rkeys; /* the source region's, or zero */
+	uint64_t more_rkeys; /* of the source mr on rails, or zero */
 	void *cookie;
 };
 
@@ -93,50 +100,68 @@ struct weft_path_ops {
 	enum weft_path_id id;
 
 	/*
-	 * Push each undo step on the host's stack, and tell people in @report
-	 * what was found and chosen. -ENODEV means that there is no device,
-	 * -ENETDOWN that none is usable, and -EADDRNOTAVAIL that a setting
-	 * rules them out.
+	 * Open the path. Push each teardown step on @ctx->undo, and describe in
+	 * @report what was found and chosen. -ENODEV means that there is no
+	 * device, -ENETDOWN that none is usable, and -EADDRNOTAVAIL that a
+	 * setting rules them out.
 	 */
 	int (*open)(struct weft_context *ctx, struct weft_text *report,
 		    struct weft_path **path);
 
-	/* Optional: the facts of struct weft_path_info. */
+	/* Optional: add the "key=value" lines of struct weft_path_info. */
 	void (*list_facts)(const struct weft_path *path,
 			   struct weft_text *text);
 
-	/* Whether a peer with this section is in reach; if not, why. */
+	/*
+	 * Whether this path can reach a peer whose address has the section
+	 * @peer. If not, sets the reason.
+	 */
 	bool (*reaches)(const struct weft_path *path, struct weft_bytes peer);
 
 	/*
-	 * Make our end of a link. On a path that connects before it signals,
-	 * a signal from a stranger comes with a link that no one owns yet:
-	 * pass it as @offered to keep it past release().
+	 * Create our end of a link, and fill in its params for the peer.
+	 *
+	 * On a path whose cm_msgs travel over the link's own socket (shm), a
+	 * cm_msg from a new peer arrives with a link that has no owner. Pass
+	 * that link as @offered to keep it; otherwise release() closes it.
 	 */
 	int (*open_link)(struct weft_path *path, struct weft_bytes peer,
 			 struct weft_link *offered, struct weft_link **link);
+	/*
+	 * Connect our end to the peer's, whose @params the handshake brought.
+	 */
 	int (*join_link)(struct weft_link *link,
 			 const struct weft_link_params *params);
 
-	/* Reads in flight still get their events, once the buffer is safe. */
+	/*
+	 * Each read in flight still gets its event, once the device can no
+	 * longer write to its buffer.
+	 */
 	void (*close_link)(struct weft_link *link);
 
-	/* Send a signal to @peer. @link is the one it concerns, or NULL. */
+	/* Send a cm_msg to @peer. @link is the one it concerns, or NULL. */
 	void (*send_cm_msg)(struct weft_path *path, struct weft_bytes peer,
 			    struct weft_link *link, struct weft_bytes bytes);
 
 	/*
-	 * Get space for a packet of *@room bytes, or NULL for now. The space
-	 * may be larger, or smaller but no less than WEFT_PACKET_SURE. It need
-	 * not be committed.
+	 * Get space for a packet of *@room bytes, or NULL if there is none now.
+	 * *@room is set to the size granted. That may be more than was asked
+	 * for, or less, but is never cut below WEFT_PACKET_SURE. A reservation
+	 * need not be committed.
 	 */
 	void *(*reserve)(struct weft_link *link, size_t *room);
 
-	/* Optional: a better memcpy() into that space, for WEFT_FILL_MIN on. */
+	/*
+	 * Optional: a faster memcpy() into the reserved space, for
+	 * WEFT_FILL_MIN bytes or more.
+	 */
 	void (*fill)(struct weft_link *link, void *to, const void *from,
 		     size_t len);
 
-	/* Send it. After the @last one, WEFT_EVENT_FLUSHED follows. */
+	/*
+	 * Send the reserved packet. @last marks the link's final packet, and
+	 * asks for WEFT_EVENT_FLUSHED when it has been delivered.
+	 */
 	void (*commit)(struct weft_link *link, size_t len, bool last);
 
 	/* Optional. Return: whether it started; if so, an event follows. */
@@ -148,7 +173,7 @@ struct weft_path_ops {
 	/* Optional: how many packets or bytes @link may still send. */
 	void (*describe)(const struct weft_link *link, struct weft_text *text);
 
-	/* Optional: " from X to Y", the devices and addresses that it joins. */
+	/* Optional: " from X to Y", the devices and addresses at its ends. */
 	void (*name_ends)(const struct weft_link *link, struct weft_text *text);
 
 	/*
@@ -158,14 +183,15 @@ struct weft_path_ops {
 	unsigned int (*poll)(struct weft_path *path, struct weft_event *events,
 			     unsigned int max);
 
-	/* Called when the events of a poll that had any are dealt with. */
+	/* Called after the events of a poll are handled, if there were any. */
 	void (*release)(struct weft_path *path);
 
 	/*
-	 * Have the data descriptors turn readable on the next event, or on
-	 * room for a refused reserve(). A poll follows before any sleep.
+	 * Prepare to sleep: make the data descriptors become readable on the
+	 * next event, or when a reserve() that failed could succeed. The caller
+	 * polls once more before it sleeps, to catch what arrived before this.
 	 *
-	 * Return: the longest sleep that is safe.
+	 * Return: the longest that the caller may sleep, in nanoseconds.
 	 */
 	uint64_t (*arm)(struct weft_path *path);
 };
@@ -184,7 +210,11 @@ enum weft_ofi_nic {
 /* Which NIC this node has that only libfabric drives. Loads nothing. */
 enum weft_ofi_nic weft_ofi_find_nic(void);
 
-/* A link's share shrinks as the pool does, so stopped peers leave some over. */
+/*
+ * Whether a link that holds @held items of a shared pool may take another. The
+ * limit is a third of what is still free, so it tightens as the pool empties,
+ * and links to stalled peers leave some for the others.
+ */
 static inline bool weft_has_share(unsigned int held, unsigned int free_count)
 {
 	return 3 * held < free_count;

@@ -135,7 +135,7 @@ static void self_close_link(struct weft_link *link)
 	self_of(link->path)->flushed = false;
 }
 
-static void stop(void *arg)
+static void free_packets(void *arg)
 {
 	struct self *self = arg;
 
@@ -151,7 +151,7 @@ static int self_open(struct weft_context *ctx, struct weft_text *report,
 
 	if (!self)
 		return weft_fail_memory();
-	weft_undo_push(&ctx->undo, stop, self);
+	weft_undo_push(&ctx->undo, free_packets, self);
 	self->tail = &self->head;
 	self->path.max_packet = MAX_PACKET;
 	self->path.max_read = 16 * WEFT_MIB;
@@ -160,7 +160,9 @@ static int self_open(struct weft_context *ctx, struct weft_text *report,
 	return 0;
 }
 
-/* It is never chosen by its address, and has no handshake. */
+/*
+ * A worker uses this path only for itself, so it needs no address or cm_msgs.
+ */
 const struct weft_path_ops weft_self_ops = {
 	.id = WEFT_PATH_SELF,
 	.open = self_open,

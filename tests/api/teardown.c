@@ -80,7 +80,7 @@ static void close_while_dialing(void)
 	}
 	stop_child(&pair.other);
 	SEND(&pair, &send, .tag = 1);
-	await_dump(pair.worker, "dialing");
+	await_dump(pair.worker, "connecting");
 	CHECK_EQ(close_on_stopped_child(&pair, &send), -ETIMEDOUT);
 	await_baseline(&baseline);
 }

@@ -26,7 +26,7 @@ static void join(struct weft_shm_link *link, struct weft_ring *in,
 		.out.ring = out,
 		.peer_board = &their_board,
 	};
-	weft_list_init(&link->eventful);
+	weft_list_init(&link->pending);
 	weft_list_init(&link->unreleased);
 	weft_list_append(&shm.joined, &link->node);
 	weft_list_append(&shm.watched, &link->watched);
@@ -37,7 +37,7 @@ static void set_the_scene(void)
 	shm = (struct weft_shm){ .path.ctx = &ctx, .board = &our_board };
 	weft_list_init(&shm.joined);
 	weft_list_init(&shm.watched);
-	weft_list_init(&shm.eventful);
+	weft_list_init(&shm.pending);
 	weft_list_init(&shm.unreleased);
 	weft_list_init(&shm.unjoined);
 	weft_list_init(&shm.closed);

@@ -106,7 +106,7 @@ static void sifting_keeps_the_nearest_in_order(void **state UNUSED)
 				       { .pci = "d", .distance = 8 },
 				       { .pci = "e", .distance = 2 } };
 
-	assert_int_equal(weft_near_sift(places, WEFT_COUNT(places)), 2);
+	assert_int_equal(weft_near_keep_nearest(places, WEFT_COUNT(places)), 2);
 	assert_string_equal(places[0].pci, "c");
 	assert_string_equal(places[1].pci, "e");
 }

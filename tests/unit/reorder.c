@@ -47,17 +47,17 @@ static int begin(void **state)
 		.ops[0].kind = WEFT_OFI_RECEIVE,
 	};
 	weft_map_init(&ofi.links, &fake_env);
-	weft_list_init(&ofi.spent);
+	weft_list_init(&ofi.to_repost);
 	weft_list_init(&ofi.backlogged);
-	weft_list_init(&ofi.eventful);
+	weft_list_init(&ofi.pending);
 	weft_list_init(&ofi.closed);
-	weft_list_init(&ofi.lent_early);
+	weft_list_init(&ofi.unreleased_early);
 	ours = (struct weft_ofi_link){
 		.link = { .path = &ofi.path, .conn = (void *)&conn },
 		.by_token.key = TOKEN,
 	};
 	weft_list_init(&ours.early);
-	weft_list_init(&ours.eventful);
+	weft_list_init(&ours.pending);
 	weft_map_insert(&ofi.links, &ours.by_token);
 	queued = taken = delivered = broken = 0;
 	return unit_begin(state);

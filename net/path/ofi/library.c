@@ -33,22 +33,29 @@ enum weft_ofi_nic weft_ofi_find_nic(void)
 		       : WEFT_OFI_NO_NIC;
 }
 
-/* The user's own values stand. */
+/* Environment defaults for libfabric. Values that the user set are kept. */
 static void set_defaults(void)
 {
 	/* These libraries would install signal handlers as they load. */
 	setenv("IPATH_NO_BACKTRACE", "1", 0);
 	setenv("HFI_NO_BACKTRACE", "1", 0);
 	/*
-	 * Its default monitor patches libc. But cxi maps each buffer anew
-	 * unless it has one, and HPE's kernel module patches nothing.
+	 * libfabric's default memory monitor patches libc, so turn it off. But
+	 * without a monitor cxi caches no registrations, so use HPE's kdreg2
+	 * kernel module, which patches nothing, where it exists.
 	 */
 	setenv("FI_MR_CACHE_MONITOR",
 	       access("/dev/kdreg2", R_OK) ? "disabled" : "kdreg2", 0);
-	/* Else a closed region can stay in reach, or its key find another. */
+	/*
+	 * Without these, a peer can still access a cxi mr after it is closed,
+	 * or a stale rkey can match a newer mr.
+	 */
 	setenv("FI_CXI_MR_MATCH_EVENTS", "1", 0);
 	setenv("FI_CXI_OPTIMIZED_MRS", "0", 0);
-	/* Running out of hardware matching would look like a hang. */
+	/*
+	 * Fall back to software matching when the NIC's match entries run out.
+	 * Otherwise the job appears to hang.
+	 */
 	setenv("FI_CXI_RX_MATCH_MODE", "hybrid", 0);
 }
 
@@ -62,7 +69,7 @@ static void resolve(void *handle, const char *name, void *function)
 }
 
 /* Never unloaded: its providers leave threads and exit handlers behind. */
-static void load(void)
+static void load_libfabric(void)
 {
 	void *handle;
 
@@ -84,7 +91,7 @@ int weft_ofi_load(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, load);
+	pthread_once(&once, load_libfabric);
 	if (!*load_error)
 		return 0;
 	return weft_fail(-ENODEV,

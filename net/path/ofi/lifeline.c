@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Evidence of death over tcp. Those providers never report a dead peer: they
- * reconnect, and answer -FI_EAGAIN for ever. So a link that is waited on opens
- * a connection of its own to the peer's port and sends nothing. The peer's
- * kernel keeps it up for as long as the process exists, stopped or not.
+ * Detecting a dead peer under the tcp providers. They never report one: they
+ * keep reconnecting, and return -FI_EAGAIN for ever.
+ *
+ * So a link that is probed opens an extra TCP connection, its lifeline, to the
+ * peer's listening port, and sends nothing on it. The peer's kernel keeps that
+ * connection up for as long as the process exists, even if it is stopped. Once
+ * the process is gone, connecting is refused.
  */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -12,7 +15,7 @@
 #include "core/fork.h"
 #include "net/path/ofi/ofi.h"
 
-void weft_ofi_drop_lifeline(struct weft_ofi_link *link)
+void weft_ofi_close_lifeline(struct weft_ofi_link *link)
 {
 	if (link->lifeline >= 0)
 		weft_unwatch_control(&link->link.path->ctx->watcher,
@@ -20,21 +23,25 @@ void weft_ofi_drop_lifeline(struct weft_ofi_link *link)
 	weft_fd_close(&link->lifeline);
 }
 
-/* A connection that merely ends proves nothing; the next probe tries again. */
-static void judge(struct weft_ofi_link *link, int err)
+/*
+ * A refused connection means that the peer is gone, and two timeouts or routing
+ * errors in a row that its node is. A close or reset proves nothing, since a
+ * live provider may drop the connection; the next probe reconnects.
+ */
+static void handle_lifeline_error(struct weft_ofi_link *link, int err)
 {
-	weft_ofi_drop_lifeline(link);
+	weft_ofi_close_lifeline(link);
 	if (err == ECONNREFUSED)
 		weft_ofi_fault(link,
 			       "its process has ended or closed its worker");
 	else if ((err == ETIMEDOUT || err == EHOSTUNREACH ||
 		  err == ENETUNREACH) &&
-		 ++link->strikes > 1)
+		 ++link->failures > 1)
 		weft_ofi_fault(link, "its node no longer answers; it is down, "
 				     "or the network between us is");
 }
 
-static void on_end(struct weft_watch *watch)
+static void on_lifeline_event(struct weft_watch *watch)
 {
 	struct weft_ofi_link *link =
 		weft_container(watch, struct weft_ofi_link, watch);
@@ -42,7 +49,7 @@ static void on_end(struct weft_watch *watch)
 	int err = 0;
 
 	getsockopt(link->lifeline, SOL_SOCKET, SO_ERROR, &err, &len);
-	judge(link, err);
+	handle_lifeline_error(link, err);
 }
 
 static void set_option(int fd, int level, int name, int value)
@@ -50,7 +57,7 @@ static void set_option(int fd, int level, int name, int value)
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static void throw_line(struct weft_ofi_link *link)
+static void connect_lifeline(struct weft_ofi_link *link)
 {
 	struct sockaddr_storage to = { 0 };
 	const size_t len = weft_min(link->peer->name_len, sizeof(to));
@@ -63,23 +70,26 @@ static void throw_line(struct weft_ofi_link *link)
 		to.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	if (fd < 0)
 		return;
-	/* Each of the two strikes takes several seconds of lost packets. */
+	/* With these, a timeout takes about seven seconds without a reply. */
 	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 2);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 1);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 5);
 	set_option(fd, IPPROTO_TCP, TCP_SYNCNT, 2);
 	link->lifeline = fd;
-	link->watch.ready = on_end;
+	link->watch.ready = on_lifeline_event;
 	if (connect(fd, (struct sockaddr *)&to, (socklen_t)len) &&
 	    errno != EINPROGRESS)
-		judge(link, errno);
+		handle_lifeline_error(link, errno);
 	else if (weft_watch_control(&link->link.path->ctx->watcher, fd,
 				    &link->watch))
 		weft_fd_close(&link->lifeline);
 }
 
-/* Other providers fail the signal that follows each probe. */
+/*
+ * Only tcp needs this. The protocol sends a cm_msg after each probe, and other
+ * providers complete that with an error if the peer is dead.
+ */
 void weft_ofi_probe(struct weft_link *base)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
@@ -89,7 +99,7 @@ void weft_ofi_probe(struct weft_link *base)
 	if (!weft_ofi_of(base->path)->over_tcp || link->fault)
 		return;
 	if (link->lifeline < 0)
-		throw_line(link);
+		connect_lifeline(link);
 	else if (!getpeername(link->lifeline, (struct sockaddr *)&other, &len))
-		link->strikes = 0;
+		link->failures = 0;
 }

@@ -65,8 +65,12 @@ int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
 	weft_list_init(&link->backlog);
 	weft_list_init(&link->backlogged);
 	weft_list_init(&link->early);
-	weft_list_init(&link->eventful);
-	/* Whoever cannot guess it cannot feed us packets. */
+	weft_list_init(&link->pending);
+	/*
+	 * Packets must carry this token, so only the peer that learns it in the
+	 * handshake can send on this link. It is never zero, which marks a
+	 * cm_msg.
+	 */
 	link->by_token.key = weft_random64(env) | 1;
 	memcpy(&link->link.params, &link->by_token.key, sizeof(uint64_t));
 	weft_map_insert(&ofi->links, &link->by_token);
@@ -81,7 +85,7 @@ int weft_ofi_join_link(struct weft_link *link,
 	return 0;
 }
 
-/* It is freed once the provider has given back its operations. */
+/* The link is freed later, once all its posted operations have completed. */
 void weft_ofi_close_link(struct weft_link *base)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
@@ -90,10 +94,10 @@ void weft_ofi_close_link(struct weft_link *base)
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
 		if (op->kind != WEFT_OFI_CM_MSG)
 			weft_ofi_end_op(ofi, op);
-	link->owes_receipt = false;
-	weft_ofi_drop_lifeline(link);
+	link->owes_last_ack = false;
+	weft_ofi_close_lifeline(link);
 	weft_map_remove(&ofi->links, &link->by_token);
-	weft_list_remove(&link->eventful);
+	weft_list_remove(&link->pending);
 	weft_list_append(&ofi->closed, &link->node);
 }
 
@@ -112,12 +116,12 @@ void weft_ofi_free_link(struct weft_ofi_link *link)
 	env->free(link);
 }
 
-void weft_ofi_notice(struct weft_ofi_link *link)
+void weft_ofi_mark_pending(struct weft_ofi_link *link)
 {
 	link->link.path->ctx->wake_sleepers = true;
 	if (link->link.conn)
-		weft_list_move(&weft_ofi_of(link->link.path)->eventful,
-			       &link->eventful);
+		weft_list_move(&weft_ofi_of(link->link.path)->pending,
+			       &link->pending);
 }
 
 void weft_ofi_fault(struct weft_ofi_link *link, const char *why)
@@ -126,18 +130,19 @@ void weft_ofi_fault(struct weft_ofi_link *link, const char *why)
 		return;
 	link->fault = why;
 	weft_ofi_of(link->link.path)->faults++;
-	weft_ofi_notice(link);
+	weft_ofi_mark_pending(link);
 }
 
 /*
- * A dial can fail on a connection to an earlier owner of the address, so it
- * gets a second try. Over tcp, the lifeline judges it.
+ * While connecting, a send can fail because the provider still has a connection
+ * to an earlier process at the same address, so the first failure is ignored.
+ * Over tcp all are, and the lifeline decides whether the peer is dead.
  */
-void weft_ofi_failed(struct weft_ofi_link *link, int err)
+void weft_ofi_op_failed(struct weft_ofi_link *link, int err)
 {
 	const struct weft_ofi *ofi = weft_ofi_of(link->link.path);
 
-	if (!link->peer_token && (ofi->over_tcp || ++link->strikes < 2))
+	if (!link->peer_token && (ofi->over_tcp || ++link->failures < 2))
 		return;
 	weft_ofi_fault(link, err == FI_EHOSTUNREACH
 				     ? "its process has ended or closed its "

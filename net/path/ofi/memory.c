@@ -4,7 +4,7 @@
 
 enum {
 	KEY_ATTEMPTS = 8,
-	/* cxi has special kinds of key below this. */
+	/* cxi treats keys below this as optimised mrs. */
 	LOWEST_KEY = 256,
 };
 
@@ -14,7 +14,7 @@ static bool has_mode(const struct weft_ofi *ofi, int mr_mode)
 }
 
 /* Random, so that a key tells nothing about the next. */
-static uint64_t invent_key(const struct weft_ofi *ofi)
+static uint64_t random_key(const struct weft_ofi *ofi)
 {
 	const size_t bytes = weft_min(ofi->info->domain_attr->mr_key_size, 8);
 
@@ -42,7 +42,7 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
 	if (gpu)
 		attr.device.cuda = gpu->device;
 	for (int i = 0; i < KEY_ATTEMPTS && err == -FI_ENOKEY; i++) {
-		attr.requested_key = invent_key(ofi);
+		attr.requested_key = random_key(ofi);
 		err = fi_mr_regattr(ofi->domain, &attr, 0, &fid_mr);
 	}
 	if (err)
@@ -59,7 +59,12 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
 	return err;
 }
 
-/* rxm hides its need for a descriptor, and cxi needs none. */
+/*
+ * Whether the destination of a read must be registered. rxm over verbs needs a
+ * descriptor without asking for FI_MR_LOCAL, and is recognised by
+ * FI_MR_ALLOCATED. cxi sets that too but needs none, and is recognised by
+ * FI_MR_ENDPOINT.
+ */
 static bool registers_sinks(const struct weft_ofi *ofi)
 {
 	return has_mode(ofi, FI_MR_LOCAL) || (has_mode(ofi, FI_MR_ALLOCATED) &&
@@ -67,8 +72,9 @@ static bool registers_sinks(const struct weft_ofi *ofi)
 }
 
 /*
- * cxi maps a sink itself, also a GPU's. A descriptor would tie the read to a
- * region that a shutdown has to close before the endpoint, and so under it.
+ * cxi maps the destination of a read by itself, even in GPU memory, so pass it
+ * no descriptor. Under FI_MR_ENDPOINT an mr must be closed before the endpoint,
+ * so a shutdown would have to close it while an abandoned read still uses it.
  */
 struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
 			     const struct weft_mr *mr)
@@ -86,7 +92,10 @@ static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
 	struct weft_context *ctx = ofi->path.ctx;
 	int err;
 
-	/* Providers look the allocation up, and a page may hold another. */
+	/*
+	 * Trim the range to the allocation. Providers look it up by address,
+	 * and its first or last page may also hold another allocation.
+	 */
 	range->start = weft_max(range->start, memory->start);
 	range->end = weft_min(range->end, memory->start + memory->size);
 	err = register_memory(ofi, (const void *)range->start,
@@ -119,7 +128,11 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct weft_ofi *ofi = weft_container(cache, struct weft_ofi, cache);
 	const bool source = mr->access == WEFT_MR_SOURCE;
-	/* For writing where we can: see the verbs path for why. */
+	/*
+	 * FI_READ makes the provider pin the pages writable, which a source
+	 * needs too; see weft_verbs_register(). pin_host() retries without it,
+	 * for read-only memory.
+	 */
 	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0);
 	struct weft_range range = mr->range;
 	struct fid_mr *fid_mr;
@@ -139,7 +152,10 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 	return 0;
 }
 
-/* Only a shutdown gives up on reads. Their regions close with the endpoint. */
+/*
+ * Leave an mr open if a read in flight still targets it. That happens only when
+ * a shutdown abandons reads, and weft_ofi_close_endpoint() then closes it.
+ */
 static void close_unless_in_use(const struct weft_ofi *ofi,
 				struct fid_mr *fid_mr)
 {
@@ -176,7 +192,7 @@ int weft_ofi_start_memory(struct weft_ofi *ofi)
 	return 0;
 }
 
-static void close_used_regions(struct weft_ofi *ofi)
+static void close_mrs_in_use(struct weft_ofi *ofi)
 {
 	for (size_t i = 0; i < WEFT_COUNT(ofi->ops); i++) {
 		struct fid_mr *sink = ofi->ops[i].sink;
@@ -187,13 +203,17 @@ static void close_used_regions(struct weft_ofi *ofi)
 	close_unless_in_use(ofi, ofi->buffers);
 }
 
-/* A region outlives its operations, unless the endpoint must outlive it. */
+/*
+ * Close the mrs that posted operations use after the endpoint, which cancels
+ * those operations. Under FI_MR_ENDPOINT they are bound to the endpoint, and
+ * must be closed before it.
+ */
 void weft_ofi_close_endpoint(struct weft_ofi *ofi)
 {
 	if (has_mode(ofi, FI_MR_ENDPOINT))
-		close_used_regions(ofi);
+		close_mrs_in_use(ofi);
 	fi_close(&ofi->ep->fid);
 	ofi->ep = NULL;
 	if (!has_mode(ofi, FI_MR_ENDPOINT))
-		close_used_regions(ofi);
+		close_mrs_in_use(ofi);
 }

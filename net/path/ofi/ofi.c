@@ -7,7 +7,7 @@
 enum {
 	MULTI_RECEIVES = 4,
 	CQ_ENTRIES = 8192,
-	FEWEST_OPS = 4,
+	MIN_OPS = 4,
 };
 
 static void ofi_list_facts(const struct weft_path *path, struct weft_text *text)
@@ -66,8 +66,11 @@ static void close_fid(void *fid)
 	fi_close(fid);
 }
 
-/* Every object starts with its fid. */
-static int opened(struct weft_ofi *ofi, int err, void *object)
+/*
+ * Unless @err, push an undo step that closes the object just opened. @object
+ * points to its pointer; every libfabric object begins with a struct fid.
+ */
+static int close_on_undo(struct weft_ofi *ofi, int err, void *object)
 {
 	struct fid *fid;
 
@@ -78,15 +81,18 @@ static int opened(struct weft_ofi *ofi, int err, void *object)
 	return 0;
 }
 
-/* Net's fi_trywait() leaves the descriptor readable; a wait set resets it. */
+/*
+ * With the net provider, fi_trywait() leaves the CQ's descriptor readable, so
+ * we could never sleep. fi_wait() on a wait set does clear it.
+ */
 static void open_wait_set(struct weft_ofi *ofi, struct fi_cq_attr *cq)
 {
 #if FI_MAJOR_VERSION < 2
 	struct fi_wait_attr attr = { .wait_obj = FI_WAIT_FD };
 
 	if (strcmp(ofi->info->fabric_attr->prov_name, "net") != 0 ||
-	    opened(ofi, fi_wait_open(ofi->fabric, &attr, &cq->wait_set),
-		   &cq->wait_set))
+	    close_on_undo(ofi, fi_wait_open(ofi->fabric, &attr, &cq->wait_set),
+			  &cq->wait_set))
 		return;
 	cq->wait_obj = FI_WAIT_SET;
 	ofi->wait_set = &cq->wait_set->fid;
@@ -111,7 +117,7 @@ static int open_cq(struct weft_ofi *ofi)
 		attr.wait_obj = FI_WAIT_NONE;
 		err = fi_cq_open(ofi->domain, &attr, &ofi->cq, NULL);
 	}
-	if (opened(ofi, err, &ofi->cq))
+	if (close_on_undo(ofi, err, &ofi->cq))
 		return err;
 	ofi->has_fd = attr.wait_obj != FI_WAIT_NONE &&
 		      !fi_control(ofi->wait_set ? ofi->wait_set : &ofi->cq->fid,
@@ -125,7 +131,7 @@ static void close_endpoint(void *arg)
 {
 	struct weft_ofi *ofi = arg;
 
-	weft_ofi_see_off(ofi);
+	weft_ofi_flush_cm_msgs(ofi);
 	weft_ofi_close_endpoint(ofi);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
 		weft_ofi_free_link(link);
@@ -137,18 +143,19 @@ static int open_endpoint(struct weft_ofi *ofi)
 {
 	const size_t message = ofi->message_size;
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
-	int err = opened(
+	int err = close_on_undo(
 		ofi, weft_fi.fabric(ofi->info->fabric_attr, &ofi->fabric, NULL),
 		&ofi->fabric);
 
 	if (!err)
-		err = opened(
+		err = close_on_undo(
 			ofi,
 			fi_domain(ofi->fabric, ofi->info, &ofi->domain, NULL),
 			&ofi->domain);
 	if (!err)
-		err = opened(ofi, fi_av_open(ofi->domain, &av, &ofi->av, NULL),
-			     &ofi->av);
+		err = close_on_undo(
+			ofi, fi_av_open(ofi->domain, &av, &ofi->av, NULL),
+			&ofi->av);
 	if (!err)
 		err = open_cq(ofi);
 	if (!err)
@@ -183,7 +190,7 @@ static int start_buffers(struct weft_ofi *ofi)
 		op->len = WEFT_OFI_RECEIVES * message / receives;
 		op->buffer = ofi->pages.base + WEFT_OFI_SENDS * message +
 			     i * op->len;
-		weft_list_append(&ofi->spent, &op->node);
+		weft_list_append(&ofi->to_repost, &op->node);
 	}
 	return weft_ofi_refill(ofi);
 }
@@ -227,11 +234,11 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	weft_map_init(&ofi->peers, ctx->env);
 	weft_list_init(&ofi->free_sends);
 	weft_list_init(&ofi->free_reads);
-	weft_list_init(&ofi->spent);
+	weft_list_init(&ofi->to_repost);
 	weft_list_init(&ofi->backlogged);
-	weft_list_init(&ofi->eventful);
+	weft_list_init(&ofi->pending);
 	weft_list_init(&ofi->closed);
-	weft_list_init(&ofi->lent_early);
+	weft_list_init(&ofi->unreleased_early);
 	ofi->message_size =
 		ofi->multi_receive ? WEFT_OFI_MESSAGE : WEFT_OFI_TCP_MESSAGE;
 	err = weft_pages_map(&ofi->pages, (WEFT_OFI_SENDS + WEFT_OFI_RECEIVES) *
@@ -250,7 +257,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	ofi->path.max_packet = weft_min(longest, ofi->message_size) -
 			       sizeof(struct weft_ofi_header);
 	ofi->path.max_read = weft_min(longest, WEFT_GIB);
-	third = weft_max(ofi->info->tx_attr->size / 3, FEWEST_OPS);
+	third = weft_max(ofi->info->tx_attr->size / 3, MIN_OPS);
 	ofi->max_sends = weft_min(WEFT_OFI_SENDS, 2 * third);
 	/* Over tcp, each socket has a queue of its own. */
 	ofi->max_reads = ofi->over_tcp ? WEFT_OFI_READS

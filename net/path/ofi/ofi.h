@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The libfabric path: one reliable datagram endpoint, untagged messages, and
- * RMA reads. It keeps to the rules of the strictest provider, cxi: one iov,
- * regions bound to the endpoint, either kind of key and address, no order
- * between reads and sends, and -FI_EAGAIN from any call.
+ * RMA reads. It keeps to the rules of the strictest provider, cxi: one iov, mrs
+ * bound to the endpoint, rkeys chosen by either side, remote addresses that are
+ * virtual or offsets, no order between reads and sends, and -FI_EAGAIN from any
+ * call.
  *
- * The endpoint has no connections, so a link is a pair of random tokens.
- * Providers order the matching of sends but not their completions, so packets
- * are numbered.
+ * The endpoint has no connections, so each end of a link picks a random token,
+ * and every packet carries the receiver's. Providers match sends in order but
+ * may complete the receives out of order, so packets also carry sequence
+ * numbers.
  */
 #ifndef WEFT_NET_PATH_OFI_OFI_H
 #define WEFT_NET_PATH_OFI_OFI_H
@@ -28,7 +30,9 @@ enum {
 	/* Native tcp has no such limit, and a rendezvous takes four sends. */
 	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
 	WEFT_OFI_SENDS = 128,
-	/* A link gets a quarter. With 16, tcp loses a fifth of its bandwidth.
+	/*
+	 * One link may use a quarter of these. With only 16 reads in flight,
+	 * tcp loses a fifth of its bandwidth.
 	 */
 	WEFT_OFI_READS = 256,
 	WEFT_OFI_SENDS_PER_LINK = 32,
@@ -37,17 +41,19 @@ enum {
 };
 
 struct weft_ofi_header {
-	uint64_t token; /* the receiver's; zero for a signal */
+	uint64_t token; /* the receiver's; zero for a cm_msg */
 	uint64_t sequence;
 };
 
 /*
- * Closing an endpoint can destroy what the peer has not yet read, and rxm
- * ignores FI_DELIVERY_COMPLETE. So a link's last packet has this bit in its
- * sequence, and the peer answers it with a bare header.
+ * Closing an endpoint can discard data that the peer has not yet read, and rxm
+ * ignores FI_DELIVERY_COMPLETE, so a send completion does not prove delivery. A
+ * link's last packet therefore has WEFT_OFI_LAST set in its sequence number.
+ * When the peer has every packet up to that one, it replies with a bare header
+ * whose sequence number is WEFT_OFI_LAST_ACK.
  */
 #define WEFT_OFI_LAST (UINT64_C(1) << 63)
-#define WEFT_OFI_RECEIPT UINT64_MAX
+#define WEFT_OFI_LAST_ACK UINT64_MAX
 
 /* Slingshot's virtual networks. Zero is none, as on every other fabric. */
 struct weft_ofi_vnis {
@@ -89,7 +95,7 @@ struct weft_ofi_peer {
 	uint8_t name[WEFT_OFI_NAME_MAX];
 };
 
-/* A packet that completed ahead of its turn. */
+/* A copy of a packet that completed before one with a lower sequence number. */
 struct weft_ofi_early {
 	struct weft_list node;
 	uint64_t sequence;
@@ -103,12 +109,12 @@ struct weft_ofi_link {
 	uint64_t peer_token; /* zero until joined */
 	uint64_t sent;
 	uint64_t received;
-	uint64_t total; /* to receive; zero until the last packet shows */
-	bool owes_receipt;
+	uint64_t total; /* packets to receive; zero until the last is seen */
+	bool owes_last_ack;
 	unsigned int sends;
 	unsigned int reads;
 	struct weft_map_node by_token;
-	struct weft_list node; /* on the path's list once closed */
+	struct weft_list node; /* on the path's @closed list, once closed */
 
 	/* Sends that got -FI_EAGAIN, and all behind them. */
 	struct weft_list backlog;
@@ -118,11 +124,12 @@ struct weft_ofi_link {
 
 	struct weft_list early;
 	size_t early_count;
-	struct weft_list eventful;
+	struct weft_list pending;
 	const char *fault;
 
+	/* A TCP socket that detects the peer's death, or -1; see lifeline.c. */
 	int lifeline;
-	unsigned int strikes;
+	unsigned int failures;
 	struct weft_watch watch;
 };
 
@@ -136,17 +143,17 @@ struct weft_ofi {
 	struct weft_map links;
 	struct weft_list free_sends;
 	struct weft_list free_reads;
-	struct weft_list spent; /* receives to post again */
+	struct weft_list to_repost; /* receives to post again */
 	struct weft_list backlogged;
-	struct weft_list eventful;
+	struct weft_list pending;
 	struct weft_list closed;
-	struct weft_list lent_early;
-	unsigned int sends; /* taken from that list, signals included */
+	struct weft_list unreleased_early;
+	unsigned int sends; /* in use, including those for cm_msgs */
 	unsigned int reads;
 	unsigned int max_sends; /* that the provider can have under way */
 	unsigned int max_reads;
 	unsigned int cm_msgs;
-	unsigned int faults; /* links that have one */
+	unsigned int faults; /* links whose @fault is set */
 	bool read_refused;
 	bool active;
 	uint64_t active_at;
@@ -168,7 +175,10 @@ struct weft_ofi {
 		ops[WEFT_OFI_SENDS + WEFT_OFI_READS + WEFT_OFI_RECEIVES];
 };
 
-/* All else that libfabric offers is inline calls through its objects. */
+/*
+ * The functions that are resolved by dlsym(). The rest of libfabric's API is
+ * inline calls through the ops tables of its objects.
+ */
 extern struct weft_libfabric {
 	__typeof__(fi_getinfo) *getinfo;
 	__typeof__(fi_dupinfo) *dupinfo;
@@ -178,7 +188,9 @@ extern struct weft_libfabric {
 	__typeof__(fi_version) *version;
 } weft_fi;
 
-/* Whether @core drives it, with or without a utility layer on top. */
+/*
+ * Whether @info's core provider is @core, with or without a utility provider.
+ */
 static inline bool weft_ofi_is(const struct fi_info *info, const char *core)
 {
 	const char *name = info->fabric_attr->prov_name;
@@ -204,11 +216,11 @@ int weft_ofi_load(void);
 int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
 		  struct weft_path **path);
 
-/* slingshot.c. Other providers pass through all of these. */
+/* slingshot.c. With providers other than cxi, these change nothing. */
 bool weft_ofi_is_granted(const struct fi_info *info);
 int weft_ofi_choose_vni(struct weft_ofi *ofi);
-/* Add to the reason why @ofi did not start, if its VNI is to blame. */
-void weft_ofi_blame_vni(const struct weft_ofi *ofi, int err);
+/* If @ofi failed to start because of its VNI, set a reason that says so. */
+void weft_ofi_explain_vni_failure(const struct weft_ofi *ofi, int err);
 /* Set the reason why two sides cannot talk. @also may be NULL. */
 void weft_ofi_explain_vnis(const struct weft_ofi_vnis *ours,
 			   const struct weft_ofi_vnis *theirs,
@@ -219,7 +231,7 @@ int weft_ofi_start(struct weft_ofi *ofi);
 
 /* memory.c */
 int weft_ofi_start_memory(struct weft_ofi *ofi);
-/* The region whose descriptor a read into @mr passes, or NULL. */
+/* The mr whose descriptor to pass for a read into @mr, or NULL. */
 struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
 			     const struct weft_mr *mr);
 void weft_ofi_close_endpoint(struct weft_ofi *ofi);
@@ -231,21 +243,22 @@ int weft_ofi_join_link(struct weft_link *link,
 		       const struct weft_link_params *params);
 void weft_ofi_close_link(struct weft_link *link);
 void weft_ofi_free_link(struct weft_ofi_link *link);
-void weft_ofi_notice(struct weft_ofi_link *link);
+/* Have the next poll check @link for a fault or for reordered packets. */
+void weft_ofi_mark_pending(struct weft_ofi_link *link);
 void weft_ofi_fault(struct weft_ofi_link *link, const char *why);
 /* An operation failed with @err, which is positive. */
-void weft_ofi_failed(struct weft_ofi_link *link, int err) WEFT_APART;
+void weft_ofi_op_failed(struct weft_ofi_link *link, int err) WEFT_APART;
 
 /* lifeline.c */
 void weft_ofi_probe(struct weft_link *link);
-void weft_ofi_drop_lifeline(struct weft_ofi_link *link);
+void weft_ofi_close_lifeline(struct weft_ofi_link *link);
 
 /* post.c */
 void *weft_ofi_reserve(struct weft_link *link, size_t *room);
 void weft_ofi_commit(struct weft_link *link, size_t len, bool last);
 void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			  struct weft_link *link, struct weft_bytes bytes);
-void weft_ofi_send_receipt(struct weft_ofi_link *link);
+void weft_ofi_send_last_ack(struct weft_ofi_link *link);
 bool weft_ofi_read(struct weft_link *link, const struct weft_read *read);
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op);
 void weft_ofi_retry(struct weft_ofi *ofi);
@@ -255,7 +268,7 @@ int weft_ofi_refill(struct weft_ofi *ofi);
 unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max);
 void weft_ofi_release(struct weft_path *path);
-void weft_ofi_see_off(struct weft_ofi *ofi);
+void weft_ofi_flush_cm_msgs(struct weft_ofi *ofi);
 uint64_t weft_ofi_arm(struct weft_path *path);
 
 #endif

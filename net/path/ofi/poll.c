@@ -2,17 +2,26 @@
 /* Turning completions into events, in each link's order. */
 #include "net/path/ofi/ofi.h"
 
-/* For a provider with no descriptor, or work that none would announce. */
-#define SHORTEST_NAP (50 * WEFT_US)
-#define LONGEST_NAP WEFT_MS
+/*
+ * Bounds on a sleep when we must poll: the provider has no wait descriptor, or
+ * an operation that got -FI_EAGAIN must be retried.
+ */
+#define MIN_POLL_INTERVAL (50 * WEFT_US)
+#define MAX_POLL_INTERVAL WEFT_MS
 /* Providers can miss a wake-up, and some connect only when polled. */
-#define LONGEST_SLEEP (100 * WEFT_MS)
+#define MAX_SLEEP (100 * WEFT_MS)
 
-/* Enough for our own NIC to take a signal. No peer is waited for. */
-#define PARTING_TIME WEFT_MS
-#define PARTING_POLLS 200
+/*
+ * How long closing polls for our last cm_msgs to leave. It is enough for the
+ * local NIC to send them, and does not wait for any peer.
+ */
+#define FLUSH_TIME WEFT_MS
+#define FLUSH_POLLS 200
 
-/* More than could be in flight, so the missing packet is lost. */
+/*
+ * MAX_EARLY is more packets than can be in flight. If that many arrive ahead of
+ * a missing one, it has been lost.
+ */
 enum {
 	BATCH = 32,
 	MAX_EARLY = 4096
@@ -48,7 +57,7 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 static void count_packet(struct weft_ofi_link *link)
 {
 	if (weft_unlikely(++link->received == link->total))
-		weft_ofi_send_receipt(link);
+		weft_ofi_send_last_ack(link);
 }
 
 static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
@@ -72,7 +81,7 @@ static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
 		return false;
 	link = weft_container(node, struct weft_ofi_link, by_token);
 	event->link = &link->link;
-	if (weft_unlikely(header.sequence == WEFT_OFI_RECEIPT)) {
+	if (weft_unlikely(header.sequence == WEFT_OFI_LAST_ACK)) {
 		event->kind = WEFT_EVENT_FLUSHED;
 		return true;
 	}
@@ -86,7 +95,7 @@ static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
 	}
 	count_packet(link);
 	if (weft_unlikely(link->early_count))
-		weft_ofi_notice(link);
+		weft_ofi_mark_pending(link);
 	event->kind = WEFT_EVENT_PACKET;
 	return true;
 }
@@ -104,15 +113,18 @@ static bool on_completion(struct weft_ofi *ofi,
 		return false;
 	if (op->kind == WEFT_OFI_RECEIVE) {
 		if (!ofi->multi_receive || entry->flags & FI_MULTI_RECV)
-			weft_list_move(&ofi->spent, &op->node);
-		/* A buffer's release can come as an entry with no message. */
+			weft_list_move(&ofi->to_repost, &op->node);
+		/*
+		 * The release of a multi-receive buffer can be reported in an
+		 * entry of its own, with no message.
+		 */
 		return !err && entry->flags & FI_RECV &&
 		       on_message(ofi,
 				  ofi->multi_receive ? entry->buf : op->buffer,
 				  entry->len, event);
 	}
 	if (weft_unlikely(err))
-		weft_ofi_failed(op->link, err);
+		weft_ofi_op_failed(op->link, err);
 	weft_ofi_end_op(ofi, op);
 	*event = (struct weft_event){
 		.kind = WEFT_EVENT_READ,
@@ -157,23 +169,31 @@ static unsigned int poll_completions(struct weft_ofi *ofi,
 			count += on_completion(ofi, &entries[i], 0,
 					       &events[count]);
 		ofi->active |= got > 0;
-		/* A link is judged on what is left, and queues can be short. */
+		/*
+		 * A short batch normally means that the CQ is empty. But while
+		 * a link has a fault, read until nothing comes: packets that
+		 * arrived before the fault must be delivered first, and a
+		 * provider with a short queue returns them a few at a time.
+		 */
 		if (got < asked && (got <= 0 || weft_likely(!ofi->faults)))
 			break;
 	}
 	return count;
 }
 
-/* For the first link that has news. Return: whether there is an @event. */
+/*
+ * Deliver the next reordered packet, or else the fault, of the first pending
+ * link. Return: whether @event was filled.
+ */
 static bool link_event(struct weft_ofi *ofi, struct weft_event *event)
 {
 	struct weft_ofi_link *link = weft_container(
-		ofi->eventful.next, struct weft_ofi_link, eventful);
+		ofi->pending.next, struct weft_ofi_link, pending);
 	struct weft_ofi_early *early =
 		weft_list_first(struct weft_ofi_early, &link->early, node);
 
 	if (early && early->sequence == link->received) {
-		weft_list_move(&ofi->lent_early, &early->node);
+		weft_list_move(&ofi->unreleased_early, &early->node);
 		link->early_count--;
 		count_packet(link);
 		*event = (struct weft_event){
@@ -183,10 +203,10 @@ static bool link_event(struct weft_ofi *ofi, struct weft_event *event)
 		};
 		return true;
 	}
-	/* A second copy at the head would hold up all behind it for ever. */
+	/* A duplicate at the head of the list would block the rest for ever. */
 	if (early && early->sequence < link->received)
 		weft_ofi_fault(link, "it sent one packet twice");
-	weft_list_remove(&link->eventful);
+	weft_list_remove(&link->pending);
 	*event = weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
 	return link->fault;
 }
@@ -199,7 +219,7 @@ unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,
 
 	if (weft_unlikely(!weft_list_empty(&ofi->backlogged)))
 		weft_ofi_retry(ofi);
-	while (weft_unlikely(!weft_list_empty(&ofi->eventful)) && count < max)
+	while (weft_unlikely(!weft_list_empty(&ofi->pending)) && count < max)
 		count += link_event(ofi, &events[count]);
 	if (!count)
 		weft_ofi_release(path);
@@ -210,30 +230,32 @@ void weft_ofi_release(struct weft_path *path)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
 
-	if (!weft_list_empty(&ofi->spent))
+	if (!weft_list_empty(&ofi->to_repost))
 		weft_ofi_refill(ofi);
-	weft_list_for_each_entry(struct weft_ofi_early, early, &ofi->lent_early,
-				 node)
+	weft_list_for_each_entry(struct weft_ofi_early, early,
+				 &ofi->unreleased_early, node)
 		path->ctx->env->free(early);
-	weft_list_init(&ofi->lent_early);
+	weft_list_init(&ofi->unreleased_early);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
 		if (!link->sends && !link->reads)
 			weft_ofi_free_link(link);
 }
 
 /*
- * Closing the endpoint drops what has not left, and a peer that misses our last
- * signal lingers until it probes. Abandoned reads must not complete here.
+ * Give queued cm_msgs a moment to leave, since closing the endpoint discards
+ * them. A peer that misses our RESET keeps its link until its next probe. Skip
+ * this if reads were abandoned: polling could let them write to buffers that
+ * the caller has taken back.
  */
-void weft_ofi_see_off(struct weft_ofi *ofi)
+void weft_ofi_flush_cm_msgs(struct weft_ofi *ofi)
 {
 	const struct weft_env *env = ofi->path.ctx->env;
-	const uint64_t deadline = env->now() + PARTING_TIME;
+	const uint64_t deadline = env->now() + FLUSH_TIME;
 	struct weft_event events[BATCH];
 
 	for (unsigned int polls = 0;
 	     ofi->cm_msgs && !ofi->reads &&
-	     (polls < PARTING_POLLS || env->now() < deadline);
+	     (polls < FLUSH_POLLS || env->now() < deadline);
 	     polls++) {
 		weft_list_for_each_entry(struct weft_ofi_link, link,
 					 &ofi->backlogged, backlogged)
@@ -261,21 +283,27 @@ uint64_t weft_ofi_arm(struct weft_path *path)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
 	const uint64_t now = path->ctx->env->now();
-	uint64_t nap = LONGEST_SLEEP;
+	uint64_t timeout = MAX_SLEEP;
 
 	if (ofi->active)
 		ofi->active_at = now;
 	ofi->active = false;
 	if (ofi->has_fd && !try_wait(ofi))
 		return 0;
-	/* The longer nothing has happened, the less a late look costs. */
-	if (!ofi->has_fd || ofi->read_refused || !weft_list_empty(&ofi->spent))
-		nap = weft_min(SHORTEST_NAP + (now - ofi->active_at) / 8,
-			       LONGEST_NAP);
+	/*
+	 * Poll less often the longer the path has been idle: sleep for an
+	 * eighth of the idle time, within the bounds.
+	 */
+	if (!ofi->has_fd || ofi->read_refused ||
+	    !weft_list_empty(&ofi->to_repost))
+		timeout =
+			weft_min(MIN_POLL_INTERVAL + (now - ofi->active_at) / 8,
+				 MAX_POLL_INTERVAL);
 	ofi->read_refused = false;
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->backlogged,
 				 backlogged)
-		nap = weft_min(nap,
-			       SHORTEST_NAP + weft_until(link->retry_at, now));
-	return nap;
+		timeout = weft_min(timeout,
+				   MIN_POLL_INTERVAL +
+					   weft_until(link->retry_at, now));
+	return timeout;
 }

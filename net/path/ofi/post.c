@@ -4,10 +4,16 @@
 
 #define HEADER sizeof(struct weft_ofi_header)
 
-/* A provider that is connecting takes a retry as a reason to connect again. */
-#define LONGEST_PAUSE (100 * WEFT_MS)
-/* After this long, a closed link's last signal is not worth sending. */
-#define PATIENCE WEFT_SECOND
+/*
+ * Retries after -FI_EAGAIN back off up to this delay, since a provider that is
+ * connecting may start a new connection attempt on each one.
+ */
+#define MAX_RETRY_DELAY (100 * WEFT_MS)
+/*
+ * After -FI_EAGAIN for this long, an open link probes its peer, and a closed
+ * link drops the cm_msg that it still has queued.
+ */
+#define STALL_TIMEOUT WEFT_SECOND
 
 static void count_op(struct weft_ofi *ofi, const struct weft_ofi_op *op,
 		     int change)
@@ -26,9 +32,9 @@ static struct weft_ofi_op *last_op(const struct weft_list *list)
 	return weft_container(list->prev, struct weft_ofi_op, node);
 }
 
-static struct weft_ofi_op *take_op(struct weft_list *list,
-				   struct weft_ofi_link *link,
-				   enum weft_ofi_kind kind)
+static struct weft_ofi_op *alloc_op(struct weft_list *list,
+				    struct weft_ofi_link *link,
+				    enum weft_ofi_kind kind)
 {
 	struct weft_ofi_op *op = last_op(list);
 
@@ -64,7 +70,7 @@ static bool try_send(struct weft_ofi *ofi, struct weft_ofi_op *op)
 	if (weft_unlikely(err == -FI_EAGAIN))
 		return false;
 	if (weft_unlikely(err))
-		weft_ofi_failed(link, (int)-err);
+		weft_ofi_op_failed(link, (int)-err);
 	if (err || inject)
 		weft_ofi_end_op(ofi, op);
 	else
@@ -92,20 +98,21 @@ static void send_packet(struct weft_ofi *ofi, struct weft_ofi_link *link,
 			uint64_t sequence, size_t len)
 {
 	const struct weft_ofi_header header = { link->peer_token, sequence };
-	struct weft_ofi_op *op = take_op(&ofi->free_sends, link, WEFT_OFI_DATA);
+	struct weft_ofi_op *op =
+		alloc_op(&ofi->free_sends, link, WEFT_OFI_DATA);
 
 	memcpy(op->buffer, &header, HEADER);
 	op->len = HEADER + len;
 	send_or_park(ofi, op);
 }
 
-void weft_ofi_send_receipt(struct weft_ofi_link *link)
+void weft_ofi_send_last_ack(struct weft_ofi_link *link)
 {
 	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
 
-	link->owes_receipt = weft_list_empty(&ofi->free_sends);
-	if (!link->owes_receipt)
-		send_packet(ofi, link, WEFT_OFI_RECEIPT, 0);
+	link->owes_last_ack = weft_list_empty(&ofi->free_sends);
+	if (!link->owes_last_ack)
+		send_packet(ofi, link, WEFT_OFI_LAST_ACK, 0);
 	else if (!weft_list_linked(&link->backlogged))
 		weft_list_append(&ofi->backlogged, &link->backlogged);
 }
@@ -113,10 +120,10 @@ void weft_ofi_send_receipt(struct weft_ofi_link *link)
 static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		       uint64_t now)
 {
-	if (link->owes_receipt)
-		weft_ofi_send_receipt(link);
+	if (link->owes_last_ack)
+		weft_ofi_send_last_ack(link);
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node) {
-		if (!link->link.conn && now - link->refused_at > PATIENCE)
+		if (!link->link.conn && now - link->refused_at > STALL_TIMEOUT)
 			weft_ofi_end_op(ofi, op);
 		else if (try_send(ofi, op))
 			link->refused_at = now;
@@ -124,10 +131,10 @@ static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 			break;
 	}
 	link->retry_at =
-		now + weft_min((now - link->refused_at) / 8, LONGEST_PAUSE);
-	if (weft_list_empty(&link->backlog) && !link->owes_receipt)
+		now + weft_min((now - link->refused_at) / 8, MAX_RETRY_DELAY);
+	if (weft_list_empty(&link->backlog) && !link->owes_last_ack)
 		weft_list_remove(&link->backlogged);
-	else if (link->link.conn && now - link->refused_at > PATIENCE)
+	else if (link->link.conn && now - link->refused_at > STALL_TIMEOUT)
 		weft_ofi_probe(&link->link);
 }
 
@@ -162,11 +169,13 @@ void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
 		    link->sent++ | (last ? WEFT_OFI_LAST : 0), len);
 }
 
-/* Return: the operation to put a signal in, or NULL to lose it. */
+/* Return: the operation to send a cm_msg with, or NULL to drop the cm_msg. */
 static struct weft_ofi_op *cm_msg_op(struct weft_ofi *ofi,
 				     struct weft_ofi_link *link)
 {
-	/* A newer signal says all that one still waiting would have said. */
+	/*
+	 * A newer cm_msg supersedes one that is still queued, so overwrite it.
+	 */
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
 		if (op->kind == WEFT_OFI_CM_MSG)
 			return op;
@@ -175,17 +184,17 @@ static struct weft_ofi_op *cm_msg_op(struct weft_ofi *ofi,
 	    link->sends > WEFT_OFI_SENDS_PER_LINK)
 		return NULL;
 	ofi->cm_msgs++;
-	return take_op(&ofi->free_sends, link, WEFT_OFI_CM_MSG);
+	return alloc_op(&ofi->free_sends, link, WEFT_OFI_CM_MSG);
 }
 
 void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			  struct weft_link *link, struct weft_bytes bytes)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
-	const bool stranger = !link;
+	const bool temporary = !link;
 	struct weft_ofi_op *op;
 
-	if (stranger && weft_ofi_open_link(path, peer, NULL, &link))
+	if (temporary && weft_ofi_open_link(path, peer, NULL, &link))
 		return;
 	op = cm_msg_op(ofi, weft_ofi_link(link));
 	if (op) {
@@ -195,7 +204,7 @@ void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 		if (!weft_list_linked(&op->node))
 			send_or_park(ofi, op);
 	}
-	if (stranger)
+	if (temporary)
 		weft_ofi_close_link(link);
 }
 
@@ -210,7 +219,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 	if (!weft_has_share(link->reads, ofi->max_reads - ofi->reads) ||
 	    link->fault)
 		return false;
-	op = take_op(&ofi->free_reads, link, WEFT_OFI_READ);
+	op = alloc_op(&ofi->free_reads, link, WEFT_OFI_READ);
 	op->cookie = read->cookie;
 	op->sink = mr;
 	err = fi_read(ofi->ep, read->to, read->len, mr ? fi_mr_desc(mr) : NULL,
@@ -220,13 +229,14 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 		return true;
 	weft_ofi_end_op(ofi, op);
 	if (!ofi->read_refused)
-		weft_ofi_failed(link, (int)-err);
+		weft_ofi_op_failed(link, (int)-err);
 	return false;
 }
 
 int weft_ofi_refill(struct weft_ofi *ofi)
 {
-	weft_list_for_each_entry(struct weft_ofi_op, op, &ofi->spent, node) {
+	weft_list_for_each_entry(struct weft_ofi_op, op, &ofi->to_repost,
+				 node) {
 		struct iovec iov = { op->buffer, op->len };
 		const struct fi_msg message = {
 			.msg_iov = &iov,

@@ -13,7 +13,7 @@ enum {
 };
 
 enum rank {
-	SPENT,
+	RULED_OUT,
 	NO_NETWORK,
 	SLOW_SOCKETS,
 	LAYERED_TCP,
@@ -31,11 +31,12 @@ struct candidates {
 		const struct fi_info *info;
 		enum rank rank;
 	} all[MAX_CANDIDATES];
-	const char *why; /* the last one picked was the best */
+	const char *why; /* the reason for the latest choice */
 };
 
 /* Offers every mode that weft can honour; the provider says which apply. */
-static int query(const char *provider, bool hmem, struct fi_info **list)
+static int query_providers(const char *provider, bool hmem,
+			   struct fi_info **list)
 {
 	const uint32_t version = (uint32_t)weft_min(
 		weft_fi.version(),
@@ -97,7 +98,10 @@ static bool same_domain(const struct fi_info *a, const struct fi_info *b)
 
 static enum rank rank_of(const struct fi_info *info)
 {
-	/* It cannot leave the node. FI_REMOTE_COMM would also bar loopback. */
+	/*
+	 * These reach only this node. Asking for FI_REMOTE_COMM would exclude
+	 * them, but would exclude tcp on loopback too.
+	 */
 	if (weft_ofi_is(info, "shm") || weft_ofi_is(info, "sm2"))
 		return NO_NETWORK;
 	if (weft_ofi_is(info, "udp") || weft_ofi_is(info, "sockets"))
@@ -117,8 +121,8 @@ static bool is_repeat(const struct fi_info *list, const struct fi_info *info)
 	return false;
 }
 
-static void gather(struct candidates *found, const char *domain,
-		   struct weft_text *report)
+static void list_candidates(struct candidates *found, const char *domain,
+			    struct weft_text *report)
 {
 	for (const struct fi_info *info = found->list; info;
 	     info = info->next) {
@@ -133,7 +137,10 @@ static void gather(struct candidates *found, const char *domain,
 				      is_down(info) ? ": down" : "");
 		if (*domain && strcasecmp(domain, name) != 0)
 			continue;
-		/* Leave room: tcp can have any number of interfaces. */
+		/*
+		 * Keep half the table for NICs: tcp can list any number of
+		 * interfaces.
+		 */
 		if (found->count <
 		    (rank > TCP ? MAX_CANDIDATES : MAX_CANDIDATES / 2))
 			found->all[found->count++] =
@@ -152,9 +159,9 @@ static void locate(const struct fi_info *info, struct weft_place *place)
 			 bus->attr.pci.device_id, bus->attr.pci.function_id);
 }
 
-/* Among the NICs that are as good as @best, and on the same network. */
-static struct candidate *nearest(struct candidates *found,
-				 struct candidate *best)
+/* The nearest NIC with the same rank, provider and fabric as @best. */
+static struct candidate *nearest_candidate(struct candidates *found,
+					   struct candidate *best)
 {
 	struct weft_place places[MAX_CANDIDATES];
 	unsigned int turn;
@@ -176,24 +183,29 @@ static struct candidate *nearest(struct candidates *found,
 		weft_near_measure(places, count, &turn)
 			? "ranks take turns, since no NIC is known to be nearer"
 			: "no NIC is nearer";
-	return places[turn % weft_near_sift(places, count)].device;
+	return places[turn % weft_near_keep_nearest(places, count)].device;
 }
 
-static struct candidate *pick(struct candidates *found)
+static struct candidate *best_candidate(struct candidates *found)
 {
 	struct candidate *best = found->all;
 
 	for (size_t i = 1; i < found->count; i++)
 		if (found->all[i].rank > best->rank)
 			best = &found->all[i];
-	if (best->rank == SPENT)
+	if (best->rank == RULED_OUT)
 		return NULL;
 	found->why = best->rank > TCP ? "it drives a NIC"
 				      : "no provider has a NIC to drive";
-	return best->rank > UNUSABLE_NIC ? nearest(found, best) : best;
+	return best->rank > UNUSABLE_NIC ? nearest_candidate(found, best)
+					 : best;
 }
 
-/* Peers will be on the same provider's other NICs, or else on tcp. */
+/*
+ * After @failed did not open, keep only the candidates that could still reach
+ * peers: other NICs of the same provider, and tcp if @tcp_will_do. If @failed
+ * was not a NIC, nothing is left to try.
+ */
 static void rule_out(struct candidates *found, struct candidate *failed,
 		     bool tcp_will_do)
 {
@@ -204,7 +216,7 @@ static void rule_out(struct candidates *found, struct candidate *failed,
 		if (!was_nic || at == failed ||
 		    !(is_tcp(at->info) ? tcp_will_do
 				       : same_provider(at->info, failed->info)))
-			at->rank = SPENT;
+			at->rank = RULED_OUT;
 }
 
 static int fail_no_provider(const struct weft_settings *settings)
@@ -231,7 +243,7 @@ static void free_info(void *info)
 	weft_fi.freeinfo(info);
 }
 
-static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
+static int open_provider(struct weft_ofi *ofi, const struct fi_info *info)
 {
 	struct weft_context *ctx = ofi->path.ctx;
 	const size_t depth = ctx->undo.depth;
@@ -242,8 +254,9 @@ static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 		.info = weft_fi.dupinfo(info),
 		.over_tcp = is_tcp(info),
 		/*
-		 * Native tcp releases such a buffer with the last message to
-		 * start, while another socket may still be filling it.
+		 * Native tcp cannot use multi-receive buffers. It releases one
+		 * when the last message to start in it completes, while an
+		 * earlier message from another socket may still be arriving.
 		 */
 		.multi_receive = !is_tcp(info) || is_layered(info),
 	};
@@ -257,35 +270,38 @@ static int try_one(struct weft_ofi *ofi, const struct fi_info *info)
 		err = weft_ofi_start(ofi);
 	if (!err)
 		return 0;
-	weft_ofi_blame_vni(ofi, err);
+	weft_ofi_explain_vni_failure(ofi, err);
 	weft_undo_to(&ctx->undo, depth);
 	return weft_fail(err, "cannot open provider %s on %s: %s",
 			 info->fabric_attr->prov_name, info->domain_attr->name,
 			 weft_last_error());
 }
 
-/* FI_HMEM has its price, so it is asked for only where a GPU may be used. */
-static int try_for_gpus(struct weft_ofi *ofi, const struct fi_info *info)
+/*
+ * Open @info, with FI_HMEM if possible. That capability has a cost, so it is
+ * requested only if the GPU driver is loaded.
+ */
+static int open_candidate(struct weft_ofi *ofi, const struct fi_info *info)
 {
 	const bool wanted = weft_gpu_may_go_direct(&ofi->path.ctx->gpu);
 	struct fi_info *list = NULL;
 	int err = -ENODEV;
 
 	if (wanted && !is_tcp(info) &&
-	    !query(info->fabric_attr->prov_name, true, &list)) {
-		const struct fi_info *twin = list;
+	    !query_providers(info->fabric_attr->prov_name, true, &list)) {
+		const struct fi_info *with_hmem = list;
 
-		while (twin && !same_domain(twin, info))
-			twin = twin->next;
-		if (twin && twin->caps & FI_HMEM)
-			err = try_one(ofi, twin);
+		while (with_hmem && !same_domain(with_hmem, info))
+			with_hmem = with_hmem->next;
+		if (with_hmem && with_hmem->caps & FI_HMEM)
+			err = open_provider(ofi, with_hmem);
 		weft_fi.freeinfo(list);
 	}
 	if (!err) {
 		ofi->cache.gpu_refusal = NULL;
 		return 0;
 	}
-	err = try_one(ofi, info);
+	err = open_provider(ofi, info);
 	ofi->cache.gpu_refusal =
 		wanted || is_tcp(info)
 			? "the libfabric provider does not offer FI_HMEM"
@@ -294,24 +310,25 @@ static int try_for_gpus(struct weft_ofi *ofi, const struct fi_info *info)
 	return err;
 }
 
-/* The best candidate's failure is the one to tell. */
-struct setback {
+/* The first failure, which is the best candidate's and the one to report. */
+struct failure {
 	int err;
 	char reason[512];
 };
 
-static void note_setback(struct setback *setback, int err)
+static void keep_first_failure(struct failure *failure, int err)
 {
-	if (setback->err)
+	if (failure->err)
 		return;
-	setback->err = err;
-	snprintf(setback->reason, sizeof(setback->reason), "%s",
+	failure->err = err;
+	snprintf(failure->reason, sizeof(failure->reason), "%s",
 		 weft_last_error());
 }
 
-/* Slow beats not at all, but never in silence. */
-static void announce(const struct weft_ofi *ofi, const char *why,
-		     const struct setback *setback, struct weft_text *report)
+/* Report the choice, and warn if it is a fallback from a better one. */
+static void report_choice(const struct weft_ofi *ofi, const char *why,
+			  const struct failure *failure,
+			  struct weft_text *report)
 {
 	const char *provider = ofi->info->fabric_attr->prov_name;
 	const char *domain = ofi->info->domain_attr->name;
@@ -321,15 +338,15 @@ static void announce(const struct weft_ofi *ofi, const char *why,
 	weft_text_add(report, "chose %s on %s", provider, domain);
 	if (ofi->address.vnis.used)
 		weft_text_add(report, ", VNI %u", ofi->address.vnis.used);
-	weft_text_add(report, ": %s\n", setback->err ? setback->reason : why);
+	weft_text_add(report, ": %s\n", failure->err ? failure->reason : why);
 	if (weft_gpu_may_go_direct(&ofi->path.ctx->gpu))
 		weft_text_add(report, "GPU buffers: %s%s\n",
 			      refusal ? "staged, as " : "by FI_HMEM",
 			      refusal ? refusal : "");
-	if (setback->err)
-		weft_log(log, weft_log_first(log, setback->reason),
+	if (failure->err)
+		weft_log(log, weft_log_first(log, failure->reason),
 			 "falling back to %s on %s: %s", provider, domain,
-			 setback->reason);
+			 failure->reason);
 }
 
 static int open_best(struct weft_ofi *ofi, struct candidates *found,
@@ -337,14 +354,14 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 {
 	const struct weft_context *ctx = ofi->path.ctx;
 	const bool named = *ctx->settings.ofi_provider || *ctx->settings.device;
-	struct candidate *next = pick(found);
-	struct setback setback = { 0 };
+	struct candidate *next = best_candidate(found);
+	struct failure failure = { 0 };
 
 	if (!next)
 		return fail_no_provider(&ctx->settings);
 	if (next->rank <= TCP && !named && weft_ofi_find_nic()) {
-		note_setback(
-			&setback,
+		keep_first_failure(
+			&failure,
 			weft_fail(-ENODEV,
 				  "this node has a Slingshot, EFA or Omni-Path "
 				  "NIC, but libfabric offers no provider for "
@@ -352,28 +369,32 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 				  "LD_LIBRARY_PATH and unset FI_PROVIDER, or "
 				  "set WEFT_OFI_PROVIDER=tcp"));
 		if (ctx->covered)
-			return setback.err;
+			return failure.err;
 	}
-	for (; next; next = pick(found)) {
-		const int err = try_for_gpus(ofi, next->info);
+	for (; next; next = best_candidate(found)) {
+		const int err = open_candidate(ofi, next->info);
 
 		if (!err) {
-			announce(ofi,
-				 named && (found->count == 1 || ofi->over_tcp)
-					 ? "the settings name it"
-					 : found->why,
-				 &setback, report);
+			report_choice(
+				ofi,
+				named && (found->count == 1 || ofi->over_tcp)
+					? "the settings name it"
+					: found->why,
+				&failure, report);
 			return 0;
 		}
-		note_setback(&setback, err);
+		keep_first_failure(&failure, err);
 		if (err == -EMFILE)
 			break;
 		rule_out(found, next, !named && !ctx->covered);
 	}
-	/* A job on one node commonly has no VNI, and is none the worse. */
-	return weft_fail(setback.err == -ENOSYS && ctx->covered ? -ENODEV
-								: setback.err,
-			 "%s", setback.reason);
+	/*
+	 * A single-node job often has no VNI (-ENOSYS) and does not need this
+	 * path, so report that as having no device.
+	 */
+	return weft_fail(failure.err == -ENOSYS && ctx->covered ? -ENODEV
+								: failure.err,
+			 "%s", failure.reason);
 }
 
 int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
@@ -388,9 +409,9 @@ int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
 	if (err)
 		return err;
 	*path = &ofi->path;
-	if (query(ctx->settings.ofi_provider, false, &found.list))
+	if (query_providers(ctx->settings.ofi_provider, false, &found.list))
 		return fail_no_provider(&ctx->settings);
-	gather(&found, ctx->settings.device, report);
+	list_candidates(&found, ctx->settings.device, report);
 	err = open_best(ofi, &found, report);
 	weft_fi.freeinfo(found.list);
 	return err;

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Slingshot's virtual networks. Peers must share a VNI, and the launcher gives
- * each job step its own, which the provider would take. A second one, if there
- * is any, is the whole job's, so that is where a spawned child can be met.
+ * Slingshot's virtual networks. Peers must use the same VNI. The first entry of
+ * SLINGSHOT_VNIS, which the provider would use by default, belongs to this job
+ * step alone. The second, if present, is shared by the whole job. Weft prefers
+ * that one, so that it can reach processes spawned in other steps.
  */
 #include <stdlib.h>
 
@@ -60,7 +61,7 @@ bool weft_ofi_is_granted(const struct fi_info *info)
 	       launcher_service(info);
 }
 
-/* What the provider would use unasked. Zero where it has none, or is silent. */
+/* The provider's default service and VNI, or zeros if it reports none. */
 static struct auth_key default_key(const struct fi_info *info)
 {
 	const struct fi_domain_attr *domain = info->domain_attr;
@@ -75,7 +76,10 @@ static struct auth_key default_key(const struct fi_info *info)
 	return key;
 }
 
-/* Libfabric frees it. An endpoint with no key of its own takes the domain's. */
+/*
+ * Set the domain's auth key, which fi_freeinfo() will free. Clear the
+ * endpoint's, so that it inherits the domain's.
+ */
 static int set_key(struct fi_info *info, struct auth_key key)
 {
 	struct auth_key *copy = calloc(1, sizeof(*copy));
@@ -124,7 +128,7 @@ static void describe(struct weft_text *text, const struct weft_ofi_vnis *vnis)
 			      vnis->given[i]);
 }
 
-void weft_ofi_blame_vni(const struct weft_ofi *ofi, int err)
+void weft_ofi_explain_vni_failure(const struct weft_ofi *ofi, int err)
 {
 	char line[96];
 	struct weft_text ours = WEFT_TEXT(line);

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Filling shared memory. Between cores that share a cache, ordinary stores are
- * the fastest. Between dies or sockets each line must first be taken back from
- * the reader, and stores that go straight to memory are over twice as fast.
- * Ranks move and virtual machines hide their layout, so each link times both.
+ * Copying into shared memory. Between cores that share a cache, ordinary stores
+ * are fastest. Between dies or sockets, an ordinary store must first invalidate
+ * the reader's copy of the line, and non-temporal stores are over twice as
+ * fast. Ranks migrate and virtual machines hide their topology, so each link
+ * times both methods and uses the faster.
  */
 #include "net/path/shm/shm.h"
 
@@ -12,13 +13,13 @@
 
 enum {
 	SAMPLE_PERIOD = 16,
-	/* The samples in which the way that is not in use gets its turn. */
+	/* Once in this many copies, time the method that is not in use. */
 	TRIAL_PERIOD = 8 * SAMPLE_PERIOD,
-	/* Until then, page faults would be what is timed. */
+	/* Do not time the first copies, which take page faults. */
 	WARM_UP = WEFT_SHM_CELLS,
 };
 
-static void copy_past_cache(char *to, const char *from, size_t len)
+static void copy_non_temporal(char *to, const char *from, size_t len)
 {
 	const size_t head = -(uintptr_t)to % WEFT_LINE;
 	const size_t end = len - (len - head) % WEFT_LINE;
@@ -31,20 +32,26 @@ static void copy_past_cache(char *to, const char *from, size_t len)
 				(void *)(to + at + i),
 				_mm_loadu_si128((const void *)(from + at + i)));
 	memcpy(to + end, from + end, len - end);
-	/* A release store does not order these. */
+	/*
+	 * The release store in weft_ring_commit() does not order non-temporal
+	 * stores, so fence them before the record is published.
+	 */
 	_mm_sfence();
 }
 
-static void copy(bool past_cache, void *to, const void *from, size_t len)
+static void copy(bool non_temporal, void *to, const void *from, size_t len)
 {
-	if (past_cache)
-		copy_past_cache(to, from, len);
+	if (non_temporal)
+		copy_non_temporal(to, from, len);
 	else
 		memcpy(to, from, len);
 }
 
-/* An interrupt makes one sample far too slow, so costs rise only by steps. */
-static void learn(uint32_t *cost, uint64_t sample)
+/*
+ * A moving average. An interrupt can make one sample far too slow, so a sample
+ * counts as at most twice the current cost.
+ */
+static void update_cost(uint32_t *cost, uint64_t sample)
 {
 	if (*cost)
 		sample = (*cost + weft_min(sample, 2 * (uint64_t)*cost)) / 2;
@@ -55,22 +62,26 @@ void weft_shm_fill(struct weft_link *base, void *to, const void *from,
 		   size_t len)
 {
 	struct weft_shm_link *link = weft_shm_link(base);
-	struct weft_shm_gauge *gauge = &link->gauges[link->reserved_cell != 0];
-	const uint32_t *cost = gauge->ns_per_mib;
-	const uint32_t turn = gauge->copies++;
-	/* By a clear margin, since the reader then has to go to memory. */
-	bool past_cache = cost[true] && 3 * cost[true] < 2 * cost[false];
+	struct weft_shm_copy_cost *stats =
+		&link->copy_costs[link->reserved_cell != 0];
+	const uint32_t *cost = stats->ns_per_mib;
+	const uint32_t sequence = stats->copies++;
+	/*
+	 * Non-temporal stores must win by a clear margin, because they also
+	 * slow the reader, which then has to fetch the data from memory.
+	 */
+	bool non_temporal = cost[true] && 3 * cost[true] < 2 * cost[false];
 	uint64_t start;
 
-	if (turn % SAMPLE_PERIOD || turn < WARM_UP) {
-		copy(past_cache, to, from, len);
+	if (sequence % SAMPLE_PERIOD || sequence < WARM_UP) {
+		copy(non_temporal, to, from, len);
 		return;
 	}
-	past_cache ^= turn % TRIAL_PERIOD == 2 * SAMPLE_PERIOD;
+	non_temporal ^= sequence % TRIAL_PERIOD == 2 * SAMPLE_PERIOD;
 	start = weft_system_now();
-	copy(past_cache, to, from, len);
+	copy(non_temporal, to, from, len);
 	_mm_mfence();
-	learn(&gauge->ns_per_mib[past_cache],
-	      (weft_system_now() - start) * WEFT_MIB / len);
+	update_cost(&stats->ns_per_mib[non_temporal],
+		    (weft_system_now() - start) * WEFT_MIB / len);
 }
 #endif

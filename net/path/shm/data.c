@@ -6,13 +6,16 @@
 #include "net/path/shm/shm.h"
 
 /*
- * A sender publishes and then reads our flag with no fence between, which
- * would cost every message. So it can miss a flag raised in the same instant,
- * while we miss its store. A short first sleep covers that instant.
+ * A sender stores its record and then loads our @sleeping flag, with no fence
+ * between them, since that would cost every message. So there is a race: the
+ * sender reads the flag just before we set it, while its record is still in its
+ * store buffer and our last poll misses it. Nobody would wake us. The first
+ * sleep after setting the flag is therefore short, and the poll after it finds
+ * the record.
  */
 #define FIRST_SLEEP WEFT_MS
 
-/* Polls after which a silent ring starts to fade, and as many until it has. */
+/* Every so many polls, check for idle rings; see unwatch_idle_rings(). */
 #define REVIEW_PERIOD 4096
 
 static struct weft_shm_link *watched_at(struct weft_list *node)
@@ -25,6 +28,11 @@ static struct weft_shm_link *link_at(struct weft_list *node)
 	return weft_container(node, struct weft_shm_link, node);
 }
 
+/*
+ * Wake the peer if it sleeps waiting for @why. The load of @sleeping pairs with
+ * the exchange in weft_shm_arm(). There is only a compiler barrier before it;
+ * see FIRST_SLEEP for the race that this leaves.
+ */
 static inline void wake_peer(const struct weft_shm_link *link, uint32_t why)
 {
 	_Atomic uint32_t *sleeping = &link->peer_board->sleeping;
@@ -65,7 +73,10 @@ WEFT_APART static void *reserve_long(struct weft_shm_link *link, size_t *room)
 	if (!shm->free_count)
 		weft_list_for_each(node, &shm->joined)
 			reclaim_read(link_at(node));
-	/* With no cell of its own to wait for, a link uses its ring. */
+	/*
+	 * Other links hold all the cells, and their peers may be stalled. Do
+	 * not wait for them: grant a shorter packet in the ring.
+	 */
 	if (!shm->free_count && !link->cell_count) {
 		*room = WEFT_PACKET_SURE;
 		return weft_ring_reserve(&link->out, *room);
@@ -96,7 +107,7 @@ WEFT_APART static void after_commit(struct weft_shm_link *link, bool last)
 	if (atomic_load_explicit(&link->out.ring->unwatched,
 				 memory_order_relaxed)) {
 		atomic_store(&link->out.ring->unwatched, false);
-		atomic_store(&link->peer_board->knocked, true);
+		atomic_store(&link->peer_board->doorbell, true);
 	}
 	wake_peer(link, WEFT_SHM_WANTS_DATA);
 	if (link->reserved_cell) {
@@ -112,7 +123,7 @@ WEFT_APART static void after_commit(struct weft_shm_link *link, bool last)
 	}
 	if (last) {
 		link->flushing = true;
-		weft_shm_notice(link);
+		weft_shm_mark_pending(link);
 	}
 }
 
@@ -140,7 +151,8 @@ void weft_shm_describe(const struct weft_link *base, struct weft_text *text)
 		      WEFT_RING_BYTES);
 }
 
-WEFT_APART static struct weft_event corrupt(struct weft_shm_link *link)
+WEFT_APART static struct weft_event
+fail_corrupt_ring(struct weft_shm_link *link)
 {
 	weft_list_remove(&link->watched);
 	weft_list_move(&weft_shm_of(link->link.path)->unjoined, &link->node);
@@ -155,7 +167,11 @@ static struct weft_event *read_ring(struct weft_shm_link *link,
 {
 	struct weft_ring_reader in = link->in;
 
-	/* A look at the next line is a miss that a lone packet should skip. */
+	/*
+	 * Peeking at the following record costs a cache miss, which would add
+	 * to the latency of a lone packet. Read more than one only if the
+	 * previous poll also found a packet.
+	 */
 	if (!link->streaming)
 		end = event + 1;
 	link->streaming = true;
@@ -177,8 +193,10 @@ static struct weft_event *read_ring(struct weft_shm_link *link,
 					link->peer_board->cells[cell - 1]
 						.packet;
 			else
-				*event = corrupt(link);
-			/* A cell is wanted back at once. */
+				*event = fail_corrupt_ring(link);
+			/*
+			 * Stop here, so the sender gets its cell back sooner.
+			 */
 			in.position += WEFT_LINE;
 			end = event + 1;
 		}
@@ -191,10 +209,14 @@ static struct weft_event *read_ring(struct weft_shm_link *link,
 }
 
 /*
- * So that idle peers cost a poll nothing. The second review comes long after
- * any packet whose sender could still have missed the flag.
+ * Stop polling idle rings, so that idle peers add nothing to the cost of a
+ * poll. This takes two reviews. The first sets the ring's @unwatched flag,
+ * which tells the writer to ring our doorbell. A writer may have read the flag
+ * just before that, with its record not yet visible, so we keep polling until
+ * the second review, by when any such record has long arrived. The last ring is
+ * always kept.
  */
-WEFT_APART static void review_watched(struct weft_shm *shm)
+WEFT_APART static void unwatch_idle_rings(struct weft_shm *shm)
 {
 	weft_list_for_each_safe(node, &shm->watched) {
 		struct weft_shm_link *link = watched_at(node);
@@ -206,22 +228,28 @@ WEFT_APART static void review_watched(struct weft_shm *shm)
 		link->reviewed_at = link->in.position;
 		if (silent &&
 		    atomic_exchange(&link->in.ring->unwatched, true) &&
-		    link->fading)
+		    link->idle)
 			weft_list_remove(node);
-		link->fading = silent;
+		link->idle = silent;
 	}
 }
 
-WEFT_APART static void answer_knock(struct weft_shm *shm)
+/*
+ * Resume polling each ring that has a record, or whose writer has cleared
+ * @unwatched. Clear the doorbell first: after_commit() clears @unwatched and
+ * then sets the doorbell, so either this scan sees the former or the next poll
+ * sees the latter.
+ */
+WEFT_APART static void rewatch_active_rings(struct weft_shm *shm)
 {
-	atomic_store(&shm->board->knocked, false);
+	atomic_store(&shm->board->doorbell, false);
 	weft_list_for_each(node, &shm->joined) {
 		struct weft_shm_link *link = link_at(node);
 
 		if (atomic_load(&link->in.ring->unwatched) &&
 		    !weft_ring_peek(&link->in))
 			continue;
-		link->fading = false;
+		link->idle = false;
 		if (!weft_list_linked(&link->watched))
 			weft_list_append(&shm->watched, &link->watched);
 	}
@@ -240,7 +268,11 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 		link->fault = 0;
 		return true;
 	}
-	/* What lies in the ring outlives the link; a cell does not. */
+	/*
+	 * Records in the ring stay readable after we close, since the peer has
+	 * its own mapping. Cells get reused, so the link is flushed only when
+	 * the peer has read all of those.
+	 */
 	reclaim_read(link);
 	if (link->flushing && !link->cell_count) {
 		event->kind = WEFT_EVENT_FLUSHED;
@@ -249,22 +281,25 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 	}
 	link->refused |= link->flushing;
 	if (!link->flushing)
-		weft_list_remove(&link->eventful);
+		weft_list_remove(&link->pending);
 	return false;
 }
 
-/* One at a time, since signals share a buffer. */
-WEFT_APART static bool rare_event(struct weft_shm *shm,
-				  struct weft_event *event)
+/* Return at most one event, since all cm_msgs are read into the same buffer. */
+WEFT_APART static bool poll_pending(struct weft_shm *shm,
+				    struct weft_event *event)
 {
-	/* A sender can die between its packet and its knock. */
-	answer_knock(shm);
-	weft_list_for_each_safe(node, &shm->eventful) {
+	/*
+	 * A sender can die after writing a record but before ringing the
+	 * doorbell. Scan now, so that its hang-up does not hide the record.
+	 */
+	rewatch_active_rings(shm);
+	weft_list_for_each_safe(node, &shm->pending) {
 		struct weft_shm_link *link =
-			weft_container(node, struct weft_shm_link, eventful);
+			weft_container(node, struct weft_shm_link, pending);
 
 		if (link_event(link, event)) {
-			weft_list_move(&shm->eventful, node);
+			weft_list_move(&shm->pending, node);
 			return true;
 		}
 	}
@@ -279,13 +314,13 @@ unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 
 	if (weft_unlikely(!weft_list_empty(&shm->closed)))
 		weft_shm_free_closed(shm);
-	if (weft_unlikely(!weft_list_empty(&shm->eventful)))
-		next += rare_event(shm, events);
+	if (weft_unlikely(!weft_list_empty(&shm->pending)))
+		next += poll_pending(shm, events);
 	if (weft_unlikely(!(++shm->polls % REVIEW_PERIOD)))
-		review_watched(shm);
-	if (weft_unlikely(atomic_load_explicit(&shm->board->knocked,
+		unwatch_idle_rings(shm);
+	if (weft_unlikely(atomic_load_explicit(&shm->board->doorbell,
 					       memory_order_relaxed)))
-		answer_knock(shm);
+		rewatch_active_rings(shm);
 	weft_list_for_each_safe(node, &shm->watched) {
 		struct weft_shm_link *link = watched_at(node);
 		const struct weft_ring_record *record =
@@ -301,7 +336,10 @@ unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 		}
 		if (next < events + max)
 			continue;
-		/* The next poll starts behind it, so that none starves. */
+		/*
+		 * Rotate the list, so that the next poll starts at the next
+		 * link and none starves.
+		 */
 		if (after != &shm->watched)
 			weft_list_move(after, &shm->watched);
 		break;
@@ -334,7 +372,7 @@ uint64_t weft_shm_arm(struct weft_path *path)
 		if (link_at(node)->refused)
 			wants = WEFT_SHM_WANTS_ROOM_TOO;
 	weft_eventfd_drain(shm->wake_fd);
-	answer_knock(shm);
+	rewatch_active_rings(shm);
 	if (atomic_exchange(&shm->board->sleeping, wants) >= wants)
 		return WEFT_NEVER;
 	return FIRST_SLEEP;

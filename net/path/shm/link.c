@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Shared-memory links: their sockets, signals and mappings. */
+/* Shared-memory links: their sockets, cm_msgs and mappings. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -14,19 +14,19 @@ union fd_space {
 	char bytes[CMSG_SPACE(WEFT_SHM_FDS * sizeof(int))];
 };
 
-void weft_shm_notice(struct weft_shm_link *link)
+void weft_shm_mark_pending(struct weft_shm_link *link)
 {
 	link->link.path->ctx->wake_sleepers = true;
-	if (!weft_list_linked(&link->eventful))
-		weft_list_append(&weft_shm_of(link->link.path)->eventful,
-				 &link->eventful);
+	if (!weft_list_linked(&link->pending))
+		weft_list_append(&weft_shm_of(link->link.path)->pending,
+				 &link->pending);
 }
 
-static void fault(struct weft_shm_link *link, int status, const char *why)
+static void fail_link(struct weft_shm_link *link, int status, const char *why)
 {
 	link->fault = status;
 	link->fault_why = why;
-	weft_shm_notice(link);
+	weft_shm_mark_pending(link);
 }
 
 static void on_readable(struct weft_watch *watch)
@@ -35,7 +35,7 @@ static void on_readable(struct weft_watch *watch)
 		weft_container(watch, struct weft_shm_link, watch);
 
 	link->readable = true;
-	weft_shm_notice(link);
+	weft_shm_mark_pending(link);
 }
 
 static struct weft_shm_link *new_link(struct weft_shm *shm)
@@ -52,19 +52,19 @@ static struct weft_shm_link *new_link(struct weft_shm *shm)
 	for (int i = 0; i < WEFT_SHM_FDS; i++)
 		link->peer_fds[i] = -1;
 	weft_list_init(&link->watched);
-	weft_list_init(&link->eventful);
+	weft_list_init(&link->pending);
 	weft_list_init(&link->unreleased);
 	weft_list_append(&shm->unjoined, &link->node);
 	return link;
 }
 
-static int adopt_socket(struct weft_shm_link *link, int fd)
+static int watch_socket(struct weft_shm_link *link, int fd)
 {
 	const int err = weft_watch_control(&link->link.path->ctx->watcher, fd,
 					   &link->watch);
 
 	link->socket = fd;
-	link->greeted = false;
+	link->fds_sent = false;
 	if (err)
 		weft_fd_close(&link->socket);
 	return err;
@@ -95,7 +95,7 @@ void weft_shm_accept(struct weft_watch *watch)
 
 		if (!link)
 			weft_fd_close(&fd);
-		else if (adopt_socket(link, fd))
+		else if (watch_socket(link, fd))
 			weft_shm_close_link(&link->link);
 		else
 			on_readable(&link->watch);
@@ -117,7 +117,7 @@ int weft_shm_open_link(struct weft_path *path, struct weft_bytes peer,
 	if (offered) {
 		if (weft_shm_link(offered) != shm->offered ||
 		    shm->offered->peer_board)
-			return weft_fail(-EPROTO, "it dialled over a socket "
+			return weft_fail(-EPROTO, "it connected over a socket "
 						  "that is already in use");
 		shm->offered = NULL;
 		*out = offered;
@@ -128,7 +128,7 @@ int weft_shm_open_link(struct weft_path *path, struct weft_bytes peer,
 		return weft_fail_memory();
 	memcpy(&address, peer.data, sizeof(address));
 	link->peer_id = address.id;
-	link->dialler = true;
+	link->initiator = true;
 	link->pair = weft_shm_create(sizeof(*link->pair), &link->pair_fd);
 	if (!link->pair) {
 		weft_shm_close_link(&link->link);
@@ -145,7 +145,7 @@ int weft_shm_join_link(struct weft_link *base,
 	int *fds = link->peer_fds;
 
 	(void)params;
-	if (!link->dialler)
+	if (!link->initiator)
 		link->pair = weft_shm_attach(fds[WEFT_SHM_PAIR_FD],
 					     sizeof(*link->pair));
 	if (link->pair)
@@ -157,10 +157,10 @@ int weft_shm_join_link(struct weft_link *base,
 	weft_fd_close(&fds[WEFT_SHM_BOARD_FD]);
 	weft_fd_close(&link->pair_fd);
 
-	link->out.ring = link->dialler ? &link->pair->from_dialler
-				       : &link->pair->to_dialler;
-	link->in.ring = link->dialler ? &link->pair->to_dialler
-				      : &link->pair->from_dialler;
+	link->out.ring = link->initiator ? &link->pair->from_initiator
+					 : &link->pair->to_initiator;
+	link->in.ring = link->initiator ? &link->pair->to_initiator
+					: &link->pair->from_initiator;
 	weft_list_move(&weft_shm_of(base->path)->joined, &link->node);
 	weft_list_move(&weft_shm_of(base->path)->watched, &link->watched);
 	return 0;
@@ -178,7 +178,7 @@ void weft_shm_close_link(struct weft_link *base)
 	if (shm->offered == link)
 		shm->offered = NULL;
 	weft_list_remove(&link->watched);
-	weft_list_remove(&link->eventful);
+	weft_list_remove(&link->pending);
 	link->flushing = false;
 	/* The peer may read our cells until it hangs up too; wait for that. */
 	if (link->cell_count) {
@@ -190,7 +190,7 @@ void weft_shm_close_link(struct weft_link *base)
 	weft_list_move(&shm->closed, &link->node);
 }
 
-/* Our mappings are ours alone: the peer keeps reading through its own. */
+/* Unmapping does not affect the peer, which has its own mappings. */
 void weft_shm_free_closed(struct weft_shm *shm)
 {
 	weft_list_for_each_entry(struct weft_shm_link, link, &shm->closed,
@@ -207,21 +207,21 @@ void weft_shm_free_closed(struct weft_shm *shm)
 	weft_list_init(&shm->closed);
 }
 
-static void dial(struct weft_shm_link *link)
+static void connect_socket(struct weft_shm_link *link)
 {
 	int err = weft_socket_connect(WEFT_SHM_SERVICE, link->peer_id);
 
 	if (err >= 0)
-		err = adopt_socket(link, err);
+		err = watch_socket(link, err);
 	if (err == -ECONNREFUSED)
-		fault(link, -EHOSTDOWN,
-		      "its process has ended or closed its worker");
+		fail_link(link, -EHOSTDOWN,
+			  "its process has ended or closed its worker");
 	else if (err == -EACCES)
-		fault(link, err, "it belongs to another user");
+		fail_link(link, err, "it belongs to another user");
 	else if (err && err != -EAGAIN)
-		fault(link, err,
-		      "cannot open a local socket; raise 'ulimit -n' "
-		      "if it is too low");
+		fail_link(link, err,
+			  "cannot open a local socket; raise 'ulimit -n' "
+			  "if it is too low");
 }
 
 void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
@@ -231,19 +231,23 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 	struct weft_shm_link *link = weft_shm_link(base);
 	const int fds[WEFT_SHM_FDS] = { shm->board_fd, shm->wake_fd,
 					link->pair_fd };
-	const size_t fd_bytes = sizeof(fds) - (link->dialler ? 0 : sizeof(int));
+	const size_t fd_bytes =
+		sizeof(fds) - (link->initiator ? 0 : sizeof(int));
 	struct iovec iov = { (void *)bytes.data, bytes.len };
 	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
 	union fd_space space = { 0 };
 
 	(void)peer;
-	if (link->socket < 0 && base->conn && link->dialler &&
+	if (link->socket < 0 && base->conn && link->initiator &&
 	    !link->peer_board)
-		dial(link);
+		connect_socket(link);
 	if (link->socket < 0)
 		return;
-	/* A stranger who is being turned away gets none of our memory. */
-	if (base->conn && !link->greeted) {
+	/*
+	 * The first cm_msg on a link that we own carries our descriptors. A
+	 * peer that is being rejected must not get access to our memory.
+	 */
+	if (base->conn && !link->fds_sent) {
 		space.header.cmsg_level = SOL_SOCKET;
 		space.header.cmsg_type = SCM_RIGHTS;
 		space.header.cmsg_len = CMSG_LEN(fd_bytes);
@@ -252,10 +256,10 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 		message.msg_controllen = CMSG_SPACE(fd_bytes);
 	}
 	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) >= 0 && base->conn)
-		link->greeted = true;
+		link->fds_sent = true;
 }
 
-static void take_fds(struct weft_shm_link *link, struct msghdr *message)
+static void store_peer_fds(struct weft_shm_link *link, struct msghdr *message)
 {
 	const struct cmsghdr *header = CMSG_FIRSTHDR(message);
 	size_t count;
@@ -276,18 +280,24 @@ static void take_fds(struct weft_shm_link *link, struct msghdr *message)
 	}
 }
 
-static void hang_up(struct weft_shm_link *link)
+static void on_hang_up(struct weft_shm_link *link)
 {
 	link->hung_up = link->peer_board;
 	if (!link->link.conn) {
 		weft_shm_close_link(&link->link);
 	} else if (link->hung_up) {
-		/* Our end stays open for as long as we read its cells. */
+		/*
+		 * Keep our end open: the peer takes its closing to mean that we
+		 * have finished reading its cells.
+		 */
 		unwatch_socket(link);
-		fault(link, -EHOSTDOWN,
-		      "its process has ended without a goodbye");
+		fail_link(link, -EHOSTDOWN,
+			  "its process has ended without disconnecting");
 	} else {
-		/* It passed over our dial, and the retry will connect anew. */
+		/*
+		 * The peer closed the socket without accepting. The next retry
+		 * of the handshake connects a new one.
+		 */
 		drop_socket(link);
 	}
 }
@@ -305,7 +315,10 @@ bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg)
 	};
 	ssize_t len;
 
-	/* A reset is reported ahead of the messages that came before it. */
+	/*
+	 * ECONNRESET is reported once, ahead of any messages that are still
+	 * queued, so read again to get those.
+	 */
 	do
 		len = recvmsg(link->socket, &message, MSG_CMSG_CLOEXEC);
 	while (len < 0 && errno == ECONNRESET);
@@ -314,9 +327,9 @@ bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg)
 		return false;
 	}
 	if (len >= 0)
-		take_fds(link, &message);
+		store_peer_fds(link, &message);
 	if (len <= 0) {
-		hang_up(link);
+		on_hang_up(link);
 		return false;
 	}
 	if (!link->link.conn)

@@ -15,7 +15,10 @@ void *weft_shm_attach(int fd, size_t size)
 	struct stat file;
 	void *memory;
 
-	/* Memory that can shrink would let a peer hand us a SIGBUS. */
+	/*
+	 * Require the seal: if the peer truncated the file, we would get
+	 * SIGBUS.
+	 */
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) ||
 	    (size_t)file.st_size < size) {
 		weft_set_reason("its shared memory did not arrive whole; "

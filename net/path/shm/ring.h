@@ -2,10 +2,11 @@
 /*
  * A ring with one writer and one reader, in shared memory.
  *
- * Records start on a cache line and carry their own ready mark, so a short
- * message costs one line's journey. The mark encodes the position, so nobody
- * clears anything. A record that starts near the end runs on into spare space
- * instead of wrapping.
+ * Each record starts on a cache line and begins with its own ready mark, so a
+ * short message moves just one line between the cores. The mark is derived from
+ * the position, so a mark from the previous lap is not valid and the reader
+ * need not clear it. A record that starts near the end continues into spare
+ * space after the ring instead of wrapping.
  */
 #ifndef WEFT_NET_PATH_SHM_RING_H
 #define WEFT_NET_PATH_SHM_RING_H
@@ -16,7 +17,7 @@
 
 #define WEFT_LINE 64u
 #define WEFT_RING_BYTES (16u << 10)
-/* In a stream, lines travel this far ahead of their use, several at a time. */
+/* How far ahead the writer prefetches. The reader prefetches half as far. */
 #define WEFT_RING_AHEAD (8 * WEFT_LINE)
 
 struct weft_ring_record {
@@ -28,9 +29,15 @@ struct weft_ring_record {
 #define WEFT_RING_RECORD_MAX (WEFT_PACKET_SURE + WEFT_LINE)
 
 struct weft_ring {
-	/* Two lines, since processors fetch them in pairs. */
+	/*
+	 * The reader's position. Each field is aligned to two lines, because
+	 * CPUs prefetch lines in pairs.
+	 */
 	_Alignas(2 * WEFT_LINE) _Atomic uint64_t read;
-	/* The reader has stopped looking, so the writer must knock. */
+	/*
+	 * The reader may have stopped polling this ring, so the writer must set
+	 * the doorbell on the reader's board.
+	 */
 	_Alignas(2 * WEFT_LINE) _Atomic uint32_t unwatched;
 	_Alignas(2 *
 		 WEFT_LINE) char data[WEFT_RING_BYTES + WEFT_RING_RECORD_MAX];
@@ -97,7 +104,10 @@ static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
 	struct weft_ring_record *record = weft_ring_at(writer->ring, at);
 	struct weft_ring_record *next = weft_ring_at(writer->ring, end);
 
-	/* The last lap's payload could pass for the next record's mark. */
+	/*
+	 * The reader will look for the next mark at @end. If payload from the
+	 * previous lap happens to hold that value, overwrite it.
+	 */
 	if (end < writer->payload_until &&
 	    atomic_load_explicit(&next->mark, memory_order_relaxed) ==
 		    weft_ring_mark(end))
@@ -105,7 +115,10 @@ static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
 				      memory_order_relaxed);
 	record->len = (uint16_t)len;
 	record->cell = cell;
-	/* Release: the payload, and the mark just spoilt, come first. */
+	/*
+	 * Publishes the payload, the header and any overwritten mark. Pairs
+	 * with the acquire load in weft_ring_peek().
+	 */
 	atomic_store_explicit(&record->mark, weft_ring_mark(at),
 			      memory_order_release);
 	writer->position = end;
@@ -114,7 +127,10 @@ static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
 			weft_ring_at(writer->ring, end + WEFT_RING_AHEAD));
 }
 
-/* Return: the next record, or NULL. The writer may lie: check its fields. */
+/*
+ * Return: the next record, or NULL. Its fields come from another process, so
+ * validate them. The acquire pairs with the release in weft_ring_commit().
+ */
 static inline const struct weft_ring_record *
 weft_ring_peek(const struct weft_ring_reader *reader)
 {
@@ -127,7 +143,11 @@ weft_ring_peek(const struct weft_ring_reader *reader)
 		       : NULL;
 }
 
-/* Let the writer reuse all that the reader has passed. */
+/*
+ * Let the writer reuse the space and cells that have been read. The release
+ * pairs with the acquire in weft_ring_refresh(), so our reads finish before the
+ * writer overwrites them.
+ */
 static inline void weft_ring_release(const struct weft_ring_reader *reader)
 {
 	atomic_store_explicit(&reader->ring->read, reader->position,

@@ -11,7 +11,10 @@
 
 #include "core/fork.h"
 
-/* Abstract sockets reach as far as one kernel's one network namespace. */
+/*
+ * Abstract sockets are visible only within one network namespace of one kernel,
+ * so the boot id and that namespace identify who is reachable.
+ */
 static int identify_node(uint64_t *node)
 {
 	const int fd =
@@ -62,7 +65,10 @@ static int open_board(struct weft_shm *shm, struct weft_undo *undo)
 	return 0;
 }
 
-/* Only strangers who never spoke are left, and peers yet to hang up. */
+/*
+ * The protocol has closed its links by now. What remains are accepted sockets
+ * that never sent a cm_msg, and closed links that wait for the peer to hang up.
+ */
 static void close_links(void *arg)
 {
 	struct weft_shm *shm = arg;
@@ -85,7 +91,7 @@ static int shm_open_path(struct weft_context *ctx, struct weft_text *report,
 		return weft_fail_memory();
 	weft_list_init(&shm->joined);
 	weft_list_init(&shm->watched);
-	weft_list_init(&shm->eventful);
+	weft_list_init(&shm->pending);
 	weft_list_init(&shm->unreleased);
 	weft_list_init(&shm->unjoined);
 	weft_list_init(&shm->closed);

@@ -2,12 +2,14 @@
 /*
  * The shared-memory path.
  *
- * A link is a local socket and a pair of rings. The socket carries signals and
- * the descriptors of nameless memory, and its hang-up is the evidence of death:
- * a process id would prove nothing across namespaces.
+ * A link is a Unix socket and a pair of rings. The socket carries cm_msgs and
+ * memfd descriptors, and its hang-up shows that the peer has died. A process id
+ * could not show that across PID namespaces.
  *
- * Packets too long for a ring travel in cells on the sender's board, which all
- * its peers share, so memory grows by small rings only as a node fills up.
+ * Each worker also has one board: a shared segment that all its peers map. It
+ * holds the worker's wake-up flags and its cells, the buffers for packets that
+ * are too long for a ring. All of a sender's links share its cells, so each
+ * further peer costs only a pair of small rings.
  */
 #ifndef WEFT_NET_PATH_SHM_SHM_H
 #define WEFT_NET_PATH_SHM_SHM_H
@@ -33,20 +35,20 @@ enum {
 };
 
 struct weft_shm_cell {
-	/* Puts the payload behind a 16-byte header on a line of its own. */
+	/* Aligns the payload that follows a 16-byte header to a cache line. */
 	_Alignas(WEFT_LINE) char padding[48];
 	char packet[WEFT_SHM_MAX_PACKET];
 };
 
 struct weft_shm_board {
 	_Alignas(2 * WEFT_LINE) _Atomic uint32_t sleeping;
-	_Atomic uint32_t knocked; /* a ring that is unwatched has news */
+	_Atomic uint32_t doorbell; /* set after writing to an unwatched ring */
 	_Alignas(2 * WEFT_LINE) struct weft_shm_cell cells[WEFT_SHM_CELLS];
 };
 
 struct weft_shm_pair {
-	struct weft_ring from_dialler;
-	struct weft_ring to_dialler;
+	struct weft_ring from_initiator;
+	struct weft_ring to_initiator;
 };
 
 struct weft_shm_address {
@@ -54,7 +56,10 @@ struct weft_shm_address {
 	uint64_t id;
 };
 
-/* Passed with the first signal over a socket; the pair only by the dialler. */
+/*
+ * The descriptors that go with the first cm_msg on a socket. Only the side that
+ * connects sends the ring pair's.
+ */
 enum {
 	WEFT_SHM_BOARD_FD,
 	WEFT_SHM_WAKE_FD,
@@ -63,9 +68,9 @@ enum {
 };
 
 /* What it costs a sender to fill shared memory; see copy.c. */
-struct weft_shm_gauge {
+struct weft_shm_copy_cost {
 	uint32_t copies;
-	uint32_t ns_per_mib[2]; /* through the cache, and past it */
+	uint32_t ns_per_mib[2]; /* ordinary stores, and non-temporal */
 };
 
 struct weft_shm_link {
@@ -76,13 +81,17 @@ struct weft_shm_link {
 	struct weft_list node;		   /* joined, unjoined or closed */
 	struct weft_list watched;
 	struct weft_list unreleased;
-	uint64_t reviewed_at;		 /* the position of @in */
-	bool fading;			 /* unwatched from the next review on */
-	struct weft_shm_gauge gauges[2]; /* for the ring, and for cells */
+	uint64_t reviewed_at; /* @in's position at the last review */
+	bool idle;	      /* had no packet between the last two reviews */
+	struct weft_shm_copy_cost
+		copy_costs[2]; /* for the ring, and for cells */
+	/* The cell of the current reservation plus one, or zero for none. */
 	uint16_t reserved_cell;
+	/* Waiting for the peer to read, so a sleep must ask to be woken. */
 	bool refused;
 	bool streaming; /* the last poll found a packet too */
 
+	/* Cells in flight. Each is free once the peer has read up to @until. */
 	unsigned int first_cell;
 	unsigned int cell_count;
 	struct {
@@ -91,15 +100,15 @@ struct weft_shm_link {
 	} cells[WEFT_SHM_CELLS_PER_LINK];
 
 	/* On the path's list while any of the next three holds. */
-	struct weft_list eventful;
+	struct weft_list pending;
 	bool readable;
 	bool flushing;
 	int fault;
 	const char *fault_why;
 
 	uint64_t peer_id;
-	bool dialler;
-	bool greeted;
+	bool initiator;
+	bool fds_sent;
 	bool hung_up;
 	int socket;
 	int pair_fd;
@@ -113,14 +122,17 @@ struct weft_shm {
 	struct weft_list joined;
 	struct weft_list watched; /* those of them that each poll looks at */
 	unsigned int polls;
-	struct weft_list eventful;
+	struct weft_list pending;
 	struct weft_list unreleased;
 	struct weft_list unjoined;
 	struct weft_list closed;
 	struct weft_shm_link *offered;
 
 	struct weft_shm_board *board;
-	/* Oldest first: a cell still in its reader's cache is slow to write. */
+	/*
+	 * Free cells, reused oldest first: a cell that is still in its reader's
+	 * cache is slow to write.
+	 */
 	unsigned int first_free;
 	unsigned int free_count;
 	uint16_t free_cells[WEFT_SHM_CELLS];
@@ -158,9 +170,10 @@ void weft_shm_free_closed(struct weft_shm *shm);
 void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			  struct weft_link *link, struct weft_bytes bytes);
 void weft_shm_accept(struct weft_watch *watch);
-void weft_shm_notice(struct weft_shm_link *link);
+/* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
+void weft_shm_mark_pending(struct weft_shm_link *link);
 
-/* Return: whether a signal has come, which then lies in the path's buffer. */
+/* Return: whether a cm_msg was read. It is valid until the next call. */
 bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg);
 
 /* copy.c */

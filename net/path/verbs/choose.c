@@ -13,7 +13,7 @@ enum {
 	MAX_PORTS = 32
 };
 
-/* Each has opened its device for itself. */
+/* A usable port. Each has its own ibv_context, even on a shared device. */
 struct candidate {
 	struct weft_port port;
 	unsigned int gbps;
@@ -32,7 +32,7 @@ struct survey {
 };
 
 /* @word, which ends at a comma, is a port's name or its device's. */
-static bool names(const char *word, const char *port)
+static bool word_names_port(const char *word, const char *port)
 {
 	const size_t len = strcspn(word, ",");
 
@@ -56,28 +56,30 @@ static const char *first_word(const struct survey *survey)
 static bool is_named(const struct survey *survey, const char *port)
 {
 	for (const char *at = first_word(survey); *at; at = next_word(at))
-		if (names(at, port))
+		if (word_names_port(at, port))
 			return true;
 	return false;
 }
 
-static void note(struct survey *survey, const char *name, const char *what)
+static void add_to_summary(struct survey *survey, const char *name,
+			   const char *what)
 {
 	weft_text_add(&survey->found, "%s%s: %s", survey->found.len ? "; " : "",
 		      name, what);
 }
 
-static void reject(struct survey *survey, const char *name, const char *flaw)
+static void reject_port(struct survey *survey, const char *name,
+			const char *flaw)
 {
-	note(survey, name, flaw);
+	add_to_summary(survey, name, flaw);
 	weft_text_add(survey->report, "%s: %s\n", name, flaw);
 	/* WEFT_DEVICE may mean a libfabric domain. */
 	if (survey->err == -ENODEV && !*first_word(survey))
 		survey->err = -ENETDOWN;
 }
 
-static void consider(struct survey *survey, struct ibv_context *context,
-		     unsigned int number)
+static void survey_port(struct survey *survey, struct ibv_context *context,
+			unsigned int number)
 {
 	struct candidate *candidate = &survey->usable[survey->count];
 	struct weft_port *port = &candidate->port;
@@ -87,9 +89,9 @@ static void consider(struct survey *survey, struct ibv_context *context,
 				    .number = (uint8_t)number };
 	snprintf(port->name, sizeof(port->name), "%s:%u",
 		 ibv_get_device_name(context->device), port->number);
-	gbps = weft_verbs_examine(port, &survey->ctx->settings);
+	gbps = weft_verbs_query_port(port, &survey->ctx->settings);
 	if (gbps < 0) {
-		reject(survey, port->name, weft_last_error());
+		reject_port(survey, port->name, weft_last_error());
 		if (*first_word(survey) ? is_named(survey, port->name)
 					: gbps == -EADDRNOTAVAIL)
 			survey->err = -EADDRNOTAVAIL;
@@ -98,7 +100,7 @@ static void consider(struct survey *survey, struct ibv_context *context,
 	}
 	candidate->gbps = (unsigned int)gbps;
 	weft_verbs_describe_port(port, candidate->gbps, survey->report);
-	note(survey, port->name, "active");
+	add_to_summary(survey, port->name, "active");
 	survey->count++;
 }
 
@@ -121,24 +123,28 @@ static void survey_device(struct survey *survey, struct ibv_device *device)
 				  attr.max_srq_wr) < WEFT_VERBS_MIN_ENTRIES)
 			flaw = "its queues have under 16 entries";
 		if (!context || flaw) {
-			reject(survey, ibv_get_device_name(device), flaw);
+			reject_port(survey, ibv_get_device_name(device), flaw);
 			if (context)
 				ibv_close_device(context);
 			return;
 		}
-		consider(survey, context, number);
+		survey_port(survey, context, number);
 	}
 }
 
-/* As in a container that was not given the device files. */
+/*
+ * libibverbs listed no device. Report one that the kernel has anyway, as in a
+ * container that was not given /dev/infiniband.
+ */
 static void survey_kernel(struct survey *survey)
 {
 	glob_t found;
 
 	if (!glob("/sys/class/infiniband/*", 0, NULL, &found))
-		reject(survey, strrchr(found.gl_pathv[0], '/') + 1,
-		       "the kernel has it, but libibverbs lacks its provider "
-		       "or /dev/infiniband");
+		reject_port(
+			survey, strrchr(found.gl_pathv[0], '/') + 1,
+			"the kernel has it, but libibverbs lacks its provider "
+			"or /dev/infiniband");
 	globfree(&found);
 }
 
@@ -149,7 +155,10 @@ static unsigned int rank(const struct candidate *candidate)
 	       !(candidate->port.address.flags & WEFT_PORT_ETHERNET);
 }
 
-/* Return: the first of the best that are left, and that @word names if set. */
+/*
+ * Return: the best port that is not yet chosen, and the first among equals.
+ * With @word, only the ports that it names count.
+ */
 static struct candidate *fastest(struct survey *survey, const char *word)
 {
 	struct candidate *best = NULL;
@@ -157,15 +166,16 @@ static struct candidate *fastest(struct survey *survey, const char *word)
 	for (size_t i = 0; i < survey->count; i++) {
 		struct candidate *next = &survey->usable[i];
 
-		if (!next->taken && (!word || names(word, next->port.name)) &&
+		if (!next->taken &&
+		    (!word || word_names_port(word, next->port.name)) &&
 		    (!best || rank(next) > rank(best)))
 			best = next;
 	}
 	return best;
 }
 
-static void take(struct survey *survey, struct candidate *candidate,
-		 const char *why)
+static void choose_port(struct survey *survey, struct candidate *candidate,
+			const char *why)
 {
 	const char *verb = survey->chosen_count ? "stripes over" : "chose";
 
@@ -185,7 +195,7 @@ static void choose_named(struct survey *survey)
 		struct candidate *candidate = fastest(survey, at);
 
 		if (candidate)
-			take(survey, candidate, "WEFT_DEVICE names it");
+			choose_port(survey, candidate, "WEFT_DEVICE names it");
 		else
 			missing = at;
 	}
@@ -207,8 +217,10 @@ address_at(const struct weft_place *place)
 }
 
 /*
- * Every process must reach every other's main port. So that is on the network
- * of the first of the fastest ports, on which all agree however they are bound.
+ * Choose among equally fast ports. Every process must reach every other's main
+ * port, whatever CPUs it is bound to. So the main port is the nearest one on
+ * the same network as the first port listed, which is the same for all. Rails
+ * are the nearest ports on any network.
  */
 static void break_tie(struct survey *survey, struct weft_place *rails,
 		      size_t count)
@@ -227,19 +239,19 @@ static void break_tie(struct survey *survey, struct weft_place *rails,
 		if (!i || weft_port_same_network(address_at(rails),
 						 address_at(&rails[i])))
 			mains[main_count++] = rails[i];
-	main_count = weft_near_sift(mains, main_count);
-	rail_count = weft_near_sift(rails, count);
+	main_count = weft_near_keep_nearest(mains, main_count);
+	rail_count = weft_near_keep_nearest(rails, count);
 	best = mains[turn % main_count].device;
 	if (main_count > 1)
 		why = "this rank's turn among equally fast and near ports";
 	else if (rail_count == 1 && rails[0].device == best)
 		why = "the nearest of the fastest active ports";
-	take(survey, best, why);
+	choose_port(survey, best, why);
 	for (size_t i = 0; i < rail_count; i++) {
 		struct candidate *rail = rails[(turn + i) % rail_count].device;
 
 		if (!rail->taken && survey->chosen_count < WEFT_VERBS_PORTS)
-			take(survey, rail, "none is faster or nearer");
+			choose_port(survey, rail, "none is faster or nearer");
 	}
 }
 
@@ -263,9 +275,9 @@ static void choose_best(struct survey *survey)
 	if (count > 1)
 		break_tie(survey, ties, count);
 	else
-		take(survey, first,
-		     survey->count > 1 ? "the fastest active port"
-				       : "the only usable port");
+		choose_port(survey, first,
+			    survey->count > 1 ? "the fastest active port"
+					      : "the only usable port");
 }
 
 static int fail_no_port(const struct survey *survey)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* What a device reports of its queue pairs, its ports and itself. */
+/* Asynchronous events of a device, its ports and its queue pairs. */
 #include <errno.h>
 
 #include "net/path/verbs/verbs.h"
@@ -20,18 +20,21 @@ static void on_port_down(struct weft_verbs *verbs)
 		 verbs->main ? "long messages go on over the other ports"
 			     : "its peers fail unless it returns within seven "
 			       "times WEFT_ACK_TIMEOUT");
-	/* A rail's reads can move, so they need not wait for it. */
+	/*
+	 * Fail a rail's links at once instead of waiting for their timeouts,
+	 * since their reads can be retried on the main port.
+	 */
 	if (verbs->main)
 		fault_all(verbs, "our port is down");
 }
 
-/* Most such events concern entries that we do not use. */
+/* Most such events concern table entries that we do not use, so check. */
 static void on_port_change(struct weft_verbs *verbs)
 {
 	const char *what = weft_verbs_port_change(&verbs->port);
 
-	if (what && !verbs->down && !verbs->changed) {
-		verbs->changed = true;
+	if (what && !verbs->down && !verbs->warned_changed) {
+		verbs->warned_changed = true;
 		weft_log(&verbs->path.ctx->log, WEFT_LOG_WARN,
 			 "the %s of %s has changed, and peers know only the "
 			 "old one; restart the job if they fail",
@@ -100,7 +103,7 @@ void weft_verbs_on_device_event(struct weft_watch *watch)
 		on_event(verbs, &event);
 		ibv_ack_async_event(&event);
 	}
-	/* A removed device stays readable for good. */
+	/* A removed device's descriptor stays readable for ever, so drop it. */
 	if (errno == EIO)
 		weft_unwatch_control(&verbs->path.ctx->watcher,
 				     verbs->port.context->async_fd);

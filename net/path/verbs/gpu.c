@@ -9,13 +9,16 @@
 
 #include "net/path/verbs/verbs.h"
 
-/* One failure may be a buffer too large for the GPU's window. */
+/*
+ * Give up on GPU registration after this many failures with no success. One is
+ * not enough: that buffer may just be too large for the GPU's BAR.
+ */
 enum {
 	MAX_FAILURES = 8
 };
 
-static struct ibv_mr *as_dmabuf(const struct weft_verbs *verbs,
-				const struct weft_mr *mr, int access)
+static struct ibv_mr *register_dmabuf(const struct weft_verbs *verbs,
+				      const struct weft_mr *mr, int access)
 {
 	struct weft_gpu *gpu = &verbs->path.ctx->gpu;
 	const uintptr_t start = mr->range.start;
@@ -38,7 +41,7 @@ struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 				       unsigned int access)
 {
 	struct weft_context *ctx = verbs->path.ctx;
-	struct ibv_mr *ibv_mr = as_dmabuf(verbs, mr, (int)access);
+	struct ibv_mr *ibv_mr = register_dmabuf(verbs, mr, (int)access);
 	const bool dmabuf = ibv_mr;
 
 	if (!ibv_mr)
@@ -72,11 +75,17 @@ int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
 			 weft_last_error());
 		verbs->cache.gpu_refusal = verbs->gpu_refusal;
 	}
-	/* A full window shows as a bad address, and evicting makes room. */
+	/*
+	 * A full BAR is reported as EFAULT. Return -ENOMEM for it, so that the
+	 * cache evicts its idle entries and tries again.
+	 */
 	return err == -EFAULT && has_worked ? -ENOMEM : err;
 }
 
-/* One that takes dmabufs gets as far as looking at the descriptor. */
+/*
+ * Probe with an invalid descriptor. A driver that supports dmabuf rejects the
+ * arguments; one that does not rejects the operation.
+ */
 static bool takes_dmabuf(const struct weft_verbs *verbs)
 {
 	return !ibv_reg_dmabuf_mr(verbs->port.pd, 0, 0, 0, -1, 0) &&

@@ -5,7 +5,10 @@
 #include "ibv/queues.h"
 #include "net/path/verbs/verbs.h"
 
-/* Soft-RoCE may never say that a queue pair is done with the receive queue. */
+/*
+ * How long to wait for IBV_EVENT_QP_LAST_WQE_REACHED before destroying a closed
+ * QP anyway. Soft-RoCE may never raise that event.
+ */
 #define LAST_RECEIVE_WAIT (50 * WEFT_MS)
 
 enum {
@@ -73,7 +76,10 @@ static int init_qp(const struct weft_verbs *verbs, struct ibv_qp *qp)
 		.qp_state = IBV_QPS_INIT,
 		.pkey_index = verbs->port.pkey_index,
 		.port_num = verbs->port.number,
-		/* Write is for the empty probe; no key ever allows one. */
+		/*
+		 * Remote write is for the zero-length write that probes a peer.
+		 * No mr allows remote writes.
+		 */
 		.qp_access_flags =
 			IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 	};
@@ -107,7 +113,10 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 			"others: %s; raise 'ulimit -l' if it is too low",
 			verbs->port.name, verbs->links.count, strerror(-err));
 	}
-	/* Random, so that packets for the number's last owner fail. */
+	/*
+	 * A random PSN, so that stale packets for an earlier QP with the same
+	 * number are not accepted.
+	 */
 	params.psn = link->psn = (uint32_t)weft_random64(env) & PSN_MASK;
 	params.qpn = link->qp->qp_num;
 	memcpy(&link->link.params, &params, sizeof(params));
@@ -123,7 +132,7 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 	return 0;
 }
 
-/* The device counts in 4.096 us times a power of two. */
+/* The QP's local ACK timeout is 4.096 us * 2^code. Round up. */
 static uint8_t timeout_code(uint64_t nanoseconds)
 {
 	uint8_t code = 1;
@@ -163,7 +172,10 @@ int weft_verbs_join_link(struct weft_link *base,
 				    IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 				    IBV_QP_MAX_DEST_RD_ATOMIC |
 				    IBV_QP_MIN_RNR_TIMER);
-	/* On RoCE, the neighbour lookup can be lost like any packet. */
+	/*
+	 * On RoCE, RTR resolves the peer's MAC address, which times out if an
+	 * ARP or ND packet is lost. The handshake can try again.
+	 */
 	if (err == ETIMEDOUT)
 		return -EAGAIN;
 	attr.qp_state = IBV_QPS_RTS;
@@ -181,8 +193,9 @@ int weft_verbs_join_link(struct weft_link *base,
 }
 
 /*
- * The error state ends remote access at once. Destroying must wait: some
- * drivers delete unpolled completions, and receive buffers would go with them.
+ * Move the QP to the error state, which stops remote access at once, and
+ * destroy it later. Some drivers remove a destroyed QP's unpolled completions
+ * from the CQ, and we would lose the SRQ buffers that they refer to.
  */
 void weft_verbs_close_link(struct weft_link *base)
 {
@@ -194,7 +207,7 @@ void weft_verbs_close_link(struct weft_link *base)
 	link->destroy_at = base->path->ctx->env->now() + LAST_RECEIVE_WAIT;
 	weft_list_remove(&link->faulty);
 	weft_list_remove(&link->owing);
-	weft_list_move(&weft_verbs_of(base->path)->dying, &link->node);
+	weft_list_move(&weft_verbs_of(base->path)->closed, &link->node);
 	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
 		if (link->rails[i])
 			weft_verbs_close_rail(link->rails[i], NULL);
@@ -206,12 +219,12 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 
 	ibv_destroy_qp(link->qp);
 	for (int i = 0; link->buffers && i < WEFT_VERBS_BUFFERS; i++)
-		if (verbs->borrowers[i] == link)
+		if (verbs->buffer_owners[i] == link)
 			weft_verbs_free_buffer(verbs, i);
 	/* Their completions will not come now. */
 	for (int i = 0; i < WEFT_VERBS_READS; i++)
 		if (verbs->reads[i].link == link)
-			weft_verbs_lose_read(verbs, i);
+			weft_verbs_fail_read(verbs, i);
 	verbs->slots -= link->slots;
 	weft_map_remove(&verbs->links, &link->by_qpn);
 	weft_list_remove(&link->node);

@@ -6,13 +6,15 @@
 #include "ibv/queues.h"
 #include "net/path/verbs/verbs.h"
 
-/* Reposting in batches, each this share of the pool, saves doorbells. */
+/*
+ * Repost receives only once 1/REFILL_SHARE of them are used, to save doorbells.
+ */
 enum {
 	REFILL_SHARE = 16
 };
 
-static const char *explain(const struct weft_verbs *verbs,
-			   enum ibv_wc_status status)
+static const char *describe_wc_status(const struct weft_verbs *verbs,
+				      enum ibv_wc_status status)
 {
 	if (verbs->down)
 		return "our own port is down";
@@ -28,17 +30,21 @@ static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	struct weft_verbs_link *link = weft_verbs_find_link(verbs, wc->qp_num);
 	uint32_t immediate = 0;
 
-	weft_verbs_push(&verbs->spent, id.index);
+	weft_verbs_push(&verbs->to_repost, id.index);
 	if (weft_unlikely(!link || wc->status != IBV_WC_SUCCESS)) {
-		/* A flush may be the last word of the number's former owner. */
+		/*
+		 * A flush error may belong to a destroyed QP whose number this
+		 * link has reused, so it does not fail the link.
+		 */
 		if (link && wc->status != IBV_WC_WR_FLUSH_ERR)
-			weft_verbs_fault(link, explain(verbs, wc->status));
+			weft_verbs_fault(link,
+					 describe_wc_status(verbs, wc->status));
 		return false;
 	}
 	if (wc->wc_flags & IBV_WC_WITH_IMM) {
 		immediate = ntohl(wc->imm_data);
 		link->credits = (unsigned int)weft_min(
-			link->credits + immediate % WEFT_VERBS_GREETING,
+			link->credits + immediate % WEFT_VERBS_RAIL_SETUP,
 			WEFT_VERBS_CREDITS);
 	}
 	if (!wc->byte_len)
@@ -49,9 +55,9 @@ static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	event->link = &link->link;
 	event->bytes.data = weft_verbs_buffer(verbs, id.index);
 	event->bytes.len = wc->byte_len;
-	if (weft_likely(immediate < WEFT_VERBS_GREETING))
+	if (weft_likely(immediate < WEFT_VERBS_RAIL_SETUP))
 		return true;
-	weft_verbs_on_greeting(link, event->bytes);
+	weft_verbs_on_rail_setup(link, event->bytes);
 	return false;
 }
 
@@ -68,7 +74,7 @@ static bool end_read(struct weft_verbs *verbs, uint8_t index, int status,
 		.status = status,
 		.cookie = read->cookie,
 	};
-	return !read->piece || weft_verbs_end_stripe(verbs, event);
+	return !read->is_stripe || weft_verbs_end_stripe(verbs, event);
 }
 
 static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
@@ -77,18 +83,21 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	struct weft_verbs_link *link = weft_verbs_find_link(verbs, wc->qp_num);
 	const bool failed = wc->status != IBV_WC_SUCCESS;
 
-	/* Some drivers still deliver for a queue pair that is destroyed. */
+	/*
+	 * Some drivers deliver completions of a QP after it is destroyed, and
+	 * its number may have been reused. The serial tells.
+	 */
 	if (!link || link->serial != id.serial)
 		return false;
 	link->slots -= id.slots;
 	verbs->slots -= id.slots;
 	if (weft_unlikely(failed))
-		weft_verbs_fault(link, explain(verbs, wc->status));
+		weft_verbs_fault(link, describe_wc_status(verbs, wc->status));
 	if (id.kind == WEFT_VERBS_READ) {
 		link->reads--;
 		if (!failed)
 			return end_read(verbs, id.index, 0, event);
-		weft_verbs_lose_read(verbs, id.index);
+		weft_verbs_fail_read(verbs, id.index);
 		return false;
 	}
 	if (id.kind == WEFT_VERBS_BUFFERED)
@@ -123,11 +132,12 @@ static unsigned int poll_completions(struct weft_verbs *verbs,
 	return count;
 }
 
-WEFT_APART static unsigned int
-poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
+WEFT_APART static unsigned int poll_pending(struct weft_verbs *verbs,
+					    struct weft_event *events,
+					    unsigned int max)
 {
 	struct weft_bytes packets[WEFT_UD_BATCH];
-	struct weft_verbs_stack *lost = &verbs->lost_reads;
+	struct weft_verbs_stack *failed = &verbs->failed_reads;
 	unsigned int count = 0, cm_msgs = 0;
 
 	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->faulty,
@@ -138,10 +148,12 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 		events[count++] =
 			weft_event_broken(&link->link, -EHOSTDOWN, link->fault);
 	}
-	/* After the fault, which tells the cause. */
-	while (lost->count && count < max)
-		count += end_read(verbs, lost->items[--lost->count], -EHOSTDOWN,
-				  &events[count]);
+	/*
+	 * Report failed reads after their link's fault, which gives the cause.
+	 */
+	while (failed->count && count < max)
+		count += end_read(verbs, failed->items[--failed->count],
+				  -EHOSTDOWN, &events[count]);
 	if (verbs->cm_msgs_waiting && count < max) {
 		cm_msgs = weft_ud_receive(&verbs->ud, packets, max - count);
 		verbs->cm_msgs_waiting = cm_msgs;
@@ -153,33 +165,36 @@ poll_rare(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 	return count;
 }
 
-/* Only when the completion queue is empty, and no event names a link. */
-WEFT_APART static void bury(struct weft_verbs *verbs)
+/*
+ * Destroy the closed links whose wait is over. Call only when the CQ is empty
+ * and no unreleased event points to a link.
+ */
+WEFT_APART static void destroy_closed_links(struct weft_verbs *verbs)
 {
 	const uint64_t now = verbs->path.ctx->env->now();
 
-	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->dying,
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->closed,
 				 node)
 		if (link->destroy_at <= now)
 			weft_verbs_destroy_link(link);
 }
 
-static bool has_rare(const struct weft_verbs *verbs)
+static bool has_pending(const struct weft_verbs *verbs)
 {
-	return verbs->cm_msgs_waiting || verbs->lost_reads.count ||
+	return verbs->cm_msgs_waiting || verbs->failed_reads.count ||
 	       !weft_list_empty(&verbs->faulty);
 }
 
-/* The main port's own poll, less what a rail does not have. */
+/* Like weft_verbs_poll(), for a rail, which has no receives and no rails. */
 static unsigned int poll_rail(struct weft_verbs *rail,
 			      struct weft_event *events, unsigned int max)
 {
 	unsigned int count = poll_completions(rail, events, max);
 
-	if (!count && !weft_list_empty(&rail->dying))
-		bury(rail);
-	if (has_rare(rail))
-		count += poll_rare(rail, events + count, max - count);
+	if (!count && !weft_list_empty(&rail->closed))
+		destroy_closed_links(rail);
+	if (has_pending(rail))
+		count += poll_pending(rail, events + count, max - count);
 	return count;
 }
 
@@ -194,8 +209,8 @@ WEFT_APART static unsigned int poll_rails(struct weft_verbs *verbs,
 		const struct weft_event *polled = events + count;
 		unsigned int got = 0;
 
-		if (rail->slots || has_rare(rail) ||
-		    !weft_list_empty(&rail->dying))
+		if (rail->slots || has_pending(rail) ||
+		    !weft_list_empty(&rail->closed))
 			got = poll_rail(rail, events + count, max - count);
 		for (unsigned int j = 0; j < got; j++)
 			if (!weft_verbs_on_rail_event(&polled[j]))
@@ -212,20 +227,22 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 	struct weft_verbs *verbs = weft_verbs_of(path);
 	unsigned int count = 0;
 
-	/* First, so that a flood of data cannot keep a dial waiting. */
-	if (weft_unlikely(has_rare(verbs)))
-		count = poll_rare(verbs, events, max / 2);
+	/*
+	 * cm_msgs and faults first, so that heavy traffic cannot starve them.
+	 */
+	if (weft_unlikely(has_pending(verbs)))
+		count = poll_pending(verbs, events, max / 2);
 	if (weft_unlikely(verbs->rail_count))
 		count += poll_rails(verbs, events + count, max / 4);
 	count += poll_completions(verbs, events + count, max - count);
 	if (count)
 		return count;
-	if (weft_unlikely(!weft_list_empty(&verbs->dying)))
-		bury(verbs);
-	if (weft_unlikely(has_rare(verbs)))
-		count = poll_rare(verbs, events, max / 2);
-	/* This poll may have freed the slot that one waits for. */
-	if (weft_unlikely(!weft_list_empty(&verbs->second_tries)))
+	if (weft_unlikely(!weft_list_empty(&verbs->closed)))
+		destroy_closed_links(verbs);
+	if (weft_unlikely(has_pending(verbs)))
+		count = poll_pending(verbs, events, max / 2);
+	/* This poll may have freed a send slot that a stripe's retry needs. */
+	if (weft_unlikely(!weft_list_empty(&verbs->stripe_retries)))
 		count += weft_verbs_retry_stripes(verbs, events + count,
 						  max - count);
 	if (!count)
@@ -237,19 +254,19 @@ void weft_verbs_release(struct weft_path *path)
 {
 	struct weft_verbs *verbs = weft_verbs_of(path);
 
-	if (verbs->spent.count * REFILL_SHARE >= verbs->receive_count)
+	if (verbs->to_repost.count * REFILL_SHARE >= verbs->receive_count)
 		weft_verbs_refill(verbs);
 	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->owing,
 				 owing)
-		weft_verbs_repay(link);
-	if (weft_unlikely(verbs->ud.lent_count))
+		weft_verbs_return_credits(link);
+	if (weft_unlikely(verbs->ud.unreleased_count))
 		weft_ud_release(&verbs->ud);
 }
 
 static uint64_t arm(struct weft_verbs *verbs)
 {
 	const struct weft_verbs_link *oldest =
-		weft_list_first(struct weft_verbs_link, &verbs->dying, node);
+		weft_list_first(struct weft_verbs_link, &verbs->closed, node);
 
 	weft_queues_rearm(verbs->cq);
 	if (!oldest)
@@ -260,9 +277,9 @@ static uint64_t arm(struct weft_verbs *verbs)
 uint64_t weft_verbs_arm(struct weft_path *path)
 {
 	struct weft_verbs *verbs = weft_verbs_of(path);
-	uint64_t nap = arm(verbs);
+	uint64_t timeout = arm(verbs);
 
 	for (size_t i = 0; i < verbs->rail_count; i++)
-		nap = weft_min(nap, arm(verbs->rails[i]));
-	return nap;
+		timeout = weft_min(timeout, arm(verbs->rails[i]));
+	return timeout;
 }

@@ -13,7 +13,7 @@ enum {
 
 static unsigned int speed_in_gbps(const struct ibv_port_attr *attr)
 {
-	/* Both fields hold one bit, whose place indexes these. */
+	/* Each field has one bit set, whose position indexes these tables. */
 	static const unsigned int lanes[8] = { 1, 4, 8, 12, 2 };
 	static const unsigned int tenths[8] = { 25,  50,  100, 100,
 						140, 250, 500, 1000 };
@@ -35,8 +35,9 @@ static uint16_t pkey_at(const struct weft_port *port, int index)
 }
 
 /*
- * By value, since the order of a table differs between nodes: the default
- * partition, or else the lowest. Two limited members could not talk.
+ * Choose the P_Key by value, since table order differs between nodes: the one
+ * in WEFT_PKEY, or else the default partition, or else the lowest. Only full
+ * membership counts, since two limited members cannot communicate.
  */
 static int choose_pkey(struct weft_port *port, int entries, uint64_t setting)
 {
@@ -69,7 +70,7 @@ static int choose_pkey(struct weft_port *port, int entries, uint64_t setting)
 			 keys);
 }
 
-/* Return: one of no kind for a hole in the table. */
+/* Return: a GID of kind WEFT_GID_NONE if the entry is empty. */
 static struct weft_gid gid_at(const struct weft_port *port, unsigned int index)
 {
 	struct ibv_gid_entry entry;
@@ -79,7 +80,10 @@ static struct weft_gid gid_at(const struct weft_port *port, unsigned int index)
 	return weft_gid_of(&entry);
 }
 
-static void keep_if_good(struct weft_port *port, uint8_t index)
+/*
+ * Add the GID at @index to the port's list, which keeps the best few by kind.
+ */
+static void insert_gid(struct weft_port *port, uint8_t index)
 {
 	const struct weft_gid gid = gid_at(port, index);
 	struct weft_gid *const kept = port->address.gids;
@@ -101,7 +105,7 @@ static int choose_gids(struct weft_port *port, int entries, uint64_t setting)
 
 	if (setting != WEFT_SETTING_AUTO) {
 		if (setting < (uint64_t)entries)
-			keep_if_good(port, (uint8_t)setting);
+			insert_gid(port, (uint8_t)setting);
 		if (port->address.gids[0].kind)
 			return 0;
 		return weft_fail(-EADDRNOTAVAIL,
@@ -110,12 +114,12 @@ static int choose_gids(struct weft_port *port, int entries, uint64_t setting)
 				 (unsigned int)setting);
 	}
 	for (int i = 0; i < entries && i <= (roce ? UINT8_MAX : 0); i++)
-		keep_if_good(port, (uint8_t)i);
+		insert_gid(port, (uint8_t)i);
 	return port->address.gids[0].kind ? 0 : weft_fail(-ENETDOWN, "no GID");
 }
 
-int weft_verbs_examine(struct weft_port *port,
-		       const struct weft_settings *settings)
+int weft_verbs_query_port(struct weft_port *port,
+			  const struct weft_settings *settings)
 {
 	struct ibv_port_attr attr;
 	int err;
@@ -173,7 +177,9 @@ const char *weft_verbs_port_change(const struct weft_port *port)
 	const struct weft_gid gid = gid_at(port, port->gid_indexes[0]);
 	struct ibv_port_attr attr;
 
-	/* A port that is down has lost its addresses, but that is known. */
+	/*
+	 * A port that is down loses its addresses, and is reported separately.
+	 */
 	if (ibv_query_port(port->context, port->number, &attr) ||
 	    attr.state != IBV_PORT_ACTIVE)
 		return NULL;

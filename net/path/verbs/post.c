@@ -5,7 +5,10 @@
 #include "net/path/verbs/verbs.h"
 
 enum {
-	/* Kept for credits, which two full queues would else never send. */
+	/*
+	 * Send slots that data may not use, so that credits can always be
+	 * returned. Otherwise two peers with full send queues could deadlock.
+	 */
 	SPARE_SLOTS = 4,
 	PIGGYBACK_CREDITS = WEFT_VERBS_CREDITS / 4,
 };
@@ -27,7 +30,12 @@ static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 
 	link->slots++;
 	verbs->slots++;
-	/* Idle links keep their unsignalled slots, so cap those at half. */
+	/*
+	 * Signal once per quarter of the send queue. Also signal everything
+	 * once half of the shared slots are in use: an unsignalled request
+	 * holds its slot until a later signalled one on that QP completes, so
+	 * idle links could otherwise hold them all.
+	 */
 	if (++link->unsignalled == verbs->link_slots / 4 ||
 	    2 * verbs->slots + SPARE_SLOTS > verbs->max_slots)
 		wr->send_flags |= IBV_SEND_SIGNALED;
@@ -92,7 +100,7 @@ void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 		id.kind = WEFT_VERBS_BUFFERED;
 		id.index =
 			verbs->free_buffers.items[--verbs->free_buffers.count];
-		verbs->borrowers[id.index] = link;
+		verbs->buffer_owners[id.index] = link;
 		link->buffers++;
 	}
 	if (link->owed >= PIGGYBACK_CREDITS)
@@ -101,19 +109,22 @@ void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 	post(link, &wr, id);
 }
 
-/* An empty send, which itself needs no credit. */
-void weft_verbs_repay(struct weft_verbs_link *link)
+/*
+ * Return credits in a zero-length send, which needs no credit itself. Also
+ * retries a rail set-up message that found no room.
+ */
+void weft_verbs_return_credits(struct weft_verbs_link *link)
 {
 	struct ibv_send_wr wr = { 0 };
 
-	if (weft_unlikely(link->greeting_due))
-		weft_verbs_greet(link);
+	if (weft_unlikely(link->rail_setup_due))
+		weft_verbs_send_rail_setup(link);
 	if (link->owed >= WEFT_VERBS_CREDITS / 2 && has_slot(link, 0)) {
 		attach_credits(link, &wr);
 		post(link, &wr,
 		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
 	}
-	if ((link->owed < WEFT_VERBS_CREDITS / 2 && !link->greeting_due) ||
+	if ((link->owed < WEFT_VERBS_CREDITS / 2 && !link->rail_setup_due) ||
 	    link->fault)
 		weft_list_remove(&link->owing);
 }
@@ -128,7 +139,7 @@ bool weft_verbs_can_read(const struct weft_verbs_link *link)
 
 bool weft_verbs_post_read(struct weft_verbs_link *link,
 			  const struct weft_read *read, const struct ibv_mr *mr,
-			  bool piece)
+			  bool is_stripe)
 {
 	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 	struct ibv_sge sge = { (uintptr_t)read->to, (uint32_t)read->len,
@@ -150,7 +161,7 @@ bool weft_verbs_post_read(struct weft_verbs_link *link,
 	verbs->free_reads.count--;
 	link->reads++;
 	verbs->reads[id.index] =
-		(struct weft_verbs_read){ link, read->cookie, piece };
+		(struct weft_verbs_read){ link, read->cookie, is_stripe };
 	return true;
 }
 
@@ -161,39 +172,49 @@ bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
 	if (read->len >= WEFT_VERBS_STRIPE_MIN &&
 	    (read->key >> 32 || read->more_rkeys) &&
 	    weft_verbs_of(base->path)->rail_count)
-		return weft_verbs_stripe(link, read);
+		return weft_verbs_read_striped(link, read);
 	return weft_verbs_post_read(link, read, read->mr->handle, false);
 }
 
-/* The peer's adapter answers an empty write even if its process is stopped. */
+/*
+ * Probe with a zero-length RDMA write. The peer's NIC acknowledges it even if
+ * the process is stopped, and it fails only if the QP or the network is gone.
+ */
 void weft_verbs_probe(struct weft_link *base)
 {
 	struct weft_verbs_link *link = weft_verbs_link(base);
 	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE,
 				  .send_flags = IBV_SEND_SIGNALED };
-	/* A rail wants to hear of success too. */
+	/*
+	 * On a rail, @last raises WEFT_EVENT_FLUSHED, which verifies the rail.
+	 */
 	const union weft_verbs_id id = { .kind = WEFT_VERBS_PLAIN,
 					 .last = link->main != NULL };
 
-	/* A signalled request that is still out is probe enough. */
+	/*
+	 * A signalled request in flight would fail too, so it serves as the
+	 * probe.
+	 */
 	if (link->slots == link->unsignalled && has_slot(link, 0))
 		post(link, &wr, id);
 }
 
 int weft_verbs_refill(struct weft_verbs *verbs)
 {
-	struct weft_verbs_stack *spent = &verbs->spent;
+	struct weft_verbs_stack *to_repost = &verbs->to_repost;
 
-	while (spent->count) {
+	while (to_repost->count) {
 		struct ibv_recv_wr wrs[WEFT_VERBS_BATCH], *bad;
 		struct ibv_sge sges[WEFT_VERBS_BATCH];
-		const size_t count = weft_min(spent->count, WEFT_VERBS_BATCH);
+		const size_t count =
+			weft_min(to_repost->count, WEFT_VERBS_BATCH);
 		int err;
 
 		for (size_t i = 0; i < count; i++) {
 			const union weft_verbs_id id = {
 				.kind = WEFT_VERBS_RECEIVE,
-				.index = spent->items[spent->count - 1 - i],
+				.index = to_repost->items[to_repost->count - 1 -
+							  i],
 			};
 
 			sges[i] = (struct ibv_sge){
@@ -207,7 +228,7 @@ int weft_verbs_refill(struct weft_verbs *verbs)
 		}
 		bad = wrs;
 		err = ibv_post_srq_recv(verbs->srq, wrs, &bad);
-		spent->count -= err ? (size_t)(bad - wrs) : count;
+		to_repost->count -= err ? (size_t)(bad - wrs) : count;
 		if (err)
 			return -err;
 	}

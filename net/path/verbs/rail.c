@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Connecting a link's rails, over the link itself. Each side says which queue
- * pairs it has opened, and again once it has joined them to the other's. Then
- * an empty write shows whether a rail leads anywhere.
+ * Connecting a link's rails, by messages on the link itself. Each side sends a
+ * struct rail_setup that lists the QPs it has created, and sends it with
+ * @joined set once it has connected them to the peer's. A rail carries reads
+ * only after a zero-length write over it has succeeded.
  */
 #include <weft.h>
 
 #include "net/path/verbs/verbs.h"
 
-struct greeting {
+struct rail_setup {
 	struct weft_port_address addresses[WEFT_VERBS_RAILS];
 	struct weft_link_params params[WEFT_VERBS_RAILS];
 	uint8_t open[WEFT_VERBS_RAILS];
 	uint8_t joined;
 };
 
-_Static_assert(sizeof(struct greeting) == 292, "wire format");
+_Static_assert(sizeof(struct rail_setup) == 292, "wire format");
 
 void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why)
 {
@@ -56,42 +57,46 @@ static void open_rails(struct weft_verbs_link *link)
 	link->rail_state = WEFT_VERBS_RAILS_OPEN;
 }
 
-void weft_verbs_greet(struct weft_verbs_link *link)
+void weft_verbs_send_rail_setup(struct weft_verbs_link *link)
 {
 	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
-	struct greeting greeting = { .joined = link->rail_state ==
-					       WEFT_VERBS_RAILS_JOINED };
-	size_t room = sizeof(greeting);
+	struct rail_setup setup = { .joined = link->rail_state ==
+					      WEFT_VERBS_RAILS_JOINED };
+	size_t room = sizeof(setup);
 	void *to;
 
 	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
 		open_rails(link);
 	to = weft_verbs_reserve(&link->link, &room);
-	link->greeting_due = !to;
+	link->rail_setup_due = !to;
 	if (!to) {
-		/* It may be on the list, and that being walked. */
+		/*
+		 * Retry from weft_verbs_release(). That may be our caller,
+		 * walking the list, so do not move a link that is already on
+		 * it.
+		 */
 		if (!weft_list_linked(&link->owing))
 			weft_list_append(&verbs->owing, &link->owing);
 		return;
 	}
 	for (size_t i = 0; i < verbs->rail_count; i++) {
-		greeting.addresses[i] = verbs->rails[i]->port.address;
-		greeting.open[i] = link->rails[i] != NULL;
+		setup.addresses[i] = verbs->rails[i]->port.address;
+		setup.open[i] = link->rails[i] != NULL;
 		if (link->rails[i])
-			greeting.params[i] = link->rails[i]->link.params;
+			setup.params[i] = link->rails[i]->link.params;
 	}
-	memcpy(to, &greeting, sizeof(greeting));
-	/* It leaves with the credits, in the immediate data. */
-	link->owed |= WEFT_VERBS_GREETING;
-	weft_verbs_commit(&link->link, sizeof(greeting), false);
+	memcpy(to, &setup, sizeof(setup));
+	/* commit() sends @owed as immediate data, and this flag with it. */
+	link->owed |= WEFT_VERBS_RAIL_SETUP;
+	weft_verbs_commit(&link->link, sizeof(setup), false);
 }
 
 /*
  * Ports on one network pair up first, then the rest in order. Both sides
  * prefer low indexes, so they arrive at the same pairs.
  */
-static void pair_up(const struct weft_verbs *verbs,
-		    const struct greeting *greeting, int *partners)
+static void pair_rails(const struct weft_verbs *verbs,
+		       const struct rail_setup *setup, int *partners)
 {
 	bool taken[WEFT_VERBS_RAILS] = { false };
 
@@ -103,7 +108,7 @@ static void pair_up(const struct weft_verbs *verbs,
 
 		for (int j = 0; j < WEFT_VERBS_RAILS && partners[i] < 0; j++) {
 			const struct weft_port_address *theirs =
-				&greeting->addresses[j];
+				&setup->addresses[j];
 
 			if (taken[j] || !weft_port_reaches(ours, theirs) ||
 			    (step < verbs->rail_count &&
@@ -116,50 +121,49 @@ static void pair_up(const struct weft_verbs *verbs,
 }
 
 static void join_rails(struct weft_verbs_link *link,
-		       const struct greeting *greeting)
+		       const struct rail_setup *setup)
 {
 	int partners[WEFT_VERBS_RAILS];
 
-	pair_up(weft_verbs_of(link->link.path), greeting, partners);
+	pair_rails(weft_verbs_of(link->link.path), setup, partners);
 	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++) {
 		struct weft_verbs_link *rail = link->rails[i];
 		const int partner = partners[i];
 
 		if (!rail)
 			continue;
-		if (partner < 0 || !greeting->open[partner]) {
+		if (partner < 0 || !setup->open[partner]) {
 			weft_verbs_close_rail(rail, "it has no port to match");
 			continue;
 		}
 		rail->partner = (uint8_t)partner;
-		rail->peer = greeting->addresses[partner];
-		if (weft_verbs_join_link(&rail->link,
-					 &greeting->params[partner]))
+		rail->peer = setup->addresses[partner];
+		if (weft_verbs_join_link(&rail->link, &setup->params[partner]))
 			weft_verbs_close_rail(rail, "no route leads there");
 	}
 	link->rail_state = WEFT_VERBS_RAILS_JOINED;
 }
 
-void weft_verbs_on_greeting(struct weft_verbs_link *link,
-			    struct weft_bytes bytes)
+void weft_verbs_on_rail_setup(struct weft_verbs_link *link,
+			      struct weft_bytes bytes)
 {
-	struct greeting greeting;
+	struct rail_setup setup;
 
-	if (bytes.len != sizeof(greeting))
+	if (bytes.len != sizeof(setup))
 		weft_verbs_fault(link, "it sent a malformed packet");
 	if (link->fault)
 		return;
-	memcpy(&greeting, bytes.data, sizeof(greeting));
+	memcpy(&setup, bytes.data, sizeof(setup));
 	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
 		open_rails(link);
 	if (link->rail_state == WEFT_VERBS_RAILS_OPEN) {
-		join_rails(link, &greeting);
-		weft_verbs_greet(link);
+		join_rails(link, &setup);
+		weft_verbs_send_rail_setup(link);
 	}
-	for (size_t i = 0; greeting.joined && i < WEFT_VERBS_RAILS; i++) {
+	for (size_t i = 0; setup.joined && i < WEFT_VERBS_RAILS; i++) {
 		struct weft_verbs_link *rail = link->rails[i];
 
-		if (rail && greeting.open[rail->partner])
+		if (rail && setup.open[rail->partner])
 			weft_verbs_probe(&rail->link);
 		else if (rail)
 			weft_verbs_close_rail(rail, "it has no route back");
@@ -175,6 +179,6 @@ bool weft_verbs_on_rail_event(const struct weft_event *event)
 	rail = weft_verbs_link(event->link);
 	if (rail->main && event->kind == WEFT_EVENT_BROKEN)
 		weft_verbs_close_rail(rail, rail->fault);
-	rail->proven = event->kind == WEFT_EVENT_FLUSHED;
+	rail->verified = event->kind == WEFT_EVENT_FLUSHED;
 	return true;
 }

@@ -18,12 +18,15 @@ enum {
 /* The smallest pools, the UD buffers, and what a driver pins for queues. */
 #define LEAST_LOCKED (2 * WEFT_MIB)
 
-/* So that a rail which connects during a long message still gets a share. */
+/*
+ * With rails, long messages are read in parts of this size, so that a rail
+ * which finishes connecting in the middle of one is used for the rest.
+ */
 #define MAX_STRIPED_READ (4 * WEFT_MIB)
 
 _Static_assert(WEFT_COUNT((struct weft_mr){ 0 }.more_handles) ==
 		       WEFT_VERBS_RAILS,
-	       "a region has a handle for each rail");
+	       "an mr has a handle for each rail");
 _Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
 	       "a work request's id has a byte for each");
 
@@ -79,8 +82,9 @@ struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
 		return weft_verbs_register_gpu(verbs, mr,
 					       access | IBV_ACCESS_LOCAL_WRITE);
 	/*
-	 * For writing even to send: a page pinned for reading may be a shared
-	 * one, which the program's next store would silently replace.
+	 * Ask for local write access even for a source. A page pinned read-only
+	 * may be a copy-on-write page. The program's next store would then move
+	 * it to a new page, and the cached mr would keep reading the old one.
 	 */
 	ibv_mr = ibv_reg_mr(verbs->port.pd, start, len,
 			    access | IBV_ACCESS_LOCAL_WRITE);
@@ -102,10 +106,13 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 		return weft_queues_errno();
 	mr->handle = ibv_mr;
 	mr->key = ibv_mr->rkey;
-	/* A sink can wait until it is known which rails its peer has. */
+	/*
+	 * Register a source on the rails now, since its rkeys go into the RTS.
+	 * A sink is registered on a rail only when a stripe needs it.
+	 */
 	if (mr->access == WEFT_MR_SOURCE &&
 	    mr->range.end - mr->range.start >= WEFT_VERBS_STRIPE_MIN)
-		weft_verbs_share_mr(verbs, mr);
+		weft_verbs_register_on_rails(verbs, mr);
 	return 0;
 }
 
@@ -117,7 +124,7 @@ static void unpin(struct weft_mr *mr)
 	ibv_dereg_mr(mr->handle);
 }
 
-static void on_signals(struct weft_watch *watch)
+static void on_ud_event(struct weft_watch *watch)
 {
 	struct weft_verbs *verbs =
 		weft_container(watch, struct weft_verbs, ud_watch);
@@ -136,10 +143,11 @@ static void close_device(void *arg)
 }
 
 /*
- * A child's copy of a mapped queue holds the device open, so our queue pairs
- * would go on answering after our death. No child can use such a mapping.
+ * A forked child's mappings of device memory keep the device file open. Our QPs
+ * would then survive this process and keep acknowledging, and peers would not
+ * detect its death. The child cannot use those mappings, so replace them.
  */
-static void let_go_in_child(struct weft_fork_hook *hook)
+static void unmap_queues_in_child(struct weft_fork_hook *hook)
 {
 	(void)hook;
 	weft_maps_detach("/dev/infiniband/uverbs");
@@ -158,7 +166,7 @@ static void destroy_srq(void *srq)
 /* The protocol has closed every link by now. */
 static void destroy_links_of(struct weft_verbs *verbs)
 {
-	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->dying,
+	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->closed,
 				 node)
 		weft_verbs_destroy_link(link);
 	weft_map_destroy(&verbs->links);
@@ -178,7 +186,11 @@ static size_t pool_bytes(unsigned int receives)
 	return (size_t)(receives + receives / 2) * WEFT_VERBS_PACKET;
 }
 
-/* Smaller pools will do, to leave half of what may be locked for messages. */
+/*
+ * Register the packet buffers. Use fewer if they would take over half of
+ * RLIMIT_MEMLOCK, which user buffers need too, or if registration hits that
+ * limit.
+ */
 static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 			struct weft_undo *undo)
 {
@@ -199,13 +211,16 @@ static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 	}
 	verbs->receive_count = count;
 	for (unsigned int i = 0; i < count; i++)
-		weft_verbs_push(&verbs->spent, i);
+		weft_verbs_push(&verbs->to_repost, i);
 	for (unsigned int i = 0; i < count / 2; i++)
 		weft_verbs_push(&verbs->free_buffers, i);
 	return err;
 }
 
-/* What the main port and the rails all have. Return: the most receives. */
+/*
+ * Create the PD, completion channel and CQ, which the main port and rails all
+ * need. Return: how many receives may be posted, or an error.
+ */
 static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 {
 	struct ibv_context *context = verbs->port.context;
@@ -232,10 +247,10 @@ static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 		weft_verbs_push(&verbs->free_reads, i);
 	weft_map_init(&verbs->links, verbs->path.ctx->env);
 	weft_list_init(&verbs->open);
-	weft_list_init(&verbs->dying);
+	weft_list_init(&verbs->closed);
 	weft_list_init(&verbs->faulty);
 	weft_list_init(&verbs->owing);
-	weft_list_init(&verbs->second_tries);
+	weft_list_init(&verbs->stripe_retries);
 
 	verbs->port.pd = ibv_alloc_pd(context);
 	if (!verbs->port.pd)
@@ -268,7 +283,7 @@ static int open_main_port(struct weft_verbs *verbs, struct weft_undo *undo)
 	return weft_verbs_refill(verbs);
 }
 
-/* One that lacks only locked memory is done without. */
+/* A rail that fails for lack of locked memory is skipped with a warning. */
 static int add_rail(struct weft_verbs *verbs, const struct weft_port *port)
 {
 	struct weft_context *ctx = verbs->path.ctx;
@@ -316,7 +331,7 @@ static int watch_descriptors(struct weft_verbs *verbs,
 
 	for (size_t i = 0; i < verbs->rail_count && !err; i++)
 		err = watch_port(verbs->rails[i], watcher);
-	verbs->ud_watch.ready = on_signals;
+	verbs->ud_watch.ready = on_ud_event;
 	return err ? err
 		   : weft_watch_control(watcher, verbs->ud.channel->fd,
 					&verbs->ud_watch);
@@ -338,12 +353,15 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 	for (int i = 0; i < count; i++) {
 		weft_undo_push(&ctx->undo, close_device, ports[i].context);
 		weft_fd_private(ports[i].context->cmd_fd);
-		weft_queues_adopt(ports[i].context->async_fd);
+		weft_queues_prepare_fd(ports[i].context->async_fd);
 	}
-	verbs->fork_hook.in_child = let_go_in_child;
+	verbs->fork_hook.in_child = unmap_queues_in_child;
 	weft_fork_hook_add(&verbs->fork_hook);
 	weft_undo_push(&ctx->undo, weft_fork_hook_remove, &verbs->fork_hook);
-	/* Kernels before 5.12 would let a fork take pinned pages from us. */
+	/*
+	 * Before Linux 5.12, copy-on-write after a fork could leave the NIC
+	 * using the child's copy of a registered page.
+	 */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
 	ctx->hides_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED;

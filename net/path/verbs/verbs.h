@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The verbs path. A link is one RC queue pair; all share one receive queue and
- * one completion queue, so memory does not grow with the peers.
+ * The verbs path. A link is one RC queue pair. All links share one SRQ and one
+ * CQ, so buffer memory does not grow with the number of peers.
  *
- * Real adapters free a send slot only when a later signalled completion is
- * polled, so slots are counted here and each signalled request says how many
- * it frees. Credits keep one sender from emptying the shared receive queue.
+ * A send slot is an entry of a send queue. Real NICs free one only when a later
+ * signalled completion on that QP is polled, so slots are counted here, and
+ * each signalled request's wr_id says how many it frees.
  *
- * A rail is a further port, which only shares the long reads. It is a verbs
- * path too, with links of its own, but one that the protocol never sees.
+ * A sender spends one credit per packet, and the receiver returns credits in
+ * immediate data. That keeps one sender from emptying the SRQ.
+ *
+ * A rail is an additional port that carries only stripes of long RDMA reads. It
+ * has its own struct weft_verbs and its own links, which the protocol never
+ * sees.
  */
 #ifndef WEFT_NET_PATH_VERBS_VERBS_H
 #define WEFT_NET_PATH_VERBS_VERBS_H
@@ -35,8 +39,11 @@ enum {
 	WEFT_VERBS_PORTS = 1 + WEFT_VERBS_RAILS,
 	/* Some 10 us on one fast port; below that, splitting gains little. */
 	WEFT_VERBS_STRIPE_MIN = 256 << 10,
-	/* In immediate data, beside the credits: the packet is about rails. */
-	WEFT_VERBS_GREETING = 1 << 30,
+	/*
+	 * A flag in the immediate data, above the credit count: the packet is a
+	 * struct rail_setup, and not for the protocol.
+	 */
+	WEFT_VERBS_RAIL_SETUP = 1 << 30,
 };
 
 enum weft_verbs_rail_state {
@@ -50,6 +57,7 @@ struct weft_verbs_link {
 	struct ibv_qp *qp;
 	uint32_t serial; /* queue pair numbers are reused, this is not */
 	uint32_t max_inline;
+	/* Packets that we may still send, and credits to return to the peer. */
 	unsigned int credits;
 	unsigned int owed;
 	unsigned int slots; /* send slots in use */
@@ -59,7 +67,7 @@ struct weft_verbs_link {
 	char *reserved;
 
 	struct weft_map_node by_qpn;
-	struct weft_list node; /* open or dying */
+	struct weft_list node; /* on the path's @open or @closed list */
 	struct weft_list owing;
 	struct weft_list faulty;
 	const char *fault;
@@ -70,10 +78,10 @@ struct weft_verbs_link {
 	/* On the main port. */
 	struct weft_verbs_link *rails[WEFT_VERBS_RAILS];
 	enum weft_verbs_rail_state rail_state;
-	bool greeting_due;
+	bool rail_setup_due;
 
 	/* On a rail. */
-	bool proven;	 /* the peer has acknowledged something */
+	bool verified;	 /* a probe over this rail has succeeded */
 	uint8_t partner; /* which of the peer's rails it leads to */
 	struct weft_verbs_link *main; /* NULL once closed */
 };
@@ -87,7 +95,7 @@ struct weft_verbs_stack {
 struct weft_verbs_read {
 	struct weft_verbs_link *link; /* NULL unless it is in flight */
 	void *cookie;
-	bool piece; /* of a striped read */
+	bool is_stripe; /* @cookie is a struct stripe */
 };
 
 struct weft_verbs {
@@ -98,30 +106,37 @@ struct weft_verbs {
 	struct weft_pages pages;
 	struct weft_map links;
 
-	/* A failed queue pair completes all its slots, so all count here. */
+	/*
+	 * Send slots in use on all links. A QP in error flushes a completion
+	 * for each one, signalled or not, so the total is capped to fit the CQ.
+	 */
 	unsigned int slots;
 	unsigned int max_slots;
-	unsigned int link_slots; /* the most of one link */
+	unsigned int link_slots; /* the limit for one link */
 
 	unsigned int receive_count;
-	struct weft_verbs_stack spent;
+	struct weft_verbs_stack to_repost;
 	struct weft_verbs_stack free_buffers;
-	struct weft_verbs_link *borrowers[WEFT_VERBS_BUFFERS];
+	struct weft_verbs_link *buffer_owners[WEFT_VERBS_BUFFERS];
 	struct weft_verbs_stack free_reads;
 	struct weft_verbs_read reads[WEFT_VERBS_READS];
-	struct weft_verbs_stack lost_reads;
+	struct weft_verbs_stack failed_reads;
 	char scratch[WEFT_VERBS_INLINE];
 
+	/*
+	 * Links by state. @faulty ones have an unreported fault, and @owing
+	 * ones have credits to return or a rail set-up message to send.
+	 */
 	struct weft_list open;
-	struct weft_list dying;
+	struct weft_list closed;
 	struct weft_list faulty;
 	struct weft_list owing;
 	bool cm_msgs_waiting;
 
 	size_t rail_count;
 	struct weft_verbs *rails[WEFT_VERBS_RAILS];
-	struct weft_pool stripes;
-	struct weft_list second_tries;
+	struct weft_pool striped_reads;
+	struct weft_list stripe_retries;
 	struct weft_verbs *main; /* set on a rail only */
 
 	struct weft_port port;
@@ -138,8 +153,8 @@ struct weft_verbs {
 	uint8_t max_reads_out;
 	uint8_t max_reads_in;
 	bool down;
-	bool changed; /* each of these two is warned of once */
-	bool blamed;
+	bool warned_changed; /* each of these warnings is given once */
+	bool warned_unreachable;
 };
 
 static inline struct weft_verbs *weft_verbs_of(const struct weft_path *path)
@@ -174,16 +189,16 @@ static inline uint8_t weft_verbs_top(const struct weft_verbs_stack *stack)
 
 static inline void weft_verbs_free_buffer(struct weft_verbs *verbs, int index)
 {
-	verbs->borrowers[index]->buffers--;
-	verbs->borrowers[index] = NULL;
+	verbs->buffer_owners[index]->buffers--;
+	verbs->buffer_owners[index] = NULL;
 	weft_verbs_push(&verbs->free_buffers, index);
 }
 
-/* The next poll reports it as failed. */
-static inline void weft_verbs_lose_read(struct weft_verbs *verbs, int index)
+/* Queue a read for the next poll to report as failed. */
+static inline void weft_verbs_fail_read(struct weft_verbs *verbs, int index)
 {
 	verbs->reads[index].link = NULL;
-	weft_verbs_push(&verbs->lost_reads, index);
+	weft_verbs_push(&verbs->failed_reads, index);
 }
 
 /* verbs.c. Return: NULL with errno set, on failure. */
@@ -196,11 +211,11 @@ int weft_verbs_choose_ports(const struct weft_context *ctx,
 			    struct weft_text *report);
 
 /* port.c: fill in @port from its context and number. Return: its Gb/s. */
-int weft_verbs_examine(struct weft_port *port,
-		       const struct weft_settings *settings);
+int weft_verbs_query_port(struct weft_port *port,
+			  const struct weft_settings *settings);
 void weft_verbs_describe_port(const struct weft_port *port, unsigned int gbps,
 			      struct weft_text *text);
-/* Return: the part of its address that no longer holds, or NULL. */
+/* Return: "LID", "P_Key" or "GID" if that has changed, or else NULL. */
 const char *weft_verbs_port_change(const struct weft_port *port);
 
 /* link.c */
@@ -216,20 +231,24 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why);
 void weft_verbs_on_device_event(struct weft_watch *watch);
 
 /* rail.c */
-void weft_verbs_greet(struct weft_verbs_link *link) WEFT_APART;
-void weft_verbs_on_greeting(struct weft_verbs_link *link,
-			    struct weft_bytes bytes) WEFT_APART;
-/* Return: whether that is all, or else the protocol must hear of it. */
+void weft_verbs_send_rail_setup(struct weft_verbs_link *link) WEFT_APART;
+void weft_verbs_on_rail_setup(struct weft_verbs_link *link,
+			      struct weft_bytes bytes) WEFT_APART;
+/* Return: true if @event was consumed, false if it is for the protocol. */
 bool weft_verbs_on_rail_event(const struct weft_event *event);
 void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);
 
 /* stripe.c */
 void weft_verbs_open_stripes(struct weft_verbs *verbs);
-void weft_verbs_share_mr(const struct weft_verbs *verbs, struct weft_mr *mr);
-bool weft_verbs_stripe(struct weft_verbs_link *link,
-		       const struct weft_read *read);
-/* Return: whether it was the last; @event is then that of the whole read. */
-bool weft_verbs_end_stripe(struct weft_verbs *over, struct weft_event *event);
+void weft_verbs_register_on_rails(const struct weft_verbs *verbs,
+				  struct weft_mr *mr);
+bool weft_verbs_read_striped(struct weft_verbs_link *link,
+			     const struct weft_read *read);
+/*
+ * Complete the stripe in @event, which was read over @port. Return: whether it
+ * was the read's last stripe; @event then describes the whole read.
+ */
+bool weft_verbs_end_stripe(struct weft_verbs *port, struct weft_event *event);
 unsigned int weft_verbs_retry_stripes(struct weft_verbs *verbs,
 				      struct weft_event *events,
 				      unsigned int max);
@@ -242,7 +261,10 @@ enum weft_verbs_kind {
 	WEFT_VERBS_READ,
 };
 
-/* A failed completion has no valid opcode, so its wr_id tells all. */
+/*
+ * A wr_id. The opcode of a failed completion is undefined, so this holds all
+ * that is needed to handle one.
+ */
 union weft_verbs_id {
 	uint64_t wr_id;
 	struct {
@@ -260,9 +282,9 @@ bool weft_verbs_read(struct weft_link *link, const struct weft_read *read);
 bool weft_verbs_can_read(const struct weft_verbs_link *link);
 bool weft_verbs_post_read(struct weft_verbs_link *link,
 			  const struct weft_read *read, const struct ibv_mr *mr,
-			  bool piece);
+			  bool is_stripe);
 void weft_verbs_probe(struct weft_link *link);
-void weft_verbs_repay(struct weft_verbs_link *link);
+void weft_verbs_return_credits(struct weft_verbs_link *link);
 int weft_verbs_refill(struct weft_verbs *verbs);
 
 static inline char *weft_verbs_buffer(const struct weft_verbs *verbs,
@@ -283,7 +305,10 @@ void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report);
 struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 				       const struct weft_mr *mr,
 				       unsigned int access);
-/* Give up if it never works. Return: the error for the cache. */
+/*
+ * Count a failed GPU registration, and stop trying if none has ever worked.
+ * Return: the error for the cache.
+ */
 int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err);
 
 #endif
