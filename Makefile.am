@@ -66,9 +66,9 @@ if HAVE_VERBS
 libinner_la_SOURCES += \
 	cm/ud.c cm/ud.h ibv/port.c ibv/port.h ibv/queues.c ibv/queues.h \
 	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/gpu.c \
-	net/path/verbs/link.c net/path/verbs/poll.c net/path/verbs/port.c \
-	net/path/verbs/post.c net/path/verbs/rail.c net/path/verbs/stripe.c \
-	net/path/verbs/verbs.c net/path/verbs/verbs.h
+	net/path/verbs/link.c net/path/verbs/mr.c net/path/verbs/poll.c \
+	net/path/verbs/port.c net/path/verbs/post.c net/path/verbs/rail.c \
+	net/path/verbs/stripe.c net/path/verbs/verbs.c net/path/verbs/verbs.h
 endif
 
 # libfabric is opened at run time, so only its headers are needed here.

@@ -73,7 +73,7 @@ static int move_qp_to_rts(struct weft_ud *ud)
 }
 
 int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
-		 struct weft_undo *undo)
+		 const struct weft_log *log, struct weft_undo *undo)
 {
 	struct ibv_qp_init_attr attr = {
 		.qp_type = IBV_QPT_UD,
@@ -93,6 +93,7 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		.max_recv_sge = 1,
 	};
 	ud->port = port;
+	ud->log = log;
 	err = weft_queues_buffers(port->pd, &ud->pages,
 				  (WEFT_UD_RECEIVES + WEFT_UD_SENDS) *
 					  BUFFER_BYTES,
@@ -115,7 +116,14 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		return weft_queues_errno();
 	weft_undo_push(undo, destroy_qp, ud->qp);
 	port->address.qpn = ud->qp->qp_num;
-	return move_qp_to_rts(ud);
+	err = move_qp_to_rts(ud);
+	weft_trace(log,
+		   "verbs %s: UD QP %#x to RTS, Q_Key %#x, P_Key index %u, "
+		   "%u sends, %u receives: %s",
+		   port->name, ud->qp->qp_num, QKEY, port->pkey_index,
+		   ud->cap.max_send_wr, ud->cap.max_recv_wr,
+		   err ? strerror(-err) : "ok");
+	return err;
 }
 
 /*
@@ -133,14 +141,39 @@ static void recover_from_sqe(struct weft_ud *ud)
 	ibv_modify_qp(ud->qp, &attr, IBV_QP_STATE);
 }
 
+static void trace_failed_wc(const struct weft_ud *ud, const char *what,
+			    const struct ibv_wc *wc)
+{
+	weft_trace(ud->log,
+		   "verbs %s: UD %s failed: %s (status %d, vendor_err %#x)",
+		   ud->port->name, what, ibv_wc_status_str(wc->status),
+		   wc->status, wc->vendor_err);
+}
+
+static void trace_drop(const struct weft_ud *ud,
+		       const struct weft_port_address *to, const char *call,
+		       int err)
+{
+	char route[256];
+	struct weft_text text = WEFT_TEXT(route);
+
+	if (!weft_tracing(ud->log))
+		return;
+	weft_port_describe_route(ud->port, to, &text);
+	weft_trace(ud->log, "verbs %s: dropped a cm_msg%s, QP %#x: %s: %s",
+		   ud->port->name, route, to->qpn, call, strerror(err));
+}
+
 static void reap_sends(struct weft_ud *ud)
 {
 	struct ibv_wc wc;
 
 	while (ibv_poll_cq(ud->send_cq, 1, &wc) > 0) {
 		ibv_destroy_ah(ud->ahs[ud->reaped++ % WEFT_UD_SENDS]);
-		if (wc.status != IBV_WC_SUCCESS)
+		if (wc.status != IBV_WC_SUCCESS) {
+			trace_failed_wc(ud, "send", &wc);
 			recover_from_sqe(ud);
+		}
 	}
 }
 
@@ -158,15 +191,22 @@ void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
 		.opcode = IBV_WR_SEND,
 		.wr.ud = { .remote_qpn = to->qpn, .remote_qkey = QKEY },
 	};
+	int err;
 
 	reap_sends(ud);
-	if (ud->sent - ud->reaped == ud->cap.max_send_wr)
+	if (ud->sent - ud->reaped == ud->cap.max_send_wr) {
+		trace_drop(ud, to, "the UD send queue is full", EAGAIN);
 		return;
+	}
 	wr.wr.ud.ah = ibv_create_ah(ud->port->pd, &route);
-	if (!wr.wr.ud.ah)
+	if (!wr.wr.ud.ah) {
+		trace_drop(ud, to, "ibv_create_ah", errno);
 		return;
+	}
 	memcpy(from, bytes.data, bytes.len);
-	if (ibv_post_send(ud->qp, &wr, &bad)) {
+	err = ibv_post_send(ud->qp, &wr, &bad);
+	if (err) {
+		trace_drop(ud, to, "ibv_post_send", err);
 		ibv_destroy_ah(wr.wr.ud.ah);
 		return;
 	}
@@ -185,6 +225,8 @@ unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 		const bool good = wc[i].status == IBV_WC_SUCCESS &&
 				  wc[i].byte_len >= GRH_BYTES;
 
+		if (wc[i].status != IBV_WC_SUCCESS)
+			trace_failed_wc(ud, "receive", &wc[i]);
 		ud->unreleased[ud->unreleased_count++] = (uint32_t)wc[i].wr_id;
 		packets[i].data = buffer(ud, wc[i].wr_id) + GRH_BYTES;
 		packets[i].len = good ? wc[i].byte_len - GRH_BYTES : 0;

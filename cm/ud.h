@@ -15,6 +15,7 @@ enum {
 };
 
 struct weft_ud {
+	const struct weft_log *log;
 	struct weft_port *port;
 	struct weft_pages pages;
 	struct ibv_mr *mr;
@@ -42,7 +43,7 @@ struct weft_ud {
  * errno value, and the caller sets the message.
  */
 int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
-		 struct weft_undo *undo);
+		 const struct weft_log *log, struct weft_undo *undo);
 
 /* Drops the datagram on any failure; the connection manager retries. */
 void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,

@@ -119,6 +119,7 @@ void weft_log(const struct weft_log *log, enum weft_log_level level,
 	};
 	char line[LINE_MAX_BYTES];
 	struct weft_text text = WEFT_TEXT(line);
+	const int saved_errno = errno;
 	va_list args;
 
 	if (level > log->level)
@@ -133,4 +134,5 @@ void weft_log(const struct weft_log *log, enum weft_log_level level,
 	/* One write, so that the lines of many ranks do not mix. */
 	line[text.len] = '\n';
 	weft_write_all(STDERR_FILENO, line, text.len + 1);
+	errno = saved_errno;
 }

@@ -54,6 +54,7 @@ static inline int weft_fail_errno(const char *what)
 
 int weft_fail_memory(void) WEFT_APART;
 
+/* Print one line to stderr, if @level is enabled. Leaves errno unchanged. */
 void weft_log(const struct weft_log *log, enum weft_log_level level,
 	      const char *format, ...) WEFT_PRINTF(3, 4);
 

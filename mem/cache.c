@@ -3,6 +3,7 @@
 #include "mem/cache.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <unistd.h>
 #include <weft.h>
 
@@ -36,8 +37,12 @@ static void destroy_mr(struct weft_mr *mr)
 }
 
 /* Remove @mr from the cache. If it is in use, its last put deregisters it. */
-static void remove_mr(struct weft_cache *cache, struct weft_mr *mr)
+static void remove_mr(struct weft_cache *cache, struct weft_mr *mr,
+		      const char *why)
 {
+	weft_trace(cache->log,
+		   "mr cache: removed %#" PRIxPTR ", %zu bytes, %u users: %s",
+		   mr->range.start, bytes_of(mr), mr->users, why);
 	weft_map_remove(&cache->map, &mr->by_start);
 	weft_list_remove(&mr->node);
 	mr->cached = false;
@@ -57,7 +62,7 @@ static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
 			break;
 		if (mr->users)
 			continue;
-		remove_mr(cache, mr);
+		remove_mr(cache, mr, "evicted");
 		any = true;
 	}
 	return any;
@@ -94,7 +99,7 @@ static void invalidate_unmapped(struct weft_cache *cache)
 			if (!weft_range_overlaps(mr->range, gone))
 				continue;
 			cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-			remove_mr(cache, mr);
+			remove_mr(cache, mr, "its pages were unmapped");
 		}
 	}
 }
@@ -107,7 +112,7 @@ void weft_cache_review(struct weft_cache *cache)
 		    cache->gpu->ops->exists(cache->gpu, &mr->memory))
 			continue;
 		cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-		remove_mr(cache, mr);
+		remove_mr(cache, mr, "its GPU allocation was freed");
 	}
 }
 
@@ -181,7 +186,10 @@ static struct weft_mr *lookup(struct weft_cache *cache, uint64_t key,
 	if (mr->range.end < range.end || mr->memory.id != gpu_id) {
 		cache->counters[WEFT_COUNTER_CACHE_STALE] +=
 			mr->memory.id != gpu_id;
-		remove_mr(cache, mr);
+		remove_mr(cache, mr,
+			  mr->memory.id != gpu_id
+				  ? "its GPU allocation was replaced"
+				  : "a longer mr is needed");
 		return NULL;
 	}
 	if (!mr->users++)
@@ -234,6 +242,11 @@ struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 	mr = create_mr(cache, range, access, NULL);
 	if (mr && watched)
 		insert_mr(cache, mr, key);
+	else if (mr)
+		weft_trace(cache->log,
+			   "mr cache: not keeping %#" PRIxPTR
+			   ", %zu bytes: cannot watch it for unmaps",
+			   range.start, bytes_of(mr));
 	return mr;
 }
 
@@ -271,7 +284,7 @@ void weft_cache_put(struct weft_mr *mr, bool revoke)
 	struct weft_cache *cache = mr->cache;
 
 	if (revoke && mr->cached)
-		remove_mr(cache, mr);
+		remove_mr(cache, mr, "its rkey is revoked");
 	if (--mr->users)
 		return;
 	if (!mr->cached) {

@@ -30,6 +30,8 @@ void weft_ofi_close_lifeline(struct weft_ofi_link *link)
  */
 static void handle_lifeline_error(struct weft_ofi_link *link, int err)
 {
+	weft_ofi_trace(link, "lifeline ended: %s",
+		       err ? strerror(err) : "closed by the peer");
 	weft_ofi_close_lifeline(link);
 	if (err == ECONNREFUSED)
 		weft_ofi_fault(link,
@@ -77,6 +79,7 @@ static void connect_lifeline(struct weft_ofi_link *link)
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 5);
 	set_option(fd, IPPROTO_TCP, TCP_SYNCNT, 2);
 	link->lifeline = fd;
+	weft_ofi_trace(link, "connecting a lifeline on descriptor %d", fd);
 	link->watch.ready = on_lifeline_event;
 	if (connect(fd, (struct sockaddr *)&to, (socklen_t)len) &&
 	    errno != EINPROGRESS)

@@ -1,6 +1,50 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Links over a connectionless endpoint, and their address vector entries. */
+#include <netdb.h>
+
 #include "net/path/ofi/ofi.h"
+
+/* Not fi_av_straddr(), which trusts the name, and a peer's may be malformed. */
+void weft_ofi_describe_name(const struct weft_ofi *ofi, struct weft_bytes name,
+			    struct weft_text *text)
+{
+	const uint32_t format = ofi->info->addr_format;
+	const uint8_t *byte = name.data;
+	struct sockaddr_storage ip = { 0 };
+	char host[INET6_ADDRSTRLEN], port[8];
+
+	memcpy(&ip, name.data, weft_min(name.len, sizeof(ip)));
+	if ((format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6) &&
+	    !getnameinfo((struct sockaddr *)&ip, (socklen_t)name.len, host,
+			 sizeof(host), port, sizeof(port),
+			 NI_NUMERICHOST | NI_NUMERICSERV)) {
+		weft_text_add(text, "%s port %s", host, port);
+		return;
+	}
+	for (size_t i = 0; i < name.len; i++)
+		weft_text_add(text, "%02x", byte[i]);
+}
+
+static bool insert_address(struct weft_ofi *ofi, struct weft_ofi_peer *peer)
+{
+	const struct weft_log *log = &ofi->path.ctx->log;
+	const int count =
+		fi_av_insert(ofi->av, peer->name, 1, &peer->address, 0, NULL);
+	char name[2 * WEFT_OFI_NAME_MAX + 1] = "";
+	struct weft_text text = WEFT_TEXT(name);
+
+	if (weft_tracing(log))
+		weft_ofi_describe_name(
+			ofi, (struct weft_bytes){ peer->name, peer->name_len },
+			&text);
+	if (count == 1)
+		weft_trace(log, "ofi: fi_addr %" PRIu64 ": inserted %s",
+			   peer->address, name);
+	else
+		weft_trace(log, "ofi: fi_av_insert of %s returned %d", name,
+			   count);
+	return count == 1;
+}
 
 static int get_peer(struct weft_ofi *ofi, struct weft_bytes section,
 		    struct weft_ofi_peer **out)
@@ -20,8 +64,7 @@ static int get_peer(struct weft_ofi *ofi, struct weft_bytes section,
 		return weft_fail_memory();
 	peer->name_len = section.len - skip;
 	memcpy(peer->name, (const char *)section.data + skip, peer->name_len);
-	if (fi_av_insert(ofi->av, peer->name, 1, &peer->address, 0, NULL) !=
-	    1) {
+	if (!insert_address(ofi, peer)) {
 		env->free(peer);
 		return weft_fail(-EHOSTUNREACH,
 				 "libfabric does not accept its address");
@@ -36,6 +79,8 @@ static void put_peer(struct weft_ofi *ofi, struct weft_ofi_peer *peer)
 {
 	if (--peer->links)
 		return;
+	weft_trace(&ofi->path.ctx->log, "ofi: fi_addr %" PRIu64 ": removed",
+		   peer->address);
 	if (ofi->ep)
 		fi_av_remove(ofi->av, &peer->address, 1, 0);
 	weft_map_remove(&ofi->peers, &peer->by_name);
@@ -142,6 +187,9 @@ void weft_ofi_op_failed(struct weft_ofi_link *link, int err)
 {
 	const struct weft_ofi *ofi = weft_ofi_of(link->link.path);
 
+	weft_ofi_trace(link, "an operation failed%s: %s (%d)",
+		       link->peer_token ? "" : " while connecting",
+		       weft_fi.strerror(err), err);
 	if (!link->peer_token && (ofi->over_tcp || ++link->failures < 2))
 		return;
 	weft_ofi_fault(link, err == FI_EHOSTUNREACH

@@ -25,9 +25,9 @@ static uint64_t random_key(const struct weft_ofi *ofi)
 }
 
 /* The key is valid only after the bind and the enable. */
-static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
-			   uint64_t access, const struct weft_gpu_memory *gpu,
-			   struct fid_mr **out)
+static int try_register(struct weft_ofi *ofi, const void *start, size_t len,
+			uint64_t access, const struct weft_gpu_memory *gpu,
+			struct fid_mr **out)
 {
 	const struct iovec iov = { (void *)start, len };
 	struct fi_mr_attr attr = {
@@ -56,6 +56,28 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
 		fi_close(&fid_mr->fid);
 	else
 		*out = fid_mr;
+	return err;
+}
+
+static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
+			   uint64_t access, const struct weft_gpu_memory *gpu,
+			   struct fid_mr **out)
+{
+	const struct weft_log *log = &ofi->path.ctx->log;
+	const int err = try_register(ofi, start, len, access, gpu, out);
+
+	if (err)
+		weft_trace(log,
+			   "ofi: cannot register %s memory %p, %zu bytes, "
+			   "access %#" PRIx64 ": %s",
+			   gpu ? "GPU" : "host", start, len, access,
+			   weft_fi.strerror(-err));
+	else
+		weft_trace(log,
+			   "ofi: registered %s memory %p, %zu bytes, access "
+			   "%#" PRIx64 ", rkey %#" PRIx64,
+			   gpu ? "GPU" : "host", start, len, access,
+			   fi_mr_key(*out));
 	return err;
 }
 
@@ -164,6 +186,8 @@ static void close_unless_in_use(const struct weft_ofi *ofi,
 	for (size_t i = 0; ofi->reads && i < WEFT_OFI_READS; i++)
 		if (ofi->ops[WEFT_OFI_SENDS + i].sink == fid_mr)
 			return;
+	weft_trace(&ofi->path.ctx->log, "ofi: deregistering rkey %#" PRIx64,
+		   fi_mr_key(fid_mr));
 	fi_close(&fid_mr->fid);
 }
 

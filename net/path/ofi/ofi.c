@@ -220,6 +220,51 @@ static int start_path(struct weft_ofi *ofi)
 	return err ? err : write_address(ofi);
 }
 
+static void trace_provider(const struct weft_ofi *ofi)
+{
+	const struct fi_info *info = ofi->info;
+	const int mr_mode = info->domain_attr->mr_mode;
+
+	weft_trace(&ofi->path.ctx->log,
+		   "ofi: opening %s on %s, fabric %s, libfabric %u.%u, VNI %u: "
+		   "caps %#" PRIx64 ", mode %#" PRIx64
+		   ", mr_mode %#x%s%s%s%s%s%s, %zu-byte keys, queues of %zu "
+		   "and %zu, inject up to %zu, messages up to %zu",
+		   info->fabric_attr->prov_name, info->domain_attr->name,
+		   info->fabric_attr->name, FI_MAJOR(weft_fi.version()),
+		   FI_MINOR(weft_fi.version()), ofi->address.vnis.used,
+		   info->caps, info->mode, mr_mode,
+		   mr_mode & FI_MR_LOCAL ? " LOCAL" : "",
+		   mr_mode & FI_MR_VIRT_ADDR ? " VIRT_ADDR" : "",
+		   mr_mode & FI_MR_ALLOCATED ? " ALLOCATED" : "",
+		   mr_mode & FI_MR_PROV_KEY ? " PROV_KEY" : "",
+		   mr_mode & FI_MR_ENDPOINT ? " ENDPOINT" : "",
+		   mr_mode & FI_MR_HMEM ? " HMEM" : "",
+		   info->domain_attr->mr_key_size, info->tx_attr->size,
+		   info->rx_attr->size, info->tx_attr->inject_size,
+		   info->ep_attr->max_msg_size);
+}
+
+static void trace_endpoint(const struct weft_ofi *ofi)
+{
+	const size_t len =
+		ofi->path.address.len - offsetof(struct weft_ofi_address, name);
+	char name[2 * WEFT_OFI_NAME_MAX + 1] = "";
+	struct weft_text text = WEFT_TEXT(name);
+
+	if (!weft_tracing(&ofi->path.ctx->log))
+		return;
+	weft_ofi_describe_name(
+		ofi, (struct weft_bytes){ ofi->address.name, len }, &text);
+	weft_trace(&ofi->path.ctx->log,
+		   "ofi: endpoint %s is enabled: %s receives, %s, packets up "
+		   "to %zu, %u sends and %u reads in flight",
+		   name, ofi->multi_receive ? "FI_MULTI_RECV" : "single",
+		   ofi->has_fd ? "sleeps on a descriptor"
+			       : "no wait descriptor",
+		   ofi->path.max_packet, ofi->max_sends, ofi->max_reads);
+}
+
 int weft_ofi_start(struct weft_ofi *ofi)
 {
 	const size_t longest = ofi->info->ep_attr->max_msg_size;
@@ -227,6 +272,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	size_t third;
 	int err;
 
+	trace_provider(ofi);
 	if (longest < WEFT_PACKET_SURE + sizeof(struct weft_ofi_header))
 		return weft_fail(-EMSGSIZE, "its messages end at %zu bytes",
 				 longest);
@@ -263,6 +309,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	ofi->max_reads = ofi->over_tcp ? WEFT_OFI_READS
 				       : weft_min(WEFT_OFI_READS, third);
 	ofi->path.batches = true;
+	trace_endpoint(ofi);
 	return 0;
 }
 

@@ -14,6 +14,7 @@
 #ifndef WEFT_NET_PATH_OFI_OFI_H
 #define WEFT_NET_PATH_OFI_OFI_H
 
+#include <inttypes.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -209,6 +210,12 @@ static inline struct weft_ofi_link *weft_ofi_link(const struct weft_link *link)
 	return weft_container(link, struct weft_ofi_link, link);
 }
 
+/* weft_trace() about @link, prefixed with its peer's entry in the AV. */
+#define weft_ofi_trace(link_, format, ...)              \
+	weft_trace(&(link_)->link.path->ctx->log,       \
+		   "ofi: fi_addr %" PRIu64 ": " format, \
+		   (link_)->peer->address, __VA_ARGS__)
+
 /* library.c: fill in weft_fi. */
 int weft_ofi_load(void);
 
@@ -237,6 +244,9 @@ struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
 void weft_ofi_close_endpoint(struct weft_ofi *ofi);
 
 /* link.c */
+/* Add an endpoint's name to @text: as IP address and port, or else in hex. */
+void weft_ofi_describe_name(const struct weft_ofi *ofi, struct weft_bytes name,
+			    struct weft_text *text);
 int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
 		       struct weft_link *offered, struct weft_link **link);
 int weft_ofi_join_link(struct weft_link *link,

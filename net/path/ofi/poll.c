@@ -135,6 +135,28 @@ static bool on_completion(struct weft_ofi *ofi,
 	return op->kind == WEFT_OFI_READ;
 }
 
+static void trace_error(const struct weft_ofi *ofi,
+			const struct fi_cq_err_entry *error)
+{
+	char buffer[160] = "";
+	const char *detail = NULL;
+
+	if (!weft_tracing(&ofi->path.ctx->log))
+		return;
+	if (FI_CHECK_OP(ofi->cq->ops, struct fi_ops_cq, strerror))
+		detail =
+			fi_cq_strerror(ofi->cq, error->prov_errno,
+				       error->err_data, buffer, sizeof(buffer));
+	weft_trace(&ofi->path.ctx->log,
+		   "ofi: CQ error on a %s: %s (%d), flags %#" PRIx64
+		   ", len %zu, prov_errno %d: %s",
+		   error->flags & FI_RECV   ? "receive"
+		   : error->flags & FI_READ ? "read"
+					    : "send",
+		   weft_fi.strerror(error->err), error->err, error->flags,
+		   error->len, error->prov_errno, detail ? detail : "");
+}
+
 /* Return: whether there was one to read. */
 WEFT_APART static bool
 read_error(struct weft_ofi *ofi, struct weft_event *events, unsigned int *count)
@@ -144,6 +166,7 @@ read_error(struct weft_ofi *ofi, struct weft_event *events, unsigned int *count)
 
 	if (fi_cq_readerr(ofi->cq, &error, 0) <= 0)
 		return false;
+	trace_error(ofi, &error);
 	entry.op_context = error.op_context;
 	entry.flags = error.flags;
 	*count += on_completion(ofi, &entry, error.err ? error.err : FI_EIO,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Shared-memory links: their sockets, cm_msgs and mappings. */
 #include <errno.h>
+#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -8,6 +9,11 @@
 
 #include "core/fork.h"
 #include "net/path/shm/shm.h"
+
+/* weft_trace() about @link, prefixed with its socket's descriptor. */
+#define trace_link(link_, format, ...)                                       \
+	weft_trace(&(link_)->link.path->ctx->log, "shm: socket %d: " format, \
+		   (link_)->socket, __VA_ARGS__)
 
 union fd_space {
 	struct cmsghdr header;
@@ -65,6 +71,8 @@ static int watch_socket(struct weft_shm_link *link, int fd)
 
 	link->socket = fd;
 	link->fds_sent = false;
+	trace_link(link, "%s%s%s", link->initiator ? "connected" : "accepted",
+		   err ? ", but " : "", err ? weft_last_error() : "");
 	if (err)
 		weft_fd_close(&link->socket);
 	return err;
@@ -157,6 +165,8 @@ int weft_shm_join_link(struct weft_link *base,
 	weft_fd_close(&fds[WEFT_SHM_BOARD_FD]);
 	weft_fd_close(&link->pair_fd);
 
+	trace_link(link, "mapped the rings at %p and the peer's board at %p",
+		   (void *)link->pair, (void *)link->peer_board);
 	link->out.ring = link->initiator ? &link->pair->from_initiator
 					 : &link->pair->to_initiator;
 	link->in.ring = link->initiator ? &link->pair->to_initiator
@@ -182,6 +192,8 @@ void weft_shm_close_link(struct weft_link *base)
 	link->flushing = false;
 	/* The peer may read our cells until it hangs up too; wait for that. */
 	if (link->cell_count) {
+		trace_link(link, "closed, but the peer may still read %u cells",
+			   link->cell_count);
 		shutdown(link->socket, SHUT_WR);
 		weft_list_move(&shm->unjoined, &link->node);
 		return;
@@ -213,6 +225,10 @@ static void connect_socket(struct weft_shm_link *link)
 
 	if (err >= 0)
 		err = watch_socket(link, err);
+	else
+		weft_trace(&link->link.path->ctx->log,
+			   "shm: cannot connect to worker %016" PRIx64 ": %s",
+			   link->peer_id, strerror(-err));
 	if (err == -ECONNREFUSED)
 		fail_link(link, -EHOSTDOWN,
 			  "its process has ended or closed its worker");
@@ -255,7 +271,9 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 		message.msg_control = &space;
 		message.msg_controllen = CMSG_SPACE(fd_bytes);
 	}
-	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) >= 0 && base->conn)
+	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) < 0)
+		trace_link(link, "dropped a cm_msg: %s", strerror(errno));
+	else if (base->conn)
 		link->fds_sent = true;
 }
 
@@ -267,6 +285,8 @@ static void store_peer_fds(struct weft_shm_link *link, struct msghdr *message)
 	if (!header || header->cmsg_type != SCM_RIGHTS)
 		return;
 	count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+	trace_link(link, "received %zu descriptors%s", count,
+		   message->msg_flags & MSG_CTRUNC ? ", and lost others" : "");
 	for (size_t i = 0; i < count; i++) {
 		int fd;
 
@@ -282,6 +302,8 @@ static void store_peer_fds(struct weft_shm_link *link, struct msghdr *message)
 
 static void on_hang_up(struct weft_shm_link *link)
 {
+	trace_link(link, "the peer hung up %s the link was joined",
+		   link->peer_board ? "after" : "before");
 	link->hung_up = link->peer_board;
 	if (!link->link.conn) {
 		weft_shm_close_link(&link->link);

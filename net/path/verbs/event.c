@@ -42,6 +42,35 @@ static void on_port_change(struct weft_verbs *verbs)
 	}
 }
 
+static void trace_event(const struct weft_verbs *verbs,
+			const struct ibv_async_event *event)
+{
+	char about[32] = "";
+	struct weft_text text = WEFT_TEXT(about);
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+	case IBV_EVENT_COMM_EST:
+		weft_text_add(&text, " on QP %#x", event->element.qp->qp_num);
+		break;
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_GID_CHANGE:
+		weft_text_add(&text, " on port %d", event->element.port_num);
+		break;
+	default:
+		break;
+	}
+	weft_trace(&verbs->path.ctx->log, "verbs %s: async event %d%s: %s",
+		   verbs->port.name, event->event_type, about,
+		   ibv_event_type_str(event->event_type));
+}
+
 static void on_event(struct weft_verbs *verbs,
 		     const struct ibv_async_event *event)
 {
@@ -49,6 +78,7 @@ static void on_event(struct weft_verbs *verbs,
 	const struct weft_log *log = &verbs->path.ctx->log;
 	struct weft_verbs_link *link;
 
+	trace_event(verbs, event);
 	switch (event->event_type) {
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		link = event->element.qp->qp_context;
@@ -89,7 +119,7 @@ static void on_event(struct weft_verbs *verbs,
 		on_port_change(verbs);
 		break;
 	default:
-		weft_log(log, WEFT_LOG_DEBUG, "%s: %s", verbs->port.name, what);
+		break;
 	}
 }
 

@@ -31,6 +31,10 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why)
 	if (link->fault)
 		return;
 	link->fault = why;
+	weft_verbs_trace(link,
+			 "failed with %u send slots and %u reads in flight, %u "
+			 "credits: %s",
+			 link->slots, link->reads, link->credits, why);
 	link->credits = 0;
 	link->link.path->ctx->wake_sleepers = true;
 	if (link->link.conn)
@@ -128,6 +132,12 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 	weft_list_append(&verbs->open, &link->node);
 	weft_list_init(&link->faulty);
 	weft_list_init(&link->owing);
+	weft_verbs_trace(link,
+			 "created RC, to INIT: PSN %#x, P_Key %#x at index %u, "
+			 "%u send slots, inline up to %u",
+			 link->psn, verbs->port.address.pkey,
+			 verbs->port.pkey_index, verbs->link_slots,
+			 link->max_inline);
 	*out = &link->link;
 	return 0;
 }
@@ -140,6 +150,48 @@ static uint8_t timeout_code(uint64_t nanoseconds)
 	while (code < 31 && UINT64_C(4096) << code < nanoseconds)
 		code++;
 	return code;
+}
+
+static void trace_rtr(const struct weft_verbs_link *link,
+		      const struct ibv_qp_attr *attr, int err)
+{
+	const struct ibv_ah_attr *ah = &attr->ah_attr;
+	char route[320];
+	struct weft_text text = WEFT_TEXT(route);
+
+	if (!weft_tracing(&link->link.path->ctx->log))
+		return;
+	weft_port_describe_route(&weft_verbs_of(link->link.path)->port,
+				 &link->peer, &text);
+	if (ah->is_global)
+		weft_text_add(&text,
+			      ", GRH with GID index %u and traffic class %u",
+			      ah->grh.sgid_index, ah->grh.traffic_class);
+	weft_verbs_trace(link,
+			 "to RTR%s, SL %u, remote QP %#x, remote PSN %#x, MTU "
+			 "%u, max_dest_rd_atomic %u, min_rnr_timer %u: %s",
+			 route, ah->sl, attr->dest_qp_num, attr->rq_psn,
+			 128u << attr->path_mtu, attr->max_dest_rd_atomic,
+			 attr->min_rnr_timer, err ? strerror(err) : "ok");
+}
+
+static int move_to_rts(struct weft_verbs_link *link, struct ibv_qp_attr *attr)
+{
+	int err;
+
+	attr->qp_state = IBV_QPS_RTS;
+	err = ibv_modify_qp(link->qp, attr,
+			    IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
+				    IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+				    IBV_QP_MAX_QP_RD_ATOMIC);
+	weft_verbs_trace(link,
+			 "to RTS, PSN %#x, timeout %u (%.1f ms), retry_cnt %u, "
+			 "rnr_retry %u, max_rd_atomic %u: %s",
+			 attr->sq_psn, attr->timeout,
+			 (double)(UINT64_C(4096) << attr->timeout) / WEFT_MS,
+			 attr->retry_cnt, attr->rnr_retry, attr->max_rd_atomic,
+			 err ? strerror(err) : "ok");
+	return err;
 }
 
 int weft_verbs_join_link(struct weft_link *base,
@@ -172,19 +224,15 @@ int weft_verbs_join_link(struct weft_link *base,
 				    IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 				    IBV_QP_MAX_DEST_RD_ATOMIC |
 				    IBV_QP_MIN_RNR_TIMER);
+	trace_rtr(link, &attr, err);
 	/*
 	 * On RoCE, RTR resolves the peer's MAC address, which times out if an
 	 * ARP or ND packet is lost. The handshake can try again.
 	 */
 	if (err == ETIMEDOUT)
 		return -EAGAIN;
-	attr.qp_state = IBV_QPS_RTS;
 	if (!err)
-		err = ibv_modify_qp(link->qp, &attr,
-				    IBV_QP_STATE | IBV_QP_SQ_PSN |
-					    IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-					    IBV_QP_RNR_RETRY |
-					    IBV_QP_MAX_QP_RD_ATOMIC);
+		err = move_to_rts(link, &attr);
 	if (err)
 		return weft_fail(-err, "%s: cannot connect a queue pair: %s",
 				 verbs->port.name, strerror(err));
@@ -202,6 +250,8 @@ void weft_verbs_close_link(struct weft_link *base)
 	struct weft_verbs_link *link = weft_verbs_link(base);
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
+	weft_verbs_trace(link, "to ERR, with %u send slots in use",
+			 link->slots);
 	ibv_modify_qp(link->qp, &attr, IBV_QP_STATE);
 	link->fault = "it is closed";
 	link->destroy_at = base->path->ctx->env->now() + LAST_RECEIVE_WAIT;
@@ -217,6 +267,8 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 {
 	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 
+	weft_verbs_trace(link, "destroyed %s LAST_WQE_REACHED",
+			 link->destroy_at ? "without" : "after");
 	ibv_destroy_qp(link->qp);
 	for (int i = 0; link->buffers && i < WEFT_VERBS_BUFFERS; i++)
 		if (verbs->buffer_owners[i] == link)

@@ -24,6 +24,27 @@ static const char *describe_wc_status(const struct weft_verbs *verbs,
 	return ibv_wc_status_str(status);
 }
 
+/* A failed completion's opcode is undefined, so name the one in its wr_id. */
+WEFT_APART static void trace_failed_wc(const struct weft_verbs *verbs,
+				       const struct ibv_wc *wc)
+{
+	static const char *const opcodes[] = {
+		[WEFT_VERBS_RECEIVE] = "RECV",
+		[WEFT_VERBS_PLAIN] = "inline SEND or probe",
+		[WEFT_VERBS_BUFFERED] = "SEND",
+		[WEFT_VERBS_READ] = "RDMA_READ",
+	};
+	const union weft_verbs_id id = { .wr_id = wc->wr_id };
+
+	if (wc->status == IBV_WC_SUCCESS)
+		return;
+	weft_trace(
+		&verbs->path.ctx->log,
+		"verbs %s: QP %#x: %s failed: %s (status %d, vendor_err %#x)",
+		verbs->port.name, wc->qp_num, opcodes[id.kind],
+		ibv_wc_status_str(wc->status), wc->status, wc->vendor_err);
+}
+
 static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		       union weft_verbs_id id, struct weft_event *event)
 {
@@ -32,6 +53,7 @@ static bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 
 	weft_verbs_push(&verbs->to_repost, id.index);
 	if (weft_unlikely(!link || wc->status != IBV_WC_SUCCESS)) {
+		trace_failed_wc(verbs, wc);
 		/*
 		 * A flush error may belong to a destroyed QP whose number this
 		 * link has reused, so it does not fail the link.
@@ -91,8 +113,10 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		return false;
 	link->slots -= id.slots;
 	verbs->slots -= id.slots;
-	if (weft_unlikely(failed))
+	if (weft_unlikely(failed)) {
+		trace_failed_wc(verbs, wc);
 		weft_verbs_fault(link, describe_wc_status(verbs, wc->status));
+	}
 	if (id.kind == WEFT_VERBS_READ) {
 		link->reads--;
 		if (!failed)

@@ -21,12 +21,19 @@ static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
 	       verbs->slots + spare < verbs->max_slots && !link->fault;
 }
 
+WEFT_APART static void on_post_failed(struct weft_verbs_link *link, int err)
+{
+	weft_verbs_trace(link, "ibv_post_send failed: %s", strerror(err));
+	weft_verbs_fault(link, "the device refused a work request");
+}
+
 /* Return: whether it was posted. If not, the link has failed. */
 static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 		 union weft_verbs_id id)
 {
 	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 	struct ibv_send_wr *bad;
+	int err;
 
 	link->slots++;
 	verbs->slots++;
@@ -45,9 +52,10 @@ static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 	}
 	id.serial = link->serial;
 	wr->wr_id = id.wr_id;
-	if (weft_likely(!ibv_post_send(link->qp, wr, &bad)))
+	err = ibv_post_send(link->qp, wr, &bad);
+	if (weft_likely(!err))
 		return true;
-	weft_verbs_fault(link, "the device refused a work request");
+	on_post_failed(link, err);
 	return false;
 }
 

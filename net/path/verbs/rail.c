@@ -53,6 +53,8 @@ static void open_rails(struct weft_verbs_link *link)
 		rail->conn = link->link.conn;
 		link->rails[i] = weft_verbs_link(rail);
 		link->rails[i]->main = link;
+		weft_verbs_trace(link->rails[i], "is rail %zu of QP %#x", i,
+				 link->qp->qp_num);
 	}
 	link->rail_state = WEFT_VERBS_RAILS_OPEN;
 }
@@ -86,6 +88,9 @@ void weft_verbs_send_rail_setup(struct weft_verbs_link *link)
 			setup.params[i] = link->rails[i]->link.params;
 	}
 	memcpy(to, &setup, sizeof(setup));
+	weft_verbs_trace(link, "sending rail set-up: open %u%u%u, joined %u",
+			 setup.open[0], setup.open[1], setup.open[2],
+			 setup.joined);
 	/* commit() sends @owed as immediate data, and this flag with it. */
 	link->owed |= WEFT_VERBS_RAIL_SETUP;
 	weft_verbs_commit(&link->link, sizeof(setup), false);
@@ -154,6 +159,9 @@ void weft_verbs_on_rail_setup(struct weft_verbs_link *link,
 	if (link->fault)
 		return;
 	memcpy(&setup, bytes.data, sizeof(setup));
+	weft_verbs_trace(link, "received rail set-up: open %u%u%u, joined %u",
+			 setup.open[0], setup.open[1], setup.open[2],
+			 setup.joined);
 	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
 		open_rails(link);
 	if (link->rail_state == WEFT_VERBS_RAILS_OPEN) {
@@ -180,5 +188,10 @@ bool weft_verbs_on_rail_event(const struct weft_event *event)
 	if (rail->main && event->kind == WEFT_EVENT_BROKEN)
 		weft_verbs_close_rail(rail, rail->fault);
 	rail->verified = event->kind == WEFT_EVENT_FLUSHED;
+	if (rail->verified)
+		weft_verbs_trace(
+			rail,
+			"probe reached the peer's rail %u; ready for stripes",
+			rail->partner);
 	return true;
 }

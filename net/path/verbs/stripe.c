@@ -115,6 +115,11 @@ static void queue_retry(struct stripe *stripe)
 {
 	struct weft_verbs *verbs = stripe->striped->verbs;
 
+	weft_trace(&verbs->path.ctx->log,
+		   "verbs %s: stripe of %zu bytes at offset %zu failed; "
+		   "retrying on %s",
+		   stripe->rail->port.name, stripe->len, stripe->offset,
+		   verbs->port.name);
 	weft_list_append(&verbs->stripe_retries, &stripe->node);
 	verbs->path.ctx->wake_sleepers = true;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Opening the verbs path, and registering memory with it. */
+/* Opening the verbs path. */
 #include "net/path/verbs/verbs.h"
 
 #include <errno.h>
@@ -24,9 +24,6 @@ enum {
  */
 #define MAX_STRIPED_READ (4 * WEFT_MIB)
 
-_Static_assert(WEFT_COUNT((struct weft_mr){ 0 }.more_handles) ==
-		       WEFT_VERBS_RAILS,
-	       "an mr has a handle for each rail");
 _Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
 	       "a work request's id has a byte for each");
 
@@ -67,61 +64,6 @@ static void verbs_describe(const struct weft_link *link, struct weft_text *text)
 {
 	weft_text_add(text, ", credits %u of %d packets",
 		      weft_verbs_link(link)->credits, WEFT_VERBS_CREDITS);
-}
-
-struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
-				   const struct weft_mr *mr)
-{
-	const bool source = mr->access == WEFT_MR_SOURCE;
-	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
-	void *start = (void *)mr->range.start;
-	const size_t len = mr->range.end - mr->range.start;
-	struct ibv_mr *ibv_mr;
-
-	if (mr->on_gpu)
-		return weft_verbs_register_gpu(verbs, mr,
-					       access | IBV_ACCESS_LOCAL_WRITE);
-	/*
-	 * Ask for local write access even for a source. A page pinned read-only
-	 * may be a copy-on-write page. The program's next store would then move
-	 * it to a new page, and the cached mr would keep reading the old one.
-	 */
-	ibv_mr = ibv_reg_mr(verbs->port.pd, start, len,
-			    access | IBV_ACCESS_LOCAL_WRITE);
-	/* Read-only memory, which the cache never keeps. */
-	if (!ibv_mr && source && errno == EFAULT)
-		ibv_mr = ibv_reg_mr(verbs->port.pd, start, len, access);
-	return ibv_mr;
-}
-
-static int pin(struct weft_cache *cache, struct weft_mr *mr)
-{
-	struct weft_verbs *verbs =
-		weft_container(cache, struct weft_verbs, cache);
-	struct ibv_mr *ibv_mr = weft_verbs_register(verbs, mr);
-
-	if (!ibv_mr && mr->on_gpu)
-		return weft_verbs_gpu_failed(verbs, weft_queues_errno());
-	if (!ibv_mr)
-		return weft_queues_errno();
-	mr->handle = ibv_mr;
-	mr->key = ibv_mr->rkey;
-	/*
-	 * Register a source on the rails now, since its rkeys go into the RTS.
-	 * A sink is registered on a rail only when a stripe needs it.
-	 */
-	if (mr->access == WEFT_MR_SOURCE &&
-	    mr->range.end - mr->range.start >= WEFT_VERBS_STRIPE_MIN)
-		weft_verbs_register_on_rails(verbs, mr);
-	return 0;
-}
-
-static void unpin(struct weft_mr *mr)
-{
-	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
-		if (mr->more_handles[i])
-			ibv_dereg_mr(mr->more_handles[i]);
-	ibv_dereg_mr(mr->handle);
 }
 
 static void on_ud_event(struct weft_watch *watch)
@@ -205,6 +147,13 @@ static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 	for (;; count /= 2) {
 		err = weft_queues_buffers(verbs->port.pd, &verbs->pages,
 					  pool_bytes(count), &verbs->mr, undo);
+		weft_trace(&verbs->path.ctx->log,
+			   "verbs %s: packet buffers at %p, %zu bytes, for %u "
+			   "receives and %u sends, lkey %#x: %s",
+			   verbs->port.name, (void *)verbs->pages.base,
+			   pool_bytes(count), count, count / 2,
+			   err ? 0 : verbs->mr->lkey,
+			   err ? strerror(-err) : "ok");
 		if (err != -ENOMEM || count <= WEFT_VERBS_MIN_RECEIVES)
 			break;
 		weft_undo_to(undo, depth);
@@ -252,6 +201,13 @@ static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 	weft_list_init(&verbs->owing);
 	weft_list_init(&verbs->stripe_retries);
 
+	weft_trace(
+		&verbs->path.ctx->log,
+		"verbs %s: opening as %s: vendor %#x, part %u, firmware %.64s, "
+		"CQ of %d, send queues of %u, RDMA read depth %u out and %u in",
+		verbs->port.name, verbs->main ? "a rail" : "the main port",
+		device.vendor_id, device.vendor_part_id, device.fw_ver, entries,
+		verbs->link_slots, verbs->max_reads_out, verbs->max_reads_in);
 	verbs->port.pd = ibv_alloc_pd(context);
 	if (!verbs->port.pd)
 		return weft_queues_errno();
@@ -269,7 +225,8 @@ static int open_main_port(struct weft_verbs *verbs, struct weft_undo *undo)
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = (uint32_t)receives,
 						   .max_sge = 1 } };
 	int err = receives < 0 ? receives
-			       : weft_ud_open(&verbs->ud, &verbs->port, undo);
+			       : weft_ud_open(&verbs->ud, &verbs->port,
+					      &verbs->path.ctx->log, undo);
 
 	if (!err)
 		err = open_buffers(verbs, srq.attr.max_wr, undo);
@@ -375,10 +332,7 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 	if (err)
 		return err;
 	weft_verbs_open_stripes(verbs);
-	verbs->cache.pin = pin;
-	verbs->cache.unpin = unpin;
-	weft_path_start_cache(&verbs->path, &verbs->cache,
-			      ctx->settings.cache_limit);
+	weft_verbs_start_cache(verbs);
 	weft_verbs_start_gpu(verbs, report);
 	weft_undo_push(&ctx->undo, destroy_links, verbs);
 

@@ -177,6 +177,12 @@ weft_verbs_find_link(const struct weft_verbs *verbs, uint64_t qpn)
 		    : NULL;
 }
 
+/* weft_trace() about @link, prefixed with its port and its QPN. */
+#define weft_verbs_trace(link_, format, ...)                                   \
+	weft_trace(&(link_)->link.path->ctx->log, "verbs %s: QP %#x: " format, \
+		   weft_verbs_of((link_)->link.path)->port.name,               \
+		   (unsigned int)(link_)->by_qpn.key, __VA_ARGS__)
+
 static inline void weft_verbs_push(struct weft_verbs_stack *stack, size_t index)
 {
 	stack->items[stack->count++] = (uint8_t)index;
@@ -201,7 +207,9 @@ static inline void weft_verbs_fail_read(struct weft_verbs *verbs, int index)
 	weft_verbs_push(&verbs->failed_reads, index);
 }
 
-/* verbs.c. Return: NULL with errno set, on failure. */
+/* mr.c */
+void weft_verbs_start_cache(struct weft_verbs *verbs);
+/* Register @mr on this port. Return: NULL with errno set, on failure. */
 struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
 				   const struct weft_mr *mr);
 

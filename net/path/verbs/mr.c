@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Registering users' buffers, on behalf of the registration cache. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "ibv/queues.h"
+#include "net/path/verbs/verbs.h"
+
+_Static_assert(WEFT_COUNT((struct weft_mr){ 0 }.more_handles) ==
+		       WEFT_VERBS_RAILS,
+	       "an mr has a handle for each rail");
+
+static struct ibv_mr *register_range(const struct weft_verbs *verbs,
+				     const struct weft_mr *mr)
+{
+	const bool source = mr->access == WEFT_MR_SOURCE;
+	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
+	void *start = (void *)mr->range.start;
+	const size_t len = mr->range.end - mr->range.start;
+	struct ibv_mr *ibv_mr;
+
+	if (mr->on_gpu)
+		return weft_verbs_register_gpu(verbs, mr,
+					       access | IBV_ACCESS_LOCAL_WRITE);
+	/*
+	 * Ask for local write access even for a source. A page pinned read-only
+	 * may be a copy-on-write page. The program's next store would then move
+	 * it to a new page, and the cached mr would keep reading the old one.
+	 */
+	ibv_mr = ibv_reg_mr(verbs->port.pd, start, len,
+			    access | IBV_ACCESS_LOCAL_WRITE);
+	/* Read-only memory, which the cache never keeps. */
+	if (!ibv_mr && source && errno == EFAULT)
+		ibv_mr = ibv_reg_mr(verbs->port.pd, start, len, access);
+	return ibv_mr;
+}
+
+struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
+				   const struct weft_mr *mr)
+{
+	const struct weft_log *log = &verbs->path.ctx->log;
+	const char *role = mr->access == WEFT_MR_SOURCE ? "source" : "sink";
+	const char *memory = mr->on_gpu ? "GPU" : "host";
+	const size_t len = mr->range.end - mr->range.start;
+	struct ibv_mr *ibv_mr = register_range(verbs, mr);
+
+	if (ibv_mr)
+		weft_trace(log,
+			   "verbs %s: registered %s %s %#" PRIxPTR
+			   ", %zu bytes, lkey %#x, rkey %#x",
+			   verbs->port.name, memory, role, mr->range.start, len,
+			   ibv_mr->lkey, ibv_mr->rkey);
+	else
+		weft_trace(log,
+			   "verbs %s: cannot register %s %s %#" PRIxPTR
+			   ", %zu bytes: %s",
+			   verbs->port.name, memory, role, mr->range.start, len,
+			   strerror(errno));
+	return ibv_mr;
+}
+
+static int pin(struct weft_cache *cache, struct weft_mr *mr)
+{
+	struct weft_verbs *verbs =
+		weft_container(cache, struct weft_verbs, cache);
+	struct ibv_mr *ibv_mr = weft_verbs_register(verbs, mr);
+
+	if (!ibv_mr && mr->on_gpu)
+		return weft_verbs_gpu_failed(verbs, weft_queues_errno());
+	if (!ibv_mr)
+		return weft_queues_errno();
+	mr->handle = ibv_mr;
+	mr->key = ibv_mr->rkey;
+	/*
+	 * Register a source on the rails now, since its rkeys go into the RTS.
+	 * A sink is registered on a rail only when a stripe needs it.
+	 */
+	if (mr->access == WEFT_MR_SOURCE &&
+	    mr->range.end - mr->range.start >= WEFT_VERBS_STRIPE_MIN)
+		weft_verbs_register_on_rails(verbs, mr);
+	return 0;
+}
+
+static void deregister(const struct weft_verbs *verbs, const struct weft_mr *mr,
+		       struct ibv_mr *ibv_mr)
+{
+	weft_trace(&verbs->path.ctx->log,
+		   "verbs %s: deregistering %#" PRIxPTR
+		   ", %zu bytes, lkey %#x, rkey %#x",
+		   verbs->port.name, mr->range.start,
+		   (size_t)(mr->range.end - mr->range.start), ibv_mr->lkey,
+		   ibv_mr->rkey);
+	ibv_dereg_mr(ibv_mr);
+}
+
+static void unpin(struct weft_mr *mr)
+{
+	const struct weft_verbs *verbs =
+		weft_container(mr->cache, struct weft_verbs, cache);
+
+	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+		if (mr->more_handles[i])
+			deregister(verbs->rails[i], mr, mr->more_handles[i]);
+	deregister(verbs, mr, mr->handle);
+}
+
+void weft_verbs_start_cache(struct weft_verbs *verbs)
+{
+	verbs->cache.pin = pin;
+	verbs->cache.unpin = unpin;
+	weft_path_start_cache(&verbs->path, &verbs->cache,
+			      verbs->path.ctx->settings.cache_limit);
+}
