@@ -134,7 +134,7 @@ static const struct setting {
 	{ "WEFT_CACHE_LIMIT", "16GiB", weft_parse_size, FIELD(cache_limit),
 	  "Idle memory that stays registered; 0 turns the cache off" },
 	{ "WEFT_CONNECT_TIMEOUT", "300s", parse_timeout, FIELD(connect_timeout),
-	  "How long a connection request may go unanswered" },
+	  "How long a connection attempt may go unanswered" },
 	{ "WEFT_ACK_TIMEOUT", "500ms", parse_timeout, FIELD(ack_timeout),
 	  "How long a verbs port waits before it resends; seven in a row "
 	  "fail the peer" },
