@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Test programs. "make test-programs" builds them, and tests/run runs them.
 
-EXTRA_DIST += tests/refuse.h tests/self.h
+EXTRA_DIST += tests/refuse.h tests/self.h tests/tasks.h
 check_PROGRAMS =
 check_LTLIBRARIES =
 
@@ -33,6 +33,7 @@ endif
 
 if HAVE_PML
 check_PROGRAMS += tests/mpi/guarantees
+tests_mpi_guarantees_SOURCES = tests/mpi/guarantees.c tests/idle.c tests/idle.h
 tests_mpi_guarantees_LDADD = tests/mpi/libharness.la -lopen-pal
 tests_mpi_guarantees_LDFLAGS = -export-dynamic
 

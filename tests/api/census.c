@@ -117,7 +117,7 @@ void await_baseline(const struct census *baseline)
 		[QUEUE_PAIRS] = "queue pairs",
 		[HEAP_BYTES] = "heap bytes",
 	};
-	const int64_t deadline = now_ms() + PATIENCE_MS / 3;
+	const int64_t deadline = now_ms() + PATIENCE_MS;
 
 	for (;; sleep_ms(100)) {
 		const struct census now = take_census();

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Peers that die, peers that only seem to, and peers that send too much. */
-#include <time.h>
+#include <pthread.h>
 
+#include "../idle.h"
 #include "census.h"
 #include "pair.h"
 
@@ -25,17 +26,14 @@ static bool start_three(bool connect)
 	return false;
 }
 
-/* @request must fail in time, and only the victim may be the worse for it. */
-static void expect_death(struct request *request, int64_t died_at)
+/* @request must fail, and only the victim may be the worse for it. */
+static void expect_death(struct request *request)
 {
 	const char *name = name_of(victim.other.pid);
 	const int status = await(&victim, request);
-	const int64_t took = now_ms() - died_at;
 	const char *log;
 
-	note("noticed after %d ms", (int)took);
 	CHECK_EQ(status, -EHOSTDOWN);
-	CHECK_BELOW(took, on_path(SHM) ? 1000 : 10000);
 	CHECK_EQ(info_of(&victim).status, status);
 	CHECK_HAS(info_of(&victim).reason, name);
 	CHECK_EQ(weft_send(victim.worker, victim.peer, 0, "", 1, NULL), status);
@@ -54,26 +52,45 @@ static void end_three(void)
 	end_pair(&bystander);
 }
 
-static int64_t kill_victim(void)
-{
-	const int64_t at = now_ms();
-
-	kill_child(&victim.other);
-	return at;
-}
-
 static void killed_while_idle(void)
 {
 	struct request send;
-	int64_t died_at;
 
 	if (start_three(true))
 		wait_to_be_killed();
 	sleep_ms(100);
-	died_at = kill_victim();
+	kill_child(&victim.other);
 	SEND(&victim, &send, .flags = WEFT_SEND_SYNC);
-	expect_death(&send, died_at);
+	expect_death(&send);
 	end_three();
+}
+
+/*
+ * The guarantee is 1 s on shm and 10 s elsewhere. The watchdog measures that in
+ * the housekeeping rounds that the worker has run, so time in which this
+ * process was not scheduled does not count. A receive is the slowest case, as
+ * it sends nothing that could fail.
+ */
+static void death_is_noticed_before_the_watchdog_reports(void)
+{
+	struct request recv;
+	struct pair pair;
+	const bool child = split(&pair.other);
+
+	if (!child)
+		setenv("WEFT_WATCHDOG", on_path(SHM) ? "1" : "10", 1);
+	introduce(&pair, open_worker(NULL));
+	exchange(&pair, SHORT);
+	meet(&pair.other);
+	if (child)
+		wait_to_be_killed();
+	/* The exchange may have been slow enough for a report. */
+	take_log();
+	kill_child(&pair.other);
+	RECV(&pair, &recv, .tag = 1);
+	CHECK_EQ(await(&pair, &recv), -EHOSTDOWN);
+	CHECK_EQ(count_of(take_log(), "\n"), 1);
+	weft_worker_close(pair.worker);
 }
 
 static void killed_with_receives_posted(void)
@@ -92,7 +109,8 @@ static void killed_with_receives_posted(void)
 	RECV(&victim, &recvs[0], .tag = 1);
 	RECV(&victim, &recvs[1], .tag = 2, .flags = WEFT_RECV_CLAIM);
 	RECV(&victim, &recvs[2], .tag = 16, .ignore = 3);
-	expect_death(&recvs[0], kill_victim());
+	kill_child(&victim.other);
+	expect_death(&recvs[0]);
 	CHECK_EQ(await(&victim, &recvs[1]), -EHOSTDOWN);
 	CHECK_EQ(await(&victim, &recvs[2]), -EHOSTDOWN);
 	CHECK_EQ(recvs[2].result.peer, victim.peer);
@@ -111,7 +129,7 @@ static void kill_in_traffic(bool victim_sends)
 	const size_t len = scaled(16 * MIB, 2 * MIB);
 	char *buf = new_pattern(4 * len, 0);
 	struct request requests[4] = { 0 };
-	int64_t died_at = 0;
+	bool killed = false;
 	size_t slot;
 
 	for (size_t i = 0;; i++) {
@@ -124,11 +142,13 @@ static void kill_in_traffic(bool victim_sends)
 		else
 			RECV(&victim, &requests[slot], .buf = buf + slot * len,
 			     .len = len);
-		if (!child && i == 6)
-			died_at = kill_victim();
+		if (!child && i == 6) {
+			kill_child(&victim.other);
+			killed = true;
+		}
 	}
-	CHECK(died_at);
-	expect_death(&requests[slot], died_at);
+	CHECK(killed);
+	expect_death(&requests[slot]);
 	for (size_t i = 0; i < COUNT(requests); i++)
 		await(&victim, &requests[i]);
 	free(buf);
@@ -168,7 +188,7 @@ static void killed_halfway_through_a_stream(void)
 	}
 	RECV(&victim, &request, .buf = buf, .len = LONG);
 	await_killed(&victim.other);
-	expect_death(&request, now_ms());
+	expect_death(&request);
 	end_three();
 }
 
@@ -177,7 +197,6 @@ static void killed_before_its_message_is_read(void)
 {
 	static char buf[LONG];
 	struct request request;
-	int64_t died_at;
 
 	if (start_three(true)) {
 		SEND(&victim, &request, .buf = buf, .len = LONG);
@@ -185,9 +204,9 @@ static void killed_before_its_message_is_read(void)
 	}
 	RECV(&victim, &request, .flags = WEFT_RECV_PEEK);
 	CHECK_EQ(await(&victim, &request), 0);
-	died_at = kill_victim();
+	kill_child(&victim.other);
 	RECV(&victim, &request, .buf = buf, .len = LONG);
-	expect_death(&request, died_at);
+	expect_death(&request);
 	end_three();
 }
 
@@ -202,7 +221,8 @@ static void killed_with_our_sends_backed_up(void)
 	for (size_t i = 0; i < COUNT(sends); i++)
 		SEND(&victim, &sends[i], .buf = buf, .len = sizeof(buf));
 	collect_for(victim.worker, 100);
-	expect_death(&sends[COUNT(sends) - 1], kill_victim());
+	kill_child(&victim.other);
+	expect_death(&sends[COUNT(sends) - 1]);
 	for (size_t i = 0; i < COUNT(sends); i++)
 		await(&victim, &sends[i]);
 	end_three();
@@ -234,7 +254,7 @@ static void stopped_peers_leave_room_for_others(void)
 		collect_for(victim.worker, 50);
 	}
 	exchange(&bystander, LONG);
-	kill_victim();
+	kill_child(&victim.other);
 	for (size_t i = 0; i < COUNT(stopped); i++)
 		kill_child(&stopped[i].other);
 	for (size_t i = 0; i < COUNT(stopped); i++)
@@ -246,27 +266,25 @@ static void stopped_peers_leave_room_for_others(void)
 static void killed_before_the_first_send(void)
 {
 	struct request send;
-	int64_t died_at;
 
 	if (start_three(false))
 		wait_to_be_killed();
-	died_at = kill_victim();
+	kill_child(&victim.other);
 	SEND(&victim, &send, .tag = 1);
-	expect_death(&send, died_at);
+	expect_death(&send);
 	end_three();
 }
 
-/* A receive dials only once it has waited, so no limit is timed here. */
+/* The receive connects by itself once it has waited. */
 static void killed_before_the_first_receive(void)
 {
 	struct request recv;
 
 	if (start_three(false))
 		wait_to_be_killed();
-	kill_victim();
+	kill_child(&victim.other);
 	RECV(&victim, &recv, .tag = 1);
-	await(&victim, &recv);
-	expect_death(&recv, now_ms());
+	expect_death(&recv);
 	end_three();
 }
 
@@ -362,43 +380,41 @@ static void transfer_ends_while_both_are_away(void)
 		await_last_byte(buf + len - 1, last);
 	}
 	meet(&pair.other);
-	sleep_ms(500);
-	CHECK_EQ(collect(pair.worker, 0), 1);
-	CHECK_EQ(request.result.status, 0);
+	/* The send completes while the receiver has still made no call. */
+	if (child)
+		CHECK_EQ(await(&pair, &request), 0);
+	meet(&pair.other);
+	CHECK_EQ(await(&pair, &request), 0);
 	CHECK(holds(buf, len, true, 0));
 	free(buf);
 	end_pair(&pair);
 }
 
-static int64_t cpu_us(void)
+/* The peer sends only once this has seen enough. */
+static void *check_idle_then_release(void *peer)
 {
-	struct timespec used;
-
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return used.tv_sec * 1000000 + used.tv_nsec / 1000;
+	CHECK(stays_idle(activity_so_far()));
+	meet(peer);
+	return NULL;
 }
 
 static void blocked_wait_sleeps(void)
 {
-	const int duration_ms = 2000;
 	struct request recv;
+	pthread_t observer;
 	struct pair pair;
-	int64_t used;
 
 	if (connect_pair(&pair)) {
 		meet(&pair.other);
-		sleep_ms(duration_ms);
 		send_pattern(&pair, 1, 0);
 		end_pair(&pair);
 		return;
 	}
 	RECV(&pair, &recv, .tag = 1);
-	meet(&pair.other);
-	used = cpu_us();
+	CHECK(!pthread_create(&observer, NULL, check_idle_then_release,
+			      &pair.other));
 	CHECK_EQ(await(&pair, &recv), 0);
-	used = cpu_us() - used;
-	note("%.2f%% of a core", (double)used / duration_ms / 10);
-	CHECK_BELOW(used, duration_ms * 1000 / 20);
+	pthread_join(observer, NULL);
 	end_pair(&pair);
 }
 
@@ -439,6 +455,9 @@ static void flood_is_held_back(void)
 		return;
 	}
 	await_dump(pair.worker, "held back");
+	/* A receive that waited for 5 s would make the budget double. */
+	while (counter(pair.worker, "unexpected") < count)
+		collect(pair.worker, 5);
 	recv_pattern(&pair, 2, 0);
 	grown += heap_bytes();
 	note("grew by %.1f MiB", (double)grown / MIB);
@@ -454,6 +473,7 @@ static void flood_is_held_back(void)
 
 static const struct test tests[] = {
 	TEST(killed_while_idle, ALL),
+	TEST(death_is_noticed_before_the_watchdog_reports, ALL),
 	TEST(killed_with_receives_posted, ALL),
 	TEST(killed_while_sending, ALL),
 	TEST(killed_while_receiving, ALL),

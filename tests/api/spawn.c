@@ -83,6 +83,7 @@ static void spawn_cycles_leave_nothing_behind(void)
 	struct address address;
 	struct census baseline;
 	double first, second;
+	int64_t deadline;
 
 	if (split(&launcher)) {
 		launch(&launcher);
@@ -95,8 +96,11 @@ static void spawn_cycles_leave_nothing_behind(void)
 	host_many(worker, &launcher, WARM_UP_CYCLES);
 	await_dump(worker, " 0 peers");
 	sleep_ms(300);
+	/* Only the connection manager's queue pair stays. */
+	deadline = now_ms() + PATIENCE_MS;
+	for (; take_census().held[QUEUE_PAIRS] != on_path(VERBS); sleep_ms(10))
+		CHECK_BELOW(now_ms(), deadline);
 	baseline = take_census();
-	CHECK_EQ(baseline.held[QUEUE_PAIRS], on_path(VERBS));
 
 	first = host_many(worker, &launcher, cycles / 2);
 	second = host_many(worker, &launcher, cycles - cycles / 2);

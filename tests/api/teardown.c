@@ -2,10 +2,8 @@
 /* Closing a worker, whatever its connections and its peers are doing. */
 #include "teardown.h"
 
+#include "../tasks.h"
 #include "census.h"
-
-/* What the timeout of a shutdown may be overrun by on a busy machine. */
-#define GRACE_MS 3000
 
 static struct census baseline;
 
@@ -23,13 +21,13 @@ static bool start_counted(struct pair *pair)
 	return child;
 }
 
-/* With the child stopped. Return: what the shutdown did. */
+/* The child stays stopped throughout. Return: what the shutdown did. */
 static int close_on_stopped_child(struct pair *pair, struct request *pending)
 {
 	const int64_t start = now_ms();
 	const int err = weft_worker_shutdown(pair->worker, 200);
 
-	CHECK_BELOW(now_ms() - start, 200 + GRACE_MS);
+	CHECK(!strstr(take_log(), "in all:"));
 	CHECK(!err || (err == -ETIMEDOUT && now_ms() - start >= 200));
 	CHECK_EQ(collect(pair->worker, 0), pending != NULL);
 	if (pending)
@@ -116,7 +114,9 @@ static void close_while_accepting(void)
 	if (start_counted(&pair)) {
 		meet(&pair.other);
 		SEND(&pair, &send, .tag = 1);
+		/* Once its threads sleep, the request to connect has left. */
 		sleep_ms(50);
+		task_await_all_asleep(getpid());
 		raise(SIGSTOP);
 		outlive_parent(&pair);
 		return;
@@ -164,17 +164,28 @@ static void close_while_answering_a_goodbye(void)
 	await_baseline(&baseline);
 }
 
+/*
+ * A shutdown that overran its timeout would get a report from the watchdog.
+ * That counts the housekeeping rounds that the worker has run, so time in which
+ * this process was not scheduled does not count.
+ */
 static void shutdown_times_out_on_a_stopped_peer(void)
 {
 	static char buf[LONG];
 	struct request send;
 	struct pair pair;
+	const bool child = split(&pair.other);
 
-	if (connect_pair(&pair)) {
+	introduce(&pair, open_worker(child ? NULL : "WEFT_WATCHDOG=3"));
+	exchange(&pair, SHORT);
+	meet(&pair.other);
+	if (child) {
 		outlive_parent(&pair);
 		return;
 	}
 	stop_child(&pair.other);
+	/* The exchange may have been slow enough for a report. */
+	take_log();
 	SEND(&pair, &send, .buf = buf, .len = LONG);
 	CHECK_EQ(close_on_stopped_child(&pair, &send), -ETIMEDOUT);
 }

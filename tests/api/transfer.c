@@ -176,6 +176,7 @@ static uint64_t striped(struct side *side)
 static void settle(uint64_t share)
 {
 	const time_t deadline = time(NULL) + PATIENCE_S;
+	useconds_t pause = 30000;
 	uint64_t a, b;
 
 	do {
@@ -184,9 +185,10 @@ static void settle(uint64_t share)
 		finish();
 		a = striped(&sides[0]);
 		b = striped(&sides[1]);
-		/* Few rounds, as some ports are told to fail after so many
-		 * bytes. */
-		usleep(30000);
+		/* Back off: some ports are set to fail after so many bytes. */
+		usleep(pause);
+		if (pause < 5000000)
+			pause *= 3;
 	} while (a < share || b < share);
 }
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 
+#include "../tasks.h"
 #include "contract.h"
 
 static void wait_ends_at_its_timeout(void)
@@ -44,10 +45,13 @@ static void wake_ends_one_wait(void)
 	weft_worker_close(worker);
 }
 
+static _Atomic pid_t latest_waiter;
+
 static void *wait_for_ever(void *worker)
 {
 	struct weft_completion result;
 
+	latest_waiter = gettid();
 	CHECK_EQ(weft_wait(worker, &result, 1, WEFT_FOREVER), 0);
 	return NULL;
 }
@@ -57,11 +61,15 @@ static void each_wake_ends_a_wait(void)
 	struct weft_worker *worker = open_worker(NULL);
 	pthread_t waiters[2];
 
-	for (int i = 0; i < 2; i++)
+	for (int i = 0; i < 2; i++) {
+		latest_waiter = 0;
 		CHECK(!pthread_create(&waiters[i], NULL, wait_for_ever,
 				      worker));
-	/* Of wakes that come before their waits, only one is kept. */
-	sleep_ms(1000);
+		while (!latest_waiter)
+			sleep_ms(1);
+		/* Of wakes that come before their waits, only one is kept. */
+		task_await_ppoll(latest_waiter);
+	}
 	for (int i = 0; i < 2; i++) {
 		CHECK_EQ(weft_wake(worker), 0);
 		CHECK_EQ(weft_arm(worker), 0);

@@ -13,12 +13,12 @@
 
 #include "ompi/request/request.h"
 #include "opal/runtime/opal_progress.h"
+#include "tests/idle.h"
 #include "tests/mpi/message.h"
 #include "tests/mpi/probes.h"
 #include "tests/refuse.h"
 
 enum {
-	BLOCKED_MS = 1500,
 	FLOOD_BYTES = 2 * KIB
 };
 
@@ -108,42 +108,45 @@ static int count_callback(void)
 	return 0;
 }
 
-static void *count_callbacks_late(void *seen)
+/* Rank 1 ends the block only once this has seen enough. */
+static void *check_idle_then_release(void *start)
 {
-	pause_ms(BLOCKED_MS / 3);
-	*(int *)seen = -__atomic_load_n(&callbacks, __ATOMIC_RELAXED);
-	pause_ms(BLOCKED_MS / 3);
-	*(int *)seen += __atomic_load_n(&callbacks, __ATOMIC_RELAXED);
+	int before;
+
+	CHECK(stays_idle(*(struct activity *)start));
+	/* Other components' callbacks must still run. */
+	before = __atomic_load_n(&callbacks, __ATOMIC_RELAXED);
+	for (int tries = 0;
+	     __atomic_load_n(&callbacks, __ATOMIC_RELAXED) < before + 5;
+	     tries++) {
+		CHECK(tries < 50);
+		pause_ms(10);
+		/* A thread that is due but lacks a core gets its turn first. */
+		task_await_all_asleep(getpid());
+	}
+	notify(1);
 	return NULL;
 }
 
 static void check_sleeps(void (*block)(void), int messages)
 {
-	double cpu = cpu_seconds(), wall = MPI_Wtime();
+	struct activity start = activity_so_far();
 	pthread_t observer;
-	int seen;
 
 	if (rank == 1) {
-		pause_ms(BLOCKED_MS);
+		await(0);
 		for (int tag = 1; tag <= messages; tag++)
 			message_send(SMALL, 0, tag, WORLD);
 		if (!messages)
 			block();
-		await(0);
 		return;
 	}
 	opal_progress_register(count_callback);
-	CHECK(!pthread_create(&observer, NULL, count_callbacks_late, &seen));
+	CHECK(!pthread_create(&observer, NULL, check_idle_then_release,
+			      &start));
 	block();
-	cpu = cpu_seconds() - cpu;
-	wall = MPI_Wtime() - wall;
 	pthread_join(observer, NULL);
 	opal_progress_unregister(count_callback);
-	printf("blocked: %.1f%% of a core\n", 100 * cpu / wall);
-	/* Under emulation each wake-up costs some thirty times as much. */
-	CHECK(100 * cpu / wall < scaled(5, 50));
-	CHECK(seen >= 5);
-	notify(1);
 }
 
 static void blocked_rank_sleeps(void)
@@ -154,51 +157,74 @@ static void blocked_rank_sleeps(void)
 	check_sleeps(block_in_barrier, 0);
 }
 
+static _Thread_local long waits;
+
+/* In front of the library's, to count this thread's calls. */
+int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
+	      int max, int timeout_ms)
+{
+	static __typeof__(weft_wait) *_Atomic real;
+
+	if (!real)
+		real = dlsym(RTLD_NEXT, "weft_wait");
+	waits++;
+	return real(worker, completions, max, timeout_ms);
+}
+
 static void test_never_sleeps(void)
 {
+	const struct activity start = activity_so_far();
+	const long slept_before = task_sleeps(gettid());
+	long calls = 0, sleeps, by_others;
 	struct message message;
-	long calls = 0, naps = 0;
-	MPI_Status status;
-	int done = 0;
+	int done;
 
 	if (rank == 1) {
-		pause_ms(300);
+		await(0);
 		message_send(SMALL, 0, 1, WORLD);
 		return;
 	}
 	message = message_irecv(SMALL, 1, 1, WORLD);
-	for (; !done; calls++) {
-		struct rusage before, after;
-
-		getrusage(RUSAGE_THREAD, &before);
-		MPI_Test(&message.request, &done, &status);
-		getrusage(RUSAGE_THREAD, &after);
-		naps += after.ru_nvcsw != before.ru_nvcsw;
+	waits = 0;
+	for (; calls < 500 || activity_so_far().ms < start.ms + 300; calls++) {
+		MPI_Test(&message.request, &done, MPI_STATUS_IGNORE);
+		CHECK(!done);
 	}
-	/* It can lose the guard to the service thread for a moment, no more. */
-	CHECK(naps < 10 && calls > 10 * naps);
-	message_finish(&message, &status);
+	sleeps = task_sleeps(gettid()) - slept_before;
+	by_others = activity_so_far().wake_ups - start.wake_ups - sleeps;
+	CHECK_EQ(waits, 0);
+	/* It can block on the guard, but only when the service thread woke. */
+	CHECK(sleeps < 10 + by_others && calls > 10 * sleeps);
+	notify(1);
+	message_wait(&message);
 }
 
+/* The receiver makes no call until the send has completed. */
 static void transfer_advances_while_both_are_away(void)
 {
 	const int len = scaled(64 * MIB, 4 * MIB);
-	struct message message =
-		rank ? message_in(len, 0, 1) : message_out(len, 1);
-	MPI_Status status;
-	int done;
+	char *buf = allocate(len, 1);
+	int other = releasable_pid();
+	MPI_Request request;
 
-	MPI_Barrier(WORLD);
-	if (rank)
-		MPI_Irecv(message.data, len, MPI_BYTE, 0, 1, WORLD,
-			  &message.request);
-	else
-		MPI_Isend(message.data, len, MPI_BYTE, 1, 1, WORLD,
-			  &message.request);
-	pause_ms(2000);
-	MPI_Test(&message.request, &done, &status);
-	CHECK(done);
-	message_finish(&message, &status);
+	MPI_Sendrecv_replace(&other, 1, MPI_INT, !rank, 0, !rank, 0, WORLD,
+			     MPI_STATUS_IGNORE);
+	if (rank == 0) {
+		memset(buf, 'x', len);
+		MPI_Isend(buf, len, MPI_BYTE, 1, 1, WORLD, &request);
+		stay_outside_mpi();
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		release(other);
+	} else {
+		MPI_Irecv(buf, len, MPI_BYTE, 0, 1, WORLD, &request);
+		for (char *at = buf; (at = memchr(at, 0, buf + len - at));)
+			pause_ms(10);
+		release(other);
+		stay_outside_mpi();
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		CHECK(buf[0] == 'x' && !memcmp(buf, buf + 1, len - 1));
+	}
+	free(buf);
 }
 
 static void flood_stays_within_bounds(void)
@@ -219,6 +245,9 @@ static void flood_stays_within_bounds(void)
 	} else {
 		long long most = 0;
 
+		/* A receive that waited for 5 s would double the budget. */
+		while (counter("unexpected") < (unsigned int)count)
+			opal_progress();
 		await(0);
 		CHECK(counter("holds"));
 		for (int i = 0; i < count; i++) {

@@ -2,11 +2,12 @@
 /* What a rank can find out about itself. */
 #include "tests/mpi/probes.h"
 
+#include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #define PREFIX "pml_weft_"
 
@@ -55,10 +56,27 @@ unsigned long long counter(const char *format, ...)
 	return value;
 }
 
-double cpu_seconds(void)
-{
-	struct timespec used;
+static atomic_bool released;
 
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+static void on_release(int number)
+{
+	(void)number;
+	released = true;
+}
+
+pid_t releasable_pid(void)
+{
+	CHECK(signal(SIGUSR1, on_release) != SIG_ERR);
+	return getpid();
+}
+
+void stay_outside_mpi(void)
+{
+	while (!atomic_exchange(&released, false))
+		pause_ms(1);
+}
+
+void release(pid_t pid)
+{
+	CHECK(!kill(pid, SIGUSR1));
 }

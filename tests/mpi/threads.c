@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "tests/tasks.h"
+
 #define THREADS 4
 /* Long enough for a waiting thread to stop spinning and go to sleep. */
 #define DOZE_MS 50
@@ -244,17 +246,22 @@ static MPI_Datatype doomed_type;
 /* MPI lets a pending call finish after its handles are freed. */
 static void free_under_receive_thread(int id)
 {
+	static _Atomic pid_t receiver;
 	MPI_Datatype decoy;
 	int words[4] = { 0 };
 	MPI_Status status;
 
 	if (id == 0) {
+		receiver = gettid();
 		MPI_Recv(words, 1, doomed_type, 0, 1, doomed_comm, &status);
 		CHECK_STATUS(&status, 0, 1, 2 * sizeof(int));
 		CHECK(words[0] == 7 && !words[1] && !words[2] && words[3] == 9);
 		return;
 	}
-	pause_ms(10 * DOZE_MS);
+	while (!receiver)
+		pause_ms(1);
+	/* It wakes every 10 ms once its receive is posted. */
+	task_await_sleeps(receiver, 20);
 	MPI_Type_free(&doomed_type);
 	MPI_Comm_free(&doomed_comm);
 	/* It would take the place of a type that was freed too soon. */

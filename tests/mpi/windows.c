@@ -8,7 +8,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <weft.h>
 
 /* Too long for one packet on any path. */
@@ -460,20 +459,27 @@ static void child(MPI_Comm parent, char **args)
 	each_kind_across(parent, true);
 }
 
-/* Rank 1 sets rank 0's word, while rank 0 is in @occupy or the last barrier. */
-static void set_word_of(void (*occupy)(_Atomic long *word), int delay_ms)
+/*
+ * Rank 1 sets rank 0's word, while rank 0 is in @occupy or the last barrier.
+ * First it gives rank 0's process id to @watch, unless that is NULL.
+ */
+static void set_word_of(void (*occupy)(_Atomic long *word),
+			void (*watch)(pid_t target))
 {
+	int target = getpid();
 	_Atomic long word = 0;
 	const long one = 1;
 	MPI_Win win;
 
+	MPI_Bcast(&target, 1, MPI_INT, 0, WORLD);
 	MPI_Win_create(&word, sizeof(word), 1, MPI_INFO_NULL, WORLD, &win);
 	MPI_Win_lock_all(0, win);
 	MPI_Barrier(WORLD);
 	if (rank == 0)
 		occupy(&word);
 	if (rank == 1) {
-		pause_ms(delay_ms);
+		if (watch)
+			watch(target);
 		MPI_Accumulate(&one, 1, MPI_LONG, 0, 0, 1, MPI_LONG,
 			       MPI_REPLACE, win);
 		MPI_Win_flush(0, win);
@@ -492,24 +498,23 @@ static void compute(_Atomic long *word)
 
 static void computing_target_serves(void)
 {
-	set_word_of(compute, 0);
+	set_word_of(compute, NULL);
 }
 
-/* A rank that spins or yields never gives up its core of its own will. */
 static void block(_Atomic long *word)
 {
-	struct rusage before, after;
-
-	getrusage(RUSAGE_THREAD, &before);
 	await(1);
-	getrusage(RUSAGE_THREAD, &after);
 	CHECK_EQ(*word, 1);
-	CHECK(after.ru_nvcsw - before.ru_nvcsw >= 5);
+}
+
+static void await_sleeps(pid_t target)
+{
+	task_await_sleeps(target, 20);
 }
 
 static void blocked_target_sleeps_and_serves(void)
 {
-	set_word_of(block, 300);
+	set_word_of(block, await_sleeps);
 }
 
 static void die(_Atomic long *word)
@@ -521,7 +526,7 @@ static void die(_Atomic long *word)
 /* The job must end, and say why. */
 static void target_killed(void)
 {
-	set_word_of(die, 200);
+	set_word_of(die, task_await_end);
 	FAIL("an access to a dead rank returned");
 }
 

@@ -210,10 +210,19 @@ dead_and_slow_link() {
 		ip -n node1 neighbour add 10.9.0.2 lladdr 2:0:0:0:0:1 dev eth0
 		wire 2 3 1400
 		wire 3 4 64k'
-	step_limit=6 checkup "${job[@]}" -np 4
+	step_limit=15 checkup "${job[@]}" -np 4
 	links_are true '["1-2", "1-3", "1-4", "2-3", "2-4", "3-4"]'
 	links_are '.status == "failure"' '["1-2", "2-3"]'
-	links_are '.status == "warning" and .node == "node3"' '["3-4"]'
+	# A busy machine slows the other links too. So the verdicts are checked
+	# against the reported figures, which are rounded.
+	holds '[.findings[] | select(.check == "link" and .status != "failure")] |
+		(map(.bandwidth_mb_s) | sort[2]) as $bandwidth |
+		(map(.latency_us) | sort[1]) as $latency |
+		any(.node == "node3" and .bandwidth_mb_s < 12) and all(
+			([$bandwidth / 2 / ([.bandwidth_mb_s, 0.01] | max),
+				.latency_us / 5 / $latency] | max) as $slowness |
+			if .status == "warning" then $slowness > 0.99
+			else $slowness < 1.01 end)'
 	finds failure 'link ofi' ' 16384 bytes is still on its way => .*MTU'
 	finds ok links '^4 of 6 work'
 	holds '[.findings[] | select(.check == "loopback" and .path == "ofi").node]

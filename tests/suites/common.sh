@@ -102,12 +102,12 @@ has() {
 	grep -Eq -- "$1" "$2" || fail "no line matches '$1'"
 }
 
-# within SECONDS COMMAND...: wait until it succeeds.
-within() {
-	local deadline=$((${EPOCHREALTIME/[.,]/} + $1 * 1000000))
-	shift
+# eventually COMMAND...: wait until it succeeds. The deadline only catches a
+# hang, and comes before the one that ends a background job.
+eventually() {
+	local deadline=$((SECONDS + limit * 2 / 3))
 	until "$@"; do
-		((${EPOCHREALTIME/[.,]/} < deadline)) || fail "still not so: $*"
+		((SECONDS < deadline)) || fail "still not so: $*"
 		sleep 0.05
 	done
 }

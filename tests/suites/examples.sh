@@ -18,7 +18,7 @@ example_server() {
 	local out=$scratch/server.out err=$scratch/server.err
 	background sh -c 'echo $$ >pid && exec examples/server address'
 	out=$scratch/out err=$scratch/err
-	within "$limit" test -e address
+	eventually test -e address
 	[[ $(stat -c %a address) == 600 ]] || fail 'others can read the address'
 	# More requests than it has slots, and then a second client.
 	quietly examples/client address word{1..40}

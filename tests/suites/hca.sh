@@ -7,14 +7,14 @@ hca_cluster='mlx5_0 state=down port pkeys=0x7fff,0,0x8012'
 
 # From here on, this test's commands share one fabric and use verbs on it.
 use_hca() {
-	# shellcheck disable=SC2034 # for capture()
-	through=("$build/tests/doubles/verbs/hca-run")
-	need "${through[0]}"
+	hca_run=$build/tests/doubles/verbs/hca-run
+	need "$hca_run"
+	through+=("$hca_run")
 	export WEFT_PATHS=verbs HCA_FABRIC=test-$BASHPID-$RANDOM
 }
 
 hca_behaves() {
-	HCA_RUN=${through[0]} cmocka "$build/tests/doubles/verbs/selftest/behaviour"
+	HCA_RUN=$hca_run cmocka "$build/tests/doubles/verbs/selftest/behaviour"
 }
 
 hca_catches_breaches() {
@@ -48,7 +48,7 @@ suite_hca() {
 	lanes+=($!)
 	check 'hca double: behaves as an adapter' on hca hca_behaves
 	check 'hca double: catches each breach' on hca hca_catches_breaches
-	path_suite hca 10 10 1048576 200
+	path_suite hca 10 1048576 200
 	check 'hca: parent killed' on hca parent_killed
 	OMPI_MCA_pml_weft_memory_hooks=1 check 'hca: memory hooks feed the cache' \
 		on hca program 2 guarantees hooks_feed_the_cache

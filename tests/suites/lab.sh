@@ -28,7 +28,7 @@ suite_verbs() {
 	check 'verbs: weft-info names the port' info_names_the_port
 	check 'ofi: a fall-back to tcp is announced' on ofi tcp_is_never_silent
 	# Emulation is slow, and the two-node suite covers the semantics.
-	TEST_LIGHT=1 workloads verbs 20 10 262144 100
+	TEST_LIGHT=1 workloads verbs 20 262144 100
 	check 'verbs: mpi4py pool' on verbs python_pool
 	check 'verbs: 64 KiB of locked memory gets one message' on verbs \
 		as_nobody_with_little_locked_memory
@@ -81,14 +81,14 @@ remote_is_gone() {
 no_orphans_of_a_remote_daemon() {
 	start_stall --host node0,node1
 	lab-on node1 "kill -KILL \$(awk '/^PPid/ { print \$2 }' /proc/${ranks[1]}/status)"
-	within 3 remote_is_gone "${ranks[1]}"
+	eventually remote_is_gone "${ranks[1]}"
 }
 
 cut_off() {
 	loss 0
 	background "$build/weftrun" --host node0,node1 -np 2 \
 		"$build/tests/mpi/faults" cut_off
-	within 60 are_ready 2
+	eventually are_ready 2
 	loss 100
 	wait "$job"
 	lines 2 '^survived' "$out"

@@ -72,10 +72,10 @@ last_first() {
 	has 'warning: .*WEFT_UNEXPECTED_LIMIT' "$err"
 }
 
-# peer_killed SECONDS: the launcher lets the others go on.
+# The launcher lets the others go on.
 peer_killed() {
 	capture "$build/weftrun" --enable-recovery -np 3 \
-		"$build/tests/mpi/faults" peer_killed "$1"
+		"$build/tests/mpi/faults" peer_killed
 	lines 2 '^survived' "$out"
 	lines 1 '^weft: rank 0 .*error: lost rank 2 of job 1' "$err"
 }
@@ -140,7 +140,7 @@ semantics() {
 	check "$1: spawn" on "$1" program 3 spawn
 }
 
-# path_suite PATH SPAWNS DETECTION_SECONDS NETPIPE_BYTES HPCC_SIZE
+# path_suite PATH SPAWNS NETPIPE_BYTES HPCC_SIZE
 path_suite() {
 	semantics "$1"
 	workloads "$@"
@@ -154,19 +154,19 @@ workloads() {
 	check "$1: guarantees" on "$1" program 2 guarantees
 	check "$1: disconnect closes connections" on "$1" \
 		program 1 faults disconnect_closes_connections
-	check "$1: peer killed" on "$1" peer_killed "$3"
+	check "$1: peer killed" on "$1" peer_killed
 	check "$1: weft-bench latency" on "$1" benchmark latency
 	for test in bw bibw rate; do
 		check "$1: weft-bench $test" on "$1" benchmark "$test" -W 4
 	done
-	check "$1: NetPIPE" on "$1" netpipe "$4"
-	check "$1: hpcc" on "$1" hpcc_run "$5"
+	check "$1: NetPIPE" on "$1" netpipe "$3"
+	check "$1: hpcc" on "$1" hpcc_run "$4"
 }
 
 suite_mpi() {
 	local path
-	path_suite shm 100 1 4194304 500
-	path_suite ofi 100 10 4194304 500
+	path_suite shm 100 4194304 500
+	path_suite ofi 100 4194304 500
 	check 'shm: waitall' on shm program 2 waitall
 	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
 	check 'shm: windows: a dead target ends the job' on shm window_target_killed

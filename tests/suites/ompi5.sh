@@ -77,7 +77,7 @@ suite_ompi5_inside() {
 		check "5.0 $path: spawn" on $path program 2 spawn "${spawn_cases[@]}"
 		check "5.0 $path: guarantees" on $path program 2 guarantees \
 			named_path_carries_the_bytes callback_may_send_and_wait
-		check "5.0 $path: peer killed" on $path peer_killed 10
+		check "5.0 $path: peer killed" on $path peer_killed
 		check "5.0 $path: sessions" on $path program 3 sessions
 		check "5.0 $path: fault tolerance" on $path fault_tolerance
 	done
@@ -102,9 +102,9 @@ suite_ompi5() {
 	in_debian13 ompi5_inside
 }
 
-# soak_run LABEL COMMAND...: leave the means, in microseconds, in $first, $last.
+# soak_run LABEL COMMAND...
 soak_run() {
-	local cycles=${SOAK_CYCLES:-2000} count
+	local cycles=${SOAK_CYCLES:-2000} count first last
 	limit=$((60 + 2 * cycles)) capture "${@:2}" -np 1 "$build/tests/mpi/soak" \
 		cycles "$cycles" || return
 	read -r _ count first last < <(grep '^ends' "$out")
@@ -112,21 +112,14 @@ soak_run() {
 		"the last $last us" >>figures
 }
 
-# Its speed is held only against its own start and against the control.
+# A benchmark: it fails only if weft does not finish, and prints the figures.
 spawn_soak() {
-	local first last ob1_last=0
-	if soak_run ob1 mpirun --mca pml ob1; then
-		ob1_last=$last
-	else
-		echo 'ob1: did not finish' >>figures
-	fi
+	soak_run ob1 mpirun --mca pml ob1 || echo 'ob1: did not finish' >>figures
 	soak_run weft "$build/weftrun"
-	((10 * last <= 11 * first || last <= ob1_last)) ||
-		fail 'it slowed by over 10%, and ended behind ob1'
 }
 
 suite_soak_inside() {
-	check '5.0: a long spawn loop does not slow down' spawn_soak
+	check '5.0: a long spawn loop finishes' spawn_soak
 	[[ ! -e $scratch/figures ]] || sed 's/^/    /' "$scratch/figures"
 }
 

@@ -14,7 +14,7 @@ batch() {
 	printf '%s\n' '#!/bin/bash' "(set -e; $1)" 'echo $? >status' >script
 	sbatch --quiet --ntasks 4 --output "$out" --error "$err" script
 	trap '[[ -s status ]] || scancel --quiet --me' EXIT
-	within "$limit" test -s status
+	eventually test -s status
 	equal "$(<status)" 0
 }
 

@@ -40,7 +40,7 @@ start_stall() {
 	need "$build/weftrun"
 	background "$build/weftrun" --report-pid launcher -np 2 "$@" \
 		"$build/tests/mpi/faults" stall
-	within 60 are_ready 2
+	eventually are_ready 2
 	read -ra ranks <<<"$(sort "$out" | awk '/^ready/ { printf "%s ", $3 }')"
 }
 
@@ -51,22 +51,26 @@ shows_the_hang() {
 }
 
 has_stalled() {
-	timeout 20 "$build/weft-info" --pid "${ranks[1]}" >report &&
+	timeout "$limit" "$build/weft-info" --pid "${ranks[1]}" >report &&
 		grep -q ': posted' report && grep -q 'unexpected from' report
 }
 
 info_shows_a_hang() {
 	start_stall
-	within 60 has_stalled
+	eventually has_stalled
 	shows_the_hang report
 	! "$build/weft-info" --pid "$(<launcher)" 2>report || fail 'mpirun is no rank'
 	has 'has no weft worker' report
 }
 
+# A slow start can be reported too, ahead of the hang.
+has_reported_the_hang() (
+	shows_the_hang "$err" >/dev/null
+)
+
 watchdog_shows_a_hang() {
 	WEFT_WATCHDOG=1 start_stall
-	within 20 grep -q 'in all:' "$err"
-	shows_the_hang "$err"
+	eventually has_reported_the_hang
 }
 
 are_gone() {
@@ -78,13 +82,17 @@ are_gone() {
 
 # no_orphans SIGNAL [WRAPPER...]: also, nothing of ours is left in /dev/shm.
 no_orphans() {
-	local before
-	before=$(ls /dev/shm)
+	# The job gets a /dev/shm of its own, as other jobs use the machine's.
+	local shm
+	shm=$(mktemp -dp "$PWD")
+	# shellcheck disable=SC2016,SC2034 # for the wrapper, and for background()
+	through=(unshare --map-current-user --keep-caps --mount
+		sh -ec 'mount --bind "$0" /dev/shm; exec "$@"' "$shm")
 	# Without Open MPI's own shared memory, which a kill does leave behind.
 	OMPI_MCA_btl=self start_stall "${@:2}"
 	kill "-$1" "$(<launcher)"
-	within 3 are_gone "${ranks[@]}"
-	[[ $(ls /dev/shm) == "$before" ]] || fail '/dev/shm has changed'
+	eventually are_gone "${ranks[@]}"
+	rmdir "$shm" || fail "left in /dev/shm: $(ls "$shm")"
 }
 
 # The thread that would hear of the lost daemon is stuck for good.
@@ -106,12 +114,12 @@ separate_jobs_connect() {
 	timeout "$limit" ompi-server --no-daemonize --report-uri uri &
 	rendezvous=$!
 	trap 'kill "$rendezvous"; wait' EXIT
-	within 20 test -s uri
+	eventually test -s uri
 	timeout "$limit" "${launch[@]}" "$build/tests/mpi/faults" server port >served &
-	within 20 grep -qs ready served
+	eventually grep -qs ready served
 	quietly "${launch[@]}" "$build/tests/mpi/faults" client port
 	has '^all 1 cases passed' "$out"
-	within 20 grep -q '^all 1 cases passed' served
+	eventually grep -q '^all 1 cases passed' served
 }
 
 # As under rootless containers: every rank is process 1 of its own namespace.

@@ -161,7 +161,9 @@ static char read_then_write(unsigned int flags)
 
 static void write_overtakes_a_read_unless_fenced(void)
 {
-	CHECK_EQ(read_then_write(0), 'w');
+	/* The read wins if this process is preempted between the two posts. */
+	for (int tries = 0; read_then_write(0) != 'w'; tries++)
+		CHECK_BELOW(tries, 20);
 	CHECK_EQ(read_then_write(IBV_SEND_FENCE), 'r');
 }
 
@@ -298,7 +300,8 @@ static void port_goes_down_and_returns(void)
 	struct ibv_port_attr port;
 
 	open_ends(RC, "a", "flaky down_after=8");
-	a.attr.timeout = 16;
+	/* Retries 4 s apart, so the port has half a minute to come back. */
+	a.attr.timeout = 20;
 	a.attr.retry_cnt = 7;
 	connect_ends();
 	CHECK(!perform(&a, IBV_WR_RDMA_WRITE, 8));
