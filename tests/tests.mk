@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # Test programs. "make test-programs" builds them, and tests/run runs them.
 
-EXTRA_DIST += tests/refuse.h tests/self.h tests/tasks.h
+EXTRA_DIST += tests/refuse.h tests/sanitizer.h tests/self.h tests/tasks.h
 check_PROGRAMS =
 check_LTLIBRARIES =
 

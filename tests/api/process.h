@@ -7,16 +7,6 @@
 #ifndef TESTS_API_PROCESS_H
 #define TESTS_API_PROCESS_H
 
-/* Clang has no macros of its own for these. */
-#ifdef __has_feature
-#if __has_feature(address_sanitizer) && !defined(__SANITIZE_ADDRESS__)
-#define __SANITIZE_ADDRESS__
-#endif
-#if __has_feature(thread_sanitizer) && !defined(__SANITIZE_THREAD__)
-#define __SANITIZE_THREAD__
-#endif
-#endif
-
 #include <errno.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -26,6 +16,8 @@
 #include <string.h>
 #include <sys/types.h>
 #include <unistd.h>
+
+#include "../sanitizer.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)

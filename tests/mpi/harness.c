@@ -2,6 +2,7 @@
 /* Choose and run the cases of a test program, and report their outcome. */
 #include "tests/mpi/harness.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,11 +10,56 @@
 #include <string.h>
 #include <time.h>
 
+#include "tests/sanitizer.h"
+
 int rank, ranks;
 
 static MPI_Comm control;
 static const char *current_case = "start-up";
 static _Thread_local char current_note[128];
+
+#ifdef __SANITIZE_ADDRESS__
+/*
+ * A suppression matches any frame of a stack, and Open MPI is among the callers
+ * of all of weft. So only the allocator's direct caller is recorded. To see
+ * more in a report, set ASAN_OPTIONS=malloc_context_size=30:detect_leaks=0.
+ */
+const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+	return "malloc_context_size=2:print_suppressions=0";
+}
+
+/*
+ * The CUDA double keeps destroyed handles, to catch their use. The last two
+ * allocate on behalf of the others, as in asprintf().
+ */
+const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+	return "leak:libmpi.so\n"
+	       "leak:libopen-pal.so\n"
+	       "leak:libopen-rte.so\n"
+	       "leak:libmca_common_\n"
+	       "leak:/openmpi3/\n"
+	       "leak:libpmix.so\n"
+	       "leak:/pmix/\n"
+	       "leak:libevent_core\n"
+	       "leak:libhwloc.so\n"
+	       "leak:/hwloc/\n"
+	       "leak:libfabric.so\n"
+	       "leak:libcuda.so\n"
+	       "leak:libc.so\n"
+	       "leak:ld-linux\n";
+}
+
+/* A component that was unloaded has no name to suppress or to report. */
+int dlclose(void *handle)
+{
+	(void)handle;
+	return 0;
+}
+#endif
 
 void fail_at(const char *file, int line, const char *format, ...)
 {

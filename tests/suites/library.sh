@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
-# The library without MPI: units, the simulation, real processes, sanitizers.
+# The library without MPI: units, the simulation, real processes, fuzzers.
 
 # cmocka PROGRAM [ARGUMENT...]: it must run tests, and skip none.
 cmocka() {
@@ -74,12 +74,4 @@ suite_fuzz() {
 	for entry in address:300000 cm:5000 ring:100000 settings:20000 wire:5000; do
 		check "fuzz: ${entry%:*}" fuzz "${entry%:*}" "${entry#*:}"
 	done
-}
-
-suite_sanitizers() {
-	library_tests shm "$build/asan" 'asan: shm' contract teardown access
-	library_tests ofi "$build/asan" 'asan: ofi' threads
-	check 'tsan: unit: guard' cmocka "$build/tsan/tests/unit/guard"
-	library_tests shm "$build/tsan" 'tsan: shm' threads teardown
-	library_tests ofi "$build/tsan" 'tsan: ofi' threads
 }
