@@ -271,7 +271,7 @@ static void one_word_is_coherent_across_paths(void)
 	weft_worker_close(worker);
 }
 
-/* The target makes no call from before the dial until the flag is up. */
+/* The target makes no call from before the connect until the flag is up. */
 static void a_computing_target_serves(void)
 {
 	struct pair pair;

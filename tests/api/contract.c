@@ -102,8 +102,8 @@ static void remove_delivers_and_cancels(void)
 	end_pair(&pair);
 }
 
-/* One side removes, or both do, and the next dial races the goodbye. */
-static void remove_then_redial(void)
+/* One side removes, or both do, and the next connect races the disconnect. */
+static void remove_then_reconnect(void)
 {
 	struct pair pair;
 	const bool child = connect_pair(&pair);
@@ -187,7 +187,7 @@ static const struct test tests[] = {
 	TEST(healthy_run_is_silent, ALL),
 	TEST(reply_to_a_peer_never_added, ALL),
 	TEST(remove_delivers_and_cancels, ALL),
-	TEST(remove_then_redial, ALL),
+	TEST(remove_then_reconnect, ALL),
 	TEST(process_dump_shows_what_waits, ALL),
 	TEST(watchdog_reports_a_stall, ALL),
 	{ 0 },

@@ -192,7 +192,7 @@ static void killed_halfway_through_a_stream(void)
 	end_three();
 }
 
-/* Its offer is here, and the memory behind that is gone. */
+/* Its RTS is here, and the memory behind that is gone. */
 static void killed_before_its_message_is_read(void)
 {
 	static char buf[LONG];
@@ -288,7 +288,7 @@ static void killed_before_the_first_receive(void)
 	end_three();
 }
 
-static void unanswered_dial_times_out(void)
+static void unanswered_connect_times_out(void)
 {
 	struct request send;
 	struct pair pair;
@@ -484,7 +484,7 @@ static const struct test tests[] = {
 	/* A datagram to a queue pair that is gone brings back no evidence. */
 	TEST(killed_before_the_first_send, SHM | OFI),
 	TEST(killed_before_the_first_receive, SHM | OFI),
-	TEST(unanswered_dial_times_out, ALL),
+	TEST(unanswered_connect_times_out, ALL),
 	TEST(silence_is_not_death, ALL),
 	TEST(transfer_ends_while_both_are_away, ALL),
 	TEST(blocked_wait_sleeps, ALL),

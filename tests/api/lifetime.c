@@ -291,7 +291,7 @@ static ssize_t note_longest(void *longest, size_t offset, void *to, size_t len)
 	return (ssize_t)len;
 }
 
-/* Return: the longest piece of a message to a peer, which then leaves. */
+/* Return: the longest fragment of a message to a peer, which then leaves. */
 static size_t serve_and_lose(struct weft_worker *worker, struct pair *pair)
 {
 	static char buf[16 * KIB];
@@ -314,7 +314,7 @@ static size_t serve_and_lose(struct weft_worker *worker, struct pair *pair)
 	return longest;
 }
 
-/* A worker that is out of its large buffers falls back to short pieces. */
+/* A worker that is out of its large buffers falls back to short fragments. */
 static void peers_that_leave_mid_flood_take_no_buffers_along(void)
 {
 	struct weft_worker *worker;

@@ -116,7 +116,7 @@ static void no_inline_data_and_one_short_read_at_a_time(void)
 	CHECK(!exchange_on("plain inline=0 reads=1 max_msg=16k mtu=512", MIB));
 }
 
-static void redial_on(const char *device)
+static void reconnect_on(const char *device)
 {
 	struct pair pair;
 
@@ -131,14 +131,14 @@ static void redial_on(const char *device)
 	end_pair(&pair);
 }
 
-static void dials_survive_bad_datagrams(void)
+static void connects_survive_bad_datagrams(void)
 {
-	redial_on("lossy loss=20 dup=30 reorder=30 lag=100");
+	reconnect_on("lossy loss=20 dup=30 reorder=30 lag=100");
 }
 
-static void dials_survive_lost_neighbour_lookups(void)
+static void connects_survive_lost_neighbour_lookups(void)
 {
-	redial_on("eth link=roce arp_loss=30");
+	reconnect_on("eth link=roce arp_loss=30");
 }
 
 static const struct test tests[] = {
@@ -151,8 +151,8 @@ static const struct test tests[] = {
 	TEST(pools_leave_half_of_the_limit, VERBS),
 	TEST(no_key_to_spare, VERBS),
 	TEST(no_inline_data_and_one_short_read_at_a_time, VERBS),
-	TEST(dials_survive_bad_datagrams, VERBS),
-	TEST(dials_survive_lost_neighbour_lookups, VERBS),
+	TEST(connects_survive_bad_datagrams, VERBS),
+	TEST(connects_survive_lost_neighbour_lookups, VERBS),
 	{ 0 },
 };
 

@@ -169,7 +169,7 @@ static void replaced_pages_with_userfaultfd_refused(void)
 	replace_pages_every_way(false);
 }
 
-static void uncached_messages_are_read_in_pieces(void)
+static void uncached_messages_are_read_in_fragments(void)
 {
 	const size_t len = 3 * MIB + 1;
 	struct pair pair;
@@ -238,7 +238,7 @@ static void unmapped_pages_are_unpinned(void)
 	char *area = new_anonymous();
 	int64_t before;
 
-	/* Dials that crossed leave a third queue pair for a while, pinned. */
+	/* Crossed connects leave a third queue pair for a while, pinned. */
 	for (; take_census().held[QUEUE_PAIRS] > 2; sleep_ms(10))
 		CHECK_BELOW(now_ms(), deadline);
 	before = pinned_bytes();
@@ -351,7 +351,7 @@ static void memlock_of_8_mib_carries_any_length(void)
 static const struct test tests[] = {
 	TEST(replaced_pages_give_the_new_bytes, ALL),
 	TEST(replaced_pages_with_userfaultfd_refused, ALL),
-	TEST(uncached_messages_are_read_in_pieces, VERBS),
+	TEST(uncached_messages_are_read_in_fragments, VERBS),
 	TEST(cache_says_that_it_is_off, VERBS),
 	TEST(replaced_pages_with_process_vm_readv_refused, ALL),
 	TEST(read_only_memory_can_be_sent, ALL),

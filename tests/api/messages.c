@@ -7,7 +7,7 @@ enum {
 	KINDS = WEFT_LAYOUT_STREAM + 1,
 	BLOCK = 24,
 	STRIDE = 40,
-	PIECES = 5,
+	SEGMENTS = 5,
 };
 
 static const size_t lengths[] = { 0, 1, SHORT, 7 * KIB, 70 * KIB };
@@ -89,22 +89,22 @@ static int transfer(const struct pair *pair, bool child, void *buf, size_t len,
 	return await(pair, &request);
 }
 
-/* Pieces lie in falling order with gaps, and the second is empty. */
-static void cut(struct iovec iov[PIECES], char *end, size_t len)
+/* Segments lie in falling order with gaps, and the second is empty. */
+static void cut(struct iovec iov[SEGMENTS], char *end, size_t len)
 {
-	for (size_t i = 0; i < PIECES; i++) {
-		const size_t piece = i == 1 ? 0 : len / (PIECES - i);
+	for (size_t i = 0; i < SEGMENTS; i++) {
+		const size_t segment = i == 1 ? 0 : len / (SEGMENTS - i);
 
-		end -= piece + 3;
-		iov[i] = (struct iovec){ end, piece };
-		len -= piece;
+		end -= segment + 3;
+		iov[i] = (struct iovec){ end, segment };
+		len -= segment;
 	}
 }
 
 /* Write the message where a layout of @kind has it in @area. */
 static void lay_out(int kind, char *area, size_t size, size_t len)
 {
-	struct iovec iov[PIECES];
+	struct iovec iov[SEGMENTS];
 
 	if (kind == CONTIGUOUS)
 		fill(area, len, 0, 0);
@@ -113,7 +113,7 @@ static void lay_out(int kind, char *area, size_t size, size_t len)
 		fill(area + at / BLOCK * STRIDE,
 		     len - at < BLOCK ? len - at : BLOCK, 0, at);
 	cut(iov, area + size, len);
-	for (size_t i = 0, at = 0; kind == WEFT_LAYOUT_IOV && i < PIECES;
+	for (size_t i = 0, at = 0; kind == WEFT_LAYOUT_IOV && i < SEGMENTS;
 	     at += iov[i++].iov_len)
 		fill(iov[i].iov_base, iov[i].iov_len, 0, at);
 }
@@ -123,7 +123,7 @@ static void transfer_as(const struct pair *pair, bool child, int kind,
 {
 	const size_t size = 2 * len + STRIDE;
 	char *area = new_pattern(size, 1), *want = new_pattern(size, 1);
-	struct iovec iov[PIECES];
+	struct iovec iov[SEGMENTS];
 	struct stream stream;
 
 	lay_out(kind, want, size, len);
@@ -133,7 +133,7 @@ static void transfer_as(const struct pair *pair, bool child, int kind,
 	start_stream(&stream, SIZE_MAX);
 	stream.layout.kind = (uint64_t)kind;
 	stream.layout.iov = iov;
-	stream.layout.iov_count = PIECES;
+	stream.layout.iov_count = SEGMENTS;
 	stream.layout.block = BLOCK;
 	stream.layout.stride = STRIDE;
 	CHECK_EQ(transfer(pair, child, area, len, kind ? &stream.layout : NULL),
@@ -325,7 +325,7 @@ static void cancel_works_until_it_is_too_late(void)
 	CHECK_EQ(await(&pair, &request), -ECANCELED);
 	CHECK_EQ(weft_cancel(pair.worker, request.op), -ESTALE);
 
-	/* A send cannot leave before the dial is answered. */
+	/* A send cannot leave before the connection is up. */
 	stop_child(&pair.other);
 	CHECK_EQ(weft_try_send(pair.worker, pair.peer, 1, 0, NULL, 0), 0);
 	SEND(&pair, &request, .tag = 1, .buf = "x", .len = 1);

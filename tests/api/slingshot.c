@@ -111,7 +111,7 @@ static void talk(struct weft_worker *from, struct weft_worker *to)
 	free(buf);
 }
 
-/* Return: the reason. It takes no dial to know, so there is no waiting. */
+/* Return: the reason. It is known without connecting, so nothing waits. */
 static const char *cannot_talk(struct weft_worker *from, struct weft_worker *to)
 {
 	const struct address address = address_of(to);
@@ -266,8 +266,8 @@ static void a_queue_of_16_takes_10000_requests(void)
 	pile_up_both_ways("cxi,cq=16,entries=20000", 10000, 17 * KIB);
 }
 
-/* A worker's last signal tells its peer to stop waiting for a receipt. */
-static void goodbyes_get_through_when_most_calls_are_refused(void)
+/* A worker's last cm_msg tells its peer to stop waiting for an ack. */
+static void disconnects_get_through_when_most_calls_are_refused(void)
 {
 	for (int seed = 0; seed < 20; seed++) {
 		char personality[32];
@@ -387,7 +387,7 @@ static const struct test tests[] = {
 	TEST(receives_and_sends_outnumber_the_entries, OFI),
 	TEST(long_sends_outnumber_the_entries, OFI),
 	TEST(a_queue_of_16_takes_10000_requests, OFI),
-	TEST(goodbyes_get_through_when_most_calls_are_refused, OFI),
+	TEST(disconnects_get_through_when_most_calls_are_refused, OFI),
 	TEST(one_node_needs_no_vni, OFI),
 	TEST(several_nodes_without_a_vni_get_a_warning, OFI),
 	TEST(job_steps_meet_on_the_vni_of_the_job, OFI),

@@ -12,7 +12,7 @@ enum {
 
 static size_t cycles;
 
-/* Who dials and who leaves first both vary, as they do in real jobs. */
+/* Who connects and who leaves first both vary, as they do in real jobs. */
 static void visit(const struct address *host, size_t cycle)
 {
 	struct pair pair = { .worker = open_worker(NULL), .address = *host };

@@ -52,7 +52,7 @@ static void outlive_parent(struct pair *pair)
 	weft_worker_close(pair->worker);
 }
 
-static void close_before_any_dial(void)
+static void close_before_any_connect(void)
 {
 	struct request recv;
 	struct pair pair;
@@ -67,7 +67,7 @@ static void close_before_any_dial(void)
 	await_baseline(&baseline);
 }
 
-static void close_while_dialing(void)
+static void close_while_connecting(void)
 {
 	struct request send;
 	struct pair pair;
@@ -145,7 +145,7 @@ static void close_while_leaving(void)
 	await_baseline(&baseline);
 }
 
-static void close_while_answering_a_goodbye(void)
+static void close_while_answering_a_disconnect(void)
 {
 	struct pair pair;
 	const bool child = start_counted(&pair);
@@ -349,7 +349,7 @@ static void ring_torn_down_under_a_progress_thread_by_its_reader(void)
 	weft_worker_close(pair.worker);
 }
 
-/* Close is the sender's first call after the sends, which have not dialled. */
+/* Close is the sender's first call after sends that have yet to connect. */
 static void close_delivers_accepted_sends(void)
 {
 	static char buf[LONG];
@@ -369,12 +369,12 @@ static void close_delivers_accepted_sends(void)
 }
 
 static const struct test tests[] = {
-	TEST(close_before_any_dial, ALL),
-	TEST(close_while_dialing, ALL),
-	/* Over tcp, no dial arrives without progress on both sides. */
+	TEST(close_before_any_connect, ALL),
+	TEST(close_while_connecting, ALL),
+	/* Over tcp, a connect needs progress on both sides to arrive. */
 	TEST(close_while_accepting, SHM | VERBS),
 	TEST(close_while_leaving, ALL),
-	TEST(close_while_answering_a_goodbye, ALL),
+	TEST(close_while_answering_a_disconnect, ALL),
 	TEST(shutdown_times_out_on_a_stopped_peer, ALL),
 	/* An adapter serves reads though its process is stopped. */
 	TEST(close_while_reading_from_a_stopped_peer, SHM | OFI),

@@ -28,7 +28,7 @@ enum {
 	MAX_SETTINGS = 8,
 	SETTLE_BYTES = 512 << 10,
 	PATIENCE_S = 60,
-	/* So that no piece starts on a page, in either buffer. */
+	/* So that no stripe starts on a page, in either buffer. */
 	SEND_SKEW = 3,
 	RECEIVE_SKEW = 1001,
 };

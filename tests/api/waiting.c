@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The contract for sleeping: timeouts, wake-ups, the descriptor and bursts. */
+/* The contract for sleeping: timeouts, wake-ups, the descriptor, coalescing. */
 #include <pthread.h>
 #include <sys/epoll.h>
 
@@ -146,7 +146,7 @@ static void descriptor_is_quiet_without_work(void)
 	end_pair(&pair);
 }
 
-static void burst_leaves_with_no_further_call(void)
+static void coalesced_sends_leave_with_no_further_call(void)
 {
 	struct request sends[20];
 	char bufs[COUNT(sends)][8];
@@ -170,7 +170,7 @@ static void burst_leaves_with_no_further_call(void)
 	end_pair(&pair);
 }
 
-/* Silent rings drop out of the poll loop, and their senders must knock. */
+/* Idle rings are not polled, so their senders must ring the doorbell. */
 static void silent_peers_are_heard_by_the_next_poll(void)
 {
 	struct weft_worker *worker = open_worker(NULL);
@@ -204,7 +204,7 @@ const struct test waiting_tests[] = {
 	TEST(each_wake_ends_a_wait, ALL),
 	TEST(descriptor_drives_an_epoll_loop, ALL),
 	TEST(descriptor_is_quiet_without_work, ALL),
-	TEST(burst_leaves_with_no_further_call, ALL),
+	TEST(coalesced_sends_leave_with_no_further_call, ALL),
 	TEST(silent_peers_are_heard_by_the_next_poll, SHM),
 	{ 0 },
 };

@@ -224,8 +224,8 @@ static void a_buffer_reused_after_a_failed_send_is_not_delivered(void)
 	take_log();
 }
 
-/* Make the ticket that waits in our ring claim a terabyte before @buffer. */
-static void forge_ticket(const struct buffer *buffer)
+/* Make the IPC handle in our ring claim a terabyte before @buffer. */
+static void forge_ipc_handle(const struct buffer *buffer)
 {
 	const uint64_t extra = (uint64_t)1 << 40;
 	const uint64_t honest[] = { (uintptr_t)buffer->at, buffer->size };
@@ -247,7 +247,7 @@ static void forge_ticket(const struct buffer *buffer)
 	memcpy(found, forged, sizeof(forged));
 }
 
-static void a_forged_ticket_reaches_nothing_outside_its_block(void)
+static void a_forged_ipc_handle_reaches_nothing_outside_its_block(void)
 {
 	struct pair pair;
 	const bool sends = !start_gpu_pair(&pair);
@@ -263,7 +263,7 @@ static void a_forged_ticket_reaches_nothing_outside_its_block(void)
 	post(&pair, &transfer);
 	if (sends) {
 		collect(pair.worker, 0);
-		forge_ticket(&buffer);
+		forge_ipc_handle(&buffer);
 		resume_child(&pair.other);
 	}
 	finish(&pair, &transfer);
@@ -277,7 +277,7 @@ const struct test fault_tests[] = {
 	TEST(host_messages_pass_a_driver_that_cannot_start, ALL),
 	TEST(a_message_that_overruns_its_block_fails, ALL),
 	TEST(a_buffer_reused_after_a_failed_send_is_not_delivered, SHM),
-	TEST(a_forged_ticket_reaches_nothing_outside_its_block, SHM),
+	TEST(a_forged_ipc_handle_reaches_nothing_outside_its_block, SHM),
 	TEST(the_sender_dies, ALL),
 	TEST(the_receiver_dies, ALL),
 	{ 0 },

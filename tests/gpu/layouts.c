@@ -51,7 +51,7 @@ static void strided_layouts(void)
 }
 
 /* A 2D copy cannot do these. */
-static void a_send_whose_pieces_overlap(void)
+static void a_send_whose_segments_overlap(void)
 {
 	struct pair pair;
 	const bool sends = start_gpu_pair(&pair);
@@ -83,7 +83,7 @@ static void a_send_whose_pieces_overlap(void)
 	end_pair(&pair);
 }
 
-/* Lengths and gaps repeat after @period pieces, but for one near the end. */
+/* Lengths and gaps repeat after @period segments, but for one near the end. */
 static size_t make_list(struct iovec *iov, size_t count, char *at,
 			size_t period)
 {
@@ -103,7 +103,7 @@ static size_t make_list(struct iovec *iov, size_t count, char *at,
 	return len;
 }
 
-static void lists_of_pieces(void)
+static void lists_of_segments(void)
 {
 	static const size_t periods[] = { 1, 2, 3, 8, 9, 10007 };
 	static struct iovec iov[1500];
@@ -138,25 +138,25 @@ static void carry_scattered(const enum memory *kinds, size_t count)
 					    .kind = WEFT_LAYOUT_IOV,
 					    .iov = iov,
 					    .iov_count = count };
-	char piece[2 * KIB];
+	char segment[2 * KIB];
 	struct request request;
 
 	for (size_t i = 0; i < count; i++) {
-		buffers[i] = new_buffer(kinds[i], sizeof(piece));
-		iov[i] = (struct iovec){ buffers[i].at, sizeof(piece) };
-		fill(piece, sizeof(piece), sends, i * sizeof(piece));
-		write_buffer(&buffers[i], piece, sizeof(piece));
+		buffers[i] = new_buffer(kinds[i], sizeof(segment));
+		iov[i] = (struct iovec){ buffers[i].at, sizeof(segment) };
+		fill(segment, sizeof(segment), sends, i * sizeof(segment));
+		write_buffer(&buffers[i], segment, sizeof(segment));
 	}
 	if (sends)
-		SEND(&pair, &request, .len = count * sizeof(piece),
+		SEND(&pair, &request, .len = count * sizeof(segment),
 		     .layout = &layout);
 	else
-		RECV(&pair, &request, .len = count * sizeof(piece),
+		RECV(&pair, &request, .len = count * sizeof(segment),
 		     .layout = &layout);
 	CHECK_EQ(await(&pair, &request), 0);
 	for (size_t i = 0; i < count; i++) {
-		fill(piece, sizeof(piece), true, i * sizeof(piece));
-		check_buffer(&buffers[i], piece, sizeof(piece), "piece");
+		fill(segment, sizeof(segment), true, i * sizeof(segment));
+		check_buffer(&buffers[i], segment, sizeof(segment), "segment");
 	}
 	end_pair(&pair);
 }
@@ -181,8 +181,8 @@ static void device_data_before_a_host_trailer(void)
 
 const struct test layout_tests[] = {
 	TEST(strided_layouts, ALL),
-	TEST(a_send_whose_pieces_overlap, ALL),
-	TEST(lists_of_pieces, ALL),
+	TEST(a_send_whose_segments_overlap, ALL),
+	TEST(lists_of_segments, ALL),
 	TEST(a_list_over_several_allocations, ALL),
 	TEST(a_host_header_before_device_data, ALL),
 	TEST(device_data_before_a_host_trailer, ALL),

@@ -6,8 +6,8 @@ enum {
 	BACKGROUND = 0xbac,
 };
 
-/* Return: the length of piece @i, which starts at *@at in the buffer. */
-static size_t piece(const struct transfer *transfer, size_t i, size_t *at)
+/* Return: the length of segment @i, which starts at *@at in the buffer. */
+static size_t segment(const struct transfer *transfer, size_t i, size_t *at)
 {
 	if (transfer->iov) {
 		const char *base = transfer->iov[i].iov_base;
@@ -23,7 +23,7 @@ static void draw_message(const struct transfer *transfer)
 {
 	for (size_t i = 0, done = 0, at, len; done < transfer->len;
 	     i++, done += len) {
-		len = piece(transfer, i, &at);
+		len = segment(transfer, i, &at);
 		len = len < transfer->len - done ? len : transfer->len - done;
 		CHECK(at + len <= transfer->extent);
 		fill(transfer->image + at, len, transfer->tag + transfer->seed,
@@ -77,7 +77,7 @@ void conclude(struct transfer *transfer)
 
 	snprintf(what, sizeof(what),
 		 "%s of %zu bytes at %zu, tag %d, block %zu, stride %td, %zu "
-		 "pieces",
+		 "segments",
 		 transfer->sends ? "send" : "receive", transfer->len,
 		 transfer->offset, (int)transfer->tag, transfer->block,
 		 transfer->stride, transfer->iov_count);

@@ -187,7 +187,7 @@ a_rail_goes_down() {
 	lines 2 . "$err"
 }
 
-# Pieces on the slow rail are still to come when the main port fails, and the
+# Stripes on the slow rail are still to come when the main port fails, and the
 # sender, which notices later, has not yet revoked its keys.
 the_main_port_goes_down() {
 	local status=0

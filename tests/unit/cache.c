@@ -145,7 +145,7 @@ static void a_sink_is_never_a_source(void **state UNUSED)
 	weft_cache_put(sink, false);
 }
 
-static void growth_replaces_a_region(void **state UNUSED)
+static void growth_replaces_an_mr(void **state UNUSED)
 {
 	struct weft_mr *small = get(0, 1);
 	const uint64_t key = use(0, 2);
@@ -157,7 +157,7 @@ static void growth_replaces_a_region(void **state UNUSED)
 	assert_int_equal(use(0, 2), key);
 }
 
-static void regions_cover_only_the_offered_pages(void **state UNUSED)
+static void mrs_cover_only_the_requested_pages(void **state UNUSED)
 {
 	struct weft_mr *mr;
 
@@ -184,7 +184,7 @@ static void the_least_recently_used_goes_first(void **state UNUSED)
 	assert_int_not_equal(use(1, 1), second);
 }
 
-static void the_number_of_regions_is_bounded(void **state UNUSED)
+static void the_number_of_mrs_is_bounded(void **state UNUSED)
 {
 	for (size_t i = 0; i < PAGES; i++)
 		use(i, 1);
@@ -199,7 +199,7 @@ static void a_limit_of_zero_caches_nothing(void **state UNUSED)
 	assert_false(cache.monitored);
 }
 
-static void no_lockable_memory_evicts_idle_regions(void **state UNUSED)
+static void no_lockable_memory_evicts_idle_mrs(void **state UNUSED)
 {
 	struct weft_mr *busy = get(0, 1);
 
@@ -291,7 +291,7 @@ static void madvise_is_noticed(void **state UNUSED)
 	assert_noticed(discard);
 }
 
-static void a_busy_region_outlives_its_pages(void **state UNUSED)
+static void a_busy_mr_outlives_its_pages(void **state UNUSED)
 {
 	struct weft_mr *mr = get(2, 1);
 
@@ -400,18 +400,18 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, begin, end)
 		TEST(a_second_use_hits),
 		TEST(a_sink_is_never_a_source),
-		TEST(growth_replaces_a_region),
-		TEST(regions_cover_only_the_offered_pages),
+		TEST(growth_replaces_an_mr),
+		TEST(mrs_cover_only_the_requested_pages),
 		TEST(the_least_recently_used_goes_first),
-		TEST(the_number_of_regions_is_bounded),
+		TEST(the_number_of_mrs_is_bounded),
 		TEST(a_limit_of_zero_caches_nothing),
-		TEST(no_lockable_memory_evicts_idle_regions),
+		TEST(no_lockable_memory_evicts_idle_mrs),
 		TEST(revoking_waits_for_other_users),
 		TEST(mmap_is_noticed),
 		TEST(munmap_is_noticed),
 		TEST(mremap_is_noticed),
 		TEST(madvise_is_noticed),
-		TEST(a_busy_region_outlives_its_pages),
+		TEST(a_busy_mr_outlives_its_pages),
 		TEST(files_and_shared_memory_are_not_cached),
 		TEST(an_event_lost_from_the_log_still_counts),
 		TEST(the_monitor_stops_without_waiting_for_a_fork),

@@ -83,7 +83,7 @@ static void check_actions(enum weft_cm_state from, enum weft_cm_event event,
 			 to == WEFT_CM_CONNECTING || to == WEFT_CM_ACCEPTING);
 	assert_int_equal(!!(actions & WEFT_CM_CONNECTED),
 			 to == WEFT_CM_READY && from != to);
-	/* Only evidence kills, or a dial that came to nothing. */
+	/* Only evidence kills, or a connect that timed out. */
 	assert_int_equal(
 		!!(actions & WEFT_CM_FAIL_PEER),
 		to == WEFT_CM_IDLE && from != to && from != WEFT_CM_ACCEPTING &&
@@ -140,7 +140,7 @@ static unsigned int retry_until_the_end(unsigned int retry)
 	return weft_cm_expire(&low.cm, &low.context, deadline);
 }
 
-static void a_dial_backs_off_and_gives_up(void **state UNUSED)
+static void a_connect_backs_off_and_gives_up(void **state UNUSED)
 {
 	step(&low, WEFT_CM_CONNECT);
 	step(&high, WEFT_CM_CONNECT);
@@ -211,7 +211,7 @@ static void deliver(size_t index)
 	carry_out(to, hear(to, air.packets[index]));
 }
 
-static void both_dial_in_any_order(void **state)
+static void both_connect_in_any_order(void **state)
 {
 	for (int round = 0; round < 500; round++) {
 		begin(state);
@@ -234,11 +234,11 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 #define TEST(name) cmocka_unit_test_setup(name, begin)
 		TEST(every_state_and_event),
-		TEST(a_dial_backs_off_and_gives_up),
+		TEST(a_connect_backs_off_and_gives_up),
 		TEST(an_unconfirmed_accept_fails_nobody),
 		TEST(repeats_are_harmless),
 		TEST(stale_sessions_touch_nothing),
-		TEST(both_dial_in_any_order),
+		TEST(both_connect_in_any_order),
 	};
 
 	return cmocka_run_group_tests_name("machine", tests, NULL, NULL);

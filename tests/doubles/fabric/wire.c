@@ -148,7 +148,7 @@ void wire_close(struct endpoint *ep)
 }
 
 /* Return: 0, or the error for all that waits to go there. */
-static int dial(struct endpoint *ep, struct channel *channel)
+static int connect_channel(struct endpoint *ep, struct channel *channel)
 {
 	struct sockaddr_un name;
 	const socklen_t len = socket_name(channel->name, &name);
@@ -218,8 +218,9 @@ static bool can_send(const struct channel *channel)
 
 static void pump(struct endpoint *ep, struct channel *channel)
 {
-	const int err =
-		can_send(channel) && channel->fd < 0 ? dial(ep, channel) : 0;
+	const int err = can_send(channel) && channel->fd < 0
+				? connect_channel(ep, channel)
+				: 0;
 
 	while (err && !weft_list_empty(&channel->queue))
 		fail_op(ep, OP(channel->queue.next), err);
@@ -354,12 +355,12 @@ static void read_wire(struct endpoint *ep)
 {
 	struct epoll_event ready[MAX_READY];
 	const int count = epoll_wait(ep->cq->epoll, ready, MAX_READY, 0);
-	bool knocked = false;
+	bool accept_pending = false;
 
 	for (int i = 0; i < count; i++) {
 		struct channel *channel = ready[i].data.ptr;
 
-		knocked |= !channel;
+		accept_pending |= !channel;
 		if (channel && ready[i].events & EPOLLOUT) {
 			channel->blocked = false;
 			watch(ep, EPOLL_CTL_MOD, channel->fd, channel);
@@ -367,7 +368,7 @@ static void read_wire(struct endpoint *ep)
 		if (channel && ready[i].events & ~EPOLLOUT)
 			drain(ep, channel, ready[i].events & EPOLLHUP);
 	}
-	if (knocked)
+	if (accept_pending)
 		accept_all(ep);
 }
 

@@ -87,7 +87,7 @@ static bool fill(const struct object *queue, struct buffer from, uint64_t len)
 			  IBV_ACCESS_LOCAL_WRITE, &to))
 		return false;
 	for (int i = 0; i < to.count; i++)
-		room += to.pieces[i].len;
+		room += to.segments[i].len;
 	if (len > room)
 		breach(queue->adapter, "%zu bytes arrive for a receive of %zu",
 		       (size_t)len, (size_t)room);

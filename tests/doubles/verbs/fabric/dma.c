@@ -85,71 +85,71 @@ static int submit(struct pins *pins)
 	return cqes[(*head)++ % pins->params.cq_entries].res;
 }
 
-/* Return: how much of @piece one operation can take. */
-static uint64_t span(const struct piece *piece)
+/* Return: how much of @segment one operation can take. */
+static uint64_t span(const struct segment *segment)
 {
-	const uint64_t len = weft_min(piece->len, CHUNK);
+	const uint64_t len = weft_min(segment->len, CHUNK);
 
-	if (!piece->region)
+	if (!segment->region)
 		return len;
-	return weft_min(len,
-			HCA_SLOT_BYTES - (piece->at - piece->region->is.start) %
-						 HCA_SLOT_BYTES);
+	return weft_min(len, HCA_SLOT_BYTES -
+				     (segment->at - segment->region->is.start) %
+					     HCA_SLOT_BYTES);
 }
 
-static bool move_unpinned(const struct piece *piece, void *bounce, uint64_t len,
-			  bool outward)
+static bool move_unpinned(const struct segment *segment, void *bounce,
+			  uint64_t len, bool outward)
 {
 	const struct iovec here = { bounce, len };
-	const struct iovec there = { (void *)(uintptr_t)piece->at, len };
+	const struct iovec there = { (void *)(uintptr_t)segment->at, len };
 	const ssize_t done = (outward ? process_vm_readv : process_vm_writev)(
-		piece->adapter->pid, &here, 1, &there, 1, 0);
+		segment->adapter->pid, &here, 1, &there, 1, 0);
 
 	if (done < 0 && errno == ESRCH)
-		piece->adapter->halted = true;
+		segment->adapter->halted = true;
 	else if (done != (ssize_t)len)
-		breach(piece->adapter, "registered memory is gone: %m");
+		breach(segment->adapter, "registered memory is gone: %m");
 	return done == (ssize_t)len;
 }
 
 /* Return: false if the process is dead. The bytes cross the wire even so. */
-static bool move(struct piece *piece, uint64_t len, bool outward)
+static bool move(struct segment *segment, uint64_t len, bool outward)
 {
 	static char bounce[CHUNK];
-	const struct region *region = piece->region;
-	void *bytes = region ? bounce : (void *)(uintptr_t)piece->at;
+	const struct region *region = segment->region;
+	void *bytes = region ? bounce : (void *)(uintptr_t)segment->at;
 	bool moved = true;
 	ssize_t done;
 
-	if (region && piece->adapter->pins) {
-		*piece->adapter->pins->sqe = (struct io_uring_sqe){
+	if (region && segment->adapter->pins) {
+		*segment->adapter->pins->sqe = (struct io_uring_sqe){
 			.opcode = outward ? IORING_OP_WRITE_FIXED
 					  : IORING_OP_READ_FIXED,
 			.fd = wire[outward],
-			.addr = piece->at,
+			.addr = segment->at,
 			.len = (uint32_t)len,
-			.buf_index =
-				hca_slot_of(region->is.lkey) +
-				(piece->at - region->is.start) / HCA_SLOT_BYTES,
+			.buf_index = hca_slot_of(region->is.lkey) +
+				     (segment->at - region->is.start) /
+					     HCA_SLOT_BYTES,
 		};
-		done = submit(piece->adapter->pins);
+		done = submit(segment->adapter->pins);
 		errno = done < 0 ? (int)-done : 0;
 	} else if (outward) {
-		moved = !region || move_unpinned(piece, bytes, len, true);
+		moved = !region || move_unpinned(segment, bytes, len, true);
 		done = write(wire[1], bytes, len);
 	} else {
 		done = read(wire[0], bytes, len);
-		moved = !region || move_unpinned(piece, bytes, len, false);
+		moved = !region || move_unpinned(segment, bytes, len, false);
 	}
 	must(done == (ssize_t)len, "move registered bytes");
-	piece->at += len;
-	piece->len -= len;
+	segment->at += len;
+	segment->len -= len;
 	return moved;
 }
 
 bool copy(struct buffer to, struct buffer from, uint64_t len)
 {
-	struct piece *source = from.pieces, *sink = to.pieces;
+	struct segment *source = from.segments, *sink = to.segments;
 	bool moved = true;
 
 	while (len && moved) {
@@ -168,7 +168,7 @@ bool copy(struct buffer to, struct buffer from, uint64_t len)
 /* Return: what is wrong with the access, or NULL. */
 static const char *resolve(const struct object *queue, uint32_t key,
 			   bool remote, uint64_t address, uint64_t len,
-			   unsigned int access, struct piece *piece)
+			   unsigned int access, struct segment *segment)
 {
 	const struct region *region = queue->adapter->regions[hca_slot_of(key)];
 	uint64_t offset;
@@ -182,7 +182,7 @@ static const char *resolve(const struct object *queue, uint32_t key,
 		return "does not cover the buffer";
 	if (access & ~region->is.access)
 		return "lacks the access";
-	*piece = (struct piece){
+	*segment = (struct segment){
 		.adapter = queue->adapter,
 		.region = region->mapping ? NULL : region,
 		.at = (uintptr_t)region->mapping + region->is.start + offset,
@@ -198,7 +198,7 @@ bool local_buffer(const struct object *queue, const struct ibv_sge *sges,
 	for (int i = 0; i < count; i++) {
 		const char *flaw =
 			resolve(queue, sges[i].lkey, false, sges[i].addr,
-				sges[i].length, access, &buffer->pieces[i]);
+				sges[i].length, access, &buffer->segments[i]);
 
 		if (flaw) {
 			breach(queue->adapter, "lkey %#x %s", sges[i].lkey,
@@ -216,7 +216,7 @@ bool remote_buffer(const struct qp *target, uint32_t rkey, uint64_t address,
 	/* The key of an empty access is not looked at. */
 	return target->attr.qp_access_flags & access &&
 	       (!len || !resolve(&target->sends, rkey, true, address, len,
-				 access, buffer->pieces));
+				 access, buffer->segments));
 }
 
 bool source_of(const struct qp *qp, const struct hca_send *send,

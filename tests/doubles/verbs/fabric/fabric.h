@@ -65,11 +65,11 @@ struct qp {
 /* Bytes of a region, or else plain memory of the fabric's. */
 struct buffer {
 	int count;
-	struct piece {
+	struct segment {
 		struct adapter *adapter;
 		const struct region *region;
 		uint64_t at, len;
-	} pieces[HCA_SGES];
+	} segments[HCA_SGES];
 };
 
 static inline struct adapter *adapter_of(const struct qp *qp)
