@@ -42,17 +42,31 @@ libinner_la_SOURCES = \
 	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/path/shm/shm.h \
-	net/access.c net/access.h net/arrive.c net/arrive.h net/background.c \
-	net/buffer.c net/buffer.h net/burst.h net/chunk.c net/chunk.h \
-	net/conn.c net/conn.h net/direct.c net/direct.h net/flow.c net/flow.h \
-	net/housekeeping.c net/link.c net/link.h net/match.c net/match.h \
-	net/op.c net/op.h net/peer.c net/peer.h net/pieces.c net/pieces.h \
-	net/progress.c net/read.c net/read.h net/record.c net/record.h \
-	net/recv.c net/recv.h net/region.c net/region.h net/report.c \
-	net/route.c net/route.h net/rows.c net/rows.h net/send.c net/serve.c \
-	net/serve.h net/shutdown.c net/signal.c net/signal.h net/stage.c \
-	net/stage.h net/status.c net/transmit.c net/transmit.h net/wait.c \
-	net/wire.h net/worker.c net/worker.h
+	net/conn/admit.c net/conn/admit.h net/conn/buffer.c net/conn/buffer.h \
+	net/conn/cm_msg.c net/conn/cm_msg.h net/conn/coalesce.h \
+	net/conn/conn.c net/conn/conn.h net/conn/failure.c net/conn/failure.h \
+	net/conn/link.c net/conn/link.h net/conn/liveness.c \
+	net/conn/liveness.h net/conn/op.c net/conn/op.h net/conn/peer.c \
+	net/conn/peer.h net/conn/protocol.h net/conn/receive.c \
+	net/conn/receive.h net/conn/record.h net/conn/route.c net/conn/route.h \
+	net/conn/service.c net/conn/service.h net/conn/trace.c \
+	net/conn/trace.h net/conn/transmit.c net/conn/transmit.h \
+	net/conn/transport.c net/conn/transport.h net/conn/wire.h \
+	net/gpu/chunk.c net/gpu/chunk.h net/gpu/direct.c net/gpu/direct.h \
+	net/gpu/rows.c net/gpu/rows.h net/gpu/stage.c net/gpu/stage.h \
+	net/rndv/copy.c net/rndv/pipeline.c net/rndv/read.c net/rndv/rndv.c \
+	net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
+	net/rma/origin.c net/rma/region.c net/rma/region.h net/rma/rma.h \
+	net/rma/setup.c net/rma/target.c net/rma/wire.h \
+	net/tag/arrive.c net/tag/deliver.h net/tag/flow.c net/tag/flow.h \
+	net/tag/match.c net/tag/match.h net/tag/message.h net/tag/recv.c \
+	net/tag/send.c net/tag/setup.c net/tag/tag.h net/tag/wire.h \
+	net/worker/background.c net/worker/enter.c net/worker/enter.h \
+	net/worker/housekeeping.c net/worker/paths.c net/worker/peer_api.c \
+	net/worker/post.h net/worker/progress.c net/worker/report.c \
+	net/worker/rma_api.c net/worker/shutdown.c net/worker/status.c \
+	net/worker/tag_api.c net/worker/wait.c net/worker/worker.c \
+	net/worker/worker.h
 
 # The driver is the program's to load, so only its header is needed here.
 if HAVE_CUDA

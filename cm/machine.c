@@ -203,7 +203,7 @@ static unsigned int receive_reply(struct weft_cm *cm,
 
 	if (ours)
 		return weft_cm_step(cm, context, events[packet->type], now);
-	return weft_cm_wants_answer(packet->type) ? WEFT_CM_DISOWN : 0;
+	return weft_cm_wants_answer(packet->type) ? WEFT_CM_RESET_UNKNOWN : 0;
 }
 
 unsigned int weft_cm_receive(struct weft_cm *cm,

@@ -61,7 +61,7 @@ enum weft_cm_action {
 	WEFT_CM_SUSPECT = 1 << 8,
 	WEFT_CM_FAIL_PEER = 1 << 9,
 	/* The packet names a session that we do not have: answer RESET. */
-	WEFT_CM_DISOWN = 1 << 10,
+	WEFT_CM_RESET_UNKNOWN = 1 << 10,
 };
 
 struct weft_cm {

@@ -133,7 +133,7 @@ static int fail_entry(const struct weft_guard *guard)
 				   "function; make the call after it returns");
 }
 
-WEFT_APART int weft_guard_lock(struct weft_guard *guard)
+WEFT_NOINLINE int weft_guard_lock(struct weft_guard *guard)
 {
 	const uintptr_t self = weft_thread_self();
 

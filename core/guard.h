@@ -57,7 +57,7 @@ void weft_guard_allow_bias(struct weft_guard *guard);
 bool weft_guard_try(struct weft_guard *guard);
 
 int weft_guard_lock(struct weft_guard *guard);
-void weft_guard_wake(struct weft_guard *guard) WEFT_APART;
+void weft_guard_wake(struct weft_guard *guard) WEFT_NOINLINE;
 
 /* In a forked child: make every later entry fail. */
 void weft_guard_poison(struct weft_guard *guard);

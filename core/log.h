@@ -37,13 +37,13 @@ void weft_text_add(struct weft_text *text, const char *format, ...)
  * Set the message that weft_last_error() returns on this thread. The previous
  * message may be one of the arguments.
  */
-void weft_set_reason(const char *format, ...) WEFT_PRINTF(1, 2) WEFT_APART;
+void weft_set_reason(const char *format, ...) WEFT_PRINTF(1, 2) WEFT_NOINLINE;
 
 /* Set the reason and yield @err. A macro, so that analysers see the value. */
 #define weft_fail(err, ...) (weft_set_reason(__VA_ARGS__), (err))
 
 /* weft_fail() after a call that set errno. @what reads "cannot @what". */
-int weft_report_errno(const char *what) WEFT_APART;
+int weft_report_errno(const char *what) WEFT_NOINLINE;
 
 static inline int weft_fail_errno(const char *what)
 {
@@ -52,7 +52,7 @@ static inline int weft_fail_errno(const char *what)
 	return err < 0 ? err : -1;
 }
 
-int weft_fail_memory(void) WEFT_APART;
+int weft_fail_memory(void) WEFT_NOINLINE;
 
 /* Print one line to stderr, if @level is enabled. Leaves errno unchanged. */
 void weft_log(const struct weft_log *log, enum weft_log_level level,

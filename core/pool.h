@@ -35,7 +35,7 @@ struct weft_pool {
 void weft_pool_init(struct weft_pool *pool, const struct weft_env *env,
 		    size_t object_size);
 void weft_pool_destroy(void *pool);
-bool weft_pool_grow(struct weft_pool *pool) WEFT_APART;
+bool weft_pool_grow(struct weft_pool *pool) WEFT_NOINLINE;
 
 /* Return: an object that is uninitialised past its slot, or NULL. */
 static inline void *weft_pool_get(struct weft_pool *pool)

@@ -24,7 +24,7 @@ struct weft_queue {
 void weft_queue_post(struct weft_queue *queue, struct weft_task *task);
 
 /* Run what was posted before the call, oldest first. */
-void weft_queue_run(struct weft_queue *queue) WEFT_APART;
+void weft_queue_run(struct weft_queue *queue) WEFT_NOINLINE;
 
 static inline bool weft_queue_pending(const struct weft_queue *queue)
 {

@@ -11,13 +11,14 @@
 #define weft_unlikely(x) __builtin_expect(!!(x), 0)
 #define WEFT_PRINTF(string, first) \
 	__attribute__((format(printf, string, first)))
-/* For a fast path: inline everything it calls, except WEFT_APART functions. */
+/* For a fast path: inline everything it calls, except WEFT_NOINLINE functions.
+ */
 #define WEFT_HOT __attribute__((flatten))
 /*
  * Keeps a rarely used function out of its WEFT_HOT callers. Not "cold", which
  * GCC would propagate to the flattened caller.
  */
-#define WEFT_APART __attribute__((noinline))
+#define WEFT_NOINLINE __attribute__((noinline))
 
 #define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define weft_container(ptr, type, member) \

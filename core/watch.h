@@ -35,7 +35,7 @@ void weft_unwatch_control(struct weft_watcher *watcher, int fd);
 int weft_watch_data(struct weft_watcher *watcher, int fd);
 
 /* Call the watches whose control descriptors are readable. */
-void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_APART;
+void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_NOINLINE;
 
 /* A non-blocking eventfd. It is readable from a signal until the next drain. */
 int weft_eventfd_open(int *fd, struct weft_undo *undo);

@@ -92,9 +92,11 @@ static void destroy_context_state(struct weft_cuda *cuda,
 		cuda->gpu->env->free(fence);
 	}
 	if (context->handle) {
-		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
-			if (context->streams[way])
-				cu->cuStreamDestroy(context->streams[way]);
+		for (int direction = 0; direction < WEFT_GPU_NDIRECTIONS;
+		     direction++)
+			if (context->streams[direction])
+				cu->cuStreamDestroy(
+					context->streams[direction]);
 		if (pinned)
 			cu->cuMemHostUnregister(context->view);
 		if (context->canary.start)
@@ -131,8 +133,9 @@ static int create_canary_and_streams(struct weft_cuda *cuda,
 	if (!result &&
 	    !query_buffer_id(cu, context->canary.start, &context->canary.id))
 		result = CUDA_ERROR_NOT_SUPPORTED;
-	for (int way = 0; !result && way < WEFT_GPU_NWAYS; way++)
-		result = cu->cuStreamCreate(&context->streams[way],
+	for (int direction = 0; !result && direction < WEFT_GPU_NDIRECTIONS;
+	     direction++)
+		result = cu->cuStreamCreate(&context->streams[direction],
 					    CU_STREAM_NON_BLOCKING);
 	return weft_cuda_check(cu, result, "set up CUDA streams");
 }
@@ -150,8 +153,8 @@ static int create_context_state(struct weft_cuda *cuda, CUcontext handle,
 	weft_list_append(&cuda->contexts, &context->node);
 	weft_list_init(&context->spare_fences);
 	weft_list_init(&context->mappings);
-	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
-		weft_list_init(&context->fences[way]);
+	for (int direction = 0; direction < WEFT_GPU_NDIRECTIONS; direction++)
+		weft_list_init(&context->fences[direction]);
 	err = push_context(cuda, context);
 	if (err)
 		context->handle = NULL;
@@ -233,7 +236,7 @@ void weft_cuda_pin_pool(struct weft_cuda *cuda,
 	else
 		return;
 	context->view = gpu->pool;
-	weft_gpu_say(
+	weft_gpu_log_once(
 		gpu, WEFT_LOG_WARN,
 		"copies to and from the GPU will be slow: ", weft_last_error());
 }

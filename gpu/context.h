@@ -30,8 +30,9 @@ struct weft_cuda_context {
 	 */
 	char *view;
 	CUstreamCaptureMode outer_mode;
-	CUstream streams[WEFT_GPU_NWAYS];
-	struct weft_list fences[WEFT_GPU_NWAYS]; /* under way, oldest first */
+	CUstream streams[WEFT_GPU_NDIRECTIONS];
+	struct weft_list
+		fences[WEFT_GPU_NDIRECTIONS]; /* under way, oldest first */
 	struct weft_list spare_fences;
 	struct weft_list mappings; /* least recently used first */
 };
@@ -58,8 +59,8 @@ struct weft_cuda {
 
 static inline bool weft_cuda_busy(const struct weft_cuda_context *context)
 {
-	for (int way = 0; way < WEFT_GPU_NWAYS; way++)
-		if (!weft_list_empty(&context->fences[way]))
+	for (int direction = 0; direction < WEFT_GPU_NDIRECTIONS; direction++)
+		if (!weft_list_empty(&context->fences[direction]))
 			return true;
 	return false;
 }
@@ -90,11 +91,12 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 			    struct weft_gpu_result *results, unsigned int max);
 
 /* ipc.c */
-int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
-		    struct weft_gpu_ipc_handle *ipc_handle);
-int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
-		    uint64_t owner,
-		    const struct weft_gpu_ipc_handle *ipc_handle);
+int weft_cuda_get_ipc_handle(struct weft_gpu *gpu,
+			     const struct weft_gpu_memory *memory,
+			     struct weft_gpu_ipc_handle *ipc_handle);
+int weft_cuda_copy_ipc(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
+		       uint64_t owner,
+		       const struct weft_gpu_ipc_handle *ipc_handle);
 void weft_cuda_sweep(struct weft_gpu *gpu);
 
 /* Close the mappings unused since @before. @context is current, or ended. */

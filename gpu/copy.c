@@ -48,9 +48,10 @@ static CUresult enqueue_copy(const struct weft_cuda_driver *cu,
 static int log_failure(struct weft_cuda *cuda, int err)
 {
 	if (err)
-		weft_gpu_say(cuda->gpu,
-			     err == -ENODEV ? WEFT_LOG_INFO : WEFT_LOG_ERROR,
-			     "a GPU transfer failed: ", weft_last_error());
+		weft_gpu_log_once(cuda->gpu,
+				  err == -ENODEV ? WEFT_LOG_INFO
+						 : WEFT_LOG_ERROR,
+				  "a GPU transfer failed: ", weft_last_error());
 	return err;
 }
 
@@ -81,7 +82,7 @@ int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
 		     const struct weft_gpu_batch *batch, unsigned int *users)
 {
 	const struct weft_cuda_driver *cu = &cuda->cu;
-	CUstream stream = context->streams[batch->way];
+	CUstream stream = context->streams[batch->direction];
 	CUresult result = CUDA_SUCCESS;
 	struct weft_cuda_fence *fence;
 	int err = 0;
@@ -95,9 +96,9 @@ int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
 	for (size_t i = 0; !result && i < batch->count; i++) {
 		struct weft_gpu_copy copy = batch->copies[i];
 
-		if (batch->way == WEFT_GPU_TO_HOST)
+		if (batch->direction == WEFT_GPU_TO_HOST)
 			copy.to = context->view + (copy.to - cuda->gpu->pool);
-		else if (batch->way == WEFT_GPU_TO_DEVICE)
+		else if (batch->direction == WEFT_GPU_TO_DEVICE)
 			copy.from =
 				context->view + (copy.from - cuda->gpu->pool);
 		result = enqueue_copy(cu, &copy, stream);
@@ -116,7 +117,7 @@ int weft_cuda_submit(struct weft_cuda *cuda, struct weft_cuda_context *context,
 	fence->users = users;
 	if (users)
 		++*users;
-	weft_list_move(&context->fences[batch->way], &fence->node);
+	weft_list_move(&context->fences[batch->direction], &fence->node);
 	return 0;
 }
 
@@ -128,7 +129,7 @@ int weft_cuda_copy(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 
 	if (err)
 		return log_failure(cuda, err);
-	if (batch->way != WEFT_GPU_TO_PEER && !context->view)
+	if (batch->direction != WEFT_GPU_TO_PEER && !context->view)
 		weft_cuda_pin_pool(cuda, context);
 	err = weft_cuda_submit(cuda, context, batch, NULL);
 	weft_cuda_leave(cuda, context);
@@ -170,9 +171,11 @@ unsigned int weft_cuda_poll(struct weft_gpu *gpu,
 		const bool entered = weft_cuda_busy(context) &&
 				     weft_cuda_reenter(cuda, context);
 
-		for (int way = 0; way < WEFT_GPU_NWAYS; way++)
+		for (int direction = 0; direction < WEFT_GPU_NDIRECTIONS;
+		     direction++)
 			while (count < max &&
-			       reap_fence(cuda, context, &context->fences[way],
+			       reap_fence(cuda, context,
+					  &context->fences[direction],
 					  &results[count]))
 				count++;
 		if (entered)

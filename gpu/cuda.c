@@ -25,7 +25,7 @@ static void prepare_allocation(struct weft_cuda *cuda,
 
 	if (weft_cuda_enter(cuda, memory, &context))
 		return;
-	if (!memory->unfit)
+	if (!memory->staging_reason)
 		cuda->cu.cuPointerSetAttribute(
 			&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, memory->start);
 	weft_cuda_leave(cuda, context);
@@ -71,12 +71,13 @@ static bool locate(struct weft_gpu *gpu, const void *address,
 				   (found.context || !found.id))))
 		return false;
 	if (managed)
-		found.unfit = "managed memory cannot be pinned or shared";
+		found.staging_reason =
+			"managed memory cannot be pinned or shared";
 	else if (pool)
-		found.unfit = "it comes from a stream-ordered pool";
+		found.staging_reason = "it comes from a stream-ordered pool";
 	else if (!found.context)
-		found.unfit = "it is VMM memory, mapped by cuMemMap()";
-	if (!found.context || (!found.unfit && !synchronous))
+		found.staging_reason = "it is VMM memory, mapped by cuMemMap()";
+	if (!found.context || (!found.staging_reason && !synchronous))
 		prepare_allocation(cuda, &found);
 	*memory = found;
 	return true;
@@ -155,14 +156,14 @@ static int flush(struct weft_gpu *gpu, const struct weft_gpu_memory *memory)
 int weft_gpu_native(struct weft_gpu *gpu)
 {
 	static const struct weft_gpu_ops ops = {
-		.look_due = weft_cuda_look_due,
-		.look = weft_cuda_look,
+		.detect_due = weft_cuda_detect_due,
+		.detect = weft_cuda_detect,
 		.locate = locate,
 		.exists = weft_cuda_exists,
 		.copy = weft_cuda_copy,
 		.poll = weft_cuda_poll,
-		.share = weft_cuda_share,
-		.fetch = weft_cuda_fetch,
+		.get_ipc_handle = weft_cuda_get_ipc_handle,
+		.copy_ipc = weft_cuda_copy_ipc,
 		.export = export,
 		.flush = flush,
 		.sweep = weft_cuda_sweep,
@@ -176,7 +177,7 @@ int weft_gpu_native(struct weft_gpu *gpu)
 	weft_list_init(&cuda->contexts);
 	gpu->ops = &ops;
 	gpu->state = cuda;
-	weft_cuda_look(gpu);
+	weft_cuda_detect(gpu);
 	return 0;
 }
 

@@ -5,7 +5,7 @@
  * There can be no device pointers until the program has loaded the driver,
  * which it may do at any time. Until then, gpu->sign points into the anchor
  * (see anchor.c), and so reads non-NULL once any library has been loaded since
- * the last weft_cuda_look(). After the driver is bound it always reads
+ * the last weft_cuda_detect(). After the driver is bound it always reads
  * non-NULL.
  */
 #include "gpu/driver.h"
@@ -45,7 +45,7 @@ int weft_cuda_bind(struct weft_cuda_driver *cu, void *library)
 	return 0;
 }
 
-bool weft_cuda_look_due(struct weft_gpu *gpu)
+bool weft_cuda_detect_due(struct weft_gpu *gpu)
 {
 	const struct weft_cuda *cuda = gpu->state;
 
@@ -58,7 +58,7 @@ bool weft_cuda_look_due(struct weft_gpu *gpu)
  * If an older result overwrites a newer one, its anchor and count show that
  * libraries were loaded after it, so the check simply runs again.
  */
-void weft_cuda_look(struct weft_gpu *gpu)
+void weft_cuda_detect(struct weft_gpu *gpu)
 {
 	static void *const always = (void *)&always;
 	/*
@@ -75,15 +75,15 @@ void weft_cuda_look(struct weft_gpu *gpu)
 
 	if (!weft_guard_enter(gpu->guard)) {
 		if (err)
-			weft_gpu_say(gpu, WEFT_LOG_WARN,
-				     "GPU buffers will not work: ",
-				     weft_last_error());
+			weft_gpu_log_once(gpu, WEFT_LOG_WARN,
+					  "GPU buffers will not work: ",
+					  weft_last_error());
 		if (!cuda->cu.bound)
 			cuda->cu = cu;
 		old = cuda->anchor;
 		cuda->anchor = cuda->cu.bound ? NULL : anchor;
 		cuda->libraries = libraries;
-		gpu->sign =
+		gpu->maybe_gpu =
 			cuda->anchor ? weft_anchor_next_link(anchor) : &always;
 		gpu->has_driver = cuda->cu.bound;
 		if (cuda->anchor)

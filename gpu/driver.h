@@ -62,8 +62,8 @@ struct weft_cuda_driver {
 
 int weft_cuda_bind(struct weft_cuda_driver *cu, void *library);
 
-bool weft_cuda_look_due(struct weft_gpu *gpu);
-void weft_cuda_look(struct weft_gpu *gpu);
+bool weft_cuda_detect_due(struct weft_gpu *gpu);
+void weft_cuda_detect(struct weft_gpu *gpu);
 
 /* Return: 0, or an error whose reason reads "cannot @what". */
 int weft_cuda_check(const struct weft_cuda_driver *cu, CUresult result,

@@ -12,7 +12,7 @@ int weft_gpu_open(struct weft_gpu *gpu, weft_gpu_backend *backend)
 {
 	static void *const never;
 
-	gpu->sign = &never;
+	gpu->maybe_gpu = &never;
 	if (!backend || gpu->settings->gpu == WEFT_GPU_OFF)
 		return 0;
 	return backend(gpu);
@@ -45,8 +45,8 @@ bool weft_gpu_may_go_direct(struct weft_gpu *gpu)
 {
 	if (!gpu->ops || gpu->settings->gpu != WEFT_GPU_AUTO)
 		return false;
-	if (weft_gpu_look_due(gpu))
-		gpu->ops->look(gpu);
+	if (weft_gpu_detect_due(gpu))
+		gpu->ops->detect(gpu);
 	return gpu->has_driver;
 }
 
@@ -57,8 +57,8 @@ bool weft_gpu_has_peermem(void)
 	       !access("/sys/kernel/mm/memory_peers/nv_mem/version", F_OK);
 }
 
-void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
-		  const char *what, const char *detail)
+void weft_gpu_log_once(struct weft_gpu *gpu, enum weft_log_level level,
+		       const char *what, const char *detail)
 {
 	uint64_t hash;
 

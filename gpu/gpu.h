@@ -23,14 +23,14 @@ struct weft_gpu_memory {
 	void *context;
 	int device;
 	/* Why it cannot be registered or shared by IPC; NULL if it can. */
-	const char *unfit;
+	const char *staging_reason;
 };
 
-enum weft_gpu_way {
+enum weft_gpu_direction {
 	WEFT_GPU_TO_HOST,
 	WEFT_GPU_TO_DEVICE,
 	WEFT_GPU_TO_PEER,
-	WEFT_GPU_NWAYS,
+	WEFT_GPU_NDIRECTIONS,
 };
 
 /*
@@ -49,7 +49,7 @@ struct weft_gpu_copy {
 /* Copies into or out of @memory that are reported as one. */
 struct weft_gpu_batch {
 	const struct weft_gpu_memory *memory;
-	enum weft_gpu_way way;
+	enum weft_gpu_direction direction;
 	const struct weft_gpu_copy *copies;
 	size_t count;
 	void *cookie;
@@ -70,14 +70,16 @@ struct weft_gpu_ipc_handle {
 
 struct weft_gpu;
 
-/* All but look() and close() run under the guard, and wait for no device. */
+/* All but detect() and close() run under the guard, and wait for no device. */
 struct weft_gpu_ops {
 	/*
-	 * Before a driver is bound: whether a library was loaded since look().
+	 * Before a driver is bound: whether a library was loaded since
+	 * detect().
 	 */
-	bool (*look_due)(struct weft_gpu *gpu);
-	/* Bind the driver if the program has loaded it, and update @sign. */
-	void (*look)(struct weft_gpu *gpu);
+	bool (*detect_due)(struct weft_gpu *gpu);
+	/* Bind the driver if the program has loaded it, and update @maybe_gpu.
+	 */
+	void (*detect)(struct weft_gpu *gpu);
 
 	/* Whether @address is GPU memory. If so, fills @memory. */
 	bool (*locate)(struct weft_gpu *gpu, const void *address,
@@ -93,15 +95,16 @@ struct weft_gpu_ops {
 			     struct weft_gpu_result *results, unsigned int max);
 
 	/* Get the IPC handle with which another process can map @memory. */
-	int (*share)(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
-		     struct weft_gpu_ipc_handle *ipc_handle);
+	int (*get_ipc_handle)(struct weft_gpu *gpu,
+			      const struct weft_gpu_memory *memory,
+			      struct weft_gpu_ipc_handle *ipc_handle);
 	/*
 	 * As copy(), for a single copy out of the process @owner. Its source is
 	 * an address in that process, within the allocation @ipc_handle.
 	 */
-	int (*fetch)(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
-		     uint64_t owner,
-		     const struct weft_gpu_ipc_handle *ipc_handle);
+	int (*copy_ipc)(struct weft_gpu *gpu,
+			const struct weft_gpu_batch *batch, uint64_t owner,
+			const struct weft_gpu_ipc_handle *ipc_handle);
 
 	/* Return: a dmabuf descriptor for whole host pages, or an error. */
 	int (*export)(struct weft_gpu *gpu,
@@ -119,10 +122,10 @@ struct weft_gpu_ops {
 
 struct weft_gpu {
 	/*
-	 * *@sign is NULL while the process cannot have GPU memory. It is the
-	 * only thing that the fast paths test; see driver.c.
+	 * *@maybe_gpu is NULL while the process cannot have GPU memory. It is
+	 * the only thing that the fast paths test; see driver.c.
 	 */
-	void *const *sign;
+	void *const *maybe_gpu;
 	const struct weft_gpu_ops *ops; /* NULL without a back end */
 	void *state;
 	bool has_driver;
@@ -136,7 +139,7 @@ struct weft_gpu {
 	char *pool; /* the host side of every copy */
 	size_t pool_size;
 
-	/* The messages that weft_gpu_say() has already logged. */
+	/* The messages that weft_gpu_log_once() has already logged. */
 	uint64_t logged_hashes[16];
 	unsigned int logged_count;
 };
@@ -163,18 +166,18 @@ bool weft_gpu_may_go_direct(struct weft_gpu *gpu);
 bool weft_gpu_has_peermem(void);
 
 /* Log @what followed by @detail, unless that message was already logged. */
-void weft_gpu_say(struct weft_gpu *gpu, enum weft_log_level level,
-		  const char *what, const char *detail);
+void weft_gpu_log_once(struct weft_gpu *gpu, enum weft_log_level level,
+		       const char *what, const char *detail);
 
 /* Whether any buffer may be GPU memory. Cheap enough for the fast paths. */
 static inline bool weft_gpu_possible(const struct weft_gpu *gpu)
 {
-	return weft_unlikely(__atomic_load_n(gpu->sign, __ATOMIC_RELAXED));
+	return weft_unlikely(__atomic_load_n(gpu->maybe_gpu, __ATOMIC_RELAXED));
 }
 
-static inline bool weft_gpu_look_due(struct weft_gpu *gpu)
+static inline bool weft_gpu_detect_due(struct weft_gpu *gpu)
 {
-	return !gpu->has_driver && gpu->ops->look_due(gpu);
+	return !gpu->has_driver && gpu->ops->detect_due(gpu);
 }
 
 static inline bool weft_gpu_locate(struct weft_gpu *gpu, const void *address,

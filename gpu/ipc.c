@@ -30,8 +30,9 @@ _Static_assert(sizeof(CUipcMemHandle) ==
 		       sizeof(((struct weft_gpu_ipc_handle *)0)->handle),
 	       "wire format");
 
-int weft_cuda_share(struct weft_gpu *gpu, const struct weft_gpu_memory *memory,
-		    struct weft_gpu_ipc_handle *ipc_handle)
+int weft_cuda_get_ipc_handle(struct weft_gpu *gpu,
+			     const struct weft_gpu_memory *memory,
+			     struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct weft_cuda *cuda = gpu->state;
 	struct weft_cuda_context *context;
@@ -180,9 +181,9 @@ static int read_mapping(struct weft_cuda *cuda,
 	return weft_cuda_submit(cuda, context, &batch, &mapping->users);
 }
 
-int weft_cuda_fetch(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
-		    uint64_t owner,
-		    const struct weft_gpu_ipc_handle *ipc_handle)
+int weft_cuda_copy_ipc(struct weft_gpu *gpu, const struct weft_gpu_batch *batch,
+		       uint64_t owner,
+		       const struct weft_gpu_ipc_handle *ipc_handle)
 {
 	struct weft_cuda *cuda = gpu->state;
 	struct weft_cuda_context *context;

@@ -68,7 +68,7 @@ static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
 	return any;
 }
 
-bool weft_cache_shed(struct weft_cache *cache)
+bool weft_cache_evict_idle(struct weft_cache *cache)
 {
 	return evict(cache, 0, 0);
 }
@@ -77,7 +77,7 @@ void weft_cache_destroy(void *arg)
 {
 	struct weft_cache *cache = arg;
 
-	weft_cache_shed(cache);
+	weft_cache_evict_idle(cache);
 	weft_map_destroy(&cache->map);
 	if (cache->monitored)
 		weft_monitor_leave();
@@ -104,7 +104,7 @@ static void invalidate_unmapped(struct weft_cache *cache)
 	}
 }
 
-void weft_cache_review(struct weft_cache *cache)
+void weft_cache_drop_stale(struct weft_cache *cache)
 {
 	invalidate_unmapped(cache);
 	weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs, node) {
@@ -164,7 +164,7 @@ static struct weft_mr *create_mr(struct weft_cache *cache,
 	mr->cache = cache;
 	mr->users = 1;
 	err = cache->pin(cache, mr);
-	if ((err == -ENOMEM || err == -ENOSPC) && weft_cache_shed(cache))
+	if ((err == -ENOMEM || err == -ENOSPC) && weft_cache_evict_idle(cache))
 		err = cache->pin(cache, mr);
 	if (err) {
 		cache->env->free(mr);
@@ -265,7 +265,7 @@ struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
 	 * A cached registration can keep the driver from releasing GPU memory
 	 * that the program has freed, so drop those before adding another.
 	 */
-	weft_cache_review(cache);
+	weft_cache_drop_stale(cache);
 	/*
 	 * An RDMA read into GPU memory must be followed by a flush. Try one
 	 * now, so that a GPU that cannot flush falls back to staging.

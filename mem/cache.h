@@ -95,12 +95,12 @@ struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
 void weft_cache_put(struct weft_mr *mr, bool revoke);
 
 /* Deregister every idle mr. Return: whether there was any. */
-bool weft_cache_shed(struct weft_cache *cache);
+bool weft_cache_evict_idle(struct weft_cache *cache);
 
 /*
  * Drop the entries for host memory that was unmapped and GPU memory that was
  * freed. Costs a driver call for each GPU entry.
  */
-void weft_cache_review(struct weft_cache *cache);
+void weft_cache_drop_stale(struct weft_cache *cache);
 
 #endif

@@ -19,7 +19,7 @@
 #include "mem/cache.h"
 
 /* Every link can reserve a packet of this size, though it may have to wait. */
-#define WEFT_PACKET_SURE 4160
+#define WEFT_PACKET_GUARANTEED 4160
 /* The shortest copy for which fill() is used. */
 #define WEFT_FILL_MIN 2048
 
@@ -32,13 +32,14 @@ struct weft_context {
 	struct weft_watcher watcher;
 	bool reports_unmaps;
 	/* Registered pages are MADV_DONTFORK, so a forked child lacks them. */
-	atomic_bool hides_pages;
+	atomic_bool mrs_dontfork;
 	/*
 	 * Set when there is work that no descriptor will signal, so that
 	 * threads sleeping on the descriptors must be woken.
 	 */
 	bool wake_sleepers;
-	bool covered; /* the paths opened so far should reach the whole job */
+	bool job_reachable; /* the paths opened so far should reach the whole
+			       job */
 	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
 	struct weft_undo undo;
@@ -53,7 +54,7 @@ struct weft_path {
 	size_t max_read;	  /* zero without read() */
 	struct weft_cache *cache; /* NULL if read() needs no registration */
 	/* Packets are costly, so consecutive short sends are coalesced. */
-	bool batches;
+	bool coalesces;
 
 	/* Owned by the protocol; paths do not touch these. */
 	uint64_t full_polls; /* polls that returned fewer than @max events */
@@ -146,8 +147,8 @@ struct weft_path_ops {
 	/*
 	 * Get space for a packet of *@room bytes, or NULL if there is none now.
 	 * *@room is set to the size granted. That may be more than was asked
-	 * for, or less, but is never cut below WEFT_PACKET_SURE. A reservation
-	 * need not be committed.
+	 * for, or less, but is never cut below WEFT_PACKET_GUARANTEED. A
+	 * reservation need not be committed.
 	 */
 	void *(*reserve)(struct weft_link *link, size_t *room);
 
@@ -174,7 +175,8 @@ struct weft_path_ops {
 	void (*describe)(const struct weft_link *link, struct weft_text *text);
 
 	/* Optional: " from X to Y", the devices and addresses at its ends. */
-	void (*name_ends)(const struct weft_link *link, struct weft_text *text);
+	void (*describe_route)(const struct weft_link *link,
+			       struct weft_text *text);
 
 	/*
 	 * Return: the events stored. Fewer than @max means that each link with

@@ -455,7 +455,7 @@ static bool close_under_a_put(struct pair *pair, struct area *area,
 	CHECK_EQ(weft_region_close(pair->worker, area->region, NULL), -ESTALE);
 	collect_for(pair->worker, 20);
 	CHECK(!closing->done);
-	CHECK_HAS(dump_of(pair->worker), "waiting for accesses to end");
+	CHECK_HAS(dump_of(pair->worker), "waiting for RMA operations to end");
 	return false;
 }
 

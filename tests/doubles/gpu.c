@@ -52,9 +52,10 @@ static int start(struct weft_gpu *gpu, const struct weft_gpu_batch *batch)
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct weft_gpu_copy *copy = &batch->copies[i];
 
-		if (!is_side(gpu, copy->to, batch->way == WEFT_GPU_TO_HOST) ||
+		if (!is_side(gpu, copy->to,
+			     batch->direction == WEFT_GPU_TO_HOST) ||
 		    !is_side(gpu, copy->from,
-			     batch->way == WEFT_GPU_TO_DEVICE) ||
+			     batch->direction == WEFT_GPU_TO_DEVICE) ||
 		    (copy->rows > 1 &&
 		     weft_min(copy->to_pitch, copy->from_pitch) < copy->len))
 			abort();
@@ -145,7 +146,7 @@ int fake_gpu_open(struct weft_gpu *gpu)
 	close(fd);
 	if (fake_gpu.memory == MAP_FAILED || fake_gpu.mirror == MAP_FAILED)
 		abort();
-	gpu->sign = (void *const *)&fake_gpu.memory;
+	gpu->maybe_gpu = (void *const *)&fake_gpu.memory;
 	gpu->ops = &ops;
 	gpu->has_driver = true;
 	return 0;

@@ -173,7 +173,7 @@ static int open_path(struct weft_context *ctx, struct weft_text *report,
 				      .ops = &ops,
 				      .ctx = ctx,
 				      .address = { "port", 4 },
-				      .max_packet = WEFT_PACKET_SURE,
+				      .max_packet = WEFT_PACKET_GUARANTEED,
 				      .max_read = 128,
 			      } };
 	weft_undo_push(&ctx->undo, stop, NULL);
@@ -183,7 +183,7 @@ static int open_path(struct weft_context *ctx, struct weft_text *report,
 
 void puppet_start(const char *const *settings)
 {
-	static const struct weft_recipe recipe = {
+	static const struct weft_platform platform = {
 		.env = &fake_env,
 		.paths[WEFT_PATH_SELF] = &weft_self_ops,
 		.paths[PUPPET_PATH] = &ops,
@@ -194,7 +194,7 @@ void puppet_start(const char *const *settings)
 
 	fake_reset();
 	puppet = (struct puppet){ 0 };
-	insist(!weft_worker_create(&recipe, &options, &puppet.worker));
+	insist(!weft_worker_create(&platform, &options, &puppet.worker));
 }
 
 void puppet_stop(void)
@@ -232,16 +232,17 @@ weft_peer_t puppet_connect(uint64_t id)
 	struct weft_cm_packet packet = {
 		.type = WEFT_CM_HELLO,
 		.from = id,
-		.to = puppet.worker->ctx.id,
+		.to = puppet.worker->transport.ctx.id,
 		.from_session = 1,
 		.address = puppet_address(id),
 	};
 	uint8_t bytes[WEFT_CM_PACKET_MAX];
 
-	memcpy(packet.secret, puppet.worker->secret, sizeof(packet.secret));
+	memcpy(packet.secret, puppet.worker->transport.secret,
+	       sizeof(packet.secret));
 	puppet_cm_msg(bytes, weft_cm_encode(&packet, bytes));
 	packet.type = WEFT_CM_CONFIRM;
-	packet.to_session = puppet.worker->cm.last_session;
+	packet.to_session = puppet.worker->transport.cm.last_session;
 	puppet_cm_msg(bytes, weft_cm_encode(&packet, bytes));
 	insist(puppet_link(id) && puppet_link(id)->conn->open);
 	return peer;
@@ -249,7 +250,8 @@ weft_peer_t puppet_connect(uint64_t id)
 
 struct weft_link *puppet_link(uint64_t id)
 {
-	const struct weft_peer *peer = weft_peer_find(puppet.worker, id);
+	const struct weft_peer *peer =
+		weft_peer_find(&puppet.worker->transport, id);
 
 	return peer && peer->conn ? peer->conn->link : NULL;
 }

@@ -6,7 +6,7 @@
 #ifndef WEFT_TESTS_DOUBLES_PUPPET_H
 #define WEFT_TESTS_DOUBLES_PUPPET_H
 
-#include "net/worker.h"
+#include "net/worker/enter.h"
 
 #define PUPPET_PATH WEFT_PATH_VERBS
 #define PUPPET_READS 64
@@ -36,7 +36,7 @@ void puppet_stop(void);
 struct weft_bytes puppet_address(uint64_t id);
 weft_peer_t puppet_add(uint64_t id);
 
-/* Have the far end with @id dial the worker. Return: its handle. */
+/* Have the far end with @id connect to the worker. Return: its handle. */
 weft_peer_t puppet_connect(uint64_t id);
 
 /* Return: the worker's link to @id, or NULL. */
@@ -45,7 +45,8 @@ struct weft_link *puppet_link(uint64_t id);
 /* Run a pass of progress in which the path reports @event. */
 void puppet_report(struct weft_event event);
 
-/* The same for a signal, or for a packet if the worker has a link to @id. */
+/* The same for a CM message, or for a packet if the worker has a link to @id.
+ */
 void puppet_cm_msg(const void *bytes, size_t len);
 void puppet_packet(uint64_t id, const void *bytes, size_t len);
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Fuzzes a worker with connection packets, mixed with dials, goodbyes, faults
- * and time. No packet does anything without the secret, and a connected
+ * Fuzzes a worker with connection packets, mixed with connects, disconnects,
+ * faults and time. No packet does anything without the secret, and a connected
  * bystander comes to no harm.
  */
 #include "tests/doubles/env.h"
@@ -23,12 +23,12 @@ static void collect(void)
 		check(pending--);
 }
 
-static void offer(const uint8_t *bytes, size_t len)
+static void deliver(const uint8_t *bytes, size_t len)
 {
 	const struct weft_worker *worker = puppet.worker;
 	size_t opened, links, peers;
 
-	if (memmem(bytes, len, worker->secret, WEFT_SECRET_BYTES)) {
+	if (memmem(bytes, len, worker->transport.secret, WEFT_SECRET_BYTES)) {
 		puppet_cm_msg(bytes, len);
 		return;
 	}
@@ -36,14 +36,15 @@ static void offer(const uint8_t *bytes, size_t len)
 	for (int i = 0; i < 3; i++)
 		weft_progress(puppet.worker, true);
 	opened = puppet.links_opened;
-	links = worker->links;
-	peers = worker->peers_by_id.count;
+	links = worker->transport.links;
+	peers = worker->transport.peers_by_id.count;
 	puppet.cm_msg_len = 0;
 	puppet_cm_msg(bytes, len);
-	check(puppet.links_opened == opened && worker->links == links);
-	check(worker->peers_by_id.count == peers);
-	check(!memmem(puppet.cm_msg, puppet.cm_msg_len, worker->secret,
-		      WEFT_SECRET_BYTES));
+	check(puppet.links_opened == opened &&
+	      worker->transport.links == links);
+	check(worker->transport.peers_by_id.count == peers);
+	check(!memmem(puppet.cm_msg, puppet.cm_msg_len,
+		      worker->transport.secret, WEFT_SECRET_BYTES));
 }
 
 static void built_packet(struct input *input, uint64_t id)
@@ -54,7 +55,7 @@ static void built_packet(struct input *input, uint64_t id)
 		.type = WEFT_CM_HELLO + how % 5,
 		.refusal = how % 7,
 		.from = id,
-		.to = puppet.worker->ctx.id + (how % 31 == 30),
+		.to = puppet.worker->transport.ctx.id + (how % 31 == 30),
 		.from_session = 1,
 		.address = puppet_address(id),
 	};
@@ -71,7 +72,8 @@ static void built_packet(struct input *input, uint64_t id)
 		packet.to_session = take_small(input);
 	/* Whoever has the secret may speak for anyone. */
 	if (how % 13 != 12 && id != BYSTANDER)
-		memcpy(packet.secret, puppet.worker->secret, WEFT_SECRET_BYTES);
+		memcpy(packet.secret, puppet.worker->transport.secret,
+		       WEFT_SECRET_BYTES);
 	len = weft_cm_encode(&packet, bytes);
 	if (how % 17 == 16) {
 		const size_t at = take_byte(input) % len;
@@ -80,7 +82,7 @@ static void built_packet(struct input *input, uint64_t id)
 	}
 	if (how % 19 == 18)
 		len = take_byte(input) % len;
-	offer(bytes, len);
+	deliver(bytes, len);
 }
 
 static void raw_packet(struct input *input)
@@ -88,16 +90,17 @@ static void raw_packet(struct input *input)
 	uint8_t bytes[UINT8_MAX];
 	const size_t len = take_byte(input);
 
-	offer(bytes, take(input, bytes, len));
+	deliver(bytes, take(input, bytes, len));
 }
 
 static void call(unsigned int which, uint64_t id)
 {
-	const struct weft_peer *known = weft_peer_find(puppet.worker, id);
+	const struct weft_peer *known =
+		weft_peer_find(&puppet.worker->transport, id);
 
 	if (which % 2 && known)
 		check(!weft_peer_remove(puppet.worker, known->slot.id));
-	else if (puppet.worker->phase == WEFT_RUNNING)
+	else if (puppet.worker->transport.phase == WEFT_RUNNING)
 		pending += weft_send(puppet.worker, puppet_add(id), 0, "", 1,
 				     NULL) == WEFT_PENDING;
 }
@@ -160,7 +163,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (input.left)
 		step(&input);
 	check(weft_send(puppet.worker, bystander, 0, "", 1, NULL) == WEFT_DONE);
-	check(!puppet_link(BYSTANDER)->conn->doubt);
+	check(!puppet_link(BYSTANDER)->conn->suspect.status);
 	weft_worker_shutdown(puppet.worker, 0);
 	collect();
 	check(!pending);

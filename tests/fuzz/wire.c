@@ -5,7 +5,7 @@
  * alone, and a second peer's transfers must come to no harm. Nor may a region
  * that is closed, or that allows only gets.
  */
-#include "net/region.h"
+#include "net/rma/region.h"
 #include "tests/doubles/env.h"
 #include "tests/doubles/puppet.h"
 #include "tests/fuzz/fuzz.h"
@@ -19,14 +19,14 @@ enum {
 
 /* The first jobs are with the bystander. */
 enum {
-	OFFERED_JOB,
+	SENDING_JOB,
 	FILLING_JOB,
 	POSTED_JOB,
 	BYSTANDER_JOBS
 };
 
 struct packet {
-	uint8_t bytes[WEFT_PACKET_SURE];
+	uint8_t bytes[WEFT_PACKET_GUARANTEED];
 	size_t len;
 };
 
@@ -133,7 +133,7 @@ static void close_area(const struct area *area)
 		started(area->job, result);
 }
 
-static void post_access(unsigned int how, size_t len)
+static void post_rma(unsigned int how, size_t len)
 {
 	const uint64_t flags = how % 5 ? 0 : WEFT_ACCESS_FENCE;
 	struct job *job = new_job(how % 4 == 2 ? 4 + len % 2 * 4 : len, 'b');
@@ -182,7 +182,8 @@ static uint64_t take_op(struct input *input)
 
 	if (byte >= 0xf0)
 		return take_number(input, sizeof(uint64_t));
-	return weft_pool_slot(&puppet.worker->ops, (byte + BYSTANDER_JOBS) % 14)
+	return weft_pool_slot(&puppet.worker->transport.ops,
+			      (byte + BYSTANDER_JOBS) % 14)
 		->id;
 }
 
@@ -193,23 +194,23 @@ static void take_request(struct input *input, struct packet *packet,
 	struct weft_key_fields key;
 	struct {
 		struct weft_place place;
-		struct weft_rts offer; /* starts as the other tails do */
-	} body = { .offer.send = 1 };
-	size_t tail = sizeof(body.offer), payload = 0;
+		struct weft_rts rts; /* starts as the other tails do */
+	} body = { .rts.op = 1 };
+	size_t tail = sizeof(body.rts), payload = 0;
 
 	memcpy(&key, &areas[how % 2].key, sizeof(key));
 	memcpy(body.place.secret, key.secret, sizeof(key.secret));
 	header.data = how < 0xf0 ? key.index : (uint32_t)take_small(input);
 	body.place.offset = take_small(input);
-	body.offer.len = take_small(input);
+	body.rts.len = take_small(input);
 	if (header.type == WEFT_RECORD_GET) {
-		tail = sizeof(body.offer.len);
+		tail = sizeof(body.rts.len);
 	} else if (header.type == WEFT_RECORD_ATOMIC) {
 		header.flags = how / 4 % 8 | (how & 2 ? WEFT_ATOMIC_NARROW : 0);
 		tail = sizeof(struct weft_operands);
-	} else if ((header.flags = how / 2 % 3) == WEFT_RTS_INLINE) {
+	} else if ((header.flags = how / 2 % 3) == WEFT_PUT_INLINE) {
 		tail = 0;
-		payload = body.offer.len % 256;
+		payload = body.rts.len % 256;
 	}
 	add_record(packet, header, &body, sizeof(body.place) + tail, payload);
 }
@@ -219,18 +220,18 @@ static void take_result(struct input *input, struct packet *packet,
 			struct weft_header header)
 {
 	const unsigned int how = take_byte(input);
-	const struct weft_rts offer = { .send = 1 };
+	const struct weft_rts rts = { .op = 1 };
 	const struct weft_op *op;
 
-	header.tag = take_op(input);
-	op = weft_pool_find(&puppet.worker->ops, header.tag);
+	header.id = take_op(input);
+	op = weft_pool_find(&puppet.worker->transport.ops, header.id);
 	header.data = how % 4 ? 0 : how / 4 % (WEFT_NREFUSALS + 1);
 	if (how % 4 == 1) {
 		header.flags = WEFT_RTS_RKEY;
-		add_record(packet, header, &offer, sizeof(offer), 0);
+		add_record(packet, header, &rts, sizeof(rts), 0);
 	} else if (op && how < 0xc0) {
 		add_record(packet, header, NULL, 0,
-			   op->flags & WEFT_OP_SEND ? 0 : op->result.len % 256);
+			   op->kind->is_source ? 0 : op->result.len % 256);
 	} else {
 		add_record(packet, header, NULL, 0, take_byte(input));
 	}
@@ -240,40 +241,40 @@ static void take_record(struct input *input, struct packet *packet)
 {
 	const unsigned int how = take_byte(input), rest = how / WEFT_NRECORDS;
 	struct weft_header header = { .type = how % WEFT_NRECORDS,
-				      .tag = rest % 3 };
-	struct weft_rts offer = { .send = rest != 15 };
-	struct weft_cts pull = { 0 };
+				      .id = rest % 3 };
+	struct weft_rts rts = { .op = rest != 15 };
+	struct weft_cts cts = { 0 };
 
 	if (header.type >= WEFT_RECORD_CTS && header.type <= WEFT_RECORD_FIN)
-		header.tag = take_op(input);
+		header.id = take_op(input);
 	switch (header.type) {
 	case 0:
 	case WEFT_RECORD_RTS:
 		header.type = WEFT_RECORD_RTS;
 		header.flags = rest % 5;
-		offer.len = take_small(input);
+		rts.len = take_small(input);
 		if (rest == 23) {
 			header.flags = WEFT_RTS_IPC;
-			add_record(packet, header, &offer, sizeof(offer),
+			add_record(packet, header, &rts, sizeof(rts),
 				   sizeof(struct weft_gpu_ipc_handle));
 			break;
 		}
 		/* Some keyed ones have more keys behind them. */
-		add_record(packet, header, &offer, sizeof(offer),
-			   header.flags == WEFT_RTS_INLINE ? offer.len % 256
+		add_record(packet, header, &rts, sizeof(rts),
+			   header.flags == WEFT_RTS_INLINE ? rts.len % 256
 			   : rest == 10 + WEFT_RTS_RKEY	   ? sizeof(uint64_t)
 							   : 0);
 		break;
 	case WEFT_RECORD_FRAGMENT:
-		header.tag = take_op(input);
+		header.id = take_op(input);
 		header.flags = rest % 3;
-		offer.len = take_small(input);
-		add_record(packet, header, &offer, sizeof(offer), 0);
+		rts.len = take_small(input);
+		add_record(packet, header, &rts, sizeof(rts), 0);
 		break;
 	case WEFT_RECORD_CTS:
 		header.flags = rest % 2;
-		pull.len = take_small(input);
-		add_record(packet, header, &pull, sizeof(pull), 0);
+		cts.len = take_small(input);
+		add_record(packet, header, &cts, sizeof(cts), 0);
 		break;
 	case WEFT_RECORD_EAGER:
 	case WEFT_RECORD_DATA:
@@ -330,7 +331,7 @@ static void call(struct input *input, unsigned int how)
 	if (how >= 60) {
 		close_area(&areas[how % 2]);
 	} else if (how >= 36) {
-		post_access(how, len);
+		post_rma(how, len);
 	} else if (how % 6 == 0) {
 		post_send(rogue, len, len % 2 ? WEFT_SEND_SYNC : 0);
 	} else if (how % 6 == 1) {
@@ -367,7 +368,7 @@ static void set_the_scene(void)
 						"WEFT_UNEXPECTED_LIMIT=400",
 						NULL };
 	static struct packet packet;
-	const struct weft_rts offer = { .len = LONG, .send = 1 };
+	const struct weft_rts rts = { .len = LONG, .op = 1 };
 
 	puppet_start(settings);
 	job_count = 0;
@@ -378,7 +379,7 @@ static void set_the_scene(void)
 	rogue = puppet_connect(ROGUE);
 	packet.len = 0;
 	add_record(&packet, (struct weft_header){ .type = WEFT_RECORD_RTS },
-		   &offer, sizeof(offer), 0);
+		   &rts, sizeof(rts), 0);
 	for (int id = BYSTANDER; id >= ROGUE; id--) {
 		const struct weft_recv_args args = {
 			.peer = id == ROGUE ? rogue : bystander,
@@ -399,8 +400,8 @@ static void let_the_bystander_finish(void)
 {
 	static struct packet packet;
 	const struct weft_header headers[BYSTANDER_JOBS] = {
-		{ .type = WEFT_RECORD_FIN, .tag = jobs[OFFERED_JOB].op },
-		{ .type = WEFT_RECORD_DATA, .tag = jobs[FILLING_JOB].op },
+		{ .type = WEFT_RECORD_FIN, .id = jobs[SENDING_JOB].op },
+		{ .type = WEFT_RECORD_DATA, .id = jobs[FILLING_JOB].op },
 		{ .type = WEFT_RECORD_EAGER },
 	};
 

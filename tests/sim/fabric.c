@@ -20,7 +20,7 @@ static size_t remembered;
 void fabric_begin(void)
 {
 	fabric = (struct fabric){
-		.signal_delay = 20 * WEFT_US,
+		.cm_msg_delay = 20 * WEFT_US,
 		.link_delay = 20 * WEFT_US,
 		.max_packet = 8 * WEFT_KIB,
 		.keyed = true,
@@ -38,7 +38,7 @@ void fabric_end(void)
 /* Each path has its own numbers: odd ones near, even ones far. */
 void fabric_plug(struct port *port)
 {
-	uint32_t number = port->path.ops == &near_ops;
+	uint32_t number = port->path.ops->id == WEFT_PATH_SHM;
 
 	while (number < MAX_PORTS && ports[number])
 		number += 2;
@@ -134,9 +134,9 @@ void fabric_send(struct link *link, struct parcel *parcel)
 	call_at(link->last_arrival, arrive, parcel);
 }
 
-static struct parcel *new_signal(uint32_t port, const void *bytes, size_t len)
+static struct parcel *new_cm_msg(uint32_t port, const void *bytes, size_t len)
 {
-	struct parcel *parcel = parcel_new(PARCEL_SIGNAL, len);
+	struct parcel *parcel = parcel_new(PARCEL_CM_MSG, len);
 
 	parcel->to.port = port;
 	memcpy(parcel->bytes, bytes, len);
@@ -146,10 +146,10 @@ static struct parcel *new_signal(uint32_t port, const void *bytes, size_t len)
 static void launch(const struct parcel *cm_msg)
 {
 	const uint64_t most =
-		chance(fabric.straggle) ? 3 * WEFT_SECOND : fabric.signal_delay;
+		chance(fabric.straggle) ? 3 * WEFT_SECOND : fabric.cm_msg_delay;
 
 	call_at(world.now + roll(most), arrive,
-		new_signal(cm_msg->to.port, cm_msg->bytes, cm_msg->len));
+		new_cm_msg(cm_msg->to.port, cm_msg->bytes, cm_msg->len));
 }
 
 static enum weft_cm_type type_of(const struct parcel *cm_msg, const char *verb)
@@ -164,7 +164,7 @@ static enum weft_cm_type type_of(const struct parcel *cm_msg, const char *verb)
 
 	if (weft_cm_decode((struct weft_bytes){ cm_msg->bytes, cm_msg->len },
 			   &packet, &sender))
-		fail("a worker sent a malformed signal");
+		fail("a worker sent a malformed CM message");
 	trace("%s %s from %d (session %" PRIx64 ") to %d (%" PRIx64
 	      ") at port %u",
 	      verb, names[packet.type], node_with_id(packet.from)->index,
@@ -173,9 +173,9 @@ static enum weft_cm_type type_of(const struct parcel *cm_msg, const char *verb)
 	return packet.type;
 }
 
-void fabric_signal(uint32_t port, struct weft_bytes bytes)
+void fabric_cm_msg(uint32_t port, struct weft_bytes bytes)
 {
-	struct parcel *cm_msg = new_signal(port, bytes.data, bytes.len);
+	struct parcel *cm_msg = new_cm_msg(port, bytes.data, bytes.len);
 	const size_t slot = remembered < HISTORY ? remembered++ : roll(HISTORY);
 
 	free(history[slot]);
@@ -205,16 +205,16 @@ void fabric_replay_all(void)
 
 /* Each of these returns whether it kept the parcel. */
 
-static bool on_signal(struct parcel *parcel)
+static bool on_cm_msg(struct parcel *parcel)
 {
 	struct port *port = ports[parcel->to.port];
 
 	if (!port || is_cut_off(parcel->to) ||
-	    port->signal_count >= port->node->traits.signal_slots)
+	    port->cm_msg_count >= port->node->traits.cm_msg_slots)
 		return false;
 	if (world_traced)
 		type_of(parcel, "  arrived:");
-	port->signal_count++;
+	port->cm_msg_count++;
 	weft_list_append(&port->cm_msgs, &parcel->node);
 	node_wake(port->node);
 	return true;
@@ -357,8 +357,8 @@ static bool on_broken(struct parcel *parcel)
 static bool deliver(struct parcel *parcel)
 {
 	switch (parcel->kind) {
-	case PARCEL_SIGNAL:
-		return on_signal(parcel);
+	case PARCEL_CM_MSG:
+		return on_cm_msg(parcel);
 	case PARCEL_CREDIT:
 		return on_credit(parcel);
 	case PARCEL_READ:

@@ -3,7 +3,7 @@
  * The simulated network, and the two paths over it. The far one is like verbs:
  * a dead peer shows only when something is sent to it, and closing a link may
  * lose what is on its way. The near one is like shared memory: it reaches one
- * host, and a link's end shows unasked. Signals are unreliable on both.
+ * host, and a link's end shows unasked. CM messages are unreliable on both.
  */
 #ifndef SIM_FABRIC_H
 #define SIM_FABRIC_H
@@ -18,20 +18,20 @@
 struct fabric {
 	unsigned int drop;
 	unsigned int duplicate;
-	unsigned int straggle; /* signals that come seconds late */
-	uint64_t signal_delay;
+	unsigned int straggle; /* CM messages that come seconds late */
+	uint64_t cm_msg_delay;
 	uint64_t link_delay;
 
 	size_t max_packet;
 	bool keyed;	      /* reads need registration */
-	bool batches;	      /* see struct weft_path */
+	bool coalesces;	      /* see struct weft_path */
 	unsigned int refuse;  /* reserve() and read() that say "not now" */
-	unsigned int stingy;  /* reserve() that gives WEFT_PACKET_SURE */
+	unsigned int stingy;  /* reserve() that gives WEFT_PACKET_GUARANTEED */
 	unsigned int roomy;   /* reserve() that gives a whole packet */
 	unsigned int no_pin;  /* registrations that fail */
 	unsigned int no_join; /* join_link() that answers -EAGAIN */
 
-	/* For scenarios: the types of signal to lose, a bit for each. */
+	/* For scenarios: the types of CM message to lose, a bit for each. */
 	unsigned int lose_types;
 	size_t lost;
 };
@@ -47,7 +47,7 @@ struct end {
 };
 
 enum parcel_kind {
-	PARCEL_SIGNAL,
+	PARCEL_CM_MSG,
 	PARCEL_PACKET,
 	PARCEL_PROBE,
 	PARCEL_CREDIT,
@@ -82,7 +82,7 @@ struct link {
 	bool ended;   /* the last packet was committed */
 	bool refused; /* the node is to be woken when there is room */
 	bool fragile;
-	bool barred; /* its dial fails, as to another user's process */
+	bool barred; /* its connect fails, as to another user's process */
 	unsigned int credits;
 	unsigned int reads;
 	uint64_t last_arrival;
@@ -106,7 +106,7 @@ struct port {
 	struct weft_list pins;
 	size_t pinned;
 	struct weft_list cm_msgs;
-	unsigned int signal_count;
+	unsigned int cm_msg_count;
 	struct weft_list notices;
 	struct weft_list ready;
 	struct weft_list closed;
@@ -132,13 +132,13 @@ struct link *fabric_find(struct end end);
 struct parcel *parcel_new(enum parcel_kind kind, size_t len);
 void parcel_free_all(struct weft_list *list);
 
-void fabric_signal(uint32_t port, struct weft_bytes bytes);
+void fabric_cm_msg(uint32_t port, struct weft_bytes bytes);
 
 /* Send @parcel to @link's peer: in order, unless it is a read. */
 void fabric_send(struct link *link, struct parcel *parcel);
 void fabric_break(struct end end, uint64_t delay);
 
-/* Deliver an old signal again, to whoever has its port number now. */
+/* Deliver an old CM message again, to whoever has its port number now. */
 void fabric_replay_one(void);
 void fabric_replay_all(void);
 
@@ -154,7 +154,7 @@ static inline struct parcel *parcel_at(struct weft_list *node)
 
 static inline bool link_is_near(const struct link *link)
 {
-	return link->base.path->ops == &near_ops;
+	return link->base.path->ops->id == WEFT_PATH_SHM;
 }
 
 #endif

@@ -26,7 +26,7 @@ static _Noreturn void usage(void)
 		"  seeds FIRST COUNT         random worlds\n"
 		"  allocations [SEED [NTH]]  fail each allocation in turn\n"
 		"  scenario NAME [SEED]      one named case\n"
-		"  storm                     4,096 workers dial one\n"
+		"  storm                     4,096 workers connect to one\n"
 		"  list                      the arguments of each test\n",
 		world_program);
 	exit(2);

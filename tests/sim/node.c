@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/sim/access.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/reference.h"
+#include "tests/sim/rma.h"
 
-/* Enough for any goodbye that nothing holds up. */
+/* Enough for any disconnect that nothing holds up. */
 #define AMPLE_TIMEOUT (20 * WEFT_SECOND)
 
 enum {
@@ -25,7 +25,7 @@ const struct traits plain_traits = {
 	.unexpected_limit = 16 * WEFT_MIB,
 	.window = 16,
 	.batch = 32,
-	.signal_slots = 64,
+	.cm_msg_slots = 64,
 	.max_read = WEFT_MIB,
 	.pin_limit = SIZE_MAX,
 	.latency = 5 * WEFT_US,
@@ -108,7 +108,7 @@ static bool is_stuck(const struct op *op)
 
 static void check_timeout(const struct node *node)
 {
-	if (node->starved || node->cut_until || access_is_stuck(node))
+	if (node->starved || node->cut_until || rma_is_stuck(node))
 		return;
 	for (uint32_t i = 0; i < op_count; i++)
 		if (all_ops[i]->owner == node && !all_ops[i]->done &&
@@ -131,7 +131,7 @@ static void finish(struct node *node)
 	if (node->pending)
 		fail("%zu operations of worker %d never completed",
 		     node->pending, node->index);
-	access_node_gone(node);
+	rma_node_gone(node);
 	weft_worker_close(node->worker);
 	node->worker = NULL;
 	check_heap(node);
@@ -151,20 +151,22 @@ static void take_turn(void *arg)
 	weft_worker_tick(worker, world.now);
 	nap = collect(node) ? 0 : weft_wait_arm(worker);
 	if (node->life == NODE_CLOSING &&
-	    (weft_shutdown_drained(worker) || world.now >= node->close_by)) {
+	    (weft_worker_drained(worker) || world.now >= node->close_by)) {
 		finish(node);
 		return;
 	}
 	node->spins = nap ? 0 : node->spins + 1;
 	if (node->spins > MAX_SPINS + node->pending)
 		fail("worker %d spins and gets nowhere", node->index);
-	if (!nap || node->room_soon || !weft_list_empty(&worker->completions))
+	if (!nap || node->room_soon ||
+	    !weft_list_empty(&worker->transport.completions))
 		node_wake(node);
 	else
 		wake_at(node,
 			world.now + 1 +
 				weft_min(nap,
-					 weft_until(weft_min(worker->deadline,
+					 weft_until(weft_min(worker->transport
+								     .deadline,
 							     node->close_by),
 						    world.now)));
 }
@@ -189,19 +191,19 @@ static uint64_t near_wrap(uint64_t margin)
 
 static void wear(struct weft_worker *worker)
 {
-	wear_pool(&worker->ops);
-	wear_pool(&worker->peers);
-	worker->match.next_order = near_wrap(8);
-	worker->passes = near_wrap(64);
-	worker->cm.last_session = near_wrap(4);
-	for (unsigned int i = 0; i < worker->path_count; i++)
-		worker->paths[i]->full_polls = near_wrap(64);
+	wear_pool(&worker->transport.ops);
+	wear_pool(&worker->transport.peers);
+	worker->tag.match.next_order = near_wrap(8);
+	worker->transport.passes = near_wrap(64);
+	worker->transport.cm.last_session = near_wrap(4);
+	for (unsigned int i = 0; i < worker->transport.path_count; i++)
+		worker->transport.paths[i]->full_polls = near_wrap(64);
 }
 
 static int create_worker(struct node *node)
 {
 	const struct traits *traits = &node->traits;
-	const struct weft_recipe recipe = {
+	const struct weft_platform platform = {
 		.env = &world_env,
 		.paths[WEFT_PATH_SELF] = reference_self_ops(),
 		.paths[WEFT_PATH_SHM] = &near_ops,
@@ -211,11 +213,9 @@ static int create_worker(struct node *node)
 	char name[24], eager[48], unexpected[48], timeout[48];
 	const char *const settings[] = {
 		traits->host ? "WEFT_PATHS=shm,verbs" : "WEFT_PATHS=verbs",
-		"WEFT_LOG=debug",
-		eager,
-		unexpected,
-		traits->connect_seconds ? timeout : NULL,
-		NULL
+		/* Tracing every record is slow, so only some workers do. */
+		roll(8) ? "WEFT_LOG=info" : "WEFT_LOG=debug", eager, unexpected,
+		traits->connect_seconds ? timeout : NULL, NULL
 	};
 	const struct weft_worker_options options = {
 		.size = sizeof(options),
@@ -230,7 +230,7 @@ static int create_worker(struct node *node)
 		 traits->unexpected_limit);
 	snprintf(timeout, sizeof(timeout), "WEFT_CONNECT_TIMEOUT=%us",
 		 traits->connect_seconds);
-	return weft_worker_create(&recipe, &options, &node->worker);
+	return weft_worker_create(&platform, &options, &node->worker);
 }
 
 struct node *node_start(const struct traits *traits)
@@ -258,10 +258,12 @@ struct node *node_start(const struct traits *traits)
 		check_heap(node);
 		return node;
 	}
+	/* output.c needs the debug line that says when a peer is lost. */
+	node->worker->transport.ctx.log.level = WEFT_LOG_DEBUG;
 	trace("%d starts", node->index);
 	if (traits->worn)
 		wear(node->worker);
-	node->id = node->worker->ctx.id;
+	node->id = node->worker->transport.ctx.id;
 	expect(!weft_worker_address(node->worker, &address,
 				    &node->address_len));
 	memcpy(node->address, address, node->address_len);

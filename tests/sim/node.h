@@ -6,7 +6,7 @@
 #ifndef SIM_NODE_H
 #define SIM_NODE_H
 
-#include "net/worker.h"
+#include "net/worker/enter.h"
 #include "tests/sim/world.h"
 
 struct traits {
@@ -15,12 +15,12 @@ struct traits {
 	unsigned int connect_seconds; /* zero for the library's default */
 	unsigned int window;	      /* packets or reads in flight on a link */
 	unsigned int batch;	      /* events of one source in a poll */
-	unsigned int signal_slots;
+	unsigned int cm_msg_slots;
 	size_t max_read;
 	size_t pin_limit;
 	uint64_t latency;  /* from a wake-up to running */
 	unsigned int host; /* zero for no near path */
-	bool no_near_dial;
+	bool no_near_connect;
 	bool worn; /* its counters are about to wrap */
 };
 
@@ -120,7 +120,7 @@ static inline bool node_can_act(const struct node *node)
 static inline uint64_t node_counter(const struct node *node,
 				    enum weft_counter counter)
 {
-	return node->worker->ctx.counters[counter];
+	return node->worker->transport.ctx.counters[counter];
 }
 
 #endif

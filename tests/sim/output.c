@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Catching the workers' log lines, and judging each peer that one gives up.
+ * Catching the workers' log lines, and checking each peer that one gives up.
  * The write() here replaces libc's for the library alone: stdio and the
  * sanitizers do not call it, so their words still reach the terminal.
  */
@@ -11,23 +11,25 @@
 
 #include "tests/sim/node.h"
 
-#define LOSS "): lost worker "
+/* A line of the trace, so it follows the time. */
+#define LOSS "] lost worker "
 
-static void judge_loss(struct node *node, const struct node *other,
+static void check_loss(struct node *node, const struct node *other,
 		       const char *line)
 {
-	const struct weft_peer *peer = weft_peer_find(node->worker, other->id);
+	const struct weft_peer *peer =
+		weft_peer_find(&node->worker->transport, other->id);
 
 	node->losses++;
 	if (node->life == NODE_GONE || other->life != NODE_RUNNING ||
 	    node_is_faulty(node) || node_is_faulty(other))
 		return;
-	/* A closing worker's peer may hang up on its goodbye. */
+	/* A closing worker's peer may hang up on its DISCONNECT. */
 	if (node->life == NODE_RUNNING || weft_conn_has_work(peer->conn))
 		fail("a worker that is well was given up: %s", line);
 }
 
-static void take_line(struct node *node, const char *line)
+static void on_line(struct node *node, const char *line)
 {
 	const char *loss = strstr(line, LOSS);
 	const bool warning = strstr(line, "): warning: ");
@@ -39,7 +41,7 @@ static void take_line(struct node *node, const char *line)
 	if (warning || error)
 		snprintf(node->last_line, sizeof(node->last_line), "%s", line);
 	else if (loss)
-		judge_loss(node, nodes[strtoul(loss + strlen(LOSS), NULL, 10)],
+		check_loss(node, nodes[strtoul(loss + strlen(LOSS), NULL, 10)],
 			   line);
 }
 
@@ -51,6 +53,6 @@ ssize_t write(int fd, const void *data, size_t len)
 	if (fd != STDERR_FILENO || !world.running)
 		return syscall(SYS_write, fd, data, len);
 	snprintf(line, sizeof(line), "%.*s", (int)len - 1, (const char *)data);
-	take_line(world.running, line);
+	on_line(world.running, line);
 	return (ssize_t)len;
 }

@@ -22,7 +22,7 @@ static struct section section_of(struct weft_bytes bytes)
 
 static bool reaches(const struct weft_path *path, struct weft_bytes peer)
 {
-	return path->ops == &far_ops ||
+	return path->ops->id == WEFT_PATH_VERBS ||
 	       section_of(peer).host == port_of(path)->section.host;
 }
 
@@ -42,8 +42,8 @@ static int open_link(struct weft_path *path, struct weft_bytes peer,
 		     struct weft_link *offered, struct weft_link **out)
 {
 	struct port *port = port_of(path);
-	const bool barred = path->ops == &near_ops &&
-			    port->node->traits.no_near_dial &&
+	const bool barred = path->ops->id == WEFT_PATH_SHM &&
+			    port->node->traits.no_near_connect &&
 			    weft_list_empty(&port->lent);
 	struct link *link;
 
@@ -56,7 +56,7 @@ static int open_link(struct weft_path *path, struct weft_bytes peer,
 	link->self.port = port->section.port;
 	link->self.qpn = free_qpn(port);
 	link->self.psn = 1 + (uint32_t)roll(UINT32_MAX);
-	link->fragile = path->ops == &far_ops && chance(70);
+	link->fragile = path->ops->id == WEFT_PATH_VERBS && chance(70);
 	link->barred = barred;
 	link->base.path = path;
 	memcpy(&link->base.params, &link->self, sizeof(link->self));
@@ -119,9 +119,9 @@ static void send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 	node->cm_msgs++;
 	if (link && link_of(link)->barred)
 		fabric_break(link_of(link)->self, roll(WEFT_MS));
-	else if (!node->killed &&
-		 (path->ops == &near_ops || world.now >= node->cut_until))
-		fabric_signal(section_of(peer).port, bytes);
+	else if (!node->killed && (path->ops->id == WEFT_PATH_SHM ||
+				   world.now >= node->cut_until))
+		fabric_cm_msg(section_of(peer).port, bytes);
 }
 
 /* Whether a shortage that passes by itself turns this request down. */
@@ -147,7 +147,7 @@ static void *reserve(struct weft_link *base, size_t *room)
 	if (link->refused || link->broken || hiccup(link))
 		return NULL;
 	if (chance(fabric.stingy))
-		*room = WEFT_PACKET_SURE;
+		*room = WEFT_PACKET_GUARANTEED;
 	else if (chance(fabric.roomy))
 		*room = base->path->max_packet;
 	free(link->reserved);
@@ -214,13 +214,13 @@ static bool can_take(const struct port *port, const struct batch *batch,
 	       taken < port->node->traits.batch;
 }
 
-static void take_signals(struct port *port, struct batch *batch)
+static void take_cm_msgs(struct port *port, struct batch *batch)
 {
 	for (unsigned int n = 0; can_take(port, batch, &port->cm_msgs, n);
 	     n++) {
 		const struct parcel *cm_msg = lend(port, &port->cm_msgs);
 
-		port->signal_count--;
+		port->cm_msg_count--;
 		*batch->next++ = (struct weft_event){
 			.kind = WEFT_EVENT_CM_MSG,
 			.bytes = { cm_msg->bytes, cm_msg->len },
@@ -295,7 +295,7 @@ static unsigned int poll_port(struct weft_path *path, struct weft_event *events,
 			      unsigned int max)
 {
 	static void (*const takers[])(struct port *, struct batch *) = {
-		take_signals, take_notices, take_packets
+		take_cm_msgs, take_notices, take_packets
 	};
 	struct port *port = port_of(path);
 	struct batch batch = { events, events + max };
@@ -392,7 +392,7 @@ static int open_port(struct weft_context *ctx, const struct weft_path_ops *ops,
 		(struct weft_bytes){ &port->section, sizeof(port->section) };
 	port->path.max_packet = fabric.max_packet;
 	port->path.max_read = port->node->traits.max_read;
-	port->path.batches = fabric.batches && ops == &far_ops;
+	port->path.coalesces = fabric.coalesces && ops == &far_ops;
 	port->cache.pin = pin;
 	port->cache.unpin = unpin;
 	if (fabric.keyed && ops == &far_ops)

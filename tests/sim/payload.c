@@ -9,7 +9,7 @@
 enum {
 	POISON = 0x5a,
 	GAP = 8,
-	/* A prime, so that a misplaced piece of any usual size shows. */
+	/* A prime, so that a misplaced segment of any usual size shows. */
 	PERIOD = 65521,
 };
 
@@ -29,7 +29,7 @@ static const char *pattern(const struct op *message, size_t offset)
 }
 
 /* Worked out apart from the library's own walk over a layout. */
-static struct iovec piece_at(const struct op *op, size_t offset, size_t end)
+static struct iovec segment_at(const struct op *op, size_t offset, size_t end)
 {
 	const struct payload *payload = &op->payload;
 	const size_t block = payload->layout.block;
@@ -94,7 +94,7 @@ static void allocate(struct payload *payload, size_t size)
 	payload->base = payload->memory + GAP;
 }
 
-/* Back to front in memory, and some pieces are empty. */
+/* Back to front in memory, and some segments are empty. */
 static void make_iov(struct payload *payload, size_t len)
 {
 	const size_t count = WEFT_COUNT(payload->iov);
@@ -103,13 +103,13 @@ static void make_iov(struct payload *payload, size_t len)
 	allocate(payload, len + count * GAP);
 	end = payload->base + len + count * GAP;
 	for (size_t i = 0; i < count; i++) {
-		size_t piece = len;
+		size_t segment = len;
 
 		if (i + 1 < count)
-			piece = chance(25) ? 0 : roll(len + 1);
-		end -= piece + GAP;
-		payload->iov[i] = (struct iovec){ end, piece };
-		len -= piece;
+			segment = chance(25) ? 0 : roll(len + 1);
+		end -= segment + GAP;
+		payload->iov[i] = (struct iovec){ end, segment };
+		len -= segment;
 	}
 	payload->base = NULL;
 	payload->layout.kind = WEFT_LAYOUT_IOV;
@@ -136,7 +136,7 @@ void payload_make(struct op *op)
 {
 	struct payload *payload = &op->payload;
 	const size_t len = op->order.len;
-	struct iovec piece;
+	struct iovec segment;
 
 	payload->layout.size = sizeof(payload->layout);
 	if (op->order.shape == SHAPE_STREAM) {
@@ -152,9 +152,9 @@ void payload_make(struct op *op)
 		make_strided(payload, len);
 	else if (len || chance(50))
 		allocate(payload, len);
-	for (size_t at = 0; op->is_send && at < len; at += piece.iov_len) {
-		piece = piece_at(op, at, len);
-		memcpy(piece.iov_base, pattern(op, at), piece.iov_len);
+	for (size_t at = 0; op->is_send && at < len; at += segment.iov_len) {
+		segment = segment_at(op, at, len);
+		memcpy(segment.iov_base, pattern(op, at), segment.iov_len);
 	}
 }
 
@@ -165,16 +165,16 @@ const struct weft_layout *payload_layout(const struct op *op)
 
 void payload_verify(struct op *op, const struct op *message, size_t len)
 {
-	struct iovec piece;
+	struct iovec segment;
 
 	if (op->order.shape == SHAPE_STREAM) {
 		expect(op->is_send || op->payload.streamed == len);
 		return;
 	}
-	for (size_t at = 0; at < len; at += piece.iov_len) {
-		piece = piece_at(op, at, len);
-		if (memcmp(piece.iov_base, pattern(message, at),
-			   piece.iov_len) != 0)
+	for (size_t at = 0; at < len; at += segment.iov_len) {
+		segment = segment_at(op, at, len);
+		if (memcmp(segment.iov_base, pattern(message, at),
+			   segment.iov_len) != 0)
 			fail("operation %u holds wrong bytes after offset %zu",
 			     op->id, at);
 	}
@@ -182,12 +182,12 @@ void payload_verify(struct op *op, const struct op *message, size_t len)
 
 void payload_poison(struct op *op, size_t len)
 {
-	struct iovec piece;
+	struct iovec segment;
 
 	for (size_t at = 0; op->payload.memory && at < len;
-	     at += piece.iov_len) {
-		piece = piece_at(op, at, len);
-		memset(piece.iov_base, POISON, piece.iov_len);
+	     at += segment.iov_len) {
+		segment = segment_at(op, at, len);
+		memset(segment.iov_base, POISON, segment.iov_len);
 	}
 }
 

@@ -38,7 +38,8 @@ static void expect_clean_end(uint64_t skew)
 static enum weft_cm_state state_towards(const struct node *node,
 					const struct node *other)
 {
-	const struct weft_peer *peer = weft_peer_find(node->worker, other->id);
+	const struct weft_peer *peer =
+		weft_peer_find(&node->worker->transport, other->id);
 
 	return peer && peer->conn ? peer->conn->cm.state : WEFT_CM_IDLE;
 }
@@ -63,7 +64,7 @@ static void lost_last_acknowledgement(void)
 		cm_msgs = parent->cm_msgs;
 		run_for(10 * WEFT_SECOND);
 		expect(parent->cm_msgs == cm_msgs && !parent->links);
-		expect(!parent->worker->peers_by_id.count);
+		expect(!parent->worker->transport.peers_by_id.count);
 		expect(!baseline || parent->bytes == baseline);
 		baseline = parent->bytes;
 	}
@@ -71,12 +72,12 @@ static void lost_last_acknowledgement(void)
 	expect_no_output();
 }
 
-static void all_dial_at_once(void)
+static void all_connect_at_once(void)
 {
 	fabric.drop = 30;
 	fabric.duplicate = 30;
 	fabric.straggle = 10;
-	fabric.signal_delay = ONE_OF(20, 50000) * WEFT_US;
+	fabric.cm_msg_delay = ONE_OF(20, 50000) * WEFT_US;
 	start_nodes(4);
 	for (int round = 0; round < 3; round++)
 		for (size_t i = 0; i < node_count; i++)
@@ -96,7 +97,7 @@ static void busy_root_is_not_dead(void)
 	struct traits narrow = plain_traits;
 	struct node *root;
 
-	narrow.signal_slots = 1;
+	narrow.cm_msg_slots = 1;
 	root = node_start(&narrow);
 	start_nodes(3);
 	for (size_t i = 1; i < node_count; i++) {
@@ -128,7 +129,7 @@ static void paused_peer_is_not_dead(void)
 	expect_clean_end(WEFT_US);
 }
 
-static void suspended_job_resumes_its_dials(void)
+static void suspended_job_resumes_its_connects(void)
 {
 	start_nodes(2);
 	exchange(nodes[0], nodes[1]);
@@ -163,7 +164,7 @@ static void reused_numbers_and_late_packets(void)
 	run_for(10 * WEFT_SECOND);
 	expect(node_counter(second, WEFT_COUNTER_CONNECTS) == 1);
 	expect(parent->links == 1 && second->links == 1);
-	expect(parent->worker->peers_by_id.count == 1);
+	expect(parent->worker->transport.peers_by_id.count == 1);
 	expect_clean_end(WEFT_US);
 }
 
@@ -177,11 +178,12 @@ static void late_hello_of_a_departed_peer(void)
 	node_remove(parent, child);
 	node_shut_down(child, WEFT_SECOND);
 	run_for(10 * WEFT_SECOND);
-	expect(parent->worker->peers_by_id.count == 0);
+	expect(parent->worker->transport.peers_by_id.count == 0);
 
 	fabric_replay_all();
 	run_for(WEFT_SECOND);
-	expect(parent->links == 0 && parent->worker->peers_by_id.count == 0);
+	expect(parent->links == 0 &&
+	       parent->worker->transport.peers_by_id.count == 0);
 	expect_clean_end(WEFT_US);
 }
 
@@ -298,7 +300,7 @@ static void killed_peer_fails_only_its_own(void)
 	expect(!await(op_recv(nodes[1], nodes[0], bulk), WEFT_SECOND));
 }
 
-static void goodbye_without_credits_ends(void)
+static void disconnect_without_credits_ends(void)
 {
 	struct traits traits = plain_traits;
 
@@ -317,7 +319,7 @@ static void goodbye_without_credits_ends(void)
 	expect(!nodes[0]->timed_out);
 }
 
-static void unanswered_dial_times_out(void)
+static void unanswered_connect_times_out(void)
 {
 	struct op *send;
 
@@ -351,7 +353,8 @@ static void wrong_secret_is_refused(void)
 	       -EACCES);
 	expect(strstr(nodes[0]->last_line, "secret"));
 	expect(node_counter(nodes[1], WEFT_COUNTER_BAD_PACKETS) == 1);
-	expect(!nodes[1]->links && !nodes[1]->worker->peers_by_id.count);
+	expect(!nodes[1]->links &&
+	       !nodes[1]->worker->transport.peers_by_id.count);
 }
 
 void play_storm(void)
@@ -381,11 +384,11 @@ void play_storm(void)
 
 const struct scenario connect_scenarios[] = {
 	{ "lost-last-acknowledgement", lost_last_acknowledgement, 200 },
-	{ "all-dial-at-once", all_dial_at_once, 10000 },
+	{ "all-connect-at-once", all_connect_at_once, 10000 },
 	{ "busy-root-is-not-dead", busy_root_is_not_dead, 50 },
 	{ "paused-peer-is-not-dead", paused_peer_is_not_dead, 10 },
-	{ "suspended-job-resumes-its-dials", suspended_job_resumes_its_dials,
-	  200 },
+	{ "suspended-job-resumes-its-connects",
+	  suspended_job_resumes_its_connects, 200 },
 	{ "reused-numbers-and-late-packets", reused_numbers_and_late_packets,
 	  500 },
 	{ "late-hello-of-a-departed-peer", late_hello_of_a_departed_peer, 100 },
@@ -394,8 +397,9 @@ const struct scenario connect_scenarios[] = {
 	  5000 },
 	{ "killed-peer-fails-only-its-own", killed_peer_fails_only_its_own,
 	  100 },
-	{ "goodbye-without-credits-ends", goodbye_without_credits_ends, 5 },
-	{ "unanswered-dial-times-out", unanswered_dial_times_out, 5 },
+	{ "disconnect-without-credits-ends", disconnect_without_credits_ends,
+	  5 },
+	{ "unanswered-connect-times-out", unanswered_connect_times_out, 5 },
 	{ "wrong-secret-is-refused", wrong_secret_is_refused, 50 },
 	{ 0 },
 };

@@ -193,7 +193,7 @@ static void flood_is_held_then_budget_doubles(void)
 	traits.unexpected_limit = BUDGET;
 	start_connected(&traits, 1 + FLOODERS);
 	root = nodes[0];
-	flow = &root->worker->flow;
+	flow = &root->worker->tag.flow;
 	before = root->bytes;
 
 	/* It polls, but waits for nothing. */

@@ -3,25 +3,25 @@
  * Random worlds. Each seed turns on only some of the troubles, since a world
  * in which everything fails excuses everything.
  */
-#include "tests/sim/access.h"
 #include "tests/sim/fabric.h"
+#include "tests/sim/rma.h"
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
 
 enum {
 	MAX_NODES = 10,
-	/* Together shorter than the default limit on a dial. */
+	/* Together shorter than the default limit on a connect. */
 	MAX_PAUSES = 2,
 	MAX_PAUSE_SECONDS = 125,
 };
 
 enum action {
 	SEND,
-	BURST,
+	SEND_MANY,
 	RECEIVE,
 	RECEIVE_CLAIMED,
 	CANCEL,
-	ACCESS,
+	RMA,
 	FLUSH,
 	CLOSE_REGION,
 	ADD,
@@ -49,11 +49,11 @@ static void choose_fabric(void)
 	fabric.drop = ONE_OF(0, 0, 10, 30);
 	fabric.duplicate = ONE_OF(0, 10, 40);
 	fabric.straggle = ONE_OF(0, 0, 5, 25);
-	fabric.signal_delay = ONE_OF(2, 100, 5000, 60000) * WEFT_US;
+	fabric.cm_msg_delay = ONE_OF(2, 100, 5000, 60000) * WEFT_US;
 	fabric.link_delay = ONE_OF(2, 100, 5000) * WEFT_US;
-	fabric.max_packet = ONE_OF(WEFT_PACKET_SURE, 8192, 16384);
+	fabric.max_packet = ONE_OF(WEFT_PACKET_GUARANTEED, 8192, 16384);
 	fabric.keyed = chance(70);
-	fabric.batches = chance(50);
+	fabric.coalesces = chance(50);
 	fabric.refuse = ONE_OF(0, 0, 30);
 	fabric.stingy = ONE_OF(0, 30, 100);
 	fabric.roomy = ONE_OF(0, 50, 100);
@@ -66,13 +66,13 @@ static void choose_plan(void)
 	uint64_t *weights = plan.weights;
 
 	weights[SEND] = 40;
-	weights[BURST] = ONE_OF(0, 4);
+	weights[SEND_MANY] = ONE_OF(0, 4);
 	weights[RECEIVE] = ONE_OF(10, 40, 80);
 	weights[RECEIVE_CLAIMED] = 5;
 	weights[CANCEL] = ONE_OF(0, 8);
-	weights[ACCESS] = ONE_OF(0, 0, 10, 40);
-	weights[FLUSH] = weights[ACCESS] / 3;
-	weights[CLOSE_REGION] = weights[ACCESS] / ONE_OF(2, 8);
+	weights[RMA] = ONE_OF(0, 0, 10, 40);
+	weights[FLUSH] = weights[RMA] / 3;
+	weights[CLOSE_REGION] = weights[RMA] / ONE_OF(2, 8);
 	weights[ADD] = ONE_OF(0, 3);
 	weights[REMOVE] = ONE_OF(0, 5, 40);
 	weights[REPLAY] = ONE_OF(0, 5, 30);
@@ -99,11 +99,11 @@ static void start_node(void)
 	traits.connect_seconds = plan.weights[PAUSE] ? 0 : 60;
 	traits.window = ONE_OF(1, 2, 16);
 	traits.batch = ONE_OF(1, 3, 32);
-	traits.signal_slots = ONE_OF(1, 4, 64);
+	traits.cm_msg_slots = ONE_OF(1, 4, 64);
 	traits.max_read = ONE_OF(0, 1000, WEFT_MIB, WEFT_MIB);
 	traits.latency = ONE_OF(2, 100, 8000) * WEFT_US;
 	traits.host = plan.hosts ? ONE_OF(0, 1, 1, 1, 2) : 0;
-	traits.no_near_dial = chance(15);
+	traits.no_near_connect = chance(15);
 	traits.worn = chance(40);
 	node_start(&traits);
 }
@@ -123,10 +123,11 @@ static struct node *pick_peer(struct node *node)
 
 static size_t pick_len(const struct node *node)
 {
-	const size_t edge = ONE_OF(weft_min(node->traits.eager_limit,
-					    fabric.max_packet - WEFT_ENVELOPE),
-				   WEFT_PACKET_SURE - WEFT_HEADER,
-				   WEFT_PACKET_SURE - WEFT_ENVELOPE);
+	const size_t edge =
+		ONE_OF(weft_min(node->traits.eager_limit,
+				fabric.max_packet - WEFT_RECORD_HEADROOM),
+		       WEFT_PACKET_GUARANTEED - WEFT_HEADER,
+		       WEFT_PACKET_GUARANTEED - WEFT_RECORD_HEADROOM);
 
 	if (chance(15))
 		return edge + 1 - roll(weft_min(edge, 2) + 1);
@@ -154,7 +155,7 @@ static void send_one(struct node *node)
 	op_send(node, pick_peer(node), order);
 }
 
-static void send_burst(struct node *node)
+static void send_many(struct node *node)
 {
 	struct node *other = pick_peer(node);
 
@@ -204,7 +205,7 @@ static void cancel_one(struct node *node)
 		op_cancel(op);
 }
 
-static void access_some(struct node *node)
+static void rma_some(struct node *node)
 {
 	struct node *target = pick_peer(node);
 	struct zone *zone = zone_pick();
@@ -219,13 +220,13 @@ static void access_some(struct node *node)
 
 		order.flags |= chance(30) ? WEFT_ACCESS_QUIET : 0;
 		order.flags |= chance(15) ? WEFT_ACCESS_FENCE : 0;
-		access_start(node, zone, order, chance(8));
+		rma_start(node, zone, order, chance(8));
 	}
 }
 
 static void flush_one(struct node *node)
 {
-	access_flush(node, pick_peer(node));
+	rma_flush(node, pick_peer(node));
 }
 
 static void close_region(struct node *node)
@@ -288,9 +289,9 @@ static void shut_one_down(struct node *node)
 static void act(struct node *node)
 {
 	static void (*const actions[NACTIONS])(struct node *) = {
-		[SEND] = send_one,	 [BURST] = send_burst,
+		[SEND] = send_one,	 [SEND_MANY] = send_many,
 		[RECEIVE] = receive_one, [RECEIVE_CLAIMED] = receive_claimed,
-		[CANCEL] = cancel_one,	 [ACCESS] = access_some,
+		[CANCEL] = cancel_one,	 [RMA] = rma_some,
 		[FLUSH] = flush_one,	 [CLOSE_REGION] = close_region,
 		[ADD] = add_one,	 [REMOVE] = remove_one,
 		[REPLAY] = replay_one,	 [PAUSE] = pause_one,

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "tests/sim/access.h"
+#include "tests/sim/rma.h"
 
-/* A pause, a handshake that is given up, and then a dial that is. */
+/* A pause, a handshake that is given up, and then a connect that is. */
 #define STALL (1000 * WEFT_SECOND)
 
 /* Time passes in growing steps. Return: false once @limit has passed. */
@@ -91,7 +91,7 @@ static const struct op *receive_all(void)
 	for (uint32_t i = 0; i < op_count && !unsettled; i++)
 		if (!is_settled(all_ops[i]))
 			unsettled = all_ops[i];
-	return unsettled ? unsettled : access_pending();
+	return unsettled ? unsettled : rma_pending();
 }
 
 static void await_traffic(void)
@@ -120,7 +120,8 @@ void settle_traffic(void)
 
 static bool knows_anyone(const struct node *node)
 {
-	return node->worker && (node->links || node->worker->peers_by_id.count);
+	return node->worker &&
+	       (node->links || node->worker->transport.peers_by_id.count);
 }
 
 void settle_peers(void)

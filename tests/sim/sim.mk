@@ -2,7 +2,7 @@
 check_PROGRAMS += tests/sim/sim
 tests_sim_sim_LDADD = libinner.la
 tests_sim_sim_SOURCES = \
-	tests/sim/access.c tests/sim/access.h tests/sim/scenarios-access.c \
+	tests/sim/rma.c tests/sim/rma.h tests/sim/scenarios-rma.c \
 	tests/sim/fabric.c tests/sim/fabric.h tests/sim/main.c \
 	tests/sim/node.c tests/sim/node.h tests/sim/op.c tests/sim/op.h \
 	tests/sim/output.c \

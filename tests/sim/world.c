@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/sim/access.h"
 #include "tests/sim/fabric.h"
 #include "tests/sim/op.h"
+#include "tests/sim/rma.h"
 
 struct world world;
 const char *world_program;
@@ -202,7 +202,7 @@ void world_end(void)
 		run_for(WEFT_SECOND);
 	fabric_end();
 	op_forget_all();
-	access_forget_all();
+	rma_forget_all();
 	node_forget_all();
 	world.running = NULL;
 }

@@ -90,7 +90,7 @@ flawed_ports() {
 # The switch drops every packet, for its service level.
 port_that_carries_nothing() {
 	step_limit=2 checkup_finds failure 'loopback verbs' \
-		'never answered our dial from x:1.* => check cables'
+		'never answered our connection request from x:1.* => check cables'
 }
 
 little_locked_memory() {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Buffer layouts: what is accepted, and where each byte goes. */
-#include "net/buffer.h"
+#include "net/conn/buffer.h"
 
 #include "tests/unit/unit.h"
 
@@ -58,7 +58,7 @@ static void strided(void **state UNUSED)
 	      "abcdefgh........");
 }
 
-static void list_with_empty_and_spare_pieces(void **state UNUSED)
+static void list_with_empty_and_spare_segments(void **state UNUSED)
 {
 	const struct iovec iov[] = {
 		{ NULL, 0 }, { memory + 12, 3 }, { NULL, 0 },
@@ -131,7 +131,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		UNIT(contiguous),
 		UNIT(strided),
-		UNIT(list_with_empty_and_spare_pieces),
+		UNIT(list_with_empty_and_spare_segments),
 		UNIT(a_streams_answers_are_checked),
 		UNIT(bad_layouts_are_refused),
 	};

@@ -182,7 +182,7 @@ static void stale_sessions_touch_nothing(void **state UNUSED)
 				      old.type == WEFT_CM_CONFIRM;
 
 		assert_int_equal(hear(&high, old),
-				 disowned ? WEFT_CM_DISOWN : 0);
+				 disowned ? WEFT_CM_RESET_UNKNOWN : 0);
 		assert_paired();
 	}
 	assert_int_equal(hear(&high, say(&low, WEFT_CM_RESET)),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The match bins, against a search of a plain array from its oldest entry. */
-#include "net/match.h"
+#include "net/tag/match.h"
 
 #include "tests/unit/unit.h"
 
@@ -17,11 +17,16 @@ struct pattern {
 };
 
 static struct weft_peer peers[PEERS];
-static struct weft_op ops[ENTRIES];
+static struct weft_tag_op ops[ENTRIES];
 static struct weft_message messages[ENTRIES];
 static bool live[ENTRIES];
 static size_t count;
 static struct weft_match match;
+
+static struct weft_op *op_at(size_t i)
+{
+	return &ops[i].rndv.op;
+}
 
 static int begin(void **state)
 {
@@ -71,10 +76,9 @@ static void post(void)
 {
 	const struct pattern wanted = sometimes_wild();
 
-	ops[count] = (struct weft_op){ .peer = wanted.peer,
-				       .ignore = wanted.ignore,
-				       .result.tag = wanted.tag };
-	weft_match_post(&match, &ops[count]);
+	*op_at(count) = (struct weft_op){ .peer = wanted.peer,
+					  .result.tag = wanted.tag };
+	weft_match_post(&match, op_at(count), wanted.ignore);
 	live[count++] = true;
 }
 
@@ -84,11 +88,12 @@ static void arrive(void)
 	struct weft_op *oldest = NULL;
 
 	for (size_t i = 0; i < count && !oldest; i++) {
-		const struct pattern wanted = { ops[i].peer, ops[i].result.tag,
+		const struct pattern wanted = { op_at(i)->peer,
+						op_at(i)->result.tag,
 						ops[i].ignore };
 
 		if (live[i] && fits(wanted, sent.peer, sent.tag)) {
-			oldest = &ops[i];
+			oldest = op_at(i);
 			live[i] = false;
 		}
 	}
@@ -101,7 +106,7 @@ static void keep(void)
 	const struct pattern sent = exact();
 
 	messages[count] =
-		(struct weft_message){ .peer = sent.peer, .tag = sent.tag };
+		(struct weft_message){ .envelope = { sent.peer, sent.tag } };
 	weft_match_keep(&match, &messages[count]);
 	live[count++] = true;
 }
@@ -112,8 +117,8 @@ static void receive(void)
 	struct weft_message *oldest = NULL;
 
 	for (size_t i = 0; i < count && !oldest; i++) {
-		if (live[i] &&
-		    fits(wanted, messages[i].peer, messages[i].tag)) {
+		if (live[i] && fits(wanted, messages[i].envelope.peer,
+				    messages[i].envelope.tag)) {
 			oldest = &messages[i];
 			live[i] = false;
 		}
@@ -163,13 +168,13 @@ static void withdraw(const struct weft_peer *peer)
 
 	weft_match_withdraw(&match, peer, &list);
 	weft_list_for_each(node, &list) {
-		const size_t i = weft_op_at(node) - ops;
+		const size_t i = weft_tag_op(weft_op_at(node)) - ops;
 
-		assert_true(live[i] && (!peer || ops[i].peer == peer));
+		assert_true(live[i] && (!peer || op_at(i)->peer == peer));
 		live[i] = false;
 	}
 	for (size_t i = 0; i < count; i++)
-		assert_false(live[i] && (!peer || ops[i].peer == peer));
+		assert_false(live[i] && (!peer || op_at(i)->peer == peer));
 }
 
 static void cancelled_and_withdrawn_receives(void **state UNUSED)
@@ -177,7 +182,7 @@ static void cancelled_and_withdrawn_receives(void **state UNUSED)
 	while (count < 600)
 		post();
 	for (size_t i = 0; i < count; i += 7) {
-		weft_match_unpost(&match, &ops[i]);
+		weft_match_unpost(&match, op_at(i));
 		live[i] = false;
 	}
 	withdraw(&peers[1]);

@@ -49,7 +49,7 @@ static size_t skip_record(void)
 
 static size_t get(void)
 {
-	static char expected[WEFT_PACKET_SURE];
+	static char expected[WEFT_PACKET_GUARANTEED];
 	const struct weft_ring_record *record = weft_ring_peek(&reader);
 
 	require(record);
@@ -77,11 +77,11 @@ static void full_until_released(void **state UNUSED)
 static void the_last_line_runs_into_spare_space(void **state UNUSED)
 {
 	start_at(WEFT_RING_BYTES - WEFT_LINE);
-	assert_true(put(WEFT_PACKET_SURE));
+	assert_true(put(WEFT_PACKET_GUARANTEED));
 	assert_int_equal(writer.position, WEFT_RING_BYTES);
 	while (put(1))
 		;
-	assert_int_equal(get(), WEFT_PACKET_SURE);
+	assert_int_equal(get(), WEFT_PACKET_GUARANTEED);
 	for (size_t i = 1; i < LINES; i++)
 		assert_int_equal(get(), 1);
 }
@@ -100,7 +100,8 @@ static void churn(uint64_t from)
 {
 	start_at(from);
 	while (writer.position < from + 40 * WEFT_RING_BYTES) {
-		const size_t most = fake_below(8) ? 200 : WEFT_PACKET_SURE;
+		const size_t most =
+			fake_below(8) ? 200 : WEFT_PACKET_GUARANTEED;
 
 		if (fake_below(2) && put(fake_below(most + 1)))
 			continue;
@@ -146,7 +147,7 @@ static void payload_cannot_pass_for_a_mark(void **state UNUSED)
 {
 	start_at(0);
 	for (int round = 0; round < 300; round++) {
-		const size_t len = fake_below(WEFT_PACKET_SURE + 1);
+		const size_t len = fake_below(WEFT_PACKET_GUARANTEED + 1);
 
 		/* Space may be reserved, written and then not committed. */
 		forge(len, round % 2 ? len : fake_below(len + 1),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Staging device buffers, in a whole worker that sends to itself. */
-#include "net/worker.h"
+#include "net/worker/enter.h"
 #include "tests/doubles/gpu.h"
 #include "tests/unit/unit.h"
 
@@ -9,7 +9,7 @@ enum {
 	LONG = 20000,
 	HALF = FAKE_GPU_BYTES / 2,
 	HUGE = 5 * WEFT_STAGE_CHUNK + 1000,
-	PIECES = 4,
+	SEGMENTS = 4,
 	UNTOUCHED = 0x5a,
 };
 
@@ -20,13 +20,13 @@ enum shape {
 	NSHAPES
 };
 
-/* One end of a transfer. Its pieces have gaps between them. */
+/* One end of a transfer. Its segments have gaps between them. */
 struct end {
 	char *base;
 	char *view; /* where the test can reach @base */
 	size_t len, block;
 	struct weft_layout layout;
-	struct iovec iov[PIECES];
+	struct iovec iov[SEGMENTS];
 	weft_op_t op;
 	int completions;
 	struct weft_completion result;
@@ -39,7 +39,7 @@ static struct end source, sink;
 
 static int begin(void **state)
 {
-	const struct weft_recipe recipe = {
+	const struct weft_platform platform = {
 		.env = &fake_env,
 		.paths[WEFT_PATH_SELF] = &weft_self_ops,
 		.gpu = fake_gpu_open,
@@ -47,9 +47,9 @@ static int begin(void **state)
 	};
 
 	unit_begin(state);
-	require(!weft_worker_create(&recipe, NULL, &worker));
-	return weft_peer_add(worker, worker->address, worker->address_len,
-			     &self);
+	require(!weft_worker_create(&platform, NULL, &worker));
+	return weft_peer_add(worker, worker->transport.address,
+			     worker->transport.address_len, &self);
 }
 
 static int end(void **state)
@@ -57,7 +57,7 @@ static int end(void **state)
 	assert_int_equal(fake_gpu.in_flight, 0);
 	assert_int_equal(weft_worker_shutdown(worker, 0), 0);
 	assert_int_equal(worker->staging.free_count, WEFT_STAGE_SLOTS);
-	assert_int_equal(worker->staging.resting, 0);
+	assert_int_equal(worker->staging.idle, 0);
 	assert_int_equal(worker->staging.backlog, 0);
 	weft_worker_close(worker);
 	return unit_end(state);
@@ -76,10 +76,10 @@ static void lay_out(struct end *end, bool device, enum shape shape, size_t len)
 		.base = (device ? fake_gpu.memory : host) + offset,
 		.view = (device ? fake_gpu.mirror : host) + offset,
 		.len = len,
-		.block = shape == CONTIGUOUS ? len : len / PIECES,
+		.block = shape == CONTIGUOUS ? len : len / SEGMENTS,
 	};
 	memset(end->view, UNTOUCHED, 2 * len);
-	for (size_t i = 0; i < PIECES; i++)
+	for (size_t i = 0; i < SEGMENTS; i++)
 		end->iov[i] = (struct iovec){ end->base + 2 * i * end->block,
 					      end->block };
 	if (shape != CONTIGUOUS)
@@ -88,7 +88,7 @@ static void lay_out(struct end *end, bool device, enum shape shape, size_t len)
 			.kind = shape == IOV ? WEFT_LAYOUT_IOV
 					     : WEFT_LAYOUT_STRIDED,
 			.iov = end->iov,
-			.iov_count = PIECES,
+			.iov_count = SEGMENTS,
 			.block = end->block,
 			.stride = 2 * (ptrdiff_t)end->block,
 		};
@@ -222,13 +222,13 @@ static void lengths_that_differ(void **state UNUSED)
 
 static void a_list_may_mix_host_and_device(void **state UNUSED)
 {
-	const size_t block = SHORT / PIECES;
-	char first[SHORT / PIECES], last[SHORT / PIECES];
+	const size_t block = SHORT / SEGMENTS;
+	char first[SHORT / SEGMENTS], last[SHORT / SEGMENTS];
 
 	lay_out(&source, true, IOV, SHORT);
 	lay_out(&sink, true, IOV, SHORT);
 	source.iov[0].iov_base = memcpy(first, source.view, block);
-	sink.iov[PIECES - 1].iov_base = last;
+	sink.iov[SEGMENTS - 1].iov_base = last;
 	transfer(true, 0);
 	assert_ended(&sink, 0);
 	assert_delivered(SHORT - block);
@@ -356,7 +356,8 @@ static void cancel_with_copies_in_flight(void **state UNUSED)
 		run();
 		assert_ended(&source, -ECANCELED);
 	}
-	assert_int_equal(worker->ctx.counters[WEFT_COUNTER_UNEXPECTED], 0);
+	assert_int_equal(
+		worker->transport.ctx.counters[WEFT_COUNTER_UNEXPECTED], 0);
 }
 
 static void shutdown_with_copies_in_flight(void **state UNUSED)
@@ -380,7 +381,7 @@ static void shutdown_with_copies_in_flight(void **state UNUSED)
 
 static uint64_t counter(enum weft_counter which)
 {
-	return worker->ctx.counters[which];
+	return worker->transport.ctx.counters[which];
 }
 
 static void device_to_device_is_one_copy(void **state UNUSED)
@@ -429,7 +430,7 @@ static size_t copies_for_list(size_t period)
 	return fake_gpu.copies - before;
 }
 
-static void pieces_that_repeat_share_copies(void **state UNUSED)
+static void segments_that_repeat_share_copies(void **state UNUSED)
 {
 	/* For each of up to three chunks: its rows, and two ragged ends. */
 	for (size_t period = 1; period <= 8; period++)
@@ -440,14 +441,14 @@ static void pieces_that_repeat_share_copies(void **state UNUSED)
 
 static void strides_go_backwards_too(void **state UNUSED)
 {
-	const size_t block = SHORT / PIECES;
+	const size_t block = SHORT / SEGMENTS;
 
 	lay_out(&source, true, STRIDED, SHORT);
 	lay_out(&sink, false, CONTIGUOUS, SHORT);
-	source.base += (PIECES - 1) * source.layout.stride;
+	source.base += (SEGMENTS - 1) * source.layout.stride;
 	source.layout.stride *= -1;
 	transfer(true, 0);
-	for (size_t i = 0; i < PIECES; i++)
+	for (size_t i = 0; i < SEGMENTS; i++)
 		assert_memory_equal(sink.view + i * block,
 				    byte_at(&source, SHORT - (i + 1) * block),
 				    block);
@@ -494,9 +495,9 @@ static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
 	lay_out(&source, false, CONTIGUOUS, SHORT);
 	lay_out(&sink, false, CONTIGUOUS, SHORT);
 	transfer(true, 0);
-	worker->last_peer->conn->held = true;
-	worker->flow.budget = 0;
-	worker->flow.used++;
+	weft_tag_conn(worker->transport.last_peer->conn)->got_xoff = true;
+	worker->tag.flow.budget = 0;
+	worker->tag.flow.used++;
 	for (size_t i = 0; i < COUNT; i++) {
 		const size_t at = from + i * sizeof(i);
 
@@ -514,7 +515,7 @@ static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
 	assert_delivered(HUGE);
 	assert_true(worker->staging.free_count < WEFT_STAGE_SLOTS / 2);
 
-	worker->flow.used--;
+	worker->tag.flow.used--;
 	for (size_t i = 0; i < COUNT; i++)
 		assert_int_equal(weft_recv(worker, self, 1, &got[i],
 					   sizeof(got[i]), NULL),
@@ -561,7 +562,7 @@ int main(void)
 		TEST(cancel_with_copies_in_flight),
 		TEST(shutdown_with_copies_in_flight),
 		TEST(device_to_device_is_one_copy),
-		TEST(pieces_that_repeat_share_copies),
+		TEST(segments_that_repeat_share_copies),
 		TEST(strides_go_backwards_too),
 		TEST(a_slow_device_holds_the_sender_back),
 		TEST(sends_that_wait_leave_slots_for_others),

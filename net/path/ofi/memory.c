@@ -129,7 +129,8 @@ static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
 				 "FI_LOG_LEVEL=warn shows its reasons",
 				 weft_fi.strerror(-err));
 	ctx->counters[WEFT_COUNTER_GPU_HMEM]++;
-	weft_gpu_say(&ctx->gpu, WEFT_LOG_INFO, "GPU buffers go by ", "FI_HMEM");
+	weft_gpu_log_once(&ctx->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
+			  "FI_HMEM");
 	return 0;
 }
 

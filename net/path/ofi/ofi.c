@@ -273,7 +273,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	int err;
 
 	trace_provider(ofi);
-	if (longest < WEFT_PACKET_SURE + sizeof(struct weft_ofi_header))
+	if (longest < WEFT_PACKET_GUARANTEED + sizeof(struct weft_ofi_header))
 		return weft_fail(-EMSGSIZE, "its messages end at %zu bytes",
 				 longest);
 	weft_map_init(&ofi->links, ctx->env);
@@ -308,7 +308,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	/* Over tcp, each socket has a queue of its own. */
 	ofi->max_reads = ofi->over_tcp ? WEFT_OFI_READS
 				       : weft_min(WEFT_OFI_READS, third);
-	ofi->path.batches = true;
+	ofi->path.coalesces = true;
 	trace_endpoint(ofi);
 	return 0;
 }

@@ -257,7 +257,7 @@ void weft_ofi_free_link(struct weft_ofi_link *link);
 void weft_ofi_mark_pending(struct weft_ofi_link *link);
 void weft_ofi_fault(struct weft_ofi_link *link, const char *why);
 /* An operation failed with @err, which is positive. */
-void weft_ofi_op_failed(struct weft_ofi_link *link, int err) WEFT_APART;
+void weft_ofi_op_failed(struct weft_ofi_link *link, int err) WEFT_NOINLINE;
 
 /* lifeline.c */
 void weft_ofi_probe(struct weft_link *link);

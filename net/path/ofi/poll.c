@@ -158,7 +158,7 @@ static void trace_error(const struct weft_ofi *ofi,
 }
 
 /* Return: whether there was one to read. */
-WEFT_APART static bool
+WEFT_NOINLINE static bool
 read_error(struct weft_ofi *ofi, struct weft_event *events, unsigned int *count)
 {
 	struct fi_cq_err_entry error = { 0 };

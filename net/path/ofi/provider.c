@@ -368,7 +368,7 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 				  "it; put the site's libfabric first in "
 				  "LD_LIBRARY_PATH and unset FI_PROVIDER, or "
 				  "set WEFT_OFI_PROVIDER=tcp"));
-		if (ctx->covered)
+		if (ctx->job_reachable)
 			return failure.err;
 	}
 	for (; next; next = best_candidate(found)) {
@@ -386,14 +386,15 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 		keep_first_failure(&failure, err);
 		if (err == -EMFILE)
 			break;
-		rule_out(found, next, !named && !ctx->covered);
+		rule_out(found, next, !named && !ctx->job_reachable);
 	}
 	/*
 	 * A single-node job often has no VNI (-ENOSYS) and does not need this
 	 * path, so report that as having no device.
 	 */
-	return weft_fail(failure.err == -ENOSYS && ctx->covered ? -ENODEV
-								: failure.err,
+	return weft_fail(failure.err == -ENOSYS && ctx->job_reachable
+				 ? -ENODEV
+				 : failure.err,
 			 "%s", failure.reason);
 }
 

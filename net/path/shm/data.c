@@ -64,7 +64,8 @@ static void reclaim_read(struct weft_shm_link *link)
 		weft_shm_reclaim(link, weft_ring_refresh(&link->out));
 }
 
-WEFT_APART static void *reserve_long(struct weft_shm_link *link, size_t *room)
+WEFT_NOINLINE static void *reserve_long(struct weft_shm_link *link,
+					size_t *room)
 {
 	struct weft_shm *shm = weft_shm_of(link->link.path);
 	uint16_t cell;
@@ -78,7 +79,7 @@ WEFT_APART static void *reserve_long(struct weft_shm_link *link, size_t *room)
 	 * not wait for them: grant a shorter packet in the ring.
 	 */
 	if (!shm->free_count && !link->cell_count) {
-		*room = WEFT_PACKET_SURE;
+		*room = WEFT_PACKET_GUARANTEED;
 		return weft_ring_reserve(&link->out, *room);
 	}
 	if (!shm->free_count || link->cell_count == WEFT_SHM_CELLS_PER_LINK ||
@@ -95,14 +96,14 @@ void *weft_shm_reserve(struct weft_link *base, size_t *room)
 	void *space;
 
 	link->reserved_cell = 0;
-	space = weft_likely(*room <= WEFT_PACKET_SURE)
+	space = weft_likely(*room <= WEFT_PACKET_GUARANTEED)
 			? weft_ring_reserve(&link->out, *room)
 			: reserve_long(link, room);
 	link->refused = !space;
 	return space;
 }
 
-WEFT_APART static void after_commit(struct weft_shm_link *link, bool last)
+WEFT_NOINLINE static void after_commit(struct weft_shm_link *link, bool last)
 {
 	if (atomic_load_explicit(&link->out.ring->unwatched,
 				 memory_order_relaxed)) {
@@ -151,7 +152,7 @@ void weft_shm_describe(const struct weft_link *base, struct weft_text *text)
 		      WEFT_RING_BYTES);
 }
 
-WEFT_APART static struct weft_event
+WEFT_NOINLINE static struct weft_event
 fail_corrupt_ring(struct weft_shm_link *link)
 {
 	weft_list_remove(&link->watched);
@@ -184,7 +185,7 @@ static struct weft_event *read_ring(struct weft_shm_link *link,
 		event->bytes = (struct weft_bytes){ record + 1, len };
 		if (weft_likely(!cell && len <= WEFT_LINE - sizeof(*record))) {
 			in.position += WEFT_LINE;
-		} else if (!cell && len <= WEFT_PACKET_SURE) {
+		} else if (!cell && len <= WEFT_PACKET_GUARANTEED) {
 			in.position = weft_ring_after(in.position, len);
 		} else {
 			if (cell && cell <= WEFT_SHM_CELLS &&
@@ -216,7 +217,7 @@ static struct weft_event *read_ring(struct weft_shm_link *link,
  * the second review, by when any such record has long arrived. The last ring is
  * always kept.
  */
-WEFT_APART static void unwatch_idle_rings(struct weft_shm *shm)
+WEFT_NOINLINE static void unwatch_idle_rings(struct weft_shm *shm)
 {
 	weft_list_for_each_safe(node, &shm->watched) {
 		struct weft_shm_link *link = watched_at(node);
@@ -240,7 +241,7 @@ WEFT_APART static void unwatch_idle_rings(struct weft_shm *shm)
  * then sets the doorbell, so either this scan sees the former or the next poll
  * sees the latter.
  */
-WEFT_APART static void rewatch_active_rings(struct weft_shm *shm)
+WEFT_NOINLINE static void rewatch_active_rings(struct weft_shm *shm)
 {
 	atomic_store(&shm->board->doorbell, false);
 	weft_list_for_each(node, &shm->joined) {
@@ -286,8 +287,8 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 }
 
 /* Return at most one event, since all cm_msgs are read into the same buffer. */
-WEFT_APART static bool poll_pending(struct weft_shm *shm,
-				    struct weft_event *event)
+WEFT_NOINLINE static bool poll_pending(struct weft_shm *shm,
+				       struct weft_event *event)
 {
 	/*
 	 * A sender can die after writing a record but before ringing the

@@ -26,7 +26,7 @@ struct weft_ring_record {
 	uint16_t cell; /* zero if the packet follows, else its cell plus one */
 };
 
-#define WEFT_RING_RECORD_MAX (WEFT_PACKET_SURE + WEFT_LINE)
+#define WEFT_RING_RECORD_MAX (WEFT_PACKET_GUARANTEED + WEFT_LINE)
 
 struct weft_ring {
 	/*
@@ -82,7 +82,7 @@ static inline uint64_t weft_ring_refresh(struct weft_ring_writer *writer)
 	return writer->read;
 }
 
-/* Return: space for @len bytes, WEFT_PACKET_SURE at most, or NULL. */
+/* Return: space for @len bytes, WEFT_PACKET_GUARANTEED at most, or NULL. */
 static inline void *weft_ring_reserve(struct weft_ring_writer *writer,
 				      size_t len)
 {

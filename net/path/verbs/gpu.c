@@ -59,8 +59,8 @@ struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 	}
 	ctx->counters[dmabuf ? WEFT_COUNTER_GPU_DMABUF
 			     : WEFT_COUNTER_GPU_PEERMEM]++;
-	weft_gpu_say(&ctx->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
-		     dmabuf ? "dmabuf" : "peermem");
+	weft_gpu_log_once(&ctx->gpu, WEFT_LOG_INFO, "GPU buffers go by ",
+			  dmabuf ? "dmabuf" : "peermem");
 	return ibv_mr;
 }
 

@@ -62,7 +62,7 @@ static struct ibv_qp *create_qp(struct weft_verbs *verbs,
 		struct ibv_qp *qp = ibv_create_qp(verbs->port.pd, &attr);
 
 		/* A queue pair is pinned too, under the same limit. */
-		if (!qp && errno == ENOMEM && weft_cache_shed(cache))
+		if (!qp && errno == ENOMEM && weft_cache_evict_idle(cache))
 			qp = ibv_create_qp(verbs->port.pd, &attr);
 		if (qp) {
 			verbs->max_inline = want;

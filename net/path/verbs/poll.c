@@ -25,8 +25,8 @@ static const char *describe_wc_status(const struct weft_verbs *verbs,
 }
 
 /* A failed completion's opcode is undefined, so name the one in its wr_id. */
-WEFT_APART static void trace_failed_wc(const struct weft_verbs *verbs,
-				       const struct ibv_wc *wc)
+WEFT_NOINLINE static void trace_failed_wc(const struct weft_verbs *verbs,
+					  const struct ibv_wc *wc)
 {
 	static const char *const opcodes[] = {
 		[WEFT_VERBS_RECEIVE] = "RECV",
@@ -156,9 +156,9 @@ static unsigned int poll_completions(struct weft_verbs *verbs,
 	return count;
 }
 
-WEFT_APART static unsigned int poll_pending(struct weft_verbs *verbs,
-					    struct weft_event *events,
-					    unsigned int max)
+WEFT_NOINLINE static unsigned int poll_pending(struct weft_verbs *verbs,
+					       struct weft_event *events,
+					       unsigned int max)
 {
 	struct weft_bytes packets[WEFT_UD_BATCH];
 	struct weft_verbs_stack *failed = &verbs->failed_reads;
@@ -193,7 +193,7 @@ WEFT_APART static unsigned int poll_pending(struct weft_verbs *verbs,
  * Destroy the closed links whose wait is over. Call only when the CQ is empty
  * and no unreleased event points to a link.
  */
-WEFT_APART static void destroy_closed_links(struct weft_verbs *verbs)
+WEFT_NOINLINE static void destroy_closed_links(struct weft_verbs *verbs)
 {
 	const uint64_t now = verbs->path.ctx->env->now();
 
@@ -222,9 +222,9 @@ static unsigned int poll_rail(struct weft_verbs *rail,
 	return count;
 }
 
-WEFT_APART static unsigned int poll_rails(struct weft_verbs *verbs,
-					  struct weft_event *events,
-					  unsigned int max)
+WEFT_NOINLINE static unsigned int poll_rails(struct weft_verbs *verbs,
+					     struct weft_event *events,
+					     unsigned int max)
 {
 	unsigned int count = 0;
 

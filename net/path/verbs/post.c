@@ -21,7 +21,7 @@ static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
 	       verbs->slots + spare < verbs->max_slots && !link->fault;
 }
 
-WEFT_APART static void on_post_failed(struct weft_verbs_link *link, int err)
+WEFT_NOINLINE static void on_post_failed(struct weft_verbs_link *link, int err)
 {
 	weft_verbs_trace(link, "ibv_post_send failed: %s", strerror(err));
 	weft_verbs_fault(link, "the device refused a work request");

@@ -321,7 +321,7 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 	 */
 	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
-	ctx->hides_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+	ctx->mrs_dontfork = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
 
 	verbs->port = ports[0];
 	err = open_main_port(verbs, &ctx->undo);
@@ -338,7 +338,7 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 
 	verbs->path.address = weft_port_encode(&verbs->port.address);
 	verbs->path.max_packet = WEFT_VERBS_PACKET;
-	verbs->path.batches = true;
+	verbs->path.coalesces = true;
 	*path = &verbs->path;
 	return watch_descriptors(verbs, &ctx->watcher);
 }
@@ -357,7 +357,7 @@ const struct weft_path_ops weft_verbs_ops = {
 	.read = weft_verbs_read,
 	.probe = weft_verbs_probe,
 	.describe = verbs_describe,
-	.name_ends = verbs_name_ends,
+	.describe_route = verbs_name_ends,
 	.poll = weft_verbs_poll,
 	.release = weft_verbs_release,
 	.arm = weft_verbs_arm,

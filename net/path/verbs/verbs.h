@@ -239,9 +239,9 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why);
 void weft_verbs_on_device_event(struct weft_watch *watch);
 
 /* rail.c */
-void weft_verbs_send_rail_setup(struct weft_verbs_link *link) WEFT_APART;
+void weft_verbs_send_rail_setup(struct weft_verbs_link *link) WEFT_NOINLINE;
 void weft_verbs_on_rail_setup(struct weft_verbs_link *link,
-			      struct weft_bytes bytes) WEFT_APART;
+			      struct weft_bytes bytes) WEFT_NOINLINE;
 /* Return: true if @event was consumed, false if it is for the protocol. */
 bool weft_verbs_on_rail_event(const struct weft_event *event);
 void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);

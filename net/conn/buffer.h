@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A user's buffer in any layout, read or written front to back. */
+#ifndef WEFT_NET_CONN_BUFFER_H
+#define WEFT_NET_CONN_BUFFER_H
+
+#include <string.h>
+#include <weft.h>
+
+#include "core/util.h"
+
+struct weft_buffer {
+	char *base;
+	const struct weft_layout *layout; /* NULL if contiguous */
+	size_t segment;			  /* the iovec last used, */
+	size_t segment_offset;		  /* and the offset where it starts */
+};
+
+/* Return: 0, or -EINVAL if the arguments cannot describe @len bytes. */
+int weft_buffer_check(const void *base, size_t len,
+		      const struct weft_layout *layout);
+
+/* Return: the contiguous bytes from @offset on, @max at most. Not for streams.
+ */
+struct iovec weft_buffer_segment(struct weft_buffer *buffer, size_t offset,
+				 size_t max);
+
+/* Return: the bytes produced, of which a stream may give fewer, or -EIO. */
+ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
+			 size_t len);
+int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
+		       const void *from, size_t len);
+
+/* memcpy() that allows NULL for no bytes, and copies 8 to 16 without a call. */
+static inline void weft_copy(void *to, const void *from, size_t len)
+{
+	if (len >= 8 && len <= 16) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
+	} else if (len) {
+		memcpy(to, from, len);
+	}
+}
+
+/* Return: 0 or -EIO. */
+static inline int weft_buffer_unpack(struct weft_buffer *buffer, size_t offset,
+				     const void *from, size_t len)
+{
+	if (!len)
+		return 0;
+	if (weft_unlikely(buffer->layout))
+		return weft_layout_unpack(buffer, offset, from, len);
+	weft_copy(buffer->base + offset, from, len);
+	return 0;
+}
+
+#endif

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Making and freeing connections, and queueing operations on them. */
+#include "net/conn/conn.h"
+
+static void recall_session(struct weft_conn *conn)
+{
+	const struct weft_past_sessions *past = &conn->transport->past;
+	const size_t size = WEFT_COUNT(past->recent);
+
+	/* Oldest first, so that the newest entry stands. */
+	for (size_t i = 0; i < size; i++) {
+		const size_t at = (past->count + i) % size;
+
+		if (past->recent[at].id == conn->peer->by_id.key)
+			conn->cm.peer_session = past->recent[at].session;
+	}
+}
+
+static void remember_session(const struct weft_conn *conn)
+{
+	struct weft_past_sessions *past = &conn->transport->past;
+	size_t at;
+
+	if (!conn->ever_connected || conn->cm.unconfirmed)
+		return;
+	at = past->count++ % WEFT_COUNT(past->recent);
+	past->recent[at].id = conn->peer->by_id.key;
+	past->recent[at].session = conn->cm.peer_session;
+}
+
+struct weft_conn *weft_conn_of(struct weft_transport *transport,
+			       struct weft_peer *peer)
+{
+	struct weft_conn *conn = peer->conn;
+
+	if (conn)
+		return conn;
+	conn = weft_zalloc(transport->ctx.env, sizeof(*conn));
+	if (!conn)
+		return NULL;
+	conn->transport = transport;
+	conn->peer = peer;
+	weft_cm_init(&conn->cm);
+	recall_session(conn);
+	for (unsigned int i = 0; i < WEFT_NQUEUES; i++)
+		weft_list_init(&conn->queues[i]);
+	weft_list_init(&conn->in_active);
+	weft_list_init(&conn->in_handshakes);
+	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
+		if (weft_conn_hooks(conn, i)->conn_created)
+			weft_conn_hooks(conn, i)->conn_created(conn);
+	peer->conn = conn;
+	return conn;
+}
+
+void weft_conn_free(struct weft_conn *conn)
+{
+	const struct weft_env *env = conn->transport->ctx.env;
+
+	remember_session(conn);
+	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
+		if (weft_conn_hooks(conn, i)->conn_freed)
+			weft_conn_hooks(conn, i)->conn_freed(conn);
+	weft_list_remove(&conn->in_active);
+	env->free(conn->reason);
+	env->free(conn);
+}
+
+void weft_conn_activate(struct weft_conn *conn)
+{
+	conn->transport->ctx.wake_sleepers = true;
+	if (!weft_list_linked(&conn->in_active))
+		weft_list_append(&conn->transport->active, &conn->in_active);
+}
+
+void weft_conn_enqueue(struct weft_conn *conn, struct weft_op *op,
+		       const struct weft_op_state *state)
+{
+	op->state = state;
+	weft_list_move(&conn->queues[state->queue], &op->node);
+	if (state->queue == WEFT_QUEUE_OUTBOX ||
+	    state->queue == WEFT_QUEUE_BULK)
+		weft_conn_activate(conn);
+}
+
+bool weft_conn_resumes(const struct weft_conn *conn)
+{
+	if (!conn->ever_connected)
+		return false;
+	if (weft_conn_has(conn, WEFT_QUEUE_BULK) ||
+	    weft_conn_has(conn, WEFT_QUEUE_AWAITING))
+		return true;
+	weft_list_for_each(node, &conn->queues[WEFT_QUEUE_OUTBOX])
+		if (weft_op_at(node)->state->continues)
+			return true;
+	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
+		if (weft_conn_hooks(conn, i)->owes_answer &&
+		    weft_conn_hooks(conn, i)->owes_answer(conn))
+			return true;
+	return false;
+}

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Splitting a packet into records and dispatching them. A malformed record
+ * fails its sender and nobody else.
+ */
+#ifndef WEFT_NET_CONN_RECEIVE_H
+#define WEFT_NET_CONN_RECEIVE_H
+
+#include "net/conn/conn.h"
+
+/* The records that this folder handles itself. */
+extern const struct weft_record_type weft_conn_records[];
+
+bool weft_receive_confirm(const struct weft_link *link) WEFT_NOINLINE;
+
+/* Pass a record to its handler. Return: whether @link is still there. */
+bool weft_receive_dispatch(const struct weft_link *link,
+			   struct weft_header header,
+			   const char *body) WEFT_NOINLINE;
+
+/* Fail the peer, whose record could not be handled: -EPROTO or -ENOMEM. */
+void weft_receive_reject(struct weft_conn *conn, int err) WEFT_NOINLINE;
+
+/* Call for each packet. Return: whether its records should be handled. */
+static inline bool weft_receive_begin(const struct weft_link *link)
+{
+	if (weft_unlikely(!link->conn->connected) &&
+	    !weft_receive_confirm(link))
+		return false;
+	link->conn->heard = true;
+	return true;
+}
+
+/*
+ * Copy the header at @at, where @left bytes of a packet remain. Only the copy
+ * can be trusted, since on shared memory the peer can still write the original.
+ *
+ * Return: whether the whole record lies within the packet.
+ */
+static inline bool weft_receive_header(const char *at, size_t left,
+				       struct weft_header *header)
+{
+	if (weft_unlikely(left < WEFT_HEADER))
+		return false;
+	memcpy(header, at, WEFT_HEADER);
+	return weft_likely(header->len <= left - WEFT_HEADER);
+}
+
+#endif

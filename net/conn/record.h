@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Writing records into the space that a link has reserved. */
+#ifndef WEFT_NET_CONN_RECORD_H
+#define WEFT_NET_CONN_RECORD_H
+
+#include "net/conn/conn.h"
+
+/* memcpy() into that space, in the way that the path finds fastest. */
+static inline void weft_link_fill(struct weft_link *link, void *to,
+				  const void *from, size_t len)
+{
+	if (weft_unlikely(len >= WEFT_FILL_MIN) && link->path->ops->fill)
+		link->path->ops->fill(link, to, from, len);
+	else
+		weft_copy(to, from, len);
+}
+
+/*
+ * Write @header and the @len bytes of @fields. The caller writes a further
+ * @rest bytes behind them, before or after this. Return: the record's size.
+ */
+static inline size_t weft_record_put(char *to, struct weft_header header,
+				     const void *fields, size_t len,
+				     size_t rest)
+{
+	header.len = (uint16_t)(len + rest);
+	memcpy(to, &header, WEFT_HEADER);
+	weft_copy(to + WEFT_HEADER, fields, len);
+	return WEFT_HEADER + header.len;
+}
+
+/* Return: the bytes written, of which a stream may give fewer, or -EIO. */
+static inline ssize_t weft_record_pack(struct weft_link *link,
+				       struct weft_buffer *buffer,
+				       size_t offset, void *to, size_t len)
+{
+	if (buffer->layout)
+		return weft_layout_pack(buffer, offset, to, len);
+	weft_link_fill(link, to, buffer->base + offset, len);
+	return (ssize_t)len;
+}
+
+/* Write all of @op's payload. Return: false if that has failed and ended @op.
+ */
+static inline bool weft_record_pack_all(struct weft_conn *conn,
+					struct weft_op *op, char *to)
+{
+	for (size_t done = 0; done < op->result.len;) {
+		const ssize_t packed =
+			weft_record_pack(conn->link, &op->buffer, done,
+					 to + done, op->result.len - done);
+
+		if (packed < 0) {
+			weft_op_finish(conn->transport, op, (int)packed);
+			return false;
+		}
+		done += (size_t)packed;
+	}
+	conn->link->path->counters[WEFT_BYTES_SENT] += op->result.len;
+	return true;
+}
+
+#endif

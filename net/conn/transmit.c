@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Filling packets from the outbox, and giving the bulk queue its turn. */
+#include "net/conn/transmit.h"
+
+#include "net/conn/record.h"
+
+/* For each call, so that one long message cannot keep progress from polling. */
+enum {
+	MAX_PACKETS = 16
+};
+
+static bool send_header(struct weft_conn *conn, struct weft_header header)
+{
+	struct weft_link *link = conn->link;
+	size_t room = WEFT_HEADER;
+	char *to = link->path->ops->reserve(link, &room);
+
+	if (to)
+		link->path->ops->commit(link,
+					weft_record_put(to, header, NULL, 0, 0),
+					header.type == WEFT_RECORD_DISCONNECT);
+	return to;
+}
+
+bool weft_transmit_disconnect(struct weft_conn *conn)
+{
+	const bool final = conn->transport->phase != WEFT_RUNNING &&
+			   !weft_conn_has_work(conn);
+	const struct weft_header header = {
+		.type = WEFT_RECORD_DISCONNECT,
+		.flags = final ? WEFT_DISCONNECT_FINAL : 0,
+	};
+
+	return send_header(conn, header);
+}
+
+static bool send_urgent(struct weft_conn *conn)
+{
+	if (!send_header(conn, (struct weft_header){ .type = conn->urgent }))
+		return false;
+	conn->urgent = 0;
+	return true;
+}
+
+/* Return: the size of the outbox's first record, or 0 if none is ready. */
+static size_t next_record(struct weft_conn *conn, struct weft_op **op)
+{
+	*op = weft_conn_first(conn, WEFT_QUEUE_OUTBOX);
+	return *op ? (*op)->state->size(conn, *op) : 0;
+}
+
+/* Fill one packet with as many records as fit. */
+static bool send_outbox(struct weft_conn *conn)
+{
+	struct weft_link *link = conn->link;
+	struct weft_op *op;
+	size_t size = next_record(conn, &op), room = size, used = 0;
+	char *to = size ? link->path->ops->reserve(link, &room) : NULL;
+
+	if (!to)
+		return false;
+	do {
+		used += op->state->write(conn, op, to + used, size <= room);
+		size = next_record(conn, &op);
+	} while (size && size <= room - used);
+	if (used)
+		link->path->ops->commit(link, used, false);
+	return true;
+}
+
+static bool advance_bulk(struct weft_conn *conn)
+{
+	struct weft_op *op = weft_conn_first(conn, WEFT_QUEUE_BULK);
+
+	return op && op->state->advance(conn, op);
+}
+
+bool weft_transmit(struct weft_conn *conn)
+{
+	unsigned int packets = 0;
+
+	conn->coalesced = 0;
+	if (conn->urgent)
+		packets += send_urgent(conn);
+	while (packets < MAX_PACKETS &&
+	       (send_outbox(conn) || advance_bulk(conn)))
+		packets++;
+	return packets;
+}

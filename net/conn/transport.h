@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The part of a worker that the protocols share: its paths, peers and
+ * operations. Unless a field says otherwise, the worker's guard protects it.
+ */
+#ifndef WEFT_NET_CONN_TRANSPORT_H
+#define WEFT_NET_CONN_TRANSPORT_H
+
+#include <errno.h>
+#include <weft.h>
+
+#include "cm/machine.h"
+#include "core/pool.h"
+#include "net/conn/protocol.h"
+#include "net/path/path.h"
+
+enum weft_phase {
+	WEFT_RUNNING,
+	WEFT_DRAINING, /* refuses new operations, and finishes the others */
+	WEFT_STOPPED,  /* the paths are closed; only completions remain */
+};
+
+/*
+ * The last session numbers of peers whose connections have been freed. Without
+ * them, a late duplicate of a HELLO would open a link that nobody confirms, and
+ * that link would stay until WEFT_CONNECT_TIMEOUT.
+ */
+struct weft_past_sessions {
+	unsigned int count;
+	struct {
+		uint64_t id;
+		uint64_t session;
+	} recent[64];
+};
+
+_Static_assert(WEFT_ADDRESS_ROOM <= WEFT_ADDRESS_MAX, "weft.h promises it");
+
+struct weft_transport {
+	enum weft_phase phase;
+
+	/* Written under the guard; the service thread reads them without it. */
+	atomic_bool coalescing;	   /* records are held back to share a packet */
+	_Atomic uint64_t passes;   /* of progress */
+	_Atomic uint64_t deadline; /* when the timer task must run next */
+
+	struct weft_pool ops;
+	struct weft_list completions;
+	struct weft_list draining; /* ended, but the buffer is still in use */
+	/*
+	 * The free part of the caller's array while weft_poll() runs, and empty
+	 * otherwise. A result that is written here skips @completions.
+	 */
+	struct weft_completion *results;
+	struct weft_completion *results_end;
+
+	struct weft_path *paths[WEFT_NPATHS]; /* those open, best first */
+	unsigned int path_count;
+	size_t links;
+
+	struct weft_pool peers;
+	struct weft_peer *last_peer; /* the last one looked up, or NULL */
+	struct weft_map peers_by_id;
+	struct weft_list active; /* connections that progress must service */
+	struct weft_list handshakes; /* connections with a retry timer */
+	struct weft_cm_context cm;
+	struct weft_past_sessions past;
+
+	const struct weft_record_type *record_types[WEFT_NRECORDS];
+	struct {
+		const struct weft_protocol_hooks *hooks;
+		void *state;
+	} protocols[WEFT_PROTOCOL_SLOTS];
+
+	/* Each of these is a warning only the first time. */
+	bool warned_of_fallback;
+	bool warned_of_version;
+	const char *ofi_failure; /* a line on why ofi did not open, or NULL */
+
+	uint8_t secret[WEFT_SECRET_BYTES];
+	uint8_t address[WEFT_ADDRESS_ROOM];
+	size_t address_len;
+	struct weft_context ctx;
+};
+
+/*
+ * Needs the context's environment and settings, and pushes its undo steps.
+ * @op_size is that of the largest operation of any protocol.
+ */
+void weft_transport_init(struct weft_transport *transport, size_t op_size);
+
+/* Have the records in the list @types dispatched to their handlers. */
+void weft_transport_add_records(struct weft_transport *transport,
+				const struct weft_record_type *types);
+
+/* Give a protocol @slot, here and in every connection. */
+void weft_transport_add_protocol(struct weft_transport *transport,
+				 unsigned int slot,
+				 const struct weft_protocol_hooks *hooks,
+				 void *state);
+
+/* Call once the paths are open. */
+void weft_transport_encode_address(struct weft_transport *transport);
+
+/* The answer to a new operation after shutdown has begun. Sets the reason. */
+int weft_transport_refuse(void) WEFT_NOINLINE;
+
+static inline uint64_t
+weft_transport_now(const struct weft_transport *transport)
+{
+	return transport->ctx.env->now();
+}
+
+static inline uint64_t
+weft_transport_passes(const struct weft_transport *transport)
+{
+	return atomic_load_explicit(&transport->passes, memory_order_relaxed);
+}
+
+static inline bool
+weft_transport_coalescing(const struct weft_transport *transport)
+{
+	return atomic_load_explicit(&transport->coalescing,
+				    memory_order_relaxed);
+}
+
+static inline const char *weft_path_name(const struct weft_path *path)
+{
+	return weft_path_names[path->ops->id];
+}
+
+#endif

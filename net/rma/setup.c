@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Plugging RMA into a worker: its records, and its part of each connection. */
+#include "net/rma/rma.h"
+
+#include <inttypes.h>
+
+#include "net/rma/region.h"
+
+_Static_assert(sizeof(struct weft_rma_conn) <= WEFT_PROTOCOL_ROOM, "its slot");
+
+/* The region's secret is left out, since logs get passed around. */
+static void describe_request(const struct weft_record *record,
+			     struct weft_text *text)
+{
+	const struct weft_header *header = &record->header;
+	struct weft_place place;
+	struct weft_bytes rest;
+	uint64_t len;
+
+	if (header->len < sizeof(place))
+		return;
+	memcpy(&place, record->body, sizeof(place));
+	rest = (struct weft_bytes){ record->body + sizeof(place),
+				    header->len - sizeof(place) };
+	weft_text_add(text, " from_op=%#" PRIx64 " region=%u offset=%" PRIu64,
+		      header->id, header->data, place.offset);
+	if (header->type == WEFT_RECORD_GET && rest.len == sizeof(len)) {
+		memcpy(&len, rest.data, sizeof(len));
+		weft_text_add(text, " len=%" PRIu64, len);
+	} else if (header->type == WEFT_RECORD_PUT) {
+		if (header->flags == WEFT_PUT_INLINE)
+			weft_text_add(text, " len=%zu", rest.len);
+		else
+			weft_rndv_describe_rts(rest, text);
+	}
+}
+
+static void describe_result(const struct weft_record *record,
+			    struct weft_text *text)
+{
+	const struct weft_header *header = &record->header;
+
+	weft_text_add(text, " op=%#" PRIx64, header->id);
+	if (header->data)
+		weft_text_add(text, " refusal=%u", header->data);
+	else if (header->flags & WEFT_RTS_RKEY)
+		weft_rndv_describe_rts(weft_record_body(record), text);
+	else
+		weft_text_add(text, " len=%u", header->len);
+}
+
+static const struct weft_record_type records[] = {
+	{ WEFT_RECORD_PUT, "PUT", weft_rma_on_request, describe_request },
+	{ WEFT_RECORD_GET, "GET", weft_rma_on_request, describe_request },
+	{ WEFT_RECORD_ATOMIC, "ATOMIC", weft_rma_on_request, describe_request },
+	{ WEFT_RECORD_RESULT, "RESULT", weft_rma_on_result, describe_result },
+	{ 0 },
+};
+
+static void on_conn_created(struct weft_conn *conn)
+{
+	weft_list_init(&weft_rma_conn(conn)->in_order);
+}
+
+static const struct weft_protocol_hooks hooks = {
+	.conn_created = on_conn_created,
+};
+
+void weft_rma_init(struct weft_rma *rma, struct weft_transport *transport)
+{
+	struct weft_context *ctx = &transport->ctx;
+
+	rma->transport = transport;
+	weft_pool_init(&rma->regions, ctx->env, sizeof(struct weft_region));
+	weft_undo_push(&ctx->undo, weft_pool_destroy, &rma->regions);
+	weft_transport_add_records(transport, records);
+	weft_transport_add_protocol(transport, WEFT_RMA_SLOT, &hooks, rma);
+}

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Private to this folder: the states of a rendezvous, and their steps. */
+#ifndef WEFT_NET_RNDV_STEPS_H
+#define WEFT_NET_RNDV_STEPS_H
+
+#include "net/rndv/rndv.h"
+
+enum weft_rndv_state {
+	/* The sender. */
+	WEFT_RNDV_WAIT_ANSWER, /* the RTS is out; a CTS or a FIN will come */
+	WEFT_RNDV_SEND_DATA,
+	WEFT_RNDV_SEND_FRAGMENTS,
+	WEFT_RNDV_WAIT_FRAGMENTS, /* WEFT_FRAGMENTS_AHEAD are under way */
+
+	/* The receiver. */
+	WEFT_RNDV_POST_READS,
+	WEFT_RNDV_WAIT_READS, /* or for a copy from GPU to GPU */
+	WEFT_RNDV_SEND_CTS,
+	WEFT_RNDV_WAIT_DATA,
+
+	/* The receiver, or the sender after a copy from GPU to GPU. */
+	WEFT_RNDV_SEND_FIN,
+	WEFT_RNDV_NSTATES,
+};
+
+extern const struct weft_op_state weft_rndv_states[WEFT_RNDV_NSTATES];
+
+static inline void weft_rndv_enter(struct weft_op *op,
+				   enum weft_rndv_state state)
+{
+	weft_conn_enqueue(op->peer->conn, op, &weft_rndv_states[state]);
+}
+
+static inline bool weft_rndv_is_in(const struct weft_op *op,
+				   enum weft_rndv_state state)
+{
+	return op->state == &weft_rndv_states[state];
+}
+
+/* Return: the operation that @record names, if it is in @state; or NULL. */
+static inline struct weft_op *weft_rndv_named(const struct weft_conn *conn,
+					      const struct weft_record *record,
+					      enum weft_rndv_state state)
+{
+	struct weft_op *op = weft_conn_find_op(conn, record->header.id);
+
+	return op && weft_rndv_is_in(op, state) ? op : NULL;
+}
+
+static inline const struct weft_rndv_kind *
+weft_rndv_kind(const struct weft_op *op)
+{
+	return weft_container(op->kind, struct weft_rndv_kind, op);
+}
+
+/* read.c. Return: whether the path can read into or out of @op's buffer. */
+bool weft_rndv_register(struct weft_conn *conn, struct weft_op *op,
+			enum weft_mr_access access);
+bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op);
+
+/* copy.c */
+bool weft_rndv_send_next_data(struct weft_conn *conn, struct weft_op *op);
+int weft_rndv_on_data(struct weft_conn *conn, const struct weft_record *record);
+int weft_rndv_on_abort(struct weft_conn *conn,
+		       const struct weft_record *record);
+
+/* pipeline.c */
+bool weft_rndv_can_pipeline(const struct weft_conn *conn,
+			    const struct weft_op *op);
+bool weft_rndv_send_fragment(struct weft_conn *conn, struct weft_op *op);
+int weft_rndv_on_fragment(struct weft_conn *conn,
+			  const struct weft_record *record);
+
+#endif

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Sending a message: at once, or as an operation that waits in the outbox. */
+#include "net/conn/coalesce.h"
+#include "net/conn/failure.h"
+#include "net/conn/record.h"
+#include "net/gpu/stage.h"
+#include "net/tag/tag.h"
+
+bool weft_tag_can_send_now(const struct weft_transport *transport,
+			   const struct weft_conn *conn, uint32_t flags,
+			   size_t len)
+{
+	return conn && conn->open && !weft_tag_conn(conn)->got_xoff &&
+	       len <= conn->eager_limit &&
+	       !weft_conn_has(conn, WEFT_QUEUE_OUTBOX) &&
+	       !weft_should_coalesce(transport, conn, flags, len);
+}
+
+bool weft_tag_send_now(struct weft_transport *transport, struct weft_conn *conn,
+		       uint64_t tag, uint32_t data, const void *buf, size_t len)
+{
+	const struct weft_header header = {
+		.type = WEFT_RECORD_EAGER,
+		.len = (uint16_t)len,
+		.data = data,
+		.id = tag,
+	};
+	struct weft_link *link = conn->link;
+	const struct weft_path *path = link->path;
+	size_t room = WEFT_HEADER + len;
+	char *to = path->ops->reserve(link, &room);
+
+	if (weft_unlikely(!to || room < WEFT_HEADER + len))
+		return false;
+	memcpy(to, &header, WEFT_HEADER);
+	weft_link_fill(link, to + WEFT_HEADER, buf, len);
+	path->ops->commit(link, WEFT_HEADER + len, false);
+	path->counters[WEFT_BYTES_SENT] += len;
+	conn->sent_in = weft_transport_passes(transport);
+	return true;
+}
+
+static bool is_short(const struct weft_conn *conn, const struct weft_op *op)
+{
+	return op->result.len <= conn->eager_limit;
+}
+
+static size_t first_record_size(const struct weft_conn *conn,
+				struct weft_op *op)
+{
+	if (!is_short(conn, op))
+		return WEFT_HEADER + weft_rndv_rts_size(op);
+	if (!weft_can_pack(op))
+		return 0;
+	if (weft_tag_conn(conn)->got_xoff)
+		return WEFT_HEADER + sizeof(struct weft_rts);
+	return WEFT_HEADER + op->result.len +
+	       (op->flags & WEFT_SEND_SYNC ? sizeof(struct weft_rts) : 0);
+}
+
+static size_t write_first_record(struct weft_conn *conn, struct weft_op *op,
+				 char *to, bool fits)
+{
+	const bool sync = op->flags & WEFT_SEND_SYNC;
+	struct weft_header header = {
+		.type = WEFT_RECORD_RTS,
+		.data = op->result.data,
+		.id = op->result.tag,
+	};
+	char *body = to + WEFT_HEADER;
+	size_t len = op->result.len;
+
+	if (!is_short(conn, op)) {
+		len = weft_rndv_write_rts(conn, op, body, &header);
+	} else if (!fits || weft_tag_conn(conn)->got_xoff) {
+		/* Fetching a synchronous send early would complete it early. */
+		header.flags = sync ? 0 : WEFT_RTS_HELD;
+		len = weft_rndv_write_bare_rts(conn, op, body);
+	} else if (!weft_record_pack_all(
+			   conn, op,
+			   body + (sync ? sizeof(struct weft_rts) : 0))) {
+		return 0;
+	} else if (sync) {
+		header.flags = WEFT_RTS_INLINE;
+		len += weft_rndv_write_bare_rts(conn, op, body);
+	} else {
+		header.type = WEFT_RECORD_EAGER;
+		weft_op_finish(conn->transport, op, 0);
+	}
+	return weft_record_put(to, header, NULL, 0, len);
+}
+
+static const struct weft_rndv_kind send_kind = {
+	.op = { .name = "send to", .is_source = true },
+	.may_pipeline = true,
+	.may_share_ipc = true,
+};
+
+/* A send's only state of its own. After an RTS it has those of rndv/. */
+static const struct weft_op_state unsent = {
+	.name = "parked",
+	.queue = WEFT_QUEUE_OUTBOX,
+	.size = first_record_size,
+	.write = write_first_record,
+};
+
+bool weft_tag_is_unsent(const struct weft_op *op)
+{
+	return op->state == &unsent;
+}
+
+WEFT_NOINLINE static int queue_send(struct weft_transport *transport,
+				    struct weft_peer *peer,
+				    const struct weft_send_args *args,
+				    struct weft_staging *staging)
+{
+	struct weft_conn *conn;
+	struct weft_op *op;
+
+	if (peer->status)
+		return weft_peer_refuse(peer);
+	if (args->flags & ~(WEFT_BLOCKING | WEFT_SEND_SYNC))
+		return weft_fail(-EINVAL, "a send cannot have flags %#x",
+				 args->flags);
+	conn = weft_conn_of(transport, peer);
+	op = conn ? weft_op_new(transport, &send_kind.op, peer, args->context)
+		  : NULL;
+	if (!op)
+		return weft_fail_memory();
+	op->flags = args->flags;
+	op->buffer.base = (char *)args->buf;
+	op->buffer.layout = args->layout;
+	op->result.tag = args->tag;
+	op->result.data = args->data;
+	op->result.len = args->len;
+	op->result.sent_len = args->len;
+	if (args->op)
+		*args->op = op->slot.id;
+
+	weft_conn_enqueue(conn, op, &unsent);
+	if (staging && weft_stage_begin(staging, op) && conn->open &&
+	    is_short(conn, op))
+		weft_stage_prefetch(weft_stage_of(op));
+	weft_coalesce_or_send(conn, args->flags, args->len);
+	return WEFT_PENDING;
+}
+
+int weft_tag_send(struct weft_transport *transport,
+		  const struct weft_send_args *args,
+		  struct weft_staging *staging)
+{
+	struct weft_peer *peer = weft_peer_of(transport, args->peer);
+
+	if (weft_unlikely(transport->phase != WEFT_RUNNING))
+		return weft_transport_refuse();
+	if (weft_unlikely(!peer))
+		return weft_peer_stale(args->peer);
+	if (!staging && !args->layout && !(args->flags & ~WEFT_BLOCKING) &&
+	    weft_tag_can_send_now(transport, peer->conn, args->flags,
+				  args->len) &&
+	    weft_tag_send_now(transport, peer->conn, args->tag, args->data,
+			      args->buf, args->len))
+		return WEFT_DONE;
+	return queue_send(transport, peer, args, staging);
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The slower ways into a worker and out of it. */
+#include "net/worker/enter.h"
+
+#include "net/conn/service.h"
+
+int weft_worker_lock(struct weft_worker *worker)
+{
+	const int err = weft_guard_lock(&worker->guard);
+
+	if (err) {
+		/* With -EDEADLK this thread holds the guard, so it may count.
+		 */
+		worker->transport.ctx.counters[WEFT_COUNTER_NESTED] +=
+			err == -EDEADLK;
+		return err;
+	}
+	weft_bump(&worker->calls);
+	if (worker->background.dormant) {
+		worker->background.dormant = false;
+		weft_service_kick(&worker->background.service);
+	}
+	return 0;
+}
+
+bool weft_worker_drained(const struct weft_worker *worker)
+{
+	return !worker->transport.links && !worker->staging.copies &&
+	       !weft_conn_count_busy(&worker->transport);
+}
+
+/*
+ * These stay true until a caller acts on them. One sleeper can drain the
+ * eventfd before another has woken, so they are signalled again at every
+ * unlock.
+ */
+static bool has_lasting_reason_to_wake(const struct weft_worker *worker)
+{
+	const struct weft_transport *transport = &worker->transport;
+
+	return (worker->waiting.wakes && worker->waiting.waiters) ||
+	       !weft_list_empty(&transport->completions) ||
+	       transport->phase == WEFT_STOPPED ||
+	       (transport->phase == WEFT_DRAINING &&
+		weft_worker_drained(worker));
+}
+
+/*
+ * A thread that made progress may have consumed the event for which a sleeper
+ * had armed a path. That path is then no longer armed, so wake the sleeper.
+ */
+void weft_worker_notify(struct weft_worker *worker)
+{
+	struct weft_context *ctx = &worker->transport.ctx;
+
+	if (!ctx->wake_sleepers && !has_lasting_reason_to_wake(worker))
+		return;
+	worker->waiting.notify_on_unlock = false;
+	worker->waiting.signalled = true;
+	weft_eventfd_signal(ctx->watcher.wake_fd);
+}
+
+/*
+ * Looking takes the dynamic linker's lock. A library's constructor may hold
+ * that lock while it calls weft, so taking it under the guard could deadlock.
+ */
+bool weft_worker_detect_gpu(struct weft_worker *worker)
+{
+	struct weft_gpu *gpu = &worker->transport.ctx.gpu;
+
+	if (!weft_gpu_detect_due(gpu))
+		return false;
+	weft_worker_leave(worker);
+	gpu->ops->detect(gpu);
+	/* This thread has just held the guard, so this cannot fail. */
+	weft_worker_enter(worker);
+	return true;
+}

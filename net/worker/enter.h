@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What each call of weft.h does on its way into a worker, and out of it. */
+#ifndef WEFT_NET_WORKER_ENTER_H
+#define WEFT_NET_WORKER_ENTER_H
+
+#include "net/worker/worker.h"
+
+int weft_worker_lock(struct weft_worker *worker) WEFT_NOINLINE;
+void weft_worker_notify(struct weft_worker *worker) WEFT_NOINLINE;
+
+/* Whether a shutdown has nothing left to wait for. */
+bool weft_worker_drained(const struct weft_worker *worker);
+
+/*
+ * See whether the program has loaded a GPU driver, if it is time to.
+ * Return: whether that released the guard for a while.
+ */
+bool weft_worker_detect_gpu(struct weft_worker *worker) WEFT_NOINLINE;
+
+/* Increment a counter that has one writer, without a locked instruction. */
+static inline void weft_bump(_Atomic uint64_t *counter)
+{
+	atomic_store_explicit(
+		counter,
+		atomic_load_explicit(counter, memory_order_relaxed) + 1,
+		memory_order_relaxed);
+}
+
+/*
+ * Take the guard for a caller. The service thread revokes the bias before it
+ * goes dormant, so only weft_worker_lock() can find it so and has to wake it.
+ */
+static inline int weft_worker_enter(struct weft_worker *worker)
+{
+	if (weft_unlikely(!weft_guard_enter_biased(&worker->guard)))
+		return weft_worker_lock(worker);
+	weft_bump(&worker->calls);
+	return 0;
+}
+
+static inline void weft_worker_leave(struct weft_worker *worker)
+{
+	if (weft_unlikely(worker->waiting.notify_on_unlock))
+		weft_worker_notify(worker);
+	weft_guard_leave(&worker->guard);
+}
+
+/*
+ * Call first for every user buffer, since it may release the guard for a while.
+ * Return: what stages it if it is on a device, else NULL.
+ */
+static inline struct weft_staging *
+weft_worker_staging(struct weft_worker *worker, const void *base, size_t len,
+		    const struct weft_layout *layout)
+{
+	struct weft_gpu *gpu = &worker->transport.ctx.gpu;
+
+	if (weft_likely(!weft_gpu_possible(gpu)))
+		return NULL;
+	weft_worker_detect_gpu(worker);
+	return weft_stage_needed(gpu, base, len, layout) ? &worker->staging
+							 : NULL;
+}
+
+#endif

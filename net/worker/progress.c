@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Progress: the only place where the paths' events are acted on. */
+#include <sched.h>
+
+#include "net/conn/admit.h"
+#include "net/conn/link.h"
+#include "net/conn/receive.h"
+#include "net/conn/service.h"
+#include "net/worker/enter.h"
+
+enum {
+	MAX_EVENTS = 32,
+	/*
+	 * Polling a path can cost a system call, so one that has no link is
+	 * polled only once in so many passes.
+	 */
+	UNLINKED_PATH_PERIOD = 64,
+	/*
+	 * A spinning caller can keep the service thread off its core for a
+	 * whole time slice. So once in this many idle polls, the caller looks
+	 * at the control descriptors itself, for connection requests.
+	 */
+	CONTROL_PERIOD = 1024,
+};
+
+static inline void on_packet(struct weft_worker *worker,
+			     const struct weft_link *link,
+			     struct weft_bytes packet)
+{
+	const char *at = packet.data;
+	struct weft_header header;
+	int err = 0;
+
+	if (!weft_receive_begin(link))
+		return;
+	for (size_t left = packet.len; left && !err;
+	     left -= WEFT_HEADER + header.len, at += WEFT_HEADER + header.len) {
+		if (weft_unlikely(!weft_receive_header(at, left, &header))) {
+			err = -EPROTO;
+			break;
+		}
+		if (weft_likely(header.type == WEFT_RECORD_EAGER))
+			err = weft_tag_on_eager(&worker->transport,
+						&worker->tag, link, header,
+						at + WEFT_HEADER);
+		else if (!weft_receive_dispatch(link, header, at + WEFT_HEADER))
+			return;
+	}
+	if (weft_unlikely(err))
+		weft_receive_reject(link->conn, err);
+}
+
+WEFT_NOINLINE static void on_other_event(struct weft_transport *transport,
+					 struct weft_path *path,
+					 const struct weft_event *event)
+{
+	struct weft_conn *conn = event->link ? event->link->conn : NULL;
+
+	if (event->kind == WEFT_EVENT_READ)
+		weft_rndv_read_done(event->cookie, event->status);
+	else if (event->kind == WEFT_EVENT_CM_MSG)
+		weft_admit_cm_msg(transport, path, event);
+	else if (event->kind == WEFT_EVENT_FLUSHED && conn)
+		weft_link_step(conn, WEFT_CM_FLUSHED);
+	else if (event->kind == WEFT_EVENT_BROKEN && conn)
+		weft_link_suspect(conn, event->status, event->bytes.data);
+}
+
+static bool poll_path(struct weft_worker *worker, struct weft_path *path)
+{
+	struct weft_event events[MAX_EVENTS];
+	const unsigned int count = path->ops->poll(path, events, MAX_EVENTS);
+
+	path->full_polls += count < MAX_EVENTS;
+	if (!count)
+		return false;
+	for (unsigned int i = 0; i < count; i++) {
+		if (weft_unlikely(events[i].kind != WEFT_EVENT_PACKET))
+			on_other_event(&worker->transport, path, &events[i]);
+		else if (events[i].link->conn)
+			on_packet(worker, events[i].link, events[i].bytes);
+	}
+	path->ops->release(path);
+	return true;
+}
+
+WEFT_HOT WEFT_NOINLINE bool weft_progress(struct weft_worker *worker,
+					  bool all_paths)
+{
+	struct weft_transport *transport = &worker->transport;
+	bool moved = false, paused = false;
+
+	if (weft_unlikely(transport->phase == WEFT_STOPPED))
+		return false;
+	weft_bump(&transport->passes);
+	all_paths |= !(weft_transport_passes(transport) % UNLINKED_PATH_PERIOD);
+	if (weft_unlikely(weft_queue_pending(&worker->queue))) {
+		weft_queue_run(&worker->queue);
+		all_paths = true;
+	}
+	if (weft_unlikely(worker->staging.copies)) {
+		moved = weft_staging_poll(&worker->staging);
+		/* Take in no more until the device has caught up. */
+		paused = worker->staging.backlog > WEFT_STAGE_BACKLOG;
+	}
+	for (unsigned int i = 0; !paused && i < transport->path_count; i++)
+		if (transport->paths[i]->links || all_paths)
+			moved |= poll_path(worker, transport->paths[i]);
+	if (!weft_list_empty(&transport->active))
+		moved |= weft_conn_service_all(transport);
+	transport->ctx.wake_sleepers |= moved;
+	return moved;
+}
+
+bool weft_progress_for_caller(struct weft_worker *worker)
+{
+	worker->housekeeping.caller_polled = true;
+	if (weft_progress(worker, false)) {
+		worker->waiting.idle_polls = 0;
+		return true;
+	}
+	if (weft_unlikely(!(++worker->waiting.idle_polls % CONTROL_PERIOD)) &&
+	    !worker->threadless && worker->transport.phase != WEFT_STOPPED)
+		weft_watcher_dispatch(&worker->transport.ctx.watcher);
+	return false;
+}
+
+int weft_progress_collect(struct weft_worker *worker,
+			  struct weft_completion *completions, int max)
+{
+	struct weft_transport *transport = &worker->transport;
+	int count = 0;
+
+	while (count < max && !weft_list_empty(&transport->completions))
+		weft_op_collect(transport,
+				weft_op_at(transport->completions.next),
+				&completions[count++]);
+	return count;
+}
+
+WEFT_HOT int weft_poll(struct weft_worker *worker,
+		       struct weft_completion *completions, int max)
+{
+	struct weft_transport *transport = &worker->transport;
+	int count = weft_worker_enter(worker);
+
+	if (weft_unlikely(count))
+		return count == -EDEADLK ? 0 : count;
+	if (weft_list_empty(&transport->completions) && max > 0) {
+		transport->results = completions;
+		transport->results_end = completions + max;
+		weft_progress_for_caller(worker);
+		count = (int)(transport->results - completions);
+		transport->results_end = transport->results;
+	} else if (!weft_list_empty(&transport->active) || max <= 0) {
+		weft_progress_for_caller(worker);
+	}
+	if (!weft_list_empty(&transport->completions))
+		count += weft_progress_collect(worker, completions + count,
+					       max - count);
+	weft_worker_leave(worker);
+	/* A loop of empty polls must not starve a thread that has work. */
+	if (weft_unlikely(!count && weft_guard_wanted(&worker->guard)))
+		sched_yield();
+	return count;
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The calls of weft.h for messages: check, take the guard, and go to tag/. */
+#include "core/sized.h"
+#include "net/worker/post.h"
+
+static inline int check_and_send(struct weft_worker *worker,
+				 const struct weft_send_args *args)
+{
+	if (weft_unlikely(args->layout || (!args->buf && args->len))) {
+		const int err =
+			weft_buffer_check(args->buf, args->len, args->layout);
+
+		if (err)
+			return err;
+	}
+	return weft_tag_send(&worker->transport, args,
+			     weft_worker_staging(worker, args->buf, args->len,
+						 args->layout));
+}
+
+WEFT_HOT int weft_send_ex(struct weft_worker *worker,
+			  const struct weft_send_args *args)
+{
+	struct weft_send_args known;
+	int result;
+
+	if (weft_unlikely(!args || args->size != sizeof(known))) {
+		result = weft_sized_read(&known, sizeof(known), args);
+		if (result)
+			return result;
+		args = &known;
+	}
+	result = weft_worker_enter(worker);
+	if (weft_unlikely(result))
+		return result;
+	result = check_and_send(worker, args);
+	weft_worker_leave_posted(worker, args->flags);
+	return result;
+}
+
+/* Says no after releasing the guard, since the caller's checks are stale then.
+ */
+WEFT_NOINLINE static bool is_surely_on_host(struct weft_worker *worker,
+					    const void *buf, size_t len)
+{
+	return !weft_worker_detect_gpu(worker) &&
+	       !weft_stage_needed(&worker->transport.ctx.gpu, buf, len, NULL);
+}
+
+WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
+			   uint64_t tag, uint32_t data, const void *buf,
+			   size_t len)
+{
+	struct weft_transport *transport = &worker->transport;
+	const struct weft_peer *peer;
+	bool sent;
+
+	if (weft_unlikely(weft_worker_enter(worker)))
+		return 0;
+	peer = weft_peer_of(transport, handle);
+	/*
+	 * Asking the GPU driver is the dearest test. It comes last, since the
+	 * full call that follows a refusal has to ask again.
+	 */
+	sent = weft_likely(
+		       peer && (buf || !len) &&
+		       transport->phase == WEFT_RUNNING &&
+		       !weft_transport_coalescing(transport) &&
+		       weft_tag_can_send_now(transport, peer->conn, 0, len) &&
+		       (!weft_gpu_possible(&transport->ctx.gpu) ||
+			is_surely_on_host(worker, buf, len))) &&
+	       weft_tag_send_now(transport, peer->conn, tag, data, buf, len);
+	weft_worker_leave(worker);
+	return sent;
+}
+
+int weft_send(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
+	      const void *buf, size_t len, void *context)
+{
+	const struct weft_send_args args = {
+		.size = sizeof(args),
+		.peer = peer,
+		.tag = tag,
+		.buf = buf,
+		.len = len,
+		.context = context,
+	};
+
+	return weft_send_ex(worker, &args);
+}
+
+WEFT_NOINLINE static int check_receive(const struct weft_recv_args *args)
+{
+	const uint64_t known =
+		WEFT_BLOCKING | WEFT_RECV_PROBE | WEFT_RECV_IMMEDIATE;
+	const uint64_t probe = args->flags & WEFT_RECV_PROBE;
+
+	if (args->flags & ~known || probe == WEFT_RECV_PROBE ||
+	    (probe && args->message))
+		return weft_fail(-EINVAL, "this receive cannot have flags %#x",
+				 (unsigned int)args->flags);
+	if (args->flags & WEFT_RECV_IMMEDIATE && !(probe && args->result))
+		return weft_fail(-EINVAL,
+				 "WEFT_RECV_IMMEDIATE needs a result, and "
+				 "WEFT_RECV_PEEK or WEFT_RECV_CLAIM");
+	return probe ? 0
+		     : weft_buffer_check(args->buf, args->len, args->layout);
+}
+
+WEFT_NOINLINE static int receive(struct weft_worker *worker,
+				 const struct weft_recv_args *args)
+{
+	struct weft_staging *staging =
+		args->flags & WEFT_RECV_PROBE
+			? NULL
+			: weft_worker_staging(worker, args->buf, args->len,
+					      args->layout);
+
+	/* A program may do nothing but probe, and must see what arrives. */
+	if (args->flags & WEFT_RECV_IMMEDIATE &&
+	    worker->transport.phase == WEFT_RUNNING)
+		weft_progress_for_caller(worker);
+	return weft_tag_recv(&worker->tag, args, staging);
+}
+
+WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
+			  const struct weft_recv_args *args)
+{
+	struct weft_recv_args known;
+	weft_op_t op = 0;
+	int result = 0;
+	bool plain;
+
+	if (weft_unlikely(!args || args->size != sizeof(known))) {
+		result = weft_sized_read(&known, sizeof(known), args);
+		if (result)
+			return result;
+		args = &known;
+	}
+	plain = args->buf && !(args->flags & ~(uint64_t)WEFT_BLOCKING) &&
+		!args->ignore && !args->layout && !args->message;
+	if (weft_unlikely(!plain))
+		result = check_receive(args);
+	if (!result)
+		result = weft_worker_enter(worker);
+	if (weft_unlikely(result))
+		return result;
+	if (plain)
+		op = weft_tag_post_plain(&worker->transport, &worker->tag,
+					 args->peer, args->tag, args->buf,
+					 args->len, args->context);
+	if (op && args->op)
+		*args->op = op;
+	result = op ? WEFT_PENDING : receive(worker, args);
+	weft_worker_leave_posted(worker, args->flags);
+	return result;
+}
+
+WEFT_HOT weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
+				 uint64_t tag, void *buf, size_t len,
+				 void *context)
+{
+	weft_op_t op;
+
+	if (weft_unlikely(weft_worker_enter(worker)))
+		return 0;
+	op = weft_tag_post_plain(&worker->transport, &worker->tag, peer, tag,
+				 buf, len, context);
+	weft_worker_leave(worker);
+	return op;
+}
+
+int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
+	      void *buf, size_t len, void *context)
+{
+	const struct weft_recv_args args = {
+		.size = sizeof(args),
+		.peer = peer,
+		.tag = tag,
+		.buf = buf,
+		.len = len,
+		.context = context,
+	};
+
+	return weft_recv_ex(worker, &args);
+}
+
+int weft_cancel(struct weft_worker *worker, weft_op_t op)
+{
+	int err = weft_worker_enter(worker);
+
+	if (err)
+		return err;
+	err = weft_tag_cancel(&worker->tag, op);
+	weft_worker_leave(worker);
+	return err;
+}
+
+int weft_on_gpu(struct weft_worker *worker, const void *address)
+{
+	int result = weft_worker_enter(worker);
+
+	if (result)
+		return result;
+	result = weft_worker_staging(worker, address, 1, NULL) != NULL;
+	weft_worker_leave(worker);
+	return result;
+}

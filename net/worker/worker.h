@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The worker: the parts that the other folders own, behind one guard. Only this
+ * folder takes the guard, and everything that it calls runs under it.
+ */
+#ifndef WEFT_NET_WORKER_WORKER_H
+#define WEFT_NET_WORKER_WORKER_H
+
+#include "core/fork.h"
+#include "core/guard.h"
+#include "core/service.h"
+#include "core/socket.h"
+#include "net/gpu/stage.h"
+#include "net/rma/rma.h"
+#include "net/tag/tag.h"
+
+/* What a worker is made from. The simulation brings its own. */
+struct weft_platform {
+	const struct weft_env *env;
+	const struct weft_path_ops *paths[WEFT_NPATHS];
+	enum weft_ofi_nic (*ofi_nic)(void);
+	weft_gpu_backend *gpu;
+	/* No thread and no descriptor: the owner calls weft_worker_tick(). */
+	bool threadless;
+};
+
+/* Callers that sleep until there is work: wait.c. */
+struct weft_waiting {
+	bool notify_on_unlock; /* one may be asleep on the data descriptors */
+	bool signalled;	       /* their eventfd is readable */
+	unsigned int idle_polls;
+	unsigned int waiters; /* threads in weft_wait() */
+	unsigned int wakes;   /* that weft_wake() has left for them */
+	atomic_uint
+		sleepers; /* the service thread reads it without the guard */
+};
+
+/* The service thread: background.c. */
+struct weft_background {
+	/* Under the guard. */
+	bool dormant; /* it sleeps on the data descriptors until the next call
+		       */
+	bool had_coalescing; /* since it last looked */
+
+	atomic_bool fast_ticks; /* it wakes often, to send coalesced records */
+
+	/* Only the thread itself touches the rest. */
+	uint64_t calls; /* the worker's count, when it last looked */
+	uint64_t called_at;
+	uint64_t passes; /* likewise */
+	uint64_t polled_at;
+	uint64_t awake_at; /* when it last saw no caller asleep */
+	uint64_t fast_ticks_reviewed_at;
+	bool bias_allowed;
+
+	struct weft_service service;
+	struct weft_task on_control;
+};
+
+/* The timer task: housekeeping.c. */
+struct weft_housekeeping {
+	struct weft_task on_timer;
+	uint64_t next_round;
+	uint32_t reported_age; /* of the stall that the watchdog last printed */
+	bool caller_polled;    /* since the last round */
+};
+
+/* The socket on which weft-info asks for a report: status.c. */
+struct weft_status {
+	struct weft_watch watch;
+	struct weft_listener listener;
+};
+
+struct weft_worker {
+	struct weft_guard guard;
+	/* Written under the guard; the service thread reads it without. */
+	_Atomic uint64_t calls;
+	struct weft_queue queue;
+	struct weft_waiting waiting;
+
+	struct weft_tag tag;
+	struct weft_rma rma;
+	struct weft_staging staging;
+	struct weft_transport transport;
+
+	struct weft_background background;
+	struct weft_housekeeping housekeeping;
+	struct weft_status status;
+	struct weft_fork_hook fork_hook;
+	bool threadless;
+	atomic_bool opened; /* before that, paths change without the guard */
+	size_t undo_before_paths;
+
+	/* The strings of struct weft_path_info. */
+	char path_reports[WEFT_NPATHS][4096];
+	char path_facts[WEFT_NPATHS][256];
+};
+
+/* worker.c */
+int weft_worker_create(const struct weft_platform *platform,
+		       const struct weft_worker_options *options,
+		       struct weft_worker **worker);
+
+/* paths.c. Open those that the settings and the machine call for. */
+int weft_worker_open_paths(struct weft_worker *worker,
+			   const struct weft_platform *platform,
+			   uint64_t flags);
+
+/* shutdown.c: weft_worker_shutdown() in steps that do not wait. */
+void weft_shutdown_begin(struct weft_worker *worker);
+int weft_shutdown_finish(struct weft_worker *worker);
+
+/* progress.c. Each pass returns whether anything moved. */
+bool weft_progress(struct weft_worker *worker, bool all_paths);
+bool weft_progress_for_caller(struct weft_worker *worker);
+int weft_progress_collect(struct weft_worker *worker,
+			  struct weft_completion *completions, int max);
+
+/* wait.c. Arm the paths and poll once more. Return: the longest safe sleep. */
+uint64_t weft_wait_arm(struct weft_worker *worker);
+/* The same for a caller, whom weft_worker_leave() will then wake. */
+uint64_t weft_wait_prepare(struct weft_worker *worker);
+void weft_wait_sleep(struct weft_worker *worker, uint64_t duration);
+
+/* background.c */
+int weft_background_start(struct weft_worker *worker);
+/* Have the service thread send the coalesced records, if no caller does. */
+void weft_background_watch_coalescing(struct weft_worker *worker);
+
+/* housekeeping.c. Post the timer task if it is due; any thread may. */
+void weft_worker_tick(struct weft_worker *worker, uint64_t now);
+void weft_housekeeping_init(struct weft_worker *worker);
+
+/* report.c */
+#define WEFT_REPORT_MAX (96 * WEFT_KIB)
+void weft_report_waits(struct weft_worker *worker, struct weft_text *text);
+void weft_report_counters(const struct weft_worker *worker);
+int weft_report_write(struct weft_worker *worker, int fd);
+
+/* status.c */
+int weft_status_open(struct weft_worker *worker);
+
+#endif
