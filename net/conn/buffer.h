@@ -45,11 +45,10 @@ static inline void weft_copy(void *to, const void *from, size_t len)
 static inline int weft_buffer_unpack(struct weft_buffer *buffer, size_t offset,
 				     const void *from, size_t len)
 {
-	if (!len)
-		return 0;
 	if (weft_unlikely(buffer->layout))
-		return weft_layout_unpack(buffer, offset, from, len);
-	weft_copy(buffer->base + offset, from, len);
+		return len ? weft_layout_unpack(buffer, offset, from, len) : 0;
+	/* An empty buffer may be NULL, to which C forbids adding even zero. */
+	weft_copy(offset ? buffer->base + offset : buffer->base, from, len);
 	return 0;
 }
 

@@ -169,29 +169,13 @@ static inline void weft_op_collect(struct weft_transport *transport,
 }
 
 /*
- * The fast way to end an operation that is on no list, holds nothing but its
- * peer and has no done(): take the next entry of weft_poll()'s array, fill it
- * in, and call weft_op_discard().
- *
- * Return: that entry, or NULL if there is none or older results come first.
+ * Whether the next result may skip the list of completions and go straight into
+ * weft_poll()'s array, at @transport->results. Older results must come first.
  */
-static inline struct weft_completion *
-weft_op_direct_result(struct weft_transport *transport)
+static inline bool weft_op_can_skip_list(const struct weft_transport *transport)
 {
-	if (weft_unlikely(transport->results == transport->results_end ||
-			  !weft_list_empty(&transport->completions)))
-		return NULL;
-	return transport->results++;
-}
-
-static inline void weft_op_discard(struct weft_transport *transport,
-				   struct weft_op *op)
-{
-	struct weft_peer *peer = op->peer;
-
-	weft_pool_put(&transport->ops, &op->slot);
-	if (peer)
-		weft_peer_put(transport, peer);
+	return transport->results != transport->results_end &&
+	       weft_list_empty(&transport->completions);
 }
 
 #endif

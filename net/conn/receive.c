@@ -19,7 +19,8 @@ const struct weft_record_type weft_conn_records[] = {
 	{ 0 },
 };
 
-void weft_receive_reject(struct weft_conn *conn, int err)
+/* @err is -EPROTO or -ENOMEM. */
+static void fail_sender(struct weft_conn *conn, int err)
 {
 	conn->transport->ctx.counters[WEFT_COUNTER_BAD_PACKETS] +=
 		err == -EPROTO;
@@ -29,21 +30,26 @@ void weft_receive_reject(struct weft_conn *conn, int err)
 				: "there is no memory to store its message");
 }
 
-bool weft_receive_dispatch(const struct weft_link *link,
-			   struct weft_header header, const char *body)
+size_t weft_receive_record(const struct weft_link *link, const char *at,
+			   size_t left)
 {
 	struct weft_conn *conn = link->conn;
-	const struct weft_record record = { header, body };
-	const struct weft_record_type *type =
-		header.type < WEFT_NRECORDS
-			? conn->transport->record_types[header.type]
-			: NULL;
-	const int err =
-		type && type->handle ? type->handle(conn, &record) : -EPROTO;
+	const struct weft_record_type *type = NULL;
+	struct weft_record record;
+	int err = -EPROTO;
 
-	if (err)
-		weft_receive_reject(conn, err);
-	return link->conn;
+	if (weft_receive_header(at, left, &record.header))
+		type = weft_transport_record_type(conn->transport,
+						  record.header.type);
+	if (type) {
+		record.body = at + WEFT_HEADER;
+		err = type->handle(conn, &record);
+	}
+	if (err) {
+		fail_sender(conn, err);
+		return 0;
+	}
+	return link->conn ? WEFT_HEADER + record.header.len : 0;
 }
 
 /*
@@ -54,6 +60,6 @@ bool weft_receive_confirm(const struct weft_link *link)
 {
 	weft_link_step(link->conn, WEFT_CM_CONFIRMED);
 	if (link->conn && !link->conn->connected)
-		weft_receive_reject(link->conn, -EPROTO);
+		fail_sender(link->conn, -EPROTO);
 	return link->conn;
 }

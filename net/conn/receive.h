@@ -13,13 +13,12 @@ extern const struct weft_record_type weft_conn_records[];
 
 bool weft_receive_confirm(const struct weft_link *link) WEFT_NOINLINE;
 
-/* Pass a record to its handler. Return: whether @link is still there. */
-bool weft_receive_dispatch(const struct weft_link *link,
-			   struct weft_header header,
-			   const char *body) WEFT_NOINLINE;
-
-/* Fail the peer, whose record could not be handled: -EPROTO or -ENOMEM. */
-void weft_receive_reject(struct weft_conn *conn, int err) WEFT_NOINLINE;
+/*
+ * Pass the record at @at, where @left bytes of a packet remain, to its handler.
+ * Return: its size, or 0 if @link is gone.
+ */
+size_t weft_receive_record(const struct weft_link *link, const char *at,
+			   size_t left) WEFT_NOINLINE;
 
 /* Call for each packet. Return: whether its records should be handled. */
 static inline bool weft_receive_begin(const struct weft_link *link)

@@ -40,9 +40,7 @@ static void describe_record(const struct weft_transport *transport,
 {
 	const struct weft_header *header = &record->header;
 	const struct weft_record_type *type =
-		header->type < WEFT_NRECORDS
-			? transport->record_types[header->type]
-			: NULL;
+		weft_transport_record_type(transport, header->type);
 
 	if (!type) {
 		weft_text_add(text, "record of unknown type %u", header->type);

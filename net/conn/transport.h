@@ -123,6 +123,13 @@ weft_transport_coalescing(const struct weft_transport *transport)
 				    memory_order_relaxed);
 }
 
+/* Return: NULL if no protocol has a record of @type. */
+static inline const struct weft_record_type *
+weft_transport_record_type(const struct weft_transport *transport, uint8_t type)
+{
+	return type < WEFT_NRECORDS ? transport->record_types[type] : NULL;
+}
+
 static inline const char *weft_path_name(const struct weft_path *path)
 {
 	return weft_path_names[path->ops->id];

@@ -7,8 +7,9 @@
  * No receive takes the message now. @probe is a posted probe that it has
  * matched, or NULL. Return: 0 or -ENOMEM.
  */
-static int store(struct weft_tag *tag, const struct weft_message *arrival,
-		 struct weft_op *probe)
+WEFT_NOINLINE static int store(struct weft_tag *tag,
+			       const struct weft_message *arrival,
+			       struct weft_op *probe)
 {
 	const struct weft_envelope *envelope = &arrival->envelope;
 	struct weft_message *message = weft_flow_store(tag, arrival);
@@ -31,6 +32,20 @@ static int store(struct weft_tag *tag, const struct weft_message *arrival,
 	return 0;
 }
 
+/* Return: 0 or -ENOMEM. */
+static int match_or_store(struct weft_tag *tag,
+			  const struct weft_message *arrival)
+{
+	const struct weft_envelope *envelope = &arrival->envelope;
+	struct weft_op *op =
+		weft_match_receive(&tag->match, envelope->peer, envelope->tag);
+
+	if (!op || op->flags & WEFT_RECV_PROBE)
+		return store(tag, arrival, op);
+	weft_tag_accept(tag->transport, op, arrival);
+	return 0;
+}
+
 static inline struct weft_envelope eager_envelope(struct weft_peer *peer,
 						  struct weft_header header)
 {
@@ -38,35 +53,45 @@ static inline struct weft_envelope eager_envelope(struct weft_peer *peer,
 				       header.data };
 }
 
-WEFT_NOINLINE static int store_eager(struct weft_tag *tag,
-				     struct weft_peer *peer,
-				     struct weft_header header,
-				     const char *payload, struct weft_op *probe)
+WEFT_HOT int weft_tag_on_eager(struct weft_conn *conn,
+			       const struct weft_record *record)
 {
 	struct weft_message arrival;
 
 	/* No initialiser, since clearing a struct of this size is slow. */
-	arrival.envelope = eager_envelope(peer, header);
-	arrival.payload = payload;
+	arrival.envelope = eager_envelope(conn->peer, record->header);
+	arrival.payload = record->body;
 	arrival.source.rts.op = 0;
 	arrival.source.flags = 0;
+	arrival.status = 0;
 	arrival.held = false;
-	return store(tag, &arrival, probe);
+	conn->link->path->counters[WEFT_BYTES_RECEIVED] += record->header.len;
+	return match_or_store(weft_tag_of(conn->transport), &arrival);
 }
 
-int weft_tag_on_eager(struct weft_transport *transport, struct weft_tag *tag,
-		      const struct weft_link *link, struct weft_header header,
-		      const char *payload)
+bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
+			const struct weft_link *link, struct weft_header header,
+			const char *payload)
 {
 	struct weft_peer *peer = link->conn->peer;
 	const struct weft_envelope envelope = eager_envelope(peer, header);
-	struct weft_op *op = weft_match_receive(&tag->match, peer, header.id);
+	struct weft_op *op = weft_match_first(&tag->match, peer, header.id);
+	struct weft_completion *result = transport->results;
 
+	if (weft_unlikely(!op || op->flags & WEFT_RECV_PROBE ||
+			  op->buffer.layout || header.len > op->result.len ||
+			  !weft_op_can_skip_list(transport)))
+		return false;
+	transport->results++;
+	result->context = op->result.context;
+	result->message = NULL;
+	result->reserved = 0;
+	weft_tag_deliver(op, &envelope, payload, result);
+	weft_match_take_first(&tag->match, op);
+	weft_pool_put(&transport->ops, &op->slot);
+	weft_peer_put(transport, peer);
 	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
-	if (weft_unlikely(!op || op->flags & WEFT_RECV_PROBE))
-		return store_eager(tag, peer, header, payload, op);
-	weft_tag_deliver(transport, op, &envelope, payload, NULL);
-	return 0;
+	return true;
 }
 
 /* Return: whether @record is well formed. */
@@ -98,18 +123,12 @@ static bool parse_rts(const struct weft_conn *conn,
 
 int weft_tag_on_rts(struct weft_conn *conn, const struct weft_record *record)
 {
-	struct weft_tag *tag = weft_tag_of(conn->transport);
 	struct weft_message arrival;
-	struct weft_op *op;
 
 	if (!parse_rts(conn, record, &arrival))
 		return -EPROTO;
 	if (arrival.payload)
 		conn->link->path->counters[WEFT_BYTES_RECEIVED] +=
 			arrival.envelope.len;
-	op = weft_match_receive(&tag->match, conn->peer, arrival.envelope.tag);
-	if (!op || op->flags & WEFT_RECV_PROBE)
-		return store(tag, &arrival, op);
-	weft_tag_accept(tag->transport, op, &arrival);
-	return 0;
+	return match_or_store(weft_tag_of(conn->transport), &arrival);
 }

@@ -37,37 +37,19 @@ static inline void weft_tag_bind_peer(struct weft_op *op,
 }
 
 /*
- * Eager delivery: copy a @payload that is at hand into the receive @op, which
- * is on no list, and end @op. @sync is NULL unless the sender waits for a FIN.
+ * Eager delivery: copy a @payload that is at hand into the receive @op, and
+ * fill in @result, which is its own or an entry of weft_poll()'s array.
  */
-static inline void weft_tag_deliver(struct weft_transport *transport,
-				    struct weft_op *op,
+static inline void weft_tag_deliver(struct weft_op *op,
 				    const struct weft_envelope *envelope,
 				    const void *payload,
-				    const struct weft_rndv_source *sync)
+				    struct weft_completion *result)
 {
-	struct weft_completion *direct =
-		weft_likely(!sync && !op->buffer.layout)
-			? weft_op_direct_result(transport)
-			: NULL;
-	struct weft_completion *result = direct ? direct : &op->result;
+	const size_t len = weft_min(envelope->len, op->result.len);
 
 	weft_tag_set_result(result, envelope, op->result.len);
-	if (weft_likely(direct)) {
-		direct->context = op->result.context;
-		direct->message = NULL;
-		direct->reserved = 0;
-	} else {
-		weft_tag_bind_peer(op, envelope->peer);
-	}
-	if (weft_buffer_unpack(&op->buffer, 0, payload, result->len))
+	if (weft_buffer_unpack(&op->buffer, 0, payload, len))
 		result->status = -EIO;
-	if (weft_likely(direct))
-		weft_op_discard(transport, op);
-	else if (sync)
-		weft_rndv_acknowledge(op, sync);
-	else
-		weft_op_finish(transport, op, 0);
 }
 
 /* The payload is still at the sender: start the rendezvous that fetches it. */
@@ -92,22 +74,27 @@ static inline void weft_tag_report(struct weft_transport *transport,
 	weft_op_finish(transport, op, status);
 }
 
-/* Whichever of the above @message calls for. The caller still owns it. */
+/* Start the receive @op, which is on no list, on a message that it matches. */
 static inline void weft_tag_accept(struct weft_transport *transport,
 				   struct weft_op *op,
 				   const struct weft_message *message)
 {
-	const struct weft_rndv_source *source = &message->source;
+	const struct weft_envelope *envelope = &message->envelope;
 
-	if (weft_unlikely(message->status))
-		weft_tag_report(transport, op, &message->envelope,
-				message->status);
-	else if (message->payload)
-		weft_tag_deliver(transport, op, &message->envelope,
-				 message->payload,
-				 source->rts.op ? source : NULL);
+	if (weft_unlikely(message->status)) {
+		weft_tag_report(transport, op, envelope, message->status);
+		return;
+	}
+	if (!message->payload) {
+		weft_tag_fetch(op, envelope, &message->source);
+		return;
+	}
+	weft_tag_bind_peer(op, envelope->peer);
+	weft_tag_deliver(op, envelope, message->payload, &op->result);
+	if (weft_unlikely(message->source.rts.op))
+		weft_rndv_acknowledge(op, &message->source);
 	else
-		weft_tag_fetch(op, &message->envelope, source);
+		weft_op_finish(transport, op, 0);
 }
 
 #endif

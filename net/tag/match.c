@@ -149,9 +149,8 @@ void weft_match_unpost(struct weft_match *match, struct weft_op *op)
 	weft_list_remove(&op->node);
 }
 
-WEFT_NOINLINE static struct weft_op *search_posted(struct weft_match *match,
-						   const struct weft_peer *peer,
-						   uint64_t tag)
+struct weft_op *weft_match_receive(struct weft_match *match,
+				   const struct weft_peer *peer, uint64_t tag)
 {
 	struct weft_list *head =
 		bin(&match->posted, weft_match_hash(peer, tag));
@@ -177,23 +176,6 @@ WEFT_NOINLINE static struct weft_op *search_posted(struct weft_match *match,
 	if (best)
 		weft_match_unpost(match, best);
 	return best;
-}
-
-struct weft_op *weft_match_receive(struct weft_match *match,
-				   const struct weft_peer *peer, uint64_t tag)
-{
-	struct weft_list *head =
-		bin(&match->posted, weft_match_hash(peer, tag));
-	struct weft_op *op = weft_op_at(head->next);
-
-	/* Usually there is no wildcard, and the first in the bin is the one. */
-	if (weft_unlikely(weft_list_empty(head) || op->result.tag != tag ||
-			  op->peer != peer ||
-			  !weft_list_empty(&match->wildcards)))
-		return search_posted(match, peer, tag);
-	match->posted.count--;
-	weft_list_remove(&op->node);
-	return op;
 }
 
 static void withdraw(struct weft_match *match, struct weft_list *from,

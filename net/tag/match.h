@@ -37,6 +37,34 @@ static inline uint64_t weft_match_hash(const struct weft_peer *peer,
 	return weft_mix(tag + peer->by_id.key);
 }
 
+/*
+ * The usual case of weft_match_receive(): no wildcard is posted, and the first
+ * in the bin is the one. Return: that receive, still posted, or NULL.
+ */
+static inline struct weft_op *weft_match_first(const struct weft_match *match,
+					       const struct weft_peer *peer,
+					       uint64_t tag)
+{
+	struct weft_list *head =
+		&match->posted.heads[weft_match_hash(peer, tag) >>
+				     match->posted.shift];
+	struct weft_op *op = weft_op_at(head->next);
+
+	if (weft_unlikely(weft_list_empty(head) || op->result.tag != tag ||
+			  op->peer != peer ||
+			  !weft_list_empty(&match->wildcards)))
+		return NULL;
+	return op;
+}
+
+/* Unpost what weft_match_first() has found. */
+static inline void weft_match_take_first(struct weft_match *match,
+					 struct weft_op *op)
+{
+	match->posted.count--;
+	weft_list_remove(&op->node);
+}
+
 void weft_match_post(struct weft_match *match, struct weft_op *op,
 		     uint64_t ignore);
 /* The same for one that is known to name @peer and all of @tag. */

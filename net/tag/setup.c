@@ -17,8 +17,7 @@ static void describe_message(const struct weft_record *record,
 }
 
 static const struct weft_record_type records[] = {
-	/* Progress calls weft_tag_on_eager() directly. */
-	{ WEFT_RECORD_EAGER, "EAGER", NULL, describe_message },
+	{ WEFT_RECORD_EAGER, "EAGER", weft_tag_on_eager, describe_message },
 	{ WEFT_RECORD_RTS, "RTS", weft_tag_on_rts, describe_message },
 	{ WEFT_RECORD_XOFF, "XOFF", weft_flow_on_record, NULL },
 	{ WEFT_RECORD_XON, "XON", weft_flow_on_record, NULL },

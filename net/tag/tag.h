@@ -83,10 +83,15 @@ int weft_tag_cancel(struct weft_tag *tag, weft_op_t handle);
 bool weft_tag_fail_posted(struct weft_tag *tag, const struct weft_peer *peer,
 			  int status);
 
-/* arrive.c. Each returns as a weft_record_type's handler does. */
-int weft_tag_on_eager(struct weft_transport *transport, struct weft_tag *tag,
-		      const struct weft_link *link, struct weft_header header,
-		      const char *payload);
+/*
+ * arrive.c. The fast path for an EAGER record: its receive is easy to find and
+ * has room, and the result can go straight to weft_poll()'s caller.
+ * Return: false, with nothing done, if it takes the record's handler.
+ */
+bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
+			const struct weft_link *link, struct weft_header header,
+			const char *payload);
+int weft_tag_on_eager(struct weft_conn *conn, const struct weft_record *record);
 int weft_tag_on_rts(struct weft_conn *conn, const struct weft_record *record);
 
 static inline struct weft_tag *

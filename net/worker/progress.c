@@ -23,31 +23,36 @@ enum {
 	CONTROL_PERIOD = 1024,
 };
 
+/* Return: the size of the record at @at if the fast path took it, or 0. */
+static inline size_t try_eager(struct weft_worker *worker,
+			       const struct weft_link *link, const char *at,
+			       size_t left)
+{
+	struct weft_header header;
+
+	if (weft_unlikely(!weft_receive_header(at, left, &header) ||
+			  header.type != WEFT_RECORD_EAGER ||
+			  !weft_tag_try_eager(&worker->transport, &worker->tag,
+					      link, header, at + WEFT_HEADER)))
+		return 0;
+	return WEFT_HEADER + header.len;
+}
+
 static inline void on_packet(struct weft_worker *worker,
 			     const struct weft_link *link,
 			     struct weft_bytes packet)
 {
 	const char *at = packet.data;
-	struct weft_header header;
-	int err = 0;
 
 	if (!weft_receive_begin(link))
 		return;
-	for (size_t left = packet.len; left && !err;
-	     left -= WEFT_HEADER + header.len, at += WEFT_HEADER + header.len) {
-		if (weft_unlikely(!weft_receive_header(at, left, &header))) {
-			err = -EPROTO;
-			break;
-		}
-		if (weft_likely(header.type == WEFT_RECORD_EAGER))
-			err = weft_tag_on_eager(&worker->transport,
-						&worker->tag, link, header,
-						at + WEFT_HEADER);
-		else if (!weft_receive_dispatch(link, header, at + WEFT_HEADER))
+	for (size_t left = packet.len, size; left; left -= size, at += size) {
+		size = try_eager(worker, link, at, left);
+		if (weft_unlikely(!size))
+			size = weft_receive_record(link, at, left);
+		if (weft_unlikely(!size))
 			return;
 	}
-	if (weft_unlikely(err))
-		weft_receive_reject(link->conn, err);
 }
 
 WEFT_NOINLINE static void on_other_event(struct weft_transport *transport,
