@@ -12,7 +12,7 @@
 /*
  * The busiest healthy case has three waiting threads and a provider with no
  * wait descriptor, which is polled each millisecond: about 1,300 wake-ups and
- * 4,000 clock reads. Spinning for 5% of the time reads the clock more often.
+ * 4,000 clock reads. A spin reads the clock hundreds of times a millisecond.
  */
 enum {
 	WAKE_UPS_PER_SECOND = 2000,

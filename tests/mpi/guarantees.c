@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <weft.h>
@@ -100,30 +101,30 @@ static void block_in_barrier(void)
 	MPI_Barrier(WORLD);
 }
 
-static int callbacks;
+static atomic_int callbacks;
 
 static int count_callback(void)
 {
-	__atomic_add_fetch(&callbacks, 1, __ATOMIC_RELAXED);
+	callbacks++;
 	return 0;
 }
 
 /* Rank 1 ends the block only once this has seen enough. */
 static void *check_idle_then_release(void *start)
 {
-	int before;
+	int64_t since;
 
 	CHECK(stays_idle(*(struct activity *)start));
-	/* Other components' callbacks must still run. */
-	before = __atomic_load_n(&callbacks, __ATOMIC_RELAXED);
-	for (int tries = 0;
-	     __atomic_load_n(&callbacks, __ATOMIC_RELAXED) < before + 5;
-	     tries++) {
+	/* Other components' callbacks still run, though not in a spin. */
+	since = activity_so_far().ms;
+	callbacks = 0;
+	for (int tries = 0; tries < 20 || callbacks < 5; tries++) {
 		CHECK(tries < 50);
 		pause_ms(10);
 		/* A thread that is due but lacks a core gets its turn first. */
 		task_await_all_asleep(getpid());
 	}
+	CHECK(callbacks <= activity_so_far().ms - since);
 	notify(1);
 	return NULL;
 }

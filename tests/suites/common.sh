@@ -44,6 +44,8 @@ check() {
 	*)
 		echo "FAIL $name (status $status)"
 		for file in "$out" "$err" "$scratch/log"; do
+			# The start of such a report says more than its end.
+			grep -a -m 1 -A 24 'ERROR: AddressSanitizer' "$file"
 			grep -avE '^\[ +(RUN|OK) +\]' "$file" | tail -n 40
 		done | sed 's/^/    /'
 		;;
