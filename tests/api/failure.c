@@ -238,10 +238,8 @@ static void stopped_peers_leave_room_for_others(void)
 	if (start_three(true))
 		wait_to_be_killed();
 	for (size_t i = 0; i < COUNT(stopped); i++) {
-		bool child;
+		const bool child = split_among_threads(&stopped[i].other);
 
-		forked_among_threads = true;
-		child = split(&stopped[i].other);
 		introduce(&stopped[i],
 			  child ? open_worker(NULL) : victim.worker);
 		exchange(&stopped[i], SHORT);

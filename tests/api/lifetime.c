@@ -176,10 +176,9 @@ static void init_in_a_fork_works_and_the_inherited_worker_refuses(void)
 
 	exchange(&pair, LONG);
 	if (!child) {
-		const bool in_fork = split(&forked.other);
+		const bool in_fork = split_among_threads(&forked.other);
 
 		if (in_fork) {
-			forked_among_threads = true;
 			use_inherited(&pair);
 			avoid_inherited_stacks();
 		}

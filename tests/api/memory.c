@@ -31,6 +31,22 @@ static char *new_anonymous(void)
 	return map_at(NULL, AREA, ANONYMOUS, -1);
 }
 
+/*
+ * With free addresses on both sides. The kernel hands those out first, so no
+ * other thread's mmap() lands in the hole while the area is being replaced.
+ */
+static char *new_isolated(void)
+{
+	const size_t margin = 256 * MIB;
+	char *range = mmap(NULL, 2 * margin + AREA, PROT_NONE,
+			   ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	CHECK(range != MAP_FAILED);
+	map_at(range + margin, AREA, ANONYMOUS | MAP_FIXED, -1);
+	CHECK(!munmap(range, margin) && !munmap(range + margin + AREA, margin));
+	return range + margin;
+}
+
 static char *new_break(void)
 {
 	char *end = sbrk(2 * AREA);
@@ -152,7 +168,7 @@ static void replace_pages_every_way(bool watched)
 	const bool child = connect_pair(&pair);
 
 	for (size_t i = 0; i < COUNT(ways); i++)
-		replace_pages(&pair, child, new_anonymous(), ways[i], watched);
+		replace_pages(&pair, child, new_isolated(), ways[i], watched);
 	replace_pages(&pair, child, new_file(), by_hole_punch, false);
 	replace_pages(&pair, child, new_break(), by_brk, watched);
 	end_pair(&pair);

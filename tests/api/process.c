@@ -16,6 +16,8 @@
 
 #include <cmocka.h>
 
+#include "../tasks.h"
+
 enum {
 	MAX_TESTS = 128,
 	NOBODY = 65534,
@@ -24,8 +26,9 @@ enum {
 };
 
 const char *(*last_reason)(void);
-bool forked_among_threads;
 
+/* LeakSanitizer then stays off: it would look for the parent's threads. */
+static bool forked_among_threads;
 static void (*pending_warm_up)(void);
 static const int faults[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS };
 static struct sigaction fault_actions[COUNT(faults)];
@@ -181,6 +184,21 @@ bool split(struct process *other)
 	if (!pid)
 		die_with(parent);
 	return !pid;
+}
+
+bool split_among_threads(struct process *other)
+{
+#ifdef __SANITIZE_ADDRESS__
+	/*
+	 * Clang 14's ASan does not take its allocator's locks around fork(), so
+	 * the child would inherit one that a running thread holds.
+	 */
+	task_await_all_asleep(getpid());
+#endif
+	if (!split(other))
+		return false;
+	forked_among_threads = true;
+	return true;
 }
 
 void tell(const struct process *other, const void *bytes, size_t len)

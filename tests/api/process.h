@@ -75,9 +75,6 @@ void check_has(const char *file, int line, const char *text, const char *part);
 /* If set, a failed check prints what it returns. */
 extern const char *(*last_reason)(void);
 
-/* If set, LeakSanitizer stays off: it would look for the parent's threads. */
-extern bool forked_among_threads;
-
 /* Print a measured figure. */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -100,6 +97,8 @@ struct process {
  * child ends by returning from the test, and dies with its parent.
  */
 bool split(struct process *other);
+/* The same, in a process that has a worker, for a child that opens one. */
+bool split_among_threads(struct process *other);
 void tell(const struct process *other, const void *bytes, size_t len);
 size_t hear(const struct process *other, void *bytes, size_t max);
 /* A barrier that leaves weft alone. */
