@@ -113,15 +113,27 @@ diagram_is_the_machine() {
 	sed -nE 's/^\s*EDGE\((\w+), (\w+), (\w+),.*/\1 \3 \2/p' "$source_dir/cm/machine.c" |
 		awk '$1 != $2 && !($2 == "IDLE" && $3 ~ /BROKEN|ABORT/)' | sort >coded
 	has '^IDLE CONNECTING CONNECT$' coded
-	awk '$2 == "-->" && sub(/:/, "") { gsub(/,/, "")
+	awk '/^## / { here = $2 == "Connections" }
+		here && $2 == "-->" && sub(/:/, "") { gsub(/,/, "")
 		for (i = 4; i <= NF; i++) print $1, $3, $i }' \
 		"$source_dir/docs/architecture.md" | sort | diff coded -
 	has "wire version is \*\*$(sed -n 's/^#define WEFT_WIRE_VERSION //p' \
 		"$source_dir/cm/address.h")\*\*" "$source_dir/docs/architecture.md"
 }
 
+# Both ways: no state is missing from the diagrams, and none is made up.
+diagrams_have_the_states() {
+	sed -n '/^## Operations/,/^## Connections/p' "$source_dir/docs/architecture.md" |
+		awk '$2 == "-->" { sub(/:/, "", $3); print $1; print $3 }' |
+		grep '^[A-Z]' | sort -u >drawn
+	has '^WAIT_ANSWER$' drawn
+	sed -nE 's/^\t\[(WEFT_RNDV_)?([A-Z_]+)\] = \{ ".*/\2/p' "$source_dir"/net/{rndv/rndv,rma/origin}.c |
+		grep -v FLUSHING | sort | diff - drawn
+}
+
 suite_manual() {
 	check 'manual: scripts have --help and --version' scripts_describe_themselves
 	check 'manual: links and anchors hold' links_hold
 	check 'manual: the state diagram and the wire version are true' diagram_is_the_machine
+	check 'manual: the diagrams of operations have their states' diagrams_have_the_states
 }

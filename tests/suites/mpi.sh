@@ -40,6 +40,39 @@ benchmark() {
 	[[ $path != verbs ]] || has 'cache_hits=[1-9]' "$err"
 }
 
+# in_order FILE REGEX...: some lines match them, in this order.
+in_order() {
+	local regex from=0 at
+	for regex in "${@:2}"; do
+		at=$(tail -n "+$((from + 1))" "$1" | grep -Enm1 -- "$regex") ||
+			fail "no line after line $from matches '$regex'"
+		from=$((from + ${at%%:*}))
+	done
+}
+
+# Rank 1's trace tells the whole story of a connection and a long message.
+trace() {
+	local path=$WEFT_PATHS sent got op transfer
+	need "$build/weftrun"
+	WEFT_LOG=debug capture "$build/weftrun" -np 2 "$build/weft-bench" latency \
+		-m 256k:256k -i 1 -x 0
+	grep -E '^weft: rank 1 .*: \[[0-9]+\.[0-9]{6}\] ' "$err" >log
+	sent="$path -> rank 0 .*: " got="$path <- rank 0 .*: "
+	op=$(sed -nE "s/.*${got}RTS tag=0x1 len=262144 from_op=(\w+).*/\1/p" log)
+	transfer=("${sent}RDMA read .* rkey=" "${got}RDMA read .* ended" "${sent}FIN op=$op")
+	[[ $path != shm ]] || transfer=("${sent}CTS op=$op len=262144" "${got}DATA ")
+	in_order log 'rank 0 .*: idle -> (connecting|accepting)' \
+		'rank 0 .*: (connecting|accepting) -> ready' "${got}RTS .*from_op=$op" \
+		"${transfer[@]}" "${sent}EAGER tag=" 'rank 0 .*: \w+ -> idle'
+	has ': HELLO worker=' log
+	has ': DISCONNECT' "$err"
+	[[ $path != verbs ]] || has 'QP 0x[0-9a-f]+: to RTR .*remote PSN' log
+
+	WEFT_LOG=debug capture "$build/weftrun" -np 2 "$build/weft-bench" put-latency \
+		-m 24:24 -i 1 -x 0
+	in_order "$err" "$path -> rank 1 .*: PUT .* len=24" "$path <- rank 1 .*: RESULT "
+}
+
 netpipe() {
 	need "$build/weftrun" NPopenmpi
 	capture "$build/weftrun" -np 2 NPopenmpi -i -n 3 -u "$1" -o np.out
@@ -155,6 +188,7 @@ workloads() {
 	check "$1: disconnect closes connections" on "$1" \
 		program 1 faults disconnect_closes_connections
 	check "$1: peer killed" on "$1" peer_killed
+	check "$1: the trace" on "$1" trace
 	check "$1: weft-bench latency" on "$1" benchmark latency
 	for test in bw bibw rate; do
 		check "$1: weft-bench $test" on "$1" benchmark "$test" -W 4

@@ -6,7 +6,8 @@
  * short message moves just one line between the cores. The mark is derived from
  * the position, so a mark from the previous lap is not valid and the reader
  * need not clear it. A record that starts near the end continues into spare
- * space after the ring instead of wrapping.
+ * space after the ring instead of wrapping. Packing two records into one line
+ * measures slower.
  */
 #ifndef WEFT_NET_PATH_SHM_RING_H
 #define WEFT_NET_PATH_SHM_RING_H
@@ -17,7 +18,10 @@
 
 #define WEFT_LINE 64u
 #define WEFT_RING_BYTES (16u << 10)
-/* How far ahead the writer prefetches. The reader prefetches half as far. */
+/*
+ * How far ahead the writer prefetches. The reader prefetches half as far. More
+ * is no faster, since the receiver is bound by its instructions.
+ */
 #define WEFT_RING_AHEAD (8 * WEFT_LINE)
 
 struct weft_ring_record {

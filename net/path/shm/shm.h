@@ -10,6 +10,9 @@
  * holds the worker's wake-up flags and its cells, the buffers for packets that
  * are too long for a ring. All of a sender's links share its cells, so each
  * further peer costs only a pair of small rings.
+ *
+ * A long message is copied through the cells by both cores at once. That is as
+ * fast as cross-memory attach from both ends, and needs no ptrace rights.
  */
 #ifndef WEFT_NET_PATH_SHM_SHM_H
 #define WEFT_NET_PATH_SHM_SHM_H

@@ -23,7 +23,10 @@
 #include "net/path/path.h"
 
 enum {
-	/* The eager limit that libfabric's rxm uses on real adapters. */
+	/*
+	 * The eager limit that libfabric's rxm uses on real adapters. Do not
+	 * tune it on Soft-RoCE, where the kernel's emulation takes most time.
+	 */
 	WEFT_VERBS_PACKET = (16 << 10) + 64,
 	WEFT_VERBS_RECEIVES = 256,
 	WEFT_VERBS_MIN_RECEIVES = 32,

@@ -109,6 +109,17 @@ static int cq_close(struct fid *fid)
 	return 0;
 }
 
+/* As libfabric's common code does: the text is returned, and @buffer unused. */
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno,
+			       const void *err_data, char *buffer, size_t len)
+{
+	(void)fid;
+	(void)err_data;
+	(void)buffer;
+	(void)len;
+	return fi_strerror(prov_errno);
+}
+
 int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr,
 	    struct fid_cq **out, void *context)
 {
@@ -122,7 +133,8 @@ int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr,
 	static struct fi_ops base = { sizeof(base), .close = cq_close,
 				      .control = cq_control };
 	static struct fi_ops_cq table = { sizeof(table), .read = cq_read,
-					  .readerr = cq_read_error };
+					  .readerr = cq_read_error,
+					  .strerror = cq_strerror };
 	struct domain *domain = (struct domain *)fid;
 	struct cq *cq;
 	int epoll;
