@@ -31,7 +31,8 @@ libinner_la_SOURCES = \
 	core/map.h core/near.c core/near.h core/parse.c core/parse.h \
 	core/pool.c core/pool.h core/queue.c core/queue.h core/service.c \
 	core/service.h core/settings.c core/settings.h core/sized.c \
-	core/sized.h core/socket.c core/socket.h core/thread.c core/thread.h \
+	core/sized.h core/socket.c core/socket.h core/spelling.c \
+	core/spelling.h core/thread.c core/thread.h \
 	core/undo.c core/undo.h core/util.h core/watch.c core/watch.h \
 	gpu/gpu.c gpu/gpu.h \
 	mem/cache.c mem/cache.h mem/maps.c mem/maps.h mem/monitor.c \

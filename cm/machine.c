@@ -98,6 +98,12 @@ void weft_cm_init(struct weft_cm *cm)
 	*cm = (struct weft_cm){ .retry_at = WEFT_NEVER };
 }
 
+/* Either may be WEFT_NEVER. */
+static uint64_t later(uint64_t time, uint64_t by)
+{
+	return time + weft_min(by, WEFT_NEVER - time);
+}
+
 /*
  * Exponential backoff. The jitter keeps many workers whose packets were dropped
  * at the same moment from all retrying at the same moment.
@@ -129,7 +135,7 @@ unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
 		cm->session = weft_max(context->last_session + 1, 1);
 		context->last_session = cm->session;
 		cm->backoff = FIRST_BACKOFF;
-		cm->give_up_at = now + context->timeout;
+		cm->give_up_at = later(now, context->timeout);
 	}
 	if (edge->actions & (WEFT_CM_SEND_HELLO | WEFT_CM_SEND_ACCEPT))
 		schedule_retry(cm, context, now);
@@ -147,7 +153,8 @@ unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,
 	 * peer.
 	 */
 	if (now - cm->retry_at > LAST_BACKOFF)
-		cm->give_up_at += now - cm->retry_at + LAST_BACKOFF;
+		cm->give_up_at = later(cm->give_up_at,
+				       now - cm->retry_at + LAST_BACKOFF);
 	return weft_cm_step(
 		cm, context,
 		now < cm->give_up_at ? WEFT_CM_RETRY : WEFT_CM_GIVE_UP, now);

@@ -2,7 +2,6 @@
 /* The table of settings, and finding a name in it. */
 #include "core/settings.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -12,30 +11,66 @@
 
 #include "core/parse.h"
 #include "core/sized.h"
+#include "core/spelling.h"
 
 #define PREFIX "WEFT_"
 
 const char *const weft_path_names[] = { "self", "shm", "verbs", "ofi", NULL };
 
+enum {
+	VALUE_MAX_BYTES = 256
+};
+
+/* As in Open MPI, one ^ negates the whole list. It may be repeated. */
 static int parse_paths(const char *text, void *out)
 {
-	*(uint64_t *)out = 0;
-	if (!strcasecmp(text, "auto"))
+	static const char *const paths[] = { "self", "shm sm shmem vader",
+					     "verbs ib ibverbs openib",
+					     "ofi libfabric", NULL };
+	struct weft_settings *settings =
+		weft_container(out, struct weft_settings, paths);
+	char list[VALUE_MAX_BYTES];
+	size_t len = 0;
+	int err;
+
+	settings->paths = settings->barred_paths = 0;
+	if (weft_parse_is(text, "auto all"))
 		return 0;
-	return weft_parse_set(text, weft_path_names, out);
+	if (!strchr(text, '^'))
+		return weft_parse_set(text, paths, &settings->paths);
+	if (*text != '^')
+		return weft_fail(-EINVAL, "use a list of the paths to use, or "
+					  "^ and a list of those to leave out");
+	for (const char *at = text + 1; *at; at++)
+		if (*at != '^' || at[-1] != ',')
+			list[len++] = *at;
+	list[len] = '\0';
+	err = weft_parse_set(list, paths, &settings->barred_paths);
+	if (!err && settings->barred_paths & 1u << WEFT_PATH_SELF)
+		return weft_fail(-EINVAL, "use ^ with other paths than self, "
+					  "which is always on");
+	return err;
 }
 
 static int parse_level(const char *text, void *out)
 {
-	static const char *const levels[] = { "off",  "error", "warn",
-					      "info", "debug", NULL };
+	static const char *const levels[] = {
+		(WEFT_WORDS_OFF " quiet silent"),
+		"error errors err",
+		"warn warning warnings",
+		"info information verbose",
+		"debug trace",
+		NULL,
+	};
 
 	return weft_parse_choice(text, levels, out);
 }
 
 static int parse_gpu(const char *text, void *out)
 {
-	static const char *const modes[] = { "auto", "staging", "off", NULL };
+	static const char *const modes[] = { ("auto " WEFT_WORDS_ON),
+					     "staging staged stage",
+					     WEFT_WORDS_OFF, NULL };
 
 	return weft_parse_choice(text, modes, out);
 }
@@ -66,8 +101,26 @@ static int parse_timeout(const char *text, void *out)
 	const int err = weft_parse_time(text, out);
 
 	if (!err && !*(uint64_t *)out)
-		return weft_fail(-EINVAL, "use a time above zero");
+		return weft_fail(-EINVAL, "use a time above zero, or never");
 	return err;
+}
+
+static int parse_watchdog(const char *text, void *out)
+{
+	const int err = weft_parse_time(text, out);
+
+	if (!err && *(uint64_t *)out == WEFT_NEVER)
+		*(uint64_t *)out = 0;
+	return err;
+}
+
+/* "off" is about the cache, but "none" is about the limit, as for any size. */
+static int parse_cache_limit(const char *text, void *out)
+{
+	if (!weft_parse_size(text, out))
+		return 0;
+	*(uint64_t *)out = 0;
+	return weft_parse_is(text, WEFT_WORDS_OFF) ? 0 : -EINVAL;
 }
 
 static int parse_service_level(const char *text, void *out)
@@ -110,7 +163,7 @@ static const struct setting {
 } table[] = {
 	{ "WEFT_PATHS", "auto", parse_paths, FIELD(paths),
 	  "The only paths to use, out of shm, verbs and ofi; self is always "
-	  "on" },
+	  "on. After ^, the paths to leave out" },
 	{ "WEFT_DEVICE", "auto", parse_name, FIELD(device),
 	  "The verbs ports, up to four, as mlx5_0 or mlx5_0:1,mlx5_1:1; "
 	  "without verbs, the libfabric domain" },
@@ -131,7 +184,7 @@ static const struct setting {
 	  FIELD(unexpected_limit),
 	  "Unmatched payload that a worker stores before it holds senders "
 	  "back" },
-	{ "WEFT_CACHE_LIMIT", "16GiB", weft_parse_size, FIELD(cache_limit),
+	{ "WEFT_CACHE_LIMIT", "16GiB", parse_cache_limit, FIELD(cache_limit),
 	  "Idle memory that stays registered; 0 turns the cache off" },
 	{ "WEFT_CONNECT_TIMEOUT", "300s", parse_timeout, FIELD(connect_timeout),
 	  "How long a connection attempt may go unanswered" },
@@ -147,108 +200,114 @@ static const struct setting {
 	  "The InfiniBand partition, by its key, such as 0x8001" },
 	{ "WEFT_GID_INDEX", "auto", parse_gid_index, FIELD(gid_index),
 	  "The only entry of a verbs port's GID table to use" },
-	{ "WEFT_WATCHDOG", "0", weft_parse_time, FIELD(watchdog),
+	{ "WEFT_WATCHDOG", "0", parse_watchdog, FIELD(watchdog),
 	  "Print what a worker waits for when an operation has waited this "
 	  "long; 0 never does" },
 };
-
-enum {
-	NAME_MAX_BYTES = 40,
-	VALUE_MAX_BYTES = 256
-};
-
-/* Levenshtein distance, ignoring case. @b is one of our own names. */
-static size_t edit_distance(const char *a, size_t a_len, const char *b)
-{
-	const size_t b_len = strlen(b);
-	size_t row[NAME_MAX_BYTES];
-
-	for (size_t j = 0; j <= b_len; j++)
-		row[j] = j;
-	for (size_t i = 0; i < a_len; i++) {
-		size_t diagonal = row[0]++;
-
-		for (size_t j = 1; j <= b_len; j++) {
-			const size_t replace =
-				diagonal +
-				(toupper((unsigned char)a[i]) != b[j - 1]);
-
-			diagonal = row[j];
-			row[j] = weft_min(replace,
-					  weft_min(row[j], row[j - 1]) + 1);
-		}
-	}
-	return row[b_len];
-}
-
-static const struct setting *closest_setting(const char *name, size_t len,
-					     size_t *distance)
-{
-	const struct setting *best = table;
-
-	*distance = SIZE_MAX;
-	for (size_t i = 0; i < WEFT_COUNT(table); i++) {
-		const size_t d = edit_distance(name, len, table[i].name);
-
-		if (d < *distance) {
-			*distance = d;
-			best = &table[i];
-		}
-	}
-	return best;
-}
-
-static int assign(struct weft_settings *settings, const struct setting *setting,
-		  const char *value)
-{
-	char bare[VALUE_MAX_BYTES];
-	int err = weft_parse_strip(value, bare, sizeof(bare));
-
-	if (!err)
-		err = setting->parse(*bare ? bare : setting->default_value,
-				     (char *)settings + setting->offset);
-	if (err)
-		return weft_fail(err, "%s=%.80s is not valid: %s",
-				 setting->name, value, weft_last_error());
-	return 0;
-}
-
-int weft_settings_apply(struct weft_settings *settings, const char *entry)
-{
-	const size_t len = strcspn(entry, "=");
-	size_t distance;
-	const struct setting *setting = closest_setting(entry, len, &distance);
-
-	if (!distance)
-		return assign(settings, setting,
-			      entry + len + (entry[len] == '='));
-	/*
-	 * A name within two edits of a setting is taken for a typing error. Any
-	 * other may be a variable of the program's own.
-	 */
-	return weft_fail(distance <= 2 ? -EINVAL : -ENOENT,
-			 "%.*s is not a setting; did you mean %s? weft-info "
-			 "lists them all",
-			 (int)weft_min(len, 80), entry, setting->name);
-}
 
 static bool has_weft_prefix(const char *entry)
 {
 	return !strncasecmp(entry, PREFIX, strlen(PREFIX));
 }
 
-static void warn_of_unknown_names(const struct weft_settings *settings)
+static const char *stem_of(const char *name)
+{
+	return has_weft_prefix(name) ? name + strlen(PREFIX) : name;
+}
+
+static const char *value_in(const char *entry)
+{
+	const char *equals = strchr(entry, '=');
+
+	return equals ? equals + 1 : "";
+}
+
+static const struct setting *find_setting(const char *entry)
+{
+	const size_t len = strcspn(entry, "=");
+
+	for (size_t i = 0; i < WEFT_COUNT(table); i++)
+		if (strlen(table[i].name) == len &&
+		    !strncasecmp(entry, table[i].name, len))
+			return &table[i];
+	return NULL;
+}
+
+static int assign(struct weft_settings *settings, const struct setting *setting,
+		  const char *value)
+{
+	void *field = (char *)settings + setting->offset;
+	char bare[VALUE_MAX_BYTES];
+	int err = weft_parse_strip(value, bare, sizeof(bare));
+
+	if (!err) {
+		err = setting->parse(*bare ? bare : setting->default_value,
+				     field);
+		/* Tried second, since a device may have this name. */
+		if (err && weft_parse_is(bare, "default"))
+			err = setting->parse(setting->default_value, field);
+	}
+	/* A carriage return would make the rest of the line overwrite this. */
+	if (err)
+		return weft_fail(err, "%s=%.*s is not valid: %s", setting->name,
+				 (int)weft_min(strcspn(value, "\r\n"), 80),
+				 value, weft_last_error());
+	return 0;
+}
+
+/* @entry names no setting. Sets a reason that suggests the likeliest one. */
+static enum weft_likeness explain_unknown(const char *entry)
+{
+	const char *stem = stem_of(entry);
+	char bare[VALUE_MAX_BYTES];
+	const struct weft_variable variable = { stem, strcspn(stem, "="),
+						bare };
+	enum weft_likeness best = WEFT_UNRELATED;
+	const char *meant = table[0].name;
+	size_t nearest = SIZE_MAX;
+
+	if (weft_parse_strip(value_in(entry), bare, sizeof(bare)))
+		*bare = '\0';
+	for (size_t i = 0; i < WEFT_COUNT(table); i++) {
+		struct weft_settings scratch;
+		const char *name = stem_of(table[i].name);
+		const size_t distance = weft_spelling_distance(&variable, name);
+		const enum weft_likeness likeness = weft_spelling_compare(
+			&variable, name, !assign(&scratch, &table[i], bare));
+
+		if (likeness > best ||
+		    (likeness == best && distance < nearest)) {
+			best = likeness;
+			nearest = distance;
+			meant = table[i].name;
+		}
+	}
+	weft_set_reason("%.*s is not a setting; did you mean %s? weft-info "
+			"lists them all",
+			(int)weft_min(strcspn(entry, "="), 80), entry, meant);
+	return best;
+}
+
+int weft_settings_apply(struct weft_settings *settings, const char *entry)
+{
+	const struct setting *setting = find_setting(entry);
+
+	if (setting)
+		return assign(settings, setting, value_in(entry));
+	return explain_unknown(entry) == WEFT_MISSPELT ? -EINVAL : -ENOENT;
+}
+
+void weft_settings_warn(const struct weft_log *log)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
-	const struct weft_log log = { .level = settings->log };
-	struct weft_settings scratch;
 
 	if (atomic_flag_test_and_set(&warned))
 		return;
 	for (char **entry = environ; entry && *entry; entry++)
-		if (has_weft_prefix(*entry) &&
-		    weft_settings_apply(&scratch, *entry))
-			weft_log(&log, WEFT_LOG_WARN, "%s", weft_last_error());
+		if (has_weft_prefix(*entry) && !find_setting(*entry) &&
+		    explain_unknown(*entry) == WEFT_RELATED)
+			weft_log(log, weft_log_first(log, weft_last_error()),
+				 "%s", weft_last_error());
 }
 
 static int load_environment(struct weft_settings *settings)
@@ -271,7 +330,6 @@ int weft_settings_load(struct weft_settings *settings,
 	for (; overrides && *overrides; overrides++)
 		if (weft_settings_apply(settings, *overrides))
 			return -EINVAL;
-	warn_of_unknown_names(settings);
 	return 0;
 }
 

@@ -27,6 +27,7 @@ enum weft_gpu_mode {
 
 struct weft_settings {
 	uint64_t paths; /* a bit for each weft_path_id; zero for "auto" */
+	uint64_t barred_paths; /* those that "auto" may not choose */
 	char device[WEFT_SETTING_MAX];
 	char ofi_provider[WEFT_SETTING_MAX];
 	uint64_t vni; /* zero for "auto" */
@@ -35,9 +36,9 @@ struct weft_settings {
 	uint64_t eager_limit;
 	uint64_t unexpected_limit;
 	uint64_t cache_limit;
-	uint64_t connect_timeout;
-	uint64_t ack_timeout;
-	uint64_t watchdog;
+	uint64_t connect_timeout; /* or WEFT_NEVER */
+	uint64_t ack_timeout;	  /* likewise */
+	uint64_t watchdog;	  /* zero for never */
 	uint64_t service_level;
 	uint64_t traffic_class;
 	uint64_t pkey;	    /* or WEFT_SETTING_AUTO */
@@ -50,5 +51,9 @@ int weft_settings_load(struct weft_settings *settings,
 
 /* Apply one "WEFT_NAME=value". Return: 0, -EINVAL, or -ENOENT if unknown. */
 int weft_settings_apply(struct weft_settings *settings, const char *entry);
+
+/* Warn of variables that resemble a setting: once, for all of a node's ranks.
+ */
+void weft_settings_warn(const struct weft_log *log);
 
 #endif

@@ -5,6 +5,13 @@
 #include "net/conn/route.h"
 #include "net/worker/worker.h"
 
+static bool is_left_out(const struct weft_settings *settings,
+			enum weft_path_id id)
+{
+	return settings->barred_paths & 1u << id ||
+	       (settings->paths && !(settings->paths & 1u << id));
+}
+
 /* Return: why the open paths should reach the whole job, or NULL. */
 static const char *why_covered(const struct weft_worker *worker, uint64_t flags)
 {
@@ -42,7 +49,7 @@ static const char *why_skip_ofi(const struct weft_worker *worker,
 static const char *why_skip_verbs(const struct weft_settings *settings,
 				  const struct weft_platform *platform)
 {
-	if (*settings->device ||
+	if (*settings->device || is_left_out(settings, WEFT_PATH_OFI) ||
 	    (*settings->ofi_provider &&
 	     strcasecmp(settings->ofi_provider, "cxi") != 0) ||
 	    !platform->ofi_nic || platform->ofi_nic() != WEFT_OFI_SLINGSHOT)
@@ -54,7 +61,10 @@ static const char *why_skip_verbs(const struct weft_settings *settings,
 static bool tcp_follows(const struct weft_worker *worker,
 			const struct weft_platform *platform, uint64_t flags)
 {
-	return !*worker->transport.ctx.settings.ofi_provider &&
+	const struct weft_settings *settings = &worker->transport.ctx.settings;
+
+	return !*settings->ofi_provider &&
+	       !is_left_out(settings, WEFT_PATH_OFI) &&
 	       !(platform->ofi_nic && platform->ofi_nic()) &&
 	       !why_covered(worker, flags);
 }
@@ -131,7 +141,7 @@ int weft_worker_open_paths(struct weft_worker *worker,
 		const char *why_skip = NULL;
 		int err;
 
-		if (id && settings->paths && !(settings->paths & 1u << id))
+		if (id && is_left_out(settings, id))
 			why_skip = "WEFT_PATHS leaves it out";
 		else if (id == WEFT_PATH_VERBS && !settings->paths)
 			why_skip = why_skip_verbs(settings, platform);

@@ -99,6 +99,7 @@ static int start_parts(struct weft_worker *worker,
 	    strlen(options->folder) < sizeof(ctx->log.folder))
 		memcpy(ctx->log.folder, options->folder,
 		       strlen(options->folder));
+	weft_settings_warn(&ctx->log);
 	err = weft_staging_open(&worker->staging, &worker->transport,
 				&worker->guard, platform->gpu);
 	if (!err)

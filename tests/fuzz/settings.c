@@ -23,9 +23,11 @@ static void apply(const char *entry)
 	check(memchr(settings.device, 0, WEFT_SETTING_MAX));
 	check(memchr(settings.ofi_provider, 0, WEFT_SETTING_MAX));
 	check(settings.connect_timeout && settings.ack_timeout);
+	check(settings.barred_paths < 1u << WEFT_NPATHS);
 	/* Times are added to the clock, and limits are doubled. */
-	check((settings.connect_timeout | settings.ack_timeout |
-	       settings.watchdog | settings.unexpected_limit) <= INT64_MAX);
+	check(settings.connect_timeout <= INT64_MAX ||
+	      settings.connect_timeout == WEFT_NEVER);
+	check((settings.watchdog | settings.unexpected_limit) <= INT64_MAX);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -124,6 +124,7 @@ gpu_direct_checks() {
 	no_failure
 	checkup_finds ok 'gpu-direct verbs' '^staged.*WEFT_GPU' WEFT_GPU=staging
 	checkup_finds skipped gpu-direct 'WEFT_GPU is off' WEFT_GPU=Off
+	checkup_finds skipped gpu-direct 'WEFT_GPU is off' WEFT_GPU=no
 }
 
 other_mpirun() {

@@ -14,6 +14,34 @@ bad_job() {
 	one_message "$1" env "${@:2}" "$build/weftrun" -np 3 "$build/tests/mpi/p2p"
 }
 
+# short_job RUNNER VARIABLE...
+short_job() {
+	need "$build/weftrun"
+	"$1" env "${@:2}" "$build/weftrun" -np 2 "$build/weft-bench" latency -m 8 -i 9
+}
+
+module_variables_are_ignored() {
+	local variables=(WEFT_{LIB,INC,DOC,ROOT,BIN,HOME,DIR,MAN,PATH,LOG_DIR}=/opt/weft
+		WEFT_{VERSION,OFI_VERSION}=1.0 WEFT_LIBS=-lweft 'WEFT_CFLAGS=-O2 -g'
+		WEFT_MODULE=weft WEFT_GPU_ARCH=sm_90 WEFT_BUILT_BY=someone)
+	short_job quietly "${variables[@]}"
+	quietly env "${variables[@]}" "$build/weft-info" --settings
+}
+
+a_likely_setting_warns_once() {
+	short_job capture WEFT_LOG_LEVEL=debug
+	lines 1 . "$err"
+	has 'warning: WEFT_LOG_LEVEL is not a setting; did you mean WEFT_LOG\?' "$err"
+}
+
+negation_leaves_paths_out() {
+	short_job capture WEFT_PATHS=^shm,verbs WEFT_LOG=info
+	lines 2 ' reaches .* over ofi$' "$err"
+	# A path that is left and cannot open is no error, as with auto.
+	short_job quietly WEFT_PATHS=^ofi WEFT_{EAGER,UNEXPECTED,CACHE}_LIMIT=unlimited \
+		WEFT_{CONNECT_TIMEOUT,ACK_TIMEOUT,WATCHDOG}=never
+}
+
 info_lists_paths_and_settings() {
 	WEFT_PATHS=' SHM ' quietly "$build/weft-info"
 	has '^  shm: in use' "$out"
@@ -157,6 +185,9 @@ suite_tools() {
 		'WEFT_PATHS=shm,verb is not valid: .*shm, verbs, ofi' WEFT_PATHS=shm,verb
 	check 'a misspelt setting gets one message' bad_job \
 		'did you mean WEFT_PATHS' WEFT_PATH=shm
+	check 'variables of module systems are ignored' module_variables_are_ignored
+	check 'a name like a setting warns once' a_likely_setting_warns_once
+	check 'WEFT_PATHS takes a negation' negation_leaves_paths_out
 	check 'a missing device gets one message' bad_job \
 		'cannot use verbs.*(WEFT_PATHS=shm,ofi|unset it)' \
 		WEFT_PATHS=verbs WEFT_DEVICE=absent0

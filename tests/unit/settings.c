@@ -118,26 +118,76 @@ static void times(void **state UNUSED)
 static void bad_numbers_store_nothing(void **state UNUSED)
 {
 	static const char *const bad[] = {
-		"",	 ".",
-		"k",	 "s",
-		"-1",	 "+1",
-		"1.2.3", "1e3",
-		"0x10",	 "1,5",
-		"nan",	 "1kk",
-		"1ss",	 "18446744073709551616",
+		"",	   ".",	  "k",	 "s",	"-1",	"+1",	"1.2.3",
+		"1e",	   "0x",  "1,5", "1k2", "1m30", "1s1m", "5:00",
+		"1:2:3:4", "nan", "1kk", "1ss", "e3",
 	};
-	char huge[400] = "";
 	uint64_t value = 99;
 
 	for (size_t i = 0; i < WEFT_COUNT(bad); i++) {
 		assert_int_equal(weft_parse_size(bad[i], &value), -EINVAL);
 		assert_int_equal(weft_parse_time(bad[i], &value), -EINVAL);
 	}
-	memset(huge, '9', sizeof(huge) - 1);
-	assert_int_equal(weft_parse_size(huge, &value), -EINVAL);
-	assert_int_equal(weft_parse_size("17179869184g", &value), -EINVAL);
-	assert_int_equal(weft_parse_time("9999999h", &value), -EINVAL);
 	assert_int_equal(value, 99);
+}
+
+static void values_mean_what_their_writer_meant(void **state UNUSED)
+{
+	static const char *const same[][3] = {
+		{ "CACHE_LIMIT", "1024g", "1T|1 TiB|1tb|1Ti|0x10000000000" },
+		{ "CACHE_LIMIT", "0", "off|No|false|disabled|'0'" },
+		{ "CACHE_LIMIT", "unlimited",
+		  "none|INF|infinity|no "
+		  "limit|18446744073709551615|17179869184g|1e999" },
+		{ "UNEXPECTED_LIMIT", "1000000",
+		  "1e6|1E+6|1000000 bytes|0.1e7" },
+		{ "EAGER_LIMIT", "8192", "\"8k\"|'8 KB'\r|8k\r\n|\"'8Ki'\"" },
+		{ "EAGER_LIMIT", "", "default|\"\"|\r" },
+		{ "CONNECT_TIMEOUT", "600",
+		  "10m|10 minutes|6e2|0:10:00|9m60s" },
+		{ "CONNECT_TIMEOUT", "7200", "2 hours|2hr|02:00:00|1h 60min" },
+		{ "CONNECT_TIMEOUT", "30", "30sec|30 Seconds|30000msec" },
+		{ "CONNECT_TIMEOUT", "24h", "1d|1 day" },
+		{ "CONNECT_TIMEOUT", "never",
+		  "inf|none|off|unlimited|9999999h" },
+		{ "ACK_TIMEOUT", "0.5ms",
+		  "500us|500 usec|500\u00b5s|5e-4|500000ns" },
+		{ "WATCHDOG", "0", "never|off|no|false|none|inf" },
+		{ "LOG", "warn", "warning|WARNINGS|\"warn\"" },
+		{ "LOG", "off", "none|no|0|false|quiet" },
+		{ "GPU", "off", "no|0|false|none" },
+		{ "GPU", "auto", "on|yes|1|true" },
+		{ "PATHS", "shm,ofi", "\"shm, ofi\"|sm,libfabric" },
+		{ "PATHS", "^ofi,verbs", "^verbs,^ofi|'^ OFI, verbs'" },
+		{ "DEVICE", "mlx5_0:1", "\"mlx5_0:1\"\r" },
+	};
+	char entry[128];
+
+	for (size_t i = 0; i < WEFT_COUNT(same); i++) {
+		struct weft_settings clean;
+
+		snprintf(entry, sizeof(entry), "WEFT_%s=%s", same[i][0],
+			 same[i][1]);
+		assert_int_equal(load(entry), 0);
+		clean = settings;
+		for (const char *at = same[i][2]; *at; at += *at == '|') {
+			const int len = (int)strcspn(at, "|");
+
+			snprintf(entry, sizeof(entry), "WEFT_%s=%.*s",
+				 same[i][0], len, at);
+			if (load(entry) ||
+			    memcmp(&settings, &clean, sizeof(clean)) != 0)
+				fail_msg("%s is not %s", entry, same[i][1]);
+			at += len;
+		}
+	}
+	assert_int_equal(load("WEFT_CACHE_LIMIT=unlimited"), 0);
+	assert_int_equal(settings.cache_limit, WEFT_UNLIMITED);
+	assert_int_equal(load("WEFT_ACK_TIMEOUT=never"), 0);
+	assert_int_equal(settings.ack_timeout, WEFT_NEVER);
+	assert_int_equal(load("WEFT_PATHS=^ofi"), 0);
+	assert_int_equal(settings.paths, 0);
+	assert_int_equal(settings.barred_paths, 1 << WEFT_PATH_OFI);
 }
 
 static void case_and_spaces_do_not_matter(void **state UNUSED)
@@ -177,6 +227,10 @@ static void errors_list_the_good_values(void **state UNUSED)
 		{ "WEFT_PATHS=sh", "shm, verbs, ofi" },
 		{ "WEFT_PATHS=,", "shm, verbs, ofi" },
 		{ "WEFT_PATHS=shm verbs", "comma-separated" },
+		{ "WEFT_PATHS=shm,^ofi", "those to leave out" },
+		{ "WEFT_PATHS=^self", "always on" },
+		{ "WEFT_PATHS=^", "shm, verbs, ofi" },
+		{ "WEFT_UNEXPECTED_LIMIT=off", "or unlimited" },
 		{ "WEFT_LOG=loud", "off, error, warn, info, debug" },
 		{ "WEFT_EAGER_LIMIT=big", "64k, 1MiB" },
 		{ "WEFT_UNEXPECTED_LIMIT=-1", "64k, 1MiB" },
@@ -246,6 +300,50 @@ static void a_near_miss_is_an_error(void **state UNUSED)
 	assert_reason("did you mean WEFT_DEVICE?");
 }
 
+static void typing_mistakes_are_told_from_module_variables(void **state UNUSED)
+{
+	static char *const mistakes[] = {
+		"WEFT_EAGER_LIMT=1k", "WEFT_PATH=^ofi",	     "WEFT_PATH=tcp",
+		"WEFT_PTH=shm",	      "WEFT_LGO=debug",	     "WEFT_LOGS=1",
+		"WEFT_GPUS=off",      "WEFT_DEVICES=/dev/x", "WEFT_WATCH_DOG=1",
+		"weft_pathz=shm",
+	};
+	static char *const others[] = {
+		"WEFT_LIB=/opt/weft/lib",
+		"WEFT_LIB=weft",
+		"WEFT_LIB=-lweft",
+		"WEFT_DOC=no",
+		"WEFT_PATH=/opt/weft",
+		"WEFT_PATH=\"~/weft\"",
+		"WEFT_PATH=",
+		"WEFT_PATH=$HOME",
+		"WEFT_LOC=/opt",
+		"WEFT_VER=1",
+		"WEFT_ABI=1",
+		"WEFT_PATCH=0",
+		"WEFT_PKG=weft",
+		"WEFT_MPI=openmpi",
+		"WEFT_CPU=zen4",
+		"WEFT_ENV=gnu",
+		"WEFT_MOD=weft",
+		"WEFT_VERSION=0.1.0",
+		"WEFT_INC=-I.",
+		"WEFT_BIN=bin",
+	};
+
+	for (size_t i = 0; i < WEFT_COUNT(mistakes); i++) {
+		set_environment(mistakes[i]);
+		if (weft_settings_check() != -EINVAL)
+			fail_msg("%s passes", mistakes[i]);
+		assert_reason("is not a setting; did you mean");
+	}
+	for (size_t i = 0; i < WEFT_COUNT(others); i++) {
+		set_environment(others[i]);
+		if (weft_settings_check())
+			fail_msg("%s", weft_last_error());
+	}
+}
+
 static void a_far_miss_may_be_the_programs(void **state UNUSED)
 {
 	set_environment("WEFT_PROVIDER=tcp");
@@ -292,11 +390,13 @@ int main(void)
 		TEST(times),
 		TEST(bad_numbers_store_nothing),
 		TEST(case_and_spaces_do_not_matter),
+		TEST(values_mean_what_their_writer_meant),
 		TEST(lists),
 		TEST(errors_list_the_good_values),
 		TEST(long_values),
 		TEST(overrides_beat_the_environment),
 		TEST(a_near_miss_is_an_error),
+		TEST(typing_mistakes_are_told_from_module_variables),
 		TEST(a_far_miss_may_be_the_programs),
 		TEST(the_docs_list_every_setting),
 	};

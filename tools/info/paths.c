@@ -194,14 +194,20 @@ static void check_gpu_direct(struct findings *found, struct agent *model,
 }
 
 /*
- * The value may have any letter case and white space, so look for "ff", which
- * of the valid values only "off" contains.
+ * The value may have any letter case, white space and quotes. It is valid, so
+ * look for the parts that only the ways to say "off" contain.
  */
 static bool gpus_are_off(void)
 {
+	static const char *const parts[] = { "f", "no", "nev", "dis", "0" };
 	const char *value = setting_value("WEFT_GPU");
 
-	return value && strcasestr(value, "ff");
+	if (!value || strcasestr(value, "default"))
+		return false;
+	for (size_t i = 0; i < COUNT(parts); i++)
+		if (strcasestr(value, parts[i]))
+			return true;
+	return false;
 }
 
 /*

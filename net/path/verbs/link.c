@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The life of an RC queue pair. */
 #include <errno.h>
+#include <math.h>
 
 #include "ibv/queues.h"
 #include "net/path/verbs/verbs.h"
@@ -142,11 +143,13 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 	return 0;
 }
 
-/* The QP's local ACK timeout is 4.096 us * 2^code. Round up. */
+/* The QP's local ACK timeout is 4.096 us * 2^code, or none for 0. Round up. */
 static uint8_t timeout_code(uint64_t nanoseconds)
 {
 	uint8_t code = 1;
 
+	if (nanoseconds == WEFT_NEVER)
+		return 0;
 	while (code < 31 && UINT64_C(4096) << code < nanoseconds)
 		code++;
 	return code;
@@ -188,7 +191,10 @@ static int move_to_rts(struct weft_verbs_link *link, struct ibv_qp_attr *attr)
 			 "to RTS, PSN %#x, timeout %u (%.1f ms), retry_cnt %u, "
 			 "rnr_retry %u, max_rd_atomic %u: %s",
 			 attr->sq_psn, attr->timeout,
-			 (double)(UINT64_C(4096) << attr->timeout) / WEFT_MS,
+			 attr->timeout
+				 ? (double)(UINT64_C(4096) << attr->timeout) /
+					   WEFT_MS
+				 : INFINITY,
 			 attr->retry_cnt, attr->rnr_retry, attr->max_rd_atomic,
 			 err ? strerror(err) : "ok");
 	return err;
