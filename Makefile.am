@@ -39,7 +39,7 @@ libinner_la_SOURCES = \
 	mem/monitor.h mem/pages.c mem/pages.h \
 	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
 	cm/machine.h \
-	net/path/path.h net/path/self.c \
+	net/path/nearby.c net/path/nearby.h net/path/path.h net/path/self.c \
 	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/path/shm/shm.h \

@@ -6,6 +6,11 @@
 
 #define FIRST_BACKOFF (20 * WEFT_MS)
 #define LAST_BACKOFF WEFT_SECOND
+/* For a stopped peer that resumes. At least one retry falls within it. */
+#define TIME_TO_ANSWER (3 * LAST_BACKOFF)
+/* For a path to learn whether the peer is stopped. Over tcp, it takes three. */
+#define REPRIEVE (250 * WEFT_MS)
+#define MAX_REPRIEVES 4
 
 enum {
 	CLOSE = WEFT_CM_CLOSE_LINK,
@@ -135,6 +140,7 @@ unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
 		cm->session = weft_max(context->last_session + 1, 1);
 		context->last_session = cm->session;
 		cm->backoff = FIRST_BACKOFF;
+		cm->reprieves = 0;
 		cm->give_up_at = later(now, context->timeout);
 	}
 	if (edge->actions & (WEFT_CM_SEND_HELLO | WEFT_CM_SEND_ACCEPT))
@@ -142,6 +148,24 @@ unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
 	else if (cm->state != WEFT_CM_ACCEPTING)
 		cm->retry_at = WEFT_NEVER;
 	return edge->actions;
+}
+
+bool weft_cm_is_overdue(const struct weft_cm *cm, uint64_t now)
+{
+	return cm->backoff == LAST_BACKOFF || now >= cm->give_up_at;
+}
+
+void weft_cm_note_presence(struct weft_cm *cm, enum weft_cm_presence presence,
+			   uint64_t now)
+{
+	if (presence == WEFT_CM_STOPPED) {
+		cm->give_up_at = weft_max(cm->give_up_at, now + TIME_TO_ANSWER);
+		cm->reprieves = 0;
+	} else if (presence == WEFT_CM_ASKED && now >= cm->give_up_at &&
+		   cm->reprieves < MAX_REPRIEVES) {
+		cm->give_up_at = now + REPRIEVE;
+		cm->reprieves++;
+	}
 }
 
 unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,

@@ -64,9 +64,18 @@ enum weft_cm_action {
 	WEFT_CM_RESET_UNKNOWN = 1 << 10,
 };
 
+/* What a path can tell of a peer that does not answer the handshake. */
+enum weft_cm_presence {
+	WEFT_CM_NO_SIGN,
+	WEFT_CM_ASKED,	 /* it has begun to find out, and a later call will tell
+			  */
+	WEFT_CM_STOPPED, /* the process exists, and does not run */
+};
+
 struct weft_cm {
 	enum weft_cm_state state;
-	bool unconfirmed; /* @peer_session never became a connection */
+	bool unconfirmed;  /* @peer_session never became a connection */
+	uint8_t reprieves; /* delays of @give_up_at for WEFT_CM_ASKED */
 	uint64_t session;
 	uint64_t peer_session;
 	uint64_t retry_at; /* WEFT_NEVER when no timer runs */
@@ -92,6 +101,14 @@ unsigned int weft_cm_step(struct weft_cm *cm, struct weft_cm_context *context,
 unsigned int weft_cm_receive(struct weft_cm *cm,
 			     struct weft_cm_context *context,
 			     const struct weft_cm_packet *packet, uint64_t now);
+
+/* Whether the handshake has taken so long that the peer may be stopped. */
+bool weft_cm_is_overdue(const struct weft_cm *cm, uint64_t now);
+
+/* Call before weft_cm_expire(). The time that a peer is stopped does not count.
+ */
+void weft_cm_note_presence(struct weft_cm *cm, enum weft_cm_presence presence,
+			   uint64_t now);
 
 /* Call once @now has reached retry_at. */
 unsigned int weft_cm_expire(struct weft_cm *cm, struct weft_cm_context *context,

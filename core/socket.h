@@ -11,6 +11,9 @@
 
 #include "core/undo.h"
 
+/* Every worker has this one; see net/worker/status.c. */
+#define WEFT_STATUS_SERVICE "status"
+
 struct weft_listener {
 	int fd;
 	/* Closed to free a descriptor, to reject a connection on EMFILE. */

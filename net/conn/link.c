@@ -288,14 +288,25 @@ void weft_link_receive(struct weft_conn *conn, const struct weft_cm_msg *msg)
 	run_actions(conn, actions, msg, refusals[msg->packet.refusal]);
 }
 
+static enum weft_cm_presence presence_of(const struct weft_conn *conn)
+{
+	struct weft_link *link = conn->link;
+
+	if (!link || !link->path->ops->presence)
+		return WEFT_CM_NO_SIGN;
+	return link->path->ops->presence(link, conn->peer->by_id.key);
+}
+
 static void on_retry_timer(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm next = conn->cm;
-	const unsigned int actions =
-		weft_cm_expire(&next, &conn->transport->cm, now);
 	char why[400];
 	struct weft_text text = WEFT_TEXT(why);
+	unsigned int actions;
 
+	if (weft_cm_is_overdue(&next, now))
+		weft_cm_note_presence(&next, presence_of(conn), now);
+	actions = weft_cm_expire(&next, &conn->transport->cm, now);
 	set_state(conn, &next);
 	weft_text_add(&text, "it never answered our connection request");
 	if (actions & WEFT_CM_FAIL_PEER)

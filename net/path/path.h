@@ -12,7 +12,7 @@
 
 #include <stdatomic.h>
 
-#include "cm/codec.h"
+#include "cm/machine.h"
 #include "core/counters.h"
 #include "core/env.h"
 #include "core/watch.h"
@@ -170,6 +170,13 @@ struct weft_path_ops {
 
 	/* Optional: make a dead peer show as WEFT_EVENT_BROKEN. */
 	void (*probe)(struct weft_link *link);
+
+	/*
+	 * Optional: called at each retry of an overdue handshake, on either
+	 * side. A peer that is found dead shows as WEFT_EVENT_BROKEN.
+	 */
+	enum weft_cm_presence (*presence)(struct weft_link *link,
+					  uint64_t peer_id);
 
 	/* Optional: how many packets or bytes @link may still send. */
 	void (*describe)(const struct weft_link *link, struct weft_text *text);

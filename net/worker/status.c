@@ -11,7 +11,7 @@
 #include "core/socket.h"
 #include "net/worker/worker.h"
 
-#define SERVICE "status"
+#define SERVICE WEFT_STATUS_SERVICE
 #define SOCKET_NAME "@weft/" SERVICE "/"
 
 enum {

@@ -286,6 +286,7 @@ static void killed_before_the_first_receive(void)
 	end_three();
 }
 
+/* On the other paths, its death shows. */
 static void unanswered_connect_times_out(void)
 {
 	struct request send;
@@ -295,12 +296,11 @@ static void unanswered_connect_times_out(void)
 	introduce(&pair, open_worker("WEFT_CONNECT_TIMEOUT=300ms"));
 	if (child)
 		wait_to_be_killed();
-	stop_child(&pair.other);
+	kill_child(&pair.other);
 	SEND(&pair, &send, .tag = 1);
 	CHECK_EQ(await(&pair, &send), -ETIMEDOUT);
 	CHECK_HAS(take_log(), "WEFT_CONNECT_TIMEOUT");
 	weft_worker_close(pair.worker);
-	kill_child(&pair.other);
 }
 
 /* One peer is stopped and one away, for longer than a death takes to show. */
@@ -482,7 +482,7 @@ static const struct test tests[] = {
 	/* A datagram to a queue pair that is gone brings back no evidence. */
 	TEST(killed_before_the_first_send, SHM | OFI),
 	TEST(killed_before_the_first_receive, SHM | OFI),
-	TEST(unanswered_connect_times_out, ALL),
+	TEST(unanswered_connect_times_out, VERBS),
 	TEST(silence_is_not_death, ALL),
 	TEST(transfer_ends_while_both_are_away, ALL),
 	TEST(blocked_wait_sleeps, ALL),

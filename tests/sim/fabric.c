@@ -58,6 +58,11 @@ void fabric_unplug(const struct port *port)
 	ports[port->section.port] = NULL;
 }
 
+const struct node *fabric_owner(uint32_t port)
+{
+	return ports[port] ? ports[port]->node : NULL;
+}
+
 struct link *fabric_find(struct end end)
 {
 	const struct port *port = ports[end.port];

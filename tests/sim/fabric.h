@@ -75,6 +75,8 @@ struct link {
 	struct weft_link base;
 	struct end self;
 	struct end peer;
+	uint32_t peer_port; /* known before it is joined */
+	bool peer_seen;	    /* by presence() */
 	bool joined;
 	bool closed;
 	bool broken;
@@ -125,6 +127,9 @@ void fabric_end(void);
 /* Give @port the lowest free number, and take that back. */
 void fabric_plug(struct port *port);
 void fabric_unplug(const struct port *port);
+
+/* Return: the node that has @port, or NULL. */
+const struct node *fabric_owner(uint32_t port);
 
 /* Return: the link at @end, closed or not, or NULL. */
 struct link *fabric_find(struct end end);

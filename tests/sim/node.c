@@ -2,6 +2,7 @@
 /* Starting, running and ending workers, and judging whom they give up. */
 #include "tests/sim/node.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -230,6 +231,9 @@ static int create_worker(struct node *node)
 		 traits->unexpected_limit);
 	snprintf(timeout, sizeof(timeout), "WEFT_CONNECT_TIMEOUT=%us",
 		 traits->connect_seconds);
+	if (traits->connect_seconds == UINT_MAX)
+		snprintf(timeout, sizeof(timeout),
+			 "WEFT_CONNECT_TIMEOUT=never");
 	return weft_worker_create(&platform, &options, &node->worker);
 }
 

@@ -58,6 +58,7 @@ static int open_link(struct weft_path *path, struct weft_bytes peer,
 	link->self.psn = 1 + (uint32_t)roll(UINT32_MAX);
 	link->fragile = path->ops->id == WEFT_PATH_VERBS && chance(70);
 	link->barred = barred;
+	link->peer_port = section_of(peer).port;
 	link->base.path = path;
 	memcpy(&link->base.params, &link->self, sizeof(link->self));
 	weft_list_init(&link->inbox);
@@ -192,6 +193,26 @@ static void probe(struct weft_link *base)
 {
 	expect(link_of(base)->joined && !link_of(base)->closed);
 	fabric_send(link_of(base), parcel_new(PARCEL_PROBE, 0));
+}
+
+/* Only the near path has this. Like a socket, it tells at the second call. */
+static enum weft_cm_presence presence(struct weft_link *base, uint64_t peer_id)
+{
+	struct link *link = link_of(base);
+	const struct node *peer = fabric_owner(link->peer_port);
+
+	expect(!link->closed && !base->conn->connected);
+	if (!peer || peer->id != peer_id) {
+		if (link->peer_seen)
+			fabric_break(link->self, 0);
+		return WEFT_CM_NO_SIGN;
+	}
+	if (!link->peer_seen) {
+		link->peer_seen = true;
+		return WEFT_CM_ASKED;
+	}
+	return peer->paused_until > world.now ? WEFT_CM_STOPPED
+					      : WEFT_CM_NO_SIGN;
 }
 
 struct batch {
@@ -424,6 +445,7 @@ static int open_far(struct weft_context *ctx, struct weft_text *report,
 const struct weft_path_ops near_ops = {
 	.id = WEFT_PATH_SHM,
 	.open = open_near,
+	.presence = presence,
 	COMMON_OPS,
 };
 

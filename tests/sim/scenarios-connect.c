@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Named cases of connecting, parting and dying. */
+#include <limits.h>
+
 #include "tests/sim/fabric.h"
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
@@ -332,6 +334,82 @@ static void unanswered_connect_times_out(void)
 	expect(strstr(nodes[0]->last_line, "WEFT_CONNECT_TIMEOUT"));
 }
 
+/* Stop worker 1 before first contact, or between its HELLO and our ACCEPT. */
+static struct op *wait_for_stopped_peer(void)
+{
+	struct traits traits = plain_traits;
+	const bool sends = chance(50);
+
+	traits.host = 1;
+	traits.connect_seconds = ONE_OF(1, 2, 30);
+	node_start(&traits);
+	node_start(&traits);
+	if (chance(50)) {
+		op_recv(nodes[0], nodes[1], word);
+		op_send(nodes[1], nodes[0], word);
+		step_until(nodes[1], nodes[0], WEFT_CM_CONNECTING);
+	}
+	node_pause(nodes[1], 100 * WEFT_SECOND);
+	return (sends ? op_send : op_recv)(
+		nodes[0], nodes[1], (struct order){ .tag = 1, .len = 8 });
+}
+
+static void stopped_before_first_contact(void)
+{
+	const struct order other = { .tag = 1, .len = 8 };
+	const struct op *op = wait_for_stopped_peer();
+
+	run_for(100 * WEFT_SECOND);
+	expect(!op->done);
+	(op->is_send ? op_recv : op_send)(nodes[1], nodes[0], other);
+	await_all(5 * WEFT_SECOND);
+	expect_clean_end(WEFT_US);
+}
+
+static void killed_while_stopped(void)
+{
+	struct op *op = wait_for_stopped_peer();
+
+	run_for(50 * WEFT_SECOND);
+	expect(!op->done);
+	node_kill(nodes[1]);
+	expect(await(op, 40 * WEFT_SECOND) < 0);
+	expect(nodes[0]->errors == 1 && !nodes[0]->links);
+}
+
+/* The peer runs, so its node cannot excuse the silence. */
+static void broken_network_times_out(void)
+{
+	struct traits traits = plain_traits;
+
+	traits.host = 1;
+	traits.connect_seconds = 2;
+	node_start(&traits);
+	node_start(&traits)->shunned = true;
+	fabric.lose_types = 1u << WEFT_CM_HELLO;
+	expect(await(op_send(nodes[0], nodes[1], word), 4 * WEFT_SECOND) ==
+	       -ETIMEDOUT);
+}
+
+/* The far path shows nothing, so only a timeout of never helps. */
+static void connect_timeout_of_never(void)
+{
+	struct traits traits = plain_traits;
+
+	traits.connect_seconds = UINT_MAX;
+	node_start(&traits);
+	node_start(&traits);
+	node_pause(nodes[1], 2000 * WEFT_SECOND);
+	op_send(nodes[0], nodes[1], word);
+	run_for(500 * WEFT_SECOND);
+	/* A timer that is late postpones the deadline, which must not wrap. */
+	node_pause(nodes[0], 500 * WEFT_SECOND);
+	run_for(1500 * WEFT_SECOND);
+	op_recv(nodes[1], nodes[0], word);
+	await_all(5 * WEFT_SECOND);
+	expect_clean_end(WEFT_US);
+}
+
 static void spoil_secret(struct node *node)
 {
 	uint8_t bytes[WEFT_ADDRESS_ROOM];
@@ -400,6 +478,10 @@ const struct scenario connect_scenarios[] = {
 	{ "disconnect-without-credits-ends", disconnect_without_credits_ends,
 	  5 },
 	{ "unanswered-connect-times-out", unanswered_connect_times_out, 5 },
+	{ "stopped-before-first-contact", stopped_before_first_contact, 60 },
+	{ "killed-while-stopped", killed_while_stopped, 60 },
+	{ "broken-network-times-out", broken_network_times_out, 20 },
+	{ "connect-timeout-of-never", connect_timeout_of_never, 3 },
 	{ "wrong-secret-is-refused", wrong_secret_is_refused, 50 },
 	{ 0 },
 };

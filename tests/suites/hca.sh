@@ -42,7 +42,7 @@ hca_beside() (
 suite_hca() {
 	local -x HCA_DEVICES=$hca_cluster
 	local lanes=()
-	hca_beside failure &
+	hca_beside failure stopped &
 	lanes+=($!)
 	hca_beside teardown contract unload threads memory access &
 	lanes+=($!)

@@ -25,7 +25,7 @@ unit_tests() {
 library_tests() {
 	local name programs=("${@:4}")
 	((${#programs[@]})) ||
-		programs=(contract failure teardown unload threads memory access)
+		programs=(contract failure stopped teardown unload threads memory access)
 	for name in "${programs[@]}"; do
 		check "$3: $name" on "$1" cmocka "$2/tests/api/$name"
 	done

@@ -21,8 +21,8 @@ short_job() {
 }
 
 module_variables_are_ignored() {
-	local variables=(WEFT_{LIB,INC,DOC,ROOT,BIN,HOME,DIR,MAN,PATH,LOG_DIR}=/opt/weft
-		WEFT_{VERSION,OFI_VERSION}=1.0 WEFT_LIBS=-lweft 'WEFT_CFLAGS=-O2 -g'
+	local variables=(WEFT_{LIB,INC,DOC,ROOT,BIN,HOME,DIR,MAN,PATH,LOG_DIR}'=/opt/weft'
+		WEFT_{VERSION,OFI_VERSION}'=1.0' WEFT_LIBS=-lweft 'WEFT_CFLAGS=-O2 -g'
 		WEFT_MODULE=weft WEFT_GPU_ARCH=sm_90 WEFT_BUILT_BY=someone)
 	short_job quietly "${variables[@]}"
 	quietly env "${variables[@]}" "$build/weft-info" --settings

@@ -21,6 +21,7 @@ void weft_ofi_close_lifeline(struct weft_ofi_link *link)
 		weft_unwatch_control(&link->link.path->ctx->watcher,
 				     link->lifeline);
 	weft_fd_close(&link->lifeline);
+	link->half_closed = false;
 }
 
 /*
@@ -89,6 +90,14 @@ static void connect_lifeline(struct weft_ofi_link *link)
 		weft_fd_close(&link->lifeline);
 }
 
+static bool is_connected(const struct weft_ofi_link *link)
+{
+	struct sockaddr_storage other;
+	socklen_t len = sizeof(other);
+
+	return !getpeername(link->lifeline, (struct sockaddr *)&other, &len);
+}
+
 /*
  * Only tcp needs this. The protocol sends a cm_msg after each probe, and other
  * providers complete that with an error if the peer is dead.
@@ -96,13 +105,49 @@ static void connect_lifeline(struct weft_ofi_link *link)
 void weft_ofi_probe(struct weft_link *base)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
-	struct sockaddr_storage other;
-	socklen_t len = sizeof(other);
 
 	if (!weft_ofi_of(base->path)->over_tcp || link->fault)
 		return;
 	if (link->lifeline < 0)
 		connect_lifeline(link);
-	else if (!getpeername(link->lifeline, (struct sockaddr *)&other, &len))
+	else if (is_connected(link))
 		link->failures = 0;
+}
+
+/*
+ * The kernel accepts the lifeline whether or not the process runs. To tell
+ * which, close our half: a provider that runs then closes the other. If it runs
+ * and still does not answer the handshake, that should time out.
+ */
+static enum weft_cm_presence presence_over_tcp(struct weft_ofi_link *link)
+{
+	weft_ofi_probe(&link->link);
+	if (link->half_closed)
+		return WEFT_CM_STOPPED;
+	link->half_closed =
+		is_connected(link) && !shutdown(link->lifeline, SHUT_WR);
+	return WEFT_CM_ASKED;
+}
+
+enum weft_cm_presence weft_ofi_presence(struct weft_link *base,
+					uint64_t peer_id)
+{
+	const struct weft_ofi *ofi = weft_ofi_of(base->path);
+	struct weft_ofi_link *link = weft_ofi_link(base);
+	enum weft_cm_presence presence;
+
+	if (ofi->over_tcp)
+		return presence_over_tcp(link);
+	/*
+	 * cxi completes a send once the target's NIC has it, and fails it if
+	 * the endpoint is gone. None of our cm_msgs is left, and none failed.
+	 */
+	if (weft_ofi_is(ofi->info, "cxi") && !link->sends && !link->failures &&
+	    !link->fault)
+		return WEFT_CM_STOPPED;
+	presence = weft_nearby_check(&link->nearby, peer_id);
+	if (link->nearby.gone)
+		weft_ofi_fault(link,
+			       "its process has ended or closed its worker");
+	return presence;
 }

@@ -126,6 +126,7 @@ int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
 int weft_ofi_join_link(struct weft_link *link,
 		       const struct weft_link_params *params)
 {
+	weft_nearby_close(&weft_ofi_link(link)->nearby);
 	memcpy(&weft_ofi_link(link)->peer_token, params, sizeof(uint64_t));
 	return 0;
 }
@@ -141,6 +142,7 @@ void weft_ofi_close_link(struct weft_link *base)
 			weft_ofi_end_op(ofi, op);
 	link->owes_last_ack = false;
 	weft_ofi_close_lifeline(link);
+	weft_nearby_close(&link->nearby);
 	weft_map_remove(&ofi->links, &link->by_token);
 	weft_list_remove(&link->pending);
 	weft_list_append(&ofi->closed, &link->node);

@@ -326,6 +326,7 @@ const struct weft_path_ops weft_ofi_ops = {
 	.commit = weft_ofi_commit,
 	.read = weft_ofi_read,
 	.probe = weft_ofi_probe,
+	.presence = weft_ofi_presence,
 	.describe = ofi_describe,
 	.poll = weft_ofi_poll,
 	.release = weft_ofi_release,

@@ -23,7 +23,7 @@
 #include <rdma/fi_rma.h>
 
 #include "mem/pages.h"
-#include "net/path/path.h"
+#include "net/path/nearby.h"
 
 enum {
 	/* Longer untagged sends turn into rendezvous inside cxi and rxm. */
@@ -130,8 +130,10 @@ struct weft_ofi_link {
 
 	/* A TCP socket that detects the peer's death, or -1; see lifeline.c. */
 	int lifeline;
+	bool half_closed;
 	unsigned int failures;
 	struct weft_watch watch;
+	struct weft_nearby nearby;
 };
 
 struct weft_ofi {
@@ -261,6 +263,8 @@ void weft_ofi_op_failed(struct weft_ofi_link *link, int err) WEFT_NOINLINE;
 
 /* lifeline.c */
 void weft_ofi_probe(struct weft_link *link);
+enum weft_cm_presence weft_ofi_presence(struct weft_link *link,
+					uint64_t peer_id);
 void weft_ofi_close_lifeline(struct weft_ofi_link *link);
 
 /* post.c */

@@ -223,6 +223,7 @@ static void connect_socket(struct weft_shm_link *link)
 {
 	int err = weft_socket_connect(WEFT_SHM_SERVICE, link->peer_id);
 
+	link->backlog_full = err == -EAGAIN;
 	if (err >= 0)
 		err = watch_socket(link, err);
 	else
@@ -275,6 +276,21 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 		trace_link(link, "dropped a cm_msg: %s", strerror(errno));
 	else if (base->conn)
 		link->fds_sent = true;
+}
+
+/*
+ * A peer that runs either answers or closes the socket, and the kernel closes
+ * it for one that has died.
+ */
+enum weft_cm_presence weft_shm_presence(struct weft_link *base,
+					uint64_t peer_id)
+{
+	const struct weft_shm_link *link = weft_shm_link(base);
+
+	(void)peer_id;
+	if (link->backlog_full || (link->socket >= 0 && !link->hung_up))
+		return WEFT_CM_STOPPED;
+	return WEFT_CM_NO_SIGN;
 }
 
 static void store_peer_fds(struct weft_shm_link *link, struct msghdr *message)

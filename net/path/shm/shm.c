@@ -137,6 +137,7 @@ const struct weft_path_ops weft_shm_ops = {
 	.fill = weft_shm_fill,
 #endif
 	.commit = weft_shm_commit,
+	.presence = weft_shm_presence,
 	.describe = weft_shm_describe,
 	.poll = weft_shm_poll,
 	.release = weft_shm_release,

@@ -113,6 +113,7 @@ struct weft_shm_link {
 	bool initiator;
 	bool fds_sent;
 	bool hung_up;
+	bool backlog_full; /* at the last attempt to connect */
 	int socket;
 	int pair_fd;
 	int peer_fds[WEFT_SHM_FDS];
@@ -172,6 +173,8 @@ void weft_shm_close_link(struct weft_link *link);
 void weft_shm_free_closed(struct weft_shm *shm);
 void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			  struct weft_link *link, struct weft_bytes bytes);
+enum weft_cm_presence weft_shm_presence(struct weft_link *link,
+					uint64_t peer_id);
 void weft_shm_accept(struct weft_watch *watch);
 /* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
 void weft_shm_mark_pending(struct weft_shm_link *link);

@@ -43,6 +43,23 @@ void weft_verbs_fault(struct weft_verbs_link *link, const char *why)
 				 &link->faulty);
 }
 
+/*
+ * The network shows nothing: UD has no acknowledgements, and an RC QP gives
+ * none before its process has moved it to RTR.
+ */
+enum weft_cm_presence weft_verbs_presence(struct weft_link *base,
+					  uint64_t peer_id)
+{
+	struct weft_verbs_link *link = weft_verbs_link(base);
+	const enum weft_cm_presence presence =
+		weft_nearby_check(&link->nearby, peer_id);
+
+	if (link->nearby.gone)
+		weft_verbs_fault(link,
+				 "its process has ended or closed its worker");
+	return presence;
+}
+
 /* No query gives the inline limit, so ask for less until the device agrees. */
 static struct ibv_qp *create_qp(struct weft_verbs *verbs,
 				struct weft_verbs_link *link)
@@ -220,6 +237,7 @@ int weft_verbs_join_link(struct weft_link *base,
 	struct params params;
 	int err;
 
+	weft_nearby_close(&link->nearby);
 	memcpy(&params, bytes, sizeof(params));
 	attr.dest_qp_num = params.qpn;
 	attr.rq_psn = params.psn & PSN_MASK;
@@ -259,6 +277,7 @@ void weft_verbs_close_link(struct weft_link *base)
 	weft_verbs_trace(link, "to ERR, with %u send slots in use",
 			 link->slots);
 	ibv_modify_qp(link->qp, &attr, IBV_QP_STATE);
+	weft_nearby_close(&link->nearby);
 	link->fault = "it is closed";
 	link->destroy_at = base->path->ctx->env->now() + LAST_RECEIVE_WAIT;
 	weft_list_remove(&link->faulty);

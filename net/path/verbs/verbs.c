@@ -356,6 +356,7 @@ const struct weft_path_ops weft_verbs_ops = {
 	.commit = weft_verbs_commit,
 	.read = weft_verbs_read,
 	.probe = weft_verbs_probe,
+	.presence = weft_verbs_presence,
 	.describe = verbs_describe,
 	.describe_route = verbs_name_ends,
 	.poll = weft_verbs_poll,

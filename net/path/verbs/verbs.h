@@ -20,7 +20,7 @@
 #include "cm/ud.h"
 #include "core/fork.h"
 #include "core/pool.h"
-#include "net/path/path.h"
+#include "net/path/nearby.h"
 
 enum {
 	/*
@@ -77,6 +77,7 @@ struct weft_verbs_link {
 	struct weft_port_address peer;
 	uint32_t psn;
 	uint64_t destroy_at;
+	struct weft_nearby nearby;
 
 	/* On the main port. */
 	struct weft_verbs_link *rails[WEFT_VERBS_RAILS];
@@ -236,6 +237,8 @@ int weft_verbs_join_link(struct weft_link *link,
 			 const struct weft_link_params *params);
 void weft_verbs_close_link(struct weft_link *link);
 void weft_verbs_destroy_link(struct weft_verbs_link *link);
+enum weft_cm_presence weft_verbs_presence(struct weft_link *link,
+					  uint64_t peer_id);
 void weft_verbs_fault(struct weft_verbs_link *link, const char *why);
 
 /* event.c */
