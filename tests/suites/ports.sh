@@ -75,7 +75,7 @@ gids_go_by_type_and_subnet() {
 	has 'y:1 has RoCE v2 10.3.0.2, .* its port has RoCE v1 fe80::3' "$err"
 	WEFT_CONNECT_TIMEOUT=200ms transfer refused a:WEFT_DEVICE=x \
 		a:WEFT_GID_INDEX=3 b:WEFT_DEVICE=y b:WEFT_GID_INDEX=1 swap=8
-	has 'dial from x:1 \(RoCE v2 10.1.0.1\) to RoCE v2 10.3.0.2' "$out"
+	has 'request from x:1 \(RoCE v2 10.1.0.1\) to RoCE v2 10.3.0.2' "$out"
 	rejects WEFT_GID_INDEX=9 'x:1: no GID at WEFT_GID_INDEX=9'
 	rejects WEFT_SERVICE_LEVEL=8 'RoCE takes a WEFT_SERVICE_LEVEL up to 7'
 }
