@@ -7,6 +7,15 @@
 
 #include "core/log.h"
 
+/*
+ * These go to the thread that caused them. If it blocks them, the kernel kills
+ * the process and runs no handler. But our threads touch the program's buffers,
+ * whose faults a checkpointer or a garbage collector may catch and mend.
+ */
+static const int faults[] = {
+	SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS
+};
+
 int weft_thread_start(pthread_t *thread, const char *name,
 		      void *(*run)(void *arg), void *arg)
 {
@@ -14,6 +23,8 @@ int weft_thread_start(pthread_t *thread, const char *name,
 	int err;
 
 	sigfillset(&all);
+	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++)
+		sigdelset(&all, faults[i]);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	err = pthread_create(thread, NULL, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -5,7 +5,10 @@
 
 #include <pthread.h>
 
-/* Start a thread that blocks all signals, which belong to the program. */
+/*
+ * Start a thread that blocks all signals, which belong to the program, except
+ * those of its own faults.
+ */
 int weft_thread_start(pthread_t *thread, const char *name,
 		      void *(*run)(void *arg), void *arg);
 
