@@ -109,8 +109,8 @@ static void add_time(struct weft_text *text)
 		      now.tv_nsec / (long)WEFT_US);
 }
 
-void weft_log(const struct weft_log *log, enum weft_log_level level,
-	      const char *format, ...)
+void weft_log_counted(_Atomic unsigned int *printed, const struct weft_log *log,
+		      enum weft_log_level level, const char *format, ...)
 {
 	static const char *const labels[] = {
 		[WEFT_LOG_OFF] = "",	       [WEFT_LOG_ERROR] = "error: ",
@@ -120,9 +120,10 @@ void weft_log(const struct weft_log *log, enum weft_log_level level,
 	char line[LINE_MAX_BYTES];
 	struct weft_text text = WEFT_TEXT(line);
 	const int saved_errno = errno;
+	const bool limited = log->level < WEFT_LOG_INFO;
 	va_list args;
 
-	if (level > log->level)
+	if (level > log->level || (limited && *printed >= WEFT_LOG_REPEATS))
 		return;
 	weft_text_add(&text, "weft: %s%s%s", log->name, *log->name ? ": " : "",
 		      labels[level]);
@@ -131,6 +132,9 @@ void weft_log(const struct weft_log *log, enum weft_log_level level,
 	va_start(args, format);
 	text_add(&text, format, args);
 	va_end(args);
+	if (limited && ++*printed == WEFT_LOG_REPEATS)
+		weft_text_add(&text, " (more of this kind are left out; "
+				     "WEFT_LOG=info shows all)");
 	/* One write, so that the lines of many ranks do not mix. */
 	line[text.len] = '\n';
 	weft_write_all(STDERR_FILENO, line, text.len + 1);

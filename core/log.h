@@ -54,9 +54,26 @@ static inline int weft_fail_errno(const char *what)
 
 int weft_fail_memory(void) WEFT_NOINLINE;
 
-/* Print one line to stderr, if @level is enabled. Leaves errno unchanged. */
-void weft_log(const struct weft_log *log, enum weft_log_level level,
-	      const char *format, ...) WEFT_PRINTF(3, 4);
+/* How many errors or warnings one weft_log() in the source prints. */
+#define WEFT_LOG_REPEATS 20
+
+/* @printed counts the lines of one place in the source. */
+void weft_log_counted(_Atomic unsigned int *printed, const struct weft_log *log,
+		      enum weft_log_level level, const char *format, ...)
+	WEFT_PRINTF(4, 5);
+
+/*
+ * Print one line to stderr, if @level is enabled. Leaves errno unchanged.
+ *
+ * A loop, a flapping port or a large job can repeat any fault. So unless the
+ * level is INFO or more, each place falls silent after WEFT_LOG_REPEATS lines
+ * in this process, and says so.
+ */
+#define weft_log(log, level, ...)                                     \
+	__extension__({                                               \
+		static _Atomic unsigned int printed_;                 \
+		weft_log_counted(&printed_, log, level, __VA_ARGS__); \
+	})
 
 static inline bool weft_tracing(const struct weft_log *log)
 {

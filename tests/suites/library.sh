@@ -15,8 +15,8 @@ cmocka() {
 # unit_tests BUILD LABEL
 unit_tests() {
 	local name
-	for name in buffer cache codec containers fork guard machine match near \
-		reorder ring route settings sized stage; do
+	for name in buffer cache codec containers fork guard log machine match \
+		near reorder ring route settings sized stage; do
 		check "$2: $name" cmocka "$1/tests/unit/$name"
 	done
 }
