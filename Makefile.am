@@ -142,7 +142,8 @@ mca_pml_weft_la_LDFLAGS = -module -avoid-version -no-undefined $(RUN_PATH) \
 mca_pml_weft_la_SOURCES = \
 	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
 	mpi/pml/probe.c mpi/pml/recv.c mpi/pml/request.c mpi/pml/send.c \
-	mpi/pml/ulfm.c mpi/pml/wait.c
+	mpi/pml/bsend.c mpi/pml/failure.c mpi/pml/partitioned.c \
+	mpi/pml/pool.c mpi/pml/self.c mpi/pml/ulfm.c mpi/pml/wait.c
 mca_pml_weft_la_SOURCES += mpi/pml/gpu.c
 
 component_LTLIBRARIES += mca_btl_weft.la

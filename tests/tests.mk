@@ -32,7 +32,8 @@ check_PROGRAMS += tests/mpi/cancel tests/mpi/collectives tests/mpi/datatypes \
 endif
 
 if HAVE_PML
-check_PROGRAMS += tests/mpi/guarantees
+check_PROGRAMS += tests/mpi/endings tests/mpi/guarantees tests/mpi/received
+tests_mpi_endings_LDFLAGS = -export-dynamic
 tests_mpi_guarantees_SOURCES = tests/mpi/guarantees.c tests/idle.c tests/idle.h
 tests_mpi_guarantees_LDADD = tests/mpi/libharness.la -lopen-pal
 tests_mpi_guarantees_LDFLAGS = -export-dynamic

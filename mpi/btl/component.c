@@ -110,7 +110,7 @@ static int deregister_mem(mca_btl_base_module_t *btl,
 		result = weft_region_close(weft_mpi_worker, handle->region,
 					   &closing);
 	if (result == WEFT_PENDING)
-		weft_mpi_wait(is_closed, &closing, false);
+		weft_mpi_wait(is_closed, &closing, WEFT_MPI_BY_WEFT);
 	else if (result < 0)
 		weft_mpi_print_error(weft_last_error());
 	weft_mpi_regions -= !!handle->region;

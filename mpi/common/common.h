@@ -40,6 +40,8 @@ bool weft_mpi_abi_matches(void);
 /* worker.c. Opening returns an Open MPI code, and prints why it failed. */
 int weft_mpi_open(bool several_nodes);
 void weft_mpi_close(void);
+
+/* These print a reason once, and only so many reasons in all. */
 void weft_mpi_print_error(const char *reason);
 
 /*
@@ -75,10 +77,26 @@ void weft_mpi_peers_close(void);
 /* progress.c. Return: how many completions it dispatched. */
 int weft_mpi_progress(void);
 
+/* The monotonic clock, in ns. */
+uint64_t weft_mpi_now(void);
+
+/* What advances the thing that a wait is for. The later, the more polling. */
+enum weft_mpi_driver {
+	WEFT_MPI_BY_WEFT,
+	/* Open MPI's progress, but only after a completion of ours. */
+	WEFT_MPI_BY_LIBNBC,
+	/* Something that cannot wake us, so the wait never sleeps. */
+	WEFT_MPI_BY_OTHER,
+};
+
+/* Whether this thread is in opal_progress() on behalf of weft_mpi_idle(). */
+extern _Thread_local bool weft_mpi_idling
+	__attribute__((tls_model("initial-exec")));
+
 struct weft_mpi_wait {
 	bool (*is_over)(const void *arg);
 	const void *arg;
-	bool foreign; /* another component completes it, and cannot wake us */
+	enum weft_mpi_driver driver;
 	uint64_t idle_since; /* in ns; zero after any activity */
 	bool sleeping;
 	uint64_t served; /* weft_mpi_rma_served() at the last check */
@@ -89,14 +107,14 @@ void weft_mpi_idle(struct weft_mpi_wait *wait);
 
 /*
  * Make progress until @is_over(@arg). Open MPI's own progress runs on every
- * 64th empty poll, or on each one if @foreign. This is inline so that @is_over
- * can be inlined too.
+ * 64th empty poll, or on each one if another @driver needs it. This is inline
+ * so that @is_over can be inlined too.
  */
 static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
-				 const void *arg, bool foreign)
+				 const void *arg, enum weft_mpi_driver driver)
 {
-	struct weft_mpi_wait wait = { is_over, arg, foreign, 0, false, 0 };
-	const unsigned int turns = foreign ? 1 : 64;
+	struct weft_mpi_wait wait = { is_over, arg, driver, 0, false, 0 };
+	const unsigned int turns = driver == WEFT_MPI_BY_WEFT ? 64 : 1;
 
 	for (unsigned int turn = 1; !is_over(arg); turn++) {
 		if (weft_mpi_progress()) {

@@ -36,6 +36,7 @@
  * since it is removed when the first of its ranks exits.
  */
 #define WEFT_MPI_NODE_FOLDER ompi_process_info.jobfam_session_dir
+#define WEFT_MPI_HAS_PARTITIONS 0
 #define WEFT_MPI_HAS_SESSIONS 0
 #define WEFT_MPI_HAS_ULFM 0
 
@@ -75,6 +76,7 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #pragma weak PMIx_Put
 #pragma weak PMIx_Value_free
 #pragma weak PMIx_Value_unload
+#pragma weak mca_part
 #pragma weak ompi_comm_is_proc_active
 #pragma weak ompi_errhandler_proc_failed_internal
 #pragma weak ompi_ftmpi_enabled
@@ -85,6 +87,7 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #define WEFT_CONVERTOR_FLAGS CONVERTOR_SKIP_ACCELERATOR_INIT
 #define WEFT_MODEX_SCOPE PMIX_GLOBAL
 #define WEFT_MPI_NODE_FOLDER opal_process_info.job_session_dir
+#define WEFT_MPI_HAS_PARTITIONS 1
 #define WEFT_MPI_HAS_SESSIONS 1
 #define WEFT_MPI_HAS_ULFM OPAL_ENABLE_FT_MPI
 

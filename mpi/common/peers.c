@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "ompi/runtime/mpiruntime.h"
 #include "opal/class/opal_hash_table.h"
 
 /*
@@ -144,6 +145,12 @@ void weft_mpi_release_peer(ompi_proc_t *proc)
 {
 	struct record *record;
 
+	/*
+	 * Leave it to the shutdown, whose DISCONNECT says that we have ended in
+	 * good order. After a plain one, our exit would look like a death.
+	 */
+	if (ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT)
+		return;
 	pthread_mutex_lock(&lock);
 	record = get_record(proc);
 	if (record && !--record->holders) {

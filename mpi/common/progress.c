@@ -17,11 +17,14 @@ enum {
 	SLEEP_AFTER_NS = 2000000,
 	/*
 	 * The longest sleep, and so the longest delay for other components'
-	 * progress callbacks. The second applies when we wait for a request of
-	 * another component.
+	 * progress callbacks. The second applies when we wait for libnbc.
 	 */
 	SLEEP_MS = 10,
-	FOREIGN_SLEEP_MS = 1,
+	LIBNBC_SLEEP_MS = 1,
+	/* See others_are_busy(). */
+	BUSY_CALLS = 8,
+	BUSY_POLLS = 4,
+	BUSY_NS = 2000,
 };
 
 struct batch {
@@ -45,6 +48,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
 static atomic_uint sleepers;
 static bool has_leader;
+
+_Thread_local bool weft_mpi_idling;
 
 static void wake_sleepers(void)
 {
@@ -134,7 +139,8 @@ static int sleep_as_leader(struct batch *batch, int timeout_ms)
 /* Return: whether it dispatched anything. */
 static bool sleep_once(const struct weft_mpi_wait *wait)
 {
-	const int timeout_ms = wait->foreign ? FOREIGN_SLEEP_MS : SLEEP_MS;
+	const int timeout_ms =
+		wait->driver == WEFT_MPI_BY_LIBNBC ? LIBNBC_SLEEP_MS : SLEEP_MS;
 	struct batch batch;
 	int count = 0;
 
@@ -165,16 +171,64 @@ static bool has_served(struct weft_mpi_wait *wait)
 	return wait->served != before;
 }
 
-void weft_mpi_idle(struct weft_mpi_wait *wait)
+uint64_t weft_mpi_now(void)
 {
 	struct timespec clock;
+
+	clock_gettime(CLOCK_MONOTONIC, &clock);
+	return (uint64_t)clock.tv_sec * 1000000000u + (uint64_t)clock.tv_nsec;
+}
+
+static void run_others(void)
+{
+	const bool outer = weft_mpi_idling;
+
+	weft_mpi_idling = true;
+	opal_progress();
+	weft_mpi_idling = outer;
+}
+
+/*
+ * Run Open MPI's progress. Return: whether another component is at work on
+ * something that this wait is not for, such as a collective in the background.
+ *
+ * 4.1 does not pass on what callbacks return, and many return zero anyway. So
+ * go by their cost: each of several calls in a row takes far longer than an
+ * empty poll of ours. A wrong yes costs only CPU time.
+ */
+static bool others_are_busy(struct weft_mpi_wait *wait)
+{
+	uint64_t start = weft_mpi_now();
+
+	for (int i = 0; i < BUSY_CALLS; i++) {
+		uint64_t polled, end;
+
+		if (weft_mpi_progress()) {
+			wait->idle_since = 0;
+			break;
+		}
+		polled = weft_mpi_now();
+		run_others();
+		end = weft_mpi_now();
+		if (end - polled < BUSY_POLLS * (polled - start) + BUSY_NS)
+			return false;
+		start = end;
+	}
+	return true;
+}
+
+void weft_mpi_idle(struct weft_mpi_wait *wait)
+{
 	uint64_t now;
 
-	opal_progress();
-	if (wait->is_over(wait->arg))
+	if (!wait->sleeping)
+		run_others();
+	else if (others_are_busy(wait))
 		return;
-	clock_gettime(CLOCK_MONOTONIC, &clock);
-	now = (uint64_t)clock.tv_sec * 1000000000u + (uint64_t)clock.tv_nsec;
+	/* Open MPI's progress has yielded if the node is oversubscribed. */
+	if (wait->driver == WEFT_MPI_BY_OTHER || wait->is_over(wait->arg))
+		return;
+	now = weft_mpi_now();
 	if (has_served(wait) || !wait->idle_since)
 		wait->idle_since = now;
 	wait->sleeping = now - wait->idle_since > SLEEP_AFTER_NS &&

@@ -3,6 +3,7 @@
 #include "mpi/common/common.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,7 +26,48 @@ enum {
 	REPORT_GRACE_US = 200000
 };
 
+enum {
+	MAX_MESSAGES = 20
+};
+
 struct weft_worker *weft_mpi_worker;
+
+/* FNV-1a. */
+static uint64_t hash_of(const char *text)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	while (*text)
+		hash = (hash ^ (unsigned char)*text++) *
+		       UINT64_C(0x100000001b3);
+	return hash;
+}
+
+/*
+ * Return: what to print for @reason, or NULL. The program, or Open MPI, may
+ * repeat a call that fails any number of times, and with any number of ranks.
+ */
+static const char *ration(const char *reason)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static uint64_t seen[MAX_MESSAGES + 1];
+	static size_t count;
+	const uint64_t hash = hash_of(reason);
+	size_t i = 0;
+
+	pthread_mutex_lock(&lock);
+	while (i < count && seen[i] != hash)
+		i++;
+	if (i < count || count > MAX_MESSAGES) {
+		reason = NULL;
+	} else {
+		seen[count++] = hash;
+		if (count > MAX_MESSAGES)
+			reason = "further messages of this rank are left out";
+	}
+	pthread_mutex_unlock(&lock);
+	return reason;
+}
 
 static void print_message(const char *level, const char *reason)
 {
@@ -53,11 +95,16 @@ static bool is_first_on_node(const char *level)
 
 void weft_mpi_print_error(const char *reason)
 {
-	print_message("error", reason);
+	reason = ration(reason);
+	if (reason)
+		print_message("error", reason);
 }
 
 void weft_mpi_print_error_once(const char *reason)
 {
+	reason = ration(reason);
+	if (!reason)
+		return;
 	if (is_first_on_node("error"))
 		print_message("error", reason);
 	else
@@ -66,7 +113,8 @@ void weft_mpi_print_error_once(const char *reason)
 
 void weft_mpi_warn_once(const char *reason)
 {
-	if (is_first_on_node("warning"))
+	reason = ration(reason);
+	if (reason && is_first_on_node("warning"))
 		print_message("warning", reason);
 }
 

@@ -41,22 +41,20 @@ static void release_peers(ompi_communicator_t *comm, int count)
 }
 
 /*
- * Open MPI disconnects a communicator that has OMPI_COMM_DYNAMIC set with a
- * PMIx fence over its local and its remote group. In a merged communicator the
- * two are the same, and PMIx waits for ever for each process to arrive a second
- * time. Without the flag Open MPI uses a barrier, which is enough for weft, so
- * clear it.
+ * Open MPI counts the communicators that span jobs. If two or more are left at
+ * MPI_Finalize, it runs a barrier on each. A peer that has only one runs none,
+ * and exits, so the barrier's messages would fail and be reported. Weft's
+ * shutdown needs no barrier, so keep the count from rising.
  *
- * Open MPI also counts dynamic communicators in a private variable, which drops
- * only when one is freed. To correct it, free a blank one that has the flag.
+ * The count is private, and drops only when such a communicator is freed. So
+ * free a blank one that has the flag.
  */
-static void avoid_fence(ompi_communicator_t *comm)
+static void avoid_final_barrier(void)
 {
 	ompi_communicator_t *blank = OBJ_NEW(ompi_communicator_t);
 
 	if (!blank)
 		return;
-	comm->c_flags &= ~(uint32_t)OMPI_COMM_DYNAMIC;
 	OMPI_COMM_SET_DYNAMIC(blank);
 	/*
 	 * The constructor leaves s_info unset and does not retain
@@ -65,6 +63,18 @@ static void avoid_fence(ompi_communicator_t *comm)
 	blank->super.s_info = NULL;
 	blank->error_handler = NULL;
 	ompi_comm_free(&blank);
+}
+
+/*
+ * Open MPI disconnects a communicator that has OMPI_COMM_DYNAMIC set with a
+ * PMIx fence over its local and its remote group. In a merged communicator the
+ * two are the same, and PMIx waits for ever for each process to arrive a second
+ * time. Without the flag Open MPI uses a barrier, which is enough for weft.
+ */
+static void avoid_fence(ompi_communicator_t *comm)
+{
+	if (OMPI_COMM_IS_INTRA(comm))
+		comm->c_flags &= ~(uint32_t)OMPI_COMM_DYNAMIC;
 }
 
 int weft_pml_add_comm(ompi_communicator_t *comm)
@@ -91,8 +101,14 @@ int weft_pml_add_comm(ompi_communicator_t *comm)
 			return OMPI_ERR_OUT_OF_RESOURCE;
 		}
 	}
-	if (OMPI_COMM_IS_DYNAMIC(comm) && OMPI_COMM_IS_INTRA(comm))
+	if (OMPI_COMM_IS_DYNAMIC(comm)) {
+		avoid_final_barrier();
 		avoid_fence(comm);
+	}
+#if WEFT_MPI_HAS_PARTITIONS
+	/* Not earlier, since that component is chosen after the PML. */
+	weft_pml_partitions_adapt();
+#endif
 	return OMPI_SUCCESS;
 }
 
@@ -101,14 +117,18 @@ WEFT_MPI_NOINLINE int weft_pml_resolve(ompi_communicator_t *comm, int rank,
 {
 	const int err = weft_mpi_peer(ompi_comm_peer_lookup(comm, rank), peer);
 
-	if (!err)
+	if (!err) {
 		atomic_store(&comm->c_pml_comm->peers[rank], *peer);
+		return OMPI_SUCCESS;
+	}
 	/*
 	 * While it creates a communicator, 4.1 ignores our error and retries
 	 * for ever, so invoke the fatal error handler here.
 	 */
-	else if (comm->error_handler == MPI_ERRORS_ARE_FATAL)
+	if (comm->error_handler == MPI_ERRORS_ARE_FATAL) {
 		OMPI_ERRHANDLER_INVOKE(comm, err, "weft's look-up of a peer");
+	}
+	weft_pml_stop_retries(comm);
 	return err;
 }
 

@@ -42,7 +42,7 @@ static mca_pml_base_module_t module = {
 	.pml_add_procs = weft_pml_add_procs,
 	.pml_del_procs = del_procs,
 	.pml_enable = enable,
-	.pml_progress = weft_mpi_progress,
+	.pml_progress = weft_pml_progress,
 	.pml_add_comm = weft_pml_add_comm,
 	.pml_del_comm = weft_pml_del_comm,
 	.pml_irecv_init = weft_pml_irecv_init,
@@ -122,6 +122,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 	    weft_mpi_start_btls(progress_threads, mpi_threads))
 		ompi_rte_abort(1, NULL);
 	weft_pml_requests_init();
+	weft_pml_self_init();
 #if WEFT_MPI_HAS_ULFM
 	weft_pml_ulfm_adapt(&module);
 #endif
@@ -131,8 +132,12 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 
 static int finalize(void)
 {
-	opal_progress_unregister(weft_mpi_progress);
+	opal_progress_unregister(weft_pml_progress);
 	weft_pml_waits_restore();
+	weft_pml_self_fini();
+#if WEFT_MPI_HAS_PARTITIONS
+	weft_pml_partitions_restore();
+#endif
 	weft_mpi_close();
 	weft_pml_requests_fini();
 	return OMPI_SUCCESS;

@@ -115,12 +115,7 @@ static int send_to_self(const struct weft_pml_buffer *buffer, void *to,
 
 int weft_pml_gpu_pack(const struct weft_pml_buffer *buffer, void *to)
 {
-	static atomic_uint copies;
-	/*
-	 * This tag has no communicator's id. Its MPI tag is negative, so
-	 * MPI_ANY_TAG does not match it either.
-	 */
-	const uint64_t tag = UINT64_MAX - (copies++ & WEFT_PML_ANY_TAG);
+	const uint64_t tag = weft_pml_private_tag();
 	weft_peer_t self;
 	int err = weft_mpi_peer(ompi_proc_local(), &self);
 

@@ -32,6 +32,10 @@
 /* The PML's state for a communicator. @peers is filled in on first use. */
 struct mca_pml_comm_t {
 	uint64_t context; /* its id, shifted into a tag's upper half */
+	/* See weft_pml_stop_retries(). */
+	atomic_uint failures;
+	mca_coll_base_module_ireduce_fn_t ireduce;
+	mca_coll_base_module_iallreduce_fn_t iallreduce;
 	_Atomic weft_peer_t peers[];
 };
 
@@ -48,7 +52,7 @@ struct weft_pml_buffer {
  * Begins with mca_pml_base_request_t, since Open MPI's ULFM code casts every
  * PML request to that.
  */
-struct weft_pml_request {
+typedef struct weft_pml_request {
 	mca_pml_base_request_t base;
 	struct weft_mpi_op op;
 	weft_op_t handle;
@@ -56,8 +60,19 @@ struct weft_pml_request {
 	int32_t owners; /* references: the user's, and weft's while active */
 	mca_pml_base_send_mode_t mode;
 	struct weft_pml_buffer buffer;
-	void *bsend_space;
-};
+	struct weft_pml_slab
+		*slab; /* NULL if it is kept for good: see pool.c */
+	_Atomic weft_peer_t parked_on; /* zero unless parked: see failure.c */
+	weft_op_t cancelled;	       /* @handle at the last MPI_Cancel */
+} weft_pml_request_t;
+
+extern opal_class_t weft_pml_request_t_class;
+
+static inline struct weft_pml_request *
+weft_pml_request_of_op(struct weft_mpi_op *op)
+{
+	return (void *)((char *)op - offsetof(struct weft_pml_request, op));
+}
 
 /* A blocking call's operation, on its stack. */
 struct weft_pml_call {
@@ -195,8 +210,14 @@ static inline void weft_pml_buffer_release(struct weft_pml_buffer *buffer)
 	buffer->layout = NULL;
 }
 
+/* pool.c. Getting returns NULL without memory. */
+void weft_pml_pool_init(void);
+void weft_pml_pool_fini(void);
+struct weft_pml_request *weft_pml_pool_get(void);
+void weft_pml_pool_put(struct weft_pml_request *request);
+
 /* request.c */
-extern atomic_uint weft_pml_failures; /* requests that have ended in error */
+extern atomic_uint weft_pml_failures; /* requests that failed or were parked */
 
 void weft_pml_requests_init(void);
 void weft_pml_requests_fini(void);
@@ -230,6 +251,14 @@ int weft_pml_request_persist(struct weft_pml_request *request,
 			     ompi_request_t **out);
 void weft_pml_request_activate(struct weft_pml_request *request);
 
+/* The usual op.done of a request. */
+void weft_pml_request_done(struct weft_mpi_op *op,
+			   const struct weft_completion *completion);
+
+/* Complete @request, whose status lacks only @err, and drop weft's reference.
+ */
+void weft_pml_request_complete(struct weft_pml_request *request, int err);
+
 /*
  * Call with the @result of posting @request. Unless that is WEFT_PENDING, the
  * request completes now: from @completion for WEFT_DONE, or with the error.
@@ -246,18 +275,36 @@ static inline void weft_pml_envelope(const struct weft_completion *completion,
 	status->_ucount = bytes;
 }
 
-/* Fill all of @status but its error. Return: that error. */
-static inline int weft_pml_status(const struct weft_completion *completion,
-				  size_t bytes, ompi_status_public_t *status)
+/* failure.c */
+int weft_pml_failed_status(const struct weft_completion *completion, int src,
+			   int tag, ompi_status_public_t *status);
+void weft_pml_request_failed(struct weft_pml_request *request,
+			     const struct weft_completion *completion);
+void weft_pml_stop_retries(ompi_communicator_t *comm);
+int weft_pml_cancel(ompi_request_t *request, int flag);
+void weft_pml_fail_parked(ompi_request_t *request);
+
+static inline bool weft_pml_is_parked(const ompi_request_t *request)
 {
+	return request->req_start == weft_pml_start &&
+	       ((const struct weft_pml_request *)request)->parked_on;
+}
+
+/*
+ * Fill all of @status but its error, for an operation that was given @src and
+ * @tag. Return: that error.
+ */
+static inline int weft_pml_status(const struct weft_completion *completion,
+				  size_t bytes, int src, int tag,
+				  ompi_status_public_t *status)
+{
+	if (OPAL_UNLIKELY(completion->status))
+		return weft_pml_failed_status(completion, src, tag, status);
 	if (status != MPI_STATUS_IGNORE) {
 		weft_pml_envelope(completion, bytes, status);
-		status->_cancelled = completion->status == -ECANCELED;
+		status->_cancelled = false;
 	}
-	if (OPAL_LIKELY(!completion->status) ||
-	    completion->status == -ECANCELED)
-		return MPI_SUCCESS;
-	return weft_mpi_error(completion->status, completion->peer);
+	return MPI_SUCCESS;
 }
 
 /* wait.c */
@@ -279,6 +326,28 @@ static inline void weft_pml_call_init(struct weft_pml_call *call)
 	call->op.done = weft_pml_call_done;
 	atomic_init(&call->over, false);
 }
+
+/*
+ * bsend.c. Copy the message into the buffer from MPI_Buffer_attach, and point
+ * the request at the copy. Return: an MPI code.
+ */
+int weft_pml_bsend_copy(struct weft_pml_request *request);
+
+/* self.c. Call weft_pml_self_track() before posting a send to this process. */
+void weft_pml_self_init(void);
+void weft_pml_self_fini(void);
+void weft_pml_self_track(struct weft_pml_request *request, weft_peer_t peer);
+int weft_pml_progress(void);
+
+/*
+ * A new tag for a message to ourselves. It has no communicator's id. Its MPI
+ * tag is negative, so MPI_ANY_TAG does not match it either.
+ */
+uint64_t weft_pml_private_tag(void);
+
+/* partitioned.c, only if WEFT_MPI_HAS_PARTITIONS. Both may be repeated. */
+void weft_pml_partitions_adapt(void);
+void weft_pml_partitions_restore(void);
 
 /* send.c */
 int weft_pml_start_send(struct weft_pml_request *request);

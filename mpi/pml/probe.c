@@ -25,7 +25,8 @@ static int probe(int src, int tag, ompi_communicator_t *comm, int *matched,
 	result = weft_recv_ex(weft_mpi_worker, &args);
 	if (matched)
 		*matched = result == WEFT_DONE;
-	if (result == -ENOMSG) {
+	/* A rank that has finalized has no message, which is no error. */
+	if (result == -ENOMSG || (matched && result == -ESHUTDOWN)) {
 		opal_progress();
 		return OMPI_SUCCESS;
 	}
@@ -40,8 +41,8 @@ static int probe(int src, int tag, ompi_communicator_t *comm, int *matched,
 		message->peer = (int)call.completion.data;
 		message->count = call.completion.sent_len;
 	}
-	return weft_pml_status(&call.completion, call.completion.sent_len,
-			       status);
+	return weft_pml_status(&call.completion, call.completion.sent_len, src,
+			       tag, status);
 }
 
 int weft_pml_probe(int src, int tag, ompi_communicator_t *comm,

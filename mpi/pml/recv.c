@@ -17,8 +17,8 @@ static inline int post_recv(struct weft_recv_args args,
 
 /* Takes over a reference to @comm. */
 static inline int recv_and_wait(struct weft_recv_args args, void *buf,
-				size_t count, ompi_datatype_t *type,
-				ompi_communicator_t *comm,
+				size_t count, ompi_datatype_t *type, int src,
+				int tag, ompi_communicator_t *comm,
 				ompi_status_public_t *status)
 {
 	opal_convertor_t convertor;
@@ -35,7 +35,8 @@ static inline int recv_and_wait(struct weft_recv_args args, void *buf,
 			   args.peer);
 	weft_pml_buffer_release(&buffer);
 	weft_pml_unretain(comm, type);
-	return weft_pml_status(&call.completion, call.completion.len, status);
+	return weft_pml_status(&call.completion, call.completion.len, src, tag,
+			       status);
 }
 
 static inline void post_request(struct weft_pml_request *request,
@@ -62,7 +63,8 @@ recv_slow(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	const int err = weft_pml_init_recv_args(&args, src, tag, comm);
 
 	if (OPAL_LIKELY(!err))
-		return recv_and_wait(args, buf, count, type, comm, status);
+		return recv_and_wait(args, buf, count, type, src, tag, comm,
+				     status);
 	OBJ_RELEASE(comm);
 	return err;
 }
@@ -83,7 +85,8 @@ WEFT_MPI_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 		return recv_slow(buf, count, type, src, tag, comm, status);
 	weft_pml_call_wait(&call, WEFT_PENDING, peer);
 	OBJ_RELEASE(comm);
-	return weft_pml_status(&call.completion, call.completion.len, status);
+	return weft_pml_status(&call.completion, call.completion.len, src, tag,
+			       status);
 }
 
 int weft_pml_start_recv(struct weft_pml_request *request)
@@ -180,9 +183,10 @@ int weft_pml_mrecv(void *buf, size_t count, ompi_datatype_t *type,
 		   ompi_message_t **message, ompi_status_public_t *status)
 {
 	const struct weft_recv_args args = claimed_message_args(*message);
+	const int src = (*message)->peer;
 
-	return recv_and_wait(args, buf, count, type, free_message(message),
-			     status);
+	return recv_and_wait(args, buf, count, type, src, MPI_ANY_TAG,
+			     free_message(message), status);
 }
 
 int weft_pml_imrecv(void *buf, size_t count, ompi_datatype_t *type,

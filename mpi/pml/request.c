@@ -2,13 +2,7 @@
 /* MPI requests: allocation, reference counts and completion. */
 #include "mpi/pml/pml.h"
 
-#include "ompi/mca/pml/base/pml_base_bsend.h"
-
-typedef struct weft_pml_request weft_pml_request_t;
-
 atomic_uint weft_pml_failures;
-
-static opal_free_list_t pool;
 
 /*
  * Free requests of a program without threads, which avoids the atomics of the
@@ -24,11 +18,6 @@ static void on_plain_completion(struct weft_mpi_op *op,
 static struct weft_pml_request *request_of(ompi_request_t *request)
 {
 	return (struct weft_pml_request *)request;
-}
-
-static struct weft_pml_request *request_of_op(struct weft_mpi_op *op)
-{
-	return (void *)((char *)op - offsetof(struct weft_pml_request, op));
 }
 
 static void push_spare(struct weft_pml_request *request)
@@ -52,8 +41,8 @@ WEFT_MPI_NOINLINE static void recycle(struct weft_pml_request *request)
 	ompi_datatype_t *type = request->base.req_datatype;
 
 	OMPI_REQUEST_FINI(&request->base.req_ompi);
-	if (OPAL_UNLIKELY(opal_using_threads())) {
-		opal_free_list_return(&pool, &request->base.req_ompi.super);
+	if (OPAL_UNLIKELY(opal_using_threads() || request->slab)) {
+		weft_pml_pool_put(request);
 	} else {
 		make_plain(request);
 		push_spare(request);
@@ -76,42 +65,31 @@ WEFT_MPI_HOT WEFT_MPI_NOINLINE static int free_request(ompi_request_t **request)
 	return OMPI_SUCCESS;
 }
 
-/* If it is too late to cancel, that is no error: it completes as usual. */
-static int cancel_request(ompi_request_t *request, int flag)
+void weft_pml_request_complete(struct weft_pml_request *request, int err)
 {
-	(void)flag;
-	if (!weft_cancel(weft_mpi_worker, request_of(request)->handle))
-		weft_mpi_progress();
-	return OMPI_SUCCESS;
-}
-
-static void deactivate(struct weft_pml_request *request)
-{
-	weft_pml_buffer_release(&request->buffer);
-	if (OPAL_LIKELY(!request->bsend_space))
-		return;
-	mca_pml_base_bsend_request_free(request->bsend_space);
-	request->bsend_space = NULL;
-}
-
-WEFT_MPI_HOT WEFT_MPI_NOINLINE static void
-on_completion(struct weft_mpi_op *op, const struct weft_completion *completion)
-{
-	struct weft_pml_request *request = request_of_op(op);
-	ompi_status_public_t *status = &request->base.req_ompi.req_status;
-	int err;
-
-	deactivate(request);
-	err = weft_pml_status(completion, completion->len, status);
 #if WEFT_MPI_HAS_ULFM
 	if (OPAL_UNLIKELY(ompi_ftmpi_enabled))
 		err = weft_pml_ulfm_outcome(&request->base, err);
 #endif
-	status->MPI_ERROR = err;
+	request->base.req_ompi.req_status.MPI_ERROR = err;
 	ompi_request_complete(&request->base.req_ompi, true);
-	if (OPAL_UNLIKELY(completion->status))
-		atomic_fetch_add(&weft_pml_failures, 1);
 	drop_owner(request);
+}
+
+WEFT_MPI_HOT WEFT_MPI_NOINLINE void
+weft_pml_request_done(struct weft_mpi_op *op,
+		      const struct weft_completion *completion)
+{
+	struct weft_pml_request *request = weft_pml_request_of_op(op);
+
+	weft_pml_buffer_release(&request->buffer);
+	if (OPAL_UNLIKELY(completion->status)) {
+		weft_pml_request_failed(request, completion);
+		return;
+	}
+	weft_pml_envelope(completion, completion->len,
+			  &request->base.req_ompi.req_status);
+	weft_pml_request_complete(request, MPI_SUCCESS);
 }
 
 /*
@@ -156,13 +134,13 @@ WEFT_MPI_HOT static int free_plain(ompi_request_t **request)
 static void on_plain_completion(struct weft_mpi_op *op,
 				const struct weft_completion *completion)
 {
-	struct weft_pml_request *request = request_of_op(op);
+	struct weft_pml_request *request = weft_pml_request_of_op(op);
 	ompi_request_t *core = &request->base.req_ompi;
 
 	if (OPAL_UNLIKELY(completion->status || opal_using_threads() ||
 			  core->req_complete_cb || request->owners != 2 ||
 			  core->req_complete != REQUEST_PENDING)) {
-		on_completion(op, completion);
+		weft_pml_request_done(op, completion);
 		return;
 	}
 	weft_pml_envelope(completion, completion->len, &core->req_status);
@@ -232,31 +210,25 @@ static void construct(weft_pml_request_t *request)
 
 	core->req_type = OMPI_REQUEST_PML;
 	core->req_start = weft_pml_start;
-	core->req_cancel = cancel_request;
+	core->req_cancel = weft_pml_cancel;
 	request->buffer.convertor = &request->base.req_convertor;
 	request->buffer.layout = NULL;
-	request->bsend_space = NULL;
+	request->slab = NULL;
+	request->parked_on = 0;
+	request->cancelled = 0;
 }
 
-static OBJ_CLASS_INSTANCE(weft_pml_request_t, ompi_request_t, construct, NULL);
+OBJ_CLASS_INSTANCE(weft_pml_request_t, ompi_request_t, construct, NULL);
 
 void weft_pml_requests_init(void)
 {
-	OBJ_CONSTRUCT(&pool, opal_free_list_t);
-	opal_free_list_init(&pool, sizeof(weft_pml_request_t), 64,
-			    OBJ_CLASS(weft_pml_request_t), 0, 0, 0, -1, 64,
-			    NULL, 0, NULL, NULL, NULL);
+	weft_pml_pool_init();
 }
 
 void weft_pml_requests_fini(void)
 {
 	spares = NULL;
-	OBJ_DESTRUCT(&pool);
-}
-
-WEFT_MPI_NOINLINE static struct weft_pml_request *from_pool(void)
-{
-	return (void *)opal_free_list_get(&pool);
+	weft_pml_pool_fini();
 }
 
 static void fill_in(struct weft_pml_request *request, const void *buf,
@@ -295,13 +267,13 @@ struct weft_pml_request *weft_pml_request_new(mca_pml_base_request_type_t kind,
 	if (OPAL_LIKELY(request))
 		spares = request->next_spare;
 	else
-		request = from_pool();
+		request = weft_pml_pool_get();
 	if (OPAL_UNLIKELY(!request))
 		return NULL;
 	OMPI_REQUEST_INIT(&request->base.req_ompi, false);
 	request->base.req_type = kind;
 	fill_in(request, buf, count, type, rank, tag, comm);
-	request->op.done = on_completion;
+	request->op.done = weft_pml_request_done;
 	request->handle = 0;
 	request->owners = 1;
 	weft_pml_retain(comm, type);
@@ -357,10 +329,12 @@ void weft_pml_request_posted(struct weft_pml_request *request, int result,
 	if (OPAL_LIKELY(result == WEFT_PENDING))
 		return;
 	/* As if the peer had failed a moment later: the wait reports it. */
-	if (result < 0)
+	if (OPAL_UNLIKELY(result < 0)) {
+		request->handle = 0;
 		*completion = (struct weft_completion){ .status = result,
 							.peer = peer };
-	on_completion(&request->op, completion);
+	}
+	request->op.done(&request->op, completion);
 }
 
 int weft_pml_start(size_t count, ompi_request_t **requests)

@@ -2,8 +2,6 @@
 /* Sends, in all four modes. */
 #include "mpi/pml/pml.h"
 
-#include "ompi/mca/pml/base/pml_base_bsend.h"
-
 /*
  * A send's arguments. With them in a struct, the fast path need not keep them
  * in registers across weft_try_send() in case the slow path needs them.
@@ -73,35 +71,6 @@ static void post_request(struct weft_pml_request *request,
 }
 
 /*
- * Copy the message into the buffer from MPI_Buffer_attach, and point the
- * request at the copy.
- */
-static int copy_to_bsend_buffer(struct weft_pml_request *request)
-{
-	struct weft_pml_buffer *buffer = &request->buffer;
-	void *space = mca_pml_base_bsend_request_alloc_buf(buffer->len);
-	int err = OMPI_SUCCESS;
-
-	/* A failed attempt runs progress, which may have made room. */
-	if (!space)
-		space = mca_pml_base_bsend_request_alloc_buf(buffer->len);
-	if (!space)
-		err = MPI_ERR_BUFFER;
-	else if (buffer->layout && buffer->layout->pack)
-		buffer->layout->pack(buffer->convertor, 0, space, buffer->len);
-	else if (buffer->layout || weft_pml_on_gpu(buffer))
-		err = weft_pml_gpu_pack(buffer, space);
-	else
-		memcpy(space, buffer->base, buffer->len);
-	weft_pml_buffer_release(buffer);
-	if (!err)
-		buffer->base = request->bsend_space = space;
-	else if (space)
-		mca_pml_base_bsend_request_free(space);
-	return err;
-}
-
-/*
  * An internal request sends the copy and is freed when that completes, so the
  * caller's send is complete at once.
  */
@@ -118,7 +87,7 @@ static int send_buffered(const struct send *send)
 	err = init_send_args(&args, send);
 	if (!err) {
 		describe_buffer(&request->buffer, send);
-		err = request->buffer.len ? copy_to_bsend_buffer(request)
+		err = request->buffer.len ? weft_pml_bsend_copy(request)
 					  : OMPI_SUCCESS;
 	}
 	if (!err) {
@@ -151,8 +120,8 @@ WEFT_MPI_NOINLINE static int send_and_wait(const struct send *send)
 	result = post_send(&args, &buffer, &call.op);
 	if (OPAL_UNLIKELY(result != WEFT_DONE)) {
 		weft_pml_call_wait(&call, result, args.peer);
-		result =
-			weft_pml_status(&call.completion, 0, MPI_STATUS_IGNORE);
+		result = weft_pml_status(&call.completion, 0, send->dst,
+					 send->tag, MPI_STATUS_IGNORE);
 	}
 	weft_pml_buffer_release(&buffer);
 	weft_pml_unretain(send->comm, send->type);
@@ -203,6 +172,9 @@ static int start_request(struct weft_pml_request *request,
 	if (OPAL_UNLIKELY(err))
 		return err;
 	describe_buffer(&request->buffer, send);
+	if (OPAL_UNLIKELY(send->dst == send->comm->c_my_rank) &&
+	    OMPI_COMM_IS_INTRA(send->comm))
+		weft_pml_self_track(request, args.peer);
 	post_request(request, &args);
 	return OMPI_SUCCESS;
 }

@@ -7,6 +7,11 @@
  */
 #include "mpi/pml/pml.h"
 
+/* Scanning so many requests costs about as much as a poll. */
+enum {
+	REQUESTS_PER_POLL = 32
+};
+
 struct requests {
 	size_t count;
 	ompi_request_t **list;
@@ -46,7 +51,7 @@ void weft_pml_call_wait(struct weft_pml_call *call, int result,
 			weft_peer_t peer)
 {
 	if (result == WEFT_PENDING)
-		weft_mpi_wait(call_is_over, call, false);
+		weft_mpi_wait(call_is_over, call, WEFT_MPI_BY_WEFT);
 	else if (OPAL_UNLIKELY(result < 0))
 		call->completion = (struct weft_completion){ .status = result,
 							     .peer = peer };
@@ -64,39 +69,59 @@ static bool is_over(const void *arg)
 	return REQUEST_COMPLETE(request) || !is_active(request);
 }
 
-/* Return: whether @request is pending and belongs to another component. */
-static bool is_foreign(const ompi_request_t *request)
+static bool is_over_or_parked(const void *request)
 {
-	return request->req_start != weft_pml_start && !is_over(request);
+	return is_over(request) || weft_pml_is_parked(request);
 }
 
-static bool any_foreign(size_t count, ompi_request_t **list)
+/* Libnbc's collectives are made of our own sends and receives. */
+static enum weft_mpi_driver driver_of(const ompi_request_t *request)
+{
+	const opal_class_t *class = ((const opal_object_t *)request)->obj_class;
+
+	if (OPAL_LIKELY(request->req_start == weft_pml_start) ||
+	    is_over(request))
+		return WEFT_MPI_BY_WEFT;
+	return strcmp(class->cls_name, "ompi_coll_libnbc_request_t") != 0
+		       ? WEFT_MPI_BY_OTHER
+		       : WEFT_MPI_BY_LIBNBC;
+}
+
+static void fail_parked(size_t count, ompi_request_t **list)
 {
 	for (size_t i = 0; i < count; i++)
-		if (is_foreign(list[i]))
+		if (OPAL_UNLIKELY(weft_pml_is_parked(list[i])))
+			weft_pml_fail_parked(list[i]);
+}
+
+static bool any_is_complete(const struct requests *requests, bool *may_complete)
+{
+	for (size_t i = 0; i < requests->count; i++) {
+		const ompi_request_t *request = requests->list[i];
+
+		if (!is_active(request))
+			continue;
+		if (REQUEST_COMPLETE(request))
 			return true;
+		if (!*may_complete)
+			*may_complete = !weft_pml_is_parked(request);
+	}
 	return false;
 }
 
-static bool any_is_over(const void *arg)
+/* Also true if none is left that could complete. */
+static bool any_is_over(const void *requests)
 {
-	const struct requests *requests = arg;
-	bool waiting = false;
+	bool may_complete = false;
 
-	for (size_t i = 0; i < requests->count; i++) {
-		if (!is_active(requests->list[i]))
-			continue;
-		if (REQUEST_COMPLETE(requests->list[i]))
-			return true;
-		waiting = true;
-	}
-	return !waiting;
+	return any_is_complete(requests, &may_complete) || !may_complete;
 }
 
 static bool has_failed(const ompi_request_t *request)
 {
-	return is_active(request) && REQUEST_COMPLETE(request) &&
-	       request->req_status.MPI_ERROR != MPI_SUCCESS;
+	return weft_pml_is_parked(request) ||
+	       (is_active(request) && REQUEST_COMPLETE(request) &&
+		request->req_status.MPI_ERROR != MPI_SUCCESS);
 }
 
 /* One failure ends the wait, since the others may depend on it. */
@@ -123,26 +148,103 @@ static bool request_over_or_any_failed(const void *arg)
 
 static int wait_one(ompi_request_t **request, ompi_status_public_t *status)
 {
-	weft_mpi_wait(is_over, *request, is_foreign(*request));
+	if (!is_over(*request)) {
+		weft_mpi_wait(is_over_or_parked, *request, driver_of(*request));
+		fail_parked(1, request);
+	}
 	return original.req_wait(request, status);
+}
+
+/* Poll up to @polls times, or until completions have come and stopped. */
+static bool poll_in_bulk(size_t polls)
+{
+	bool any = false;
+
+	while (polls--) {
+		if (weft_mpi_progress())
+			any = true;
+		else if (any)
+			break;
+	}
+	return any;
+}
+
+/*
+ * A scan of a long list after each poll would slow all other traffic by the
+ * list's length. So poll for about as long as a scan takes.
+ */
+static void wait_for_any_of_many(const struct requests *requests,
+				 enum weft_mpi_driver driver)
+{
+	struct weft_mpi_wait wait = { .is_over = any_is_over,
+				      .arg = requests,
+				      .driver = driver };
+	const size_t polls = requests->count / REQUESTS_PER_POLL;
+
+	do {
+		if (poll_in_bulk(wait.sleeping ? 1 : polls)) {
+			wait.idle_since = 0;
+			wait.sleeping = false;
+		} else {
+			weft_mpi_idle(&wait);
+		}
+	} while (!any_is_over(requests));
+}
+
+static void wait_for_any(size_t count, ompi_request_t **list)
+{
+	const struct requests requests = { count, list };
+	enum weft_mpi_driver driver = WEFT_MPI_BY_WEFT;
+	bool may_complete = false;
+
+	if (any_is_complete(&requests, &may_complete))
+		return;
+	for (size_t i = 0; i < count; i++)
+		if (driver_of(list[i]) > driver)
+			driver = driver_of(list[i]);
+	if (count > REQUESTS_PER_POLL && driver != WEFT_MPI_BY_OTHER)
+		wait_for_any_of_many(&requests, driver);
+	else
+		weft_mpi_wait(any_is_over, &requests, driver);
+	if (!any_is_complete(&requests, &may_complete))
+		fail_parked(count, list);
 }
 
 static int wait_any(size_t count, ompi_request_t **list, int *index,
 		    ompi_status_public_t *status)
 {
-	const struct requests requests = { count, list };
-
-	weft_mpi_wait(any_is_over, &requests, any_foreign(count, list));
+	wait_for_any(count, list);
 	return original.req_wait_any(count, list, index, status);
 }
 
 static int wait_some(size_t count, ompi_request_t **list, int *done,
 		     int *indices, ompi_status_public_t *statuses)
 {
-	const struct requests requests = { count, list };
-
-	weft_mpi_wait(any_is_over, &requests, any_foreign(count, list));
+	wait_for_any(count, list);
 	return original.req_wait_some(count, list, done, indices, statuses);
+}
+
+/*
+ * Return: the pending request from @first on whose driver needs most polling.
+ * @cursors has, for each driver but weft, how far the list is known to have no
+ * request of it. So the scans of one MPI_Waitall add up to two passes.
+ */
+WEFT_MPI_NOINLINE static const ompi_request_t *
+neediest(ompi_request_t **first, ompi_request_t **end,
+	 ompi_request_t **cursors[])
+{
+	for (enum weft_mpi_driver driver = WEFT_MPI_BY_OTHER;
+	     driver != WEFT_MPI_BY_WEFT; driver--) {
+		ompi_request_t **at = cursors[driver - 1];
+
+		for (at = at < first ? first : at;
+		     at < end && driver_of(*at) != driver;)
+			at++;
+		cursors[driver - 1] = at;
+		if (at < end)
+			return *at;
+	}
+	return *first;
 }
 
 /*
@@ -155,7 +257,7 @@ static int wait_all(size_t count, ompi_request_t **list,
 	unsigned int failures = 0;
 	struct wait_all_state state = { { count, list }, NULL, &failures };
 	ompi_request_t **const end = list + count, **first_pending = list;
-	bool checked_foreign = false, foreign = false;
+	ompi_request_t **driven[WEFT_MPI_BY_OTHER] = { list, list };
 
 	for (;;) {
 		const size_t reaped =
@@ -175,12 +277,11 @@ static int wait_all(size_t count, ompi_request_t **list,
 			break;
 		if (weft_mpi_progress())
 			continue;
-		if (!checked_foreign)
-			foreign = any_foreign(count, list);
-		checked_foreign = true;
-		state.request = *first_pending;
-		weft_mpi_wait(request_over_or_any_failed, &state, foreign);
+		state.request = neediest(first_pending, end, driven);
+		weft_mpi_wait(request_over_or_any_failed, &state,
+			      driver_of(state.request));
 	}
+	fail_parked(count, list);
 	opal_atomic_rmb();
 	return original.req_wait_all(count, list, statuses);
 }

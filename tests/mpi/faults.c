@@ -44,9 +44,39 @@ static void greet_all(void)
 			message_swap(SMALL, peer, 1, WORLD);
 }
 
+static void check_failure(int err, const MPI_Status *status, int tag)
+{
+	CHECK_ERROR(err, DEAD_PEER);
+	CHECK_STATUS(status, 2, tag, 0);
+}
+
+/* Each kind of receive from rank 2, which is known to be dead. */
+static void check_statuses(int tag)
+{
+	MPI_Request request;
+	MPI_Message message;
+	MPI_Status status;
+	int word, flag;
+
+	check_failure(MPI_Recv(&word, 1, MPI_INT, 2, tag, WORLD, &status),
+		      &status, tag);
+	MPI_Irecv(&word, 1, MPI_INT, 2, tag, WORLD, &request);
+	check_failure(MPI_Wait(&request, &status), &status, tag);
+	MPI_Recv_init(&word, 1, MPI_INT, 2, tag, WORLD, &request);
+	MPI_Start(&request);
+	check_failure(MPI_Wait(&request, &status), &status, tag);
+	if (request != MPI_REQUEST_NULL)
+		MPI_Request_free(&request);
+	check_failure(MPI_Probe(2, tag, WORLD, &status), &status, tag);
+	check_failure(MPI_Iprobe(2, tag, WORLD, &flag, &status), &status, tag);
+	check_failure(MPI_Mprobe(2, tag, WORLD, &message, &status), &status,
+		      tag);
+}
+
 static void peer_killed(void)
 {
-	struct message pending;
+	struct message pending, posted;
+	MPI_Status status;
 	char byte;
 
 	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -62,10 +92,15 @@ static void peer_killed(void)
 	if (rank == 0) {
 		await(1);
 		pending = message_isend(LARGE, 2, 2, WORLD);
+		posted = message_irecv(SMALL, 2, 4, WORLD);
 		notify(2);
-		CHECK_ERROR(MPI_Recv(&byte, 1, MPI_BYTE, 2, 2, WORLD,
-				     MPI_STATUS_IGNORE),
-			    DEAD_PEER);
+		check_failure(
+			MPI_Recv(&byte, 1, MPI_BYTE, 2, 2, WORLD, &status),
+			&status, 2);
+		check_failure(MPI_Wait(&posted.request, &status), &status, 4);
+		message_free(&posted);
+		check_statuses(5);
+		check_statuses(MPI_ANY_TAG);
 		CHECK_ERROR(MPI_Wait(&pending.request, MPI_STATUS_IGNORE),
 			    DEAD_PEER);
 		CHECK_ERROR(MPI_Send(&byte, 1, MPI_BYTE, 2, 2, WORLD),

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -200,6 +201,130 @@ static void test_never_sleeps(void)
 	message_wait(&message);
 }
 
+enum {
+	STEPS = 60
+};
+
+static MPI_Request driven;
+static int steps_left;
+static long waits_in_steps;
+
+/* Like UCC's and hcoll's callbacks, it does not say whether it did anything. */
+static int take_step(void)
+{
+	if (!steps_left)
+		return 0;
+	pause_ms(1);
+	if (--steps_left)
+		return 0;
+	waits_in_steps = waits;
+	if (driven == MPI_REQUEST_NULL)
+		notify(1);
+	else
+		MPI_Grequest_complete(driven);
+	return 0;
+}
+
+static int query_nothing(void *state, MPI_Status *status)
+{
+	(void)state;
+	(void)status;
+	return MPI_SUCCESS;
+}
+
+static void other_components_are_not_slowed(void)
+{
+	if (rank == 1) {
+		await(0);
+		notify(0);
+		return;
+	}
+	opal_progress_register(take_step);
+	for (int kind = 0; kind < 3; kind++) {
+		MPI_Request request;
+
+		MPI_Grequest_start(query_nothing, NULL, NULL, NULL, &request);
+		driven = request;
+		steps_left = STEPS;
+		waits = 0;
+		if (kind == 0)
+			MPI_Wait(&request, MPI_STATUS_IGNORE);
+		else if (kind == 1)
+			MPI_Waitall(1, &request, MPI_STATUSES_IGNORE);
+		else
+			MPI_Waitany(1, &request, &(int){ 0 },
+				    MPI_STATUS_IGNORE);
+		CHECK_EQ(waits, 0);
+	}
+	/* In the background. Being preempted can make weft misjudge a step. */
+	driven = MPI_REQUEST_NULL;
+	steps_left = STEPS;
+	await(1);
+	CHECK(waits_in_steps < STEPS / 2);
+	opal_progress_unregister(take_step);
+}
+
+static int notify_once_asleep(void)
+{
+	if (waits && steps_left) {
+		steps_left = 0;
+		notify(1);
+	}
+	return 0;
+}
+
+/* Open MPI's own needs no polling, since it runs on weft's messages. */
+static void nonblocking_collective_sleeps(void)
+{
+	MPI_Request request;
+
+	if (rank == 1)
+		await(0);
+	steps_left = rank == 0;
+	waits = 0;
+	opal_progress_register(notify_once_asleep);
+	MPI_Ibarrier(WORLD, &request);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	opal_progress_unregister(notify_once_asleep);
+}
+
+static char *tracked;
+static _Atomic pid_t faulted;
+
+static void allow_writes(int signal)
+{
+	(void)signal;
+	mprotect(tracked, SMALL, PROT_READ | PROT_WRITE);
+	faulted = gettid();
+}
+
+/* As an incremental checkpointer does. Only the service thread can write. */
+static void fault_reaches_the_handler(void)
+{
+	const struct sigaction action = { .sa_handler = allow_writes };
+	int pid = releasable_pid();
+	struct sigaction before;
+	MPI_Request request;
+
+	MPI_Bcast(&pid, 1, MPI_INT, 1, WORLD);
+	if (rank == 1) {
+		stay_outside_mpi();
+		MPI_Send("tracked", 8, MPI_BYTE, 0, 1, WORLD);
+		return;
+	}
+	tracked = mmap(NULL, SMALL, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+		       0);
+	CHECK(tracked != MAP_FAILED && !sigaction(SIGSEGV, &action, &before));
+	MPI_Irecv(tracked, SMALL, MPI_BYTE, 1, 1, WORLD, &request);
+	release(pid);
+	while (!faulted)
+		pause_ms(1);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	CHECK(faulted != gettid() && !strcmp(tracked, "tracked"));
+	sigaction(SIGSEGV, &before, NULL);
+	munmap(tracked, SMALL);
+}
+
 /* The receiver makes no call until the send has completed. */
 static void transfer_advances_while_both_are_away(void)
 {
@@ -387,6 +512,9 @@ static const struct test_case cases[] = {
 	CASE(flood_stays_within_bounds),
 	CASE(blocked_rank_sleeps),
 	CASE(test_never_sleeps),
+	CASE(other_components_are_not_slowed),
+	CASE(nonblocking_collective_sleeps),
+	CASE(fault_reaches_the_handler),
 	CASE(transfer_advances_while_both_are_away),
 	CASE(callback_may_send_and_wait),
 	CASE_BY_NAME(communicator_outlives_a_short_receive),

@@ -10,6 +10,7 @@ endif
 
 if HAVE_OMPI5
 check_PROGRAMS += tests/mpi/sessions tests/mpi/soak tests/mpi/ulfm
+check_PROGRAMS += tests/mpi/partitioned
 tests_mpi_sessions_LDADD = tests/mpi/libharness.la
 tests_mpi_soak_LDADD = tests/mpi/libharness.la
 tests_mpi_ulfm_LDADD = tests/mpi/libharness.la

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* MPI_Waitall frees requests as they end, and has a short way for receives. */
 #include "tests/mpi/message.h"
+#include "tests/mpi/probes.h"
 
 /* In the order of the list. */
 enum kind {
@@ -131,9 +132,61 @@ static void failure_behind_a_pending_request(void)
 	}
 }
 
+/* Inactive requests, so that only the PML's memory counts. */
+static void burst_leaves_no_memory(void)
+{
+	const int count = 100000;
+	MPI_Request *requests = allocate(count, sizeof(MPI_Request));
+	const long long before = status_figure("VmRSS:");
+
+	for (int round = 0; rank == 0 && round < 2; round++) {
+		for (int i = 0; i < count; i++)
+			MPI_Recv_init(NULL, 0, MPI_INT, 1, i, WORLD,
+				      &requests[i]);
+		/* In order, and then scattered. */
+		for (long i = 0; i < count; i++)
+			MPI_Request_free(
+				&requests[i * (round ? 7919 : 1) % count]);
+		CHECK(status_figure("VmRSS:") - before < 24 * MIB);
+	}
+	free(requests);
+}
+
+/* More than are kept for good, and a list that is scanned only now and then. */
+static void long_lists(void)
+{
+	const int count = 20000;
+	MPI_Request *requests = allocate(count, sizeof(MPI_Request));
+	int *words = allocate(count, sizeof(int)), index;
+
+	if (rank == 0) {
+		await(1);
+		pause_ms(20);
+		MPI_Send(&(int){ count - 1 }, 1, MPI_INT, 1, 1, WORLD);
+		await(1);
+		for (int i = 0; i < count - 1; i++)
+			MPI_Send(&i, 1, MPI_INT, 1, 0, WORLD);
+	} else if (rank == 1) {
+		for (int i = 0; i < count; i++)
+			MPI_Irecv(&words[i], 1, MPI_INT, 0, i == count - 1,
+				  WORLD, &requests[i]);
+		notify(0);
+		MPI_Waitany(count, requests, &index, MPI_STATUS_IGNORE);
+		CHECK_EQ(index, count - 1);
+		notify(0);
+		MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+		for (int i = 0; i < count; i++)
+			CHECK_EQ(words[i], i);
+	}
+	free(words);
+	free(requests);
+}
+
 static const struct test_case cases[] = {
 	CASE(receives_of_every_kind),
 	CASE(failure_behind_a_pending_request),
+	CASE(burst_leaves_no_memory),
+	CASE(long_lists),
 	{ 0 },
 };
 

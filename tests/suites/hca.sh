@@ -50,6 +50,7 @@ suite_hca() {
 	check 'hca double: catches each breach' on hca hca_catches_breaches
 	path_suite hca 10 1048576 200
 	check 'hca: parent killed' on hca parent_killed
+	endings hca
 	OMPI_MCA_pml_weft_memory_hooks=1 check 'hca: memory hooks feed the cache' \
 		on hca program 2 guarantees hooks_feed_the_cache
 	HCA_OLD_KERNEL=1 check 'hca: a fork before Linux 5.12' \

@@ -119,6 +119,31 @@ parent_killed() {
 	lines 1 '^survived' "$out"
 }
 
+# ends_silently CASE:RANKS...: with no disconnect, in either order of exit.
+ends_silently() {
+	local entry first
+	for entry; do
+		for first in parents children; do
+			program "${entry#*:}" endings "${entry%:*}" $first
+		done
+	done
+	program 1 endings listeners
+}
+
+needs_the_departed() {
+	capture "$build/weftrun" -np 1 "$build/tests/mpi/endings" needs_the_departed
+	has '^all 1 cases passed' "$out"
+	lines 1 . "$err"
+	has 'error: lost rank 0 of job 2.*closed its worker' "$err"
+}
+
+# endings PATH. These watch processes, so all must be on one node.
+endings() {
+	check "$1: jobs end without disconnecting" on "$1" \
+		ends_silently siblings:1 grandchildren:1 merged:2 connected:1
+	check "$1: one line for a rank that has finalized" on "$1" needs_the_departed
+}
+
 # Two daemons on this host, so that Open MPI counts two nodes.
 windows_on_two_nodes() {
 	cat >agent <<-'END'
@@ -185,6 +210,7 @@ workloads() {
 	check "$1: windows" on "$1" program $((${LAB_NODES:-0} ? 2 : 3)) windows
 	check "$1: spawn loop of $2" on "$1" program 1 spawn loop "$2"
 	check "$1: guarantees" on "$1" program 2 guarantees
+	check "$1: received sends" on "$1" program 2 received
 	check "$1: disconnect closes connections" on "$1" \
 		program 1 faults disconnect_closes_connections
 	check "$1: peer killed" on "$1" peer_killed
@@ -213,6 +239,7 @@ suite_mpi() {
 	conformance rxm 'ofi with rxm'
 	for path in shm ofi; do
 		check "$path: parent killed" on $path parent_killed
+		endings $path
 	done
 }
 

@@ -81,6 +81,10 @@ suite_ompi5_inside() {
 		check "5.0 $path: sessions" on $path program 3 sessions
 		check "5.0 $path: fault tolerance" on $path fault_tolerance
 	done
+	check '5.0: partitioned sends' on shm program 3 partitioned
+	check '5.0: received sends' on shm program 2 received
+	check '5.0: jobs end without disconnecting' on shm ends_silently siblings:1
+	check '5.0: one line for a rank that has finalized' on shm needs_the_departed
 	check '5.0: waitall' on shm program 2 waitall
 	check '5.0: a blocked rank sleeps' on shm \
 		program 2 guarantees blocked_rank_sleeps

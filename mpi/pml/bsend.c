@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Space in the buffer from MPI_Buffer_attach. */
+#include "mpi/pml/pml.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+#define PATIENCE_NS UINT64_C(2000000000)
+
+struct shortage {
+	uint64_t freed; /* @frees when the allocation failed */
+	uint64_t deadline;
+};
+
+static _Atomic uint64_t allocations, frees;
+
+/* The program really overflows its buffer, and may expect the error often. */
+static atomic_bool overflowed;
+
+static bool freed_or_late(const void *arg)
+{
+	const struct shortage *shortage = arg;
+
+	return frees != shortage->freed || weft_mpi_now() > shortage->deadline;
+}
+
+/*
+ * The program may know that a message has been received while we still hold its
+ * space: the completion is uncollected, or with another thread, or the FIN is
+ * on its way and the news came by a third rank. We cannot tell that from an
+ * overflow, so we wait a while before we call it one.
+ */
+static void *allocate(size_t len)
+{
+	struct shortage shortage = { 0 };
+
+	for (;;) {
+		void *space;
+
+		shortage.freed = frees;
+		space = mca_pml_base_bsend_request_alloc_buf(len);
+		if (space || shortage.freed == allocations)
+			return space;
+		if (!shortage.deadline)
+			shortage.deadline =
+				weft_mpi_now() + (overflowed ? 0 : PATIENCE_NS);
+		while (weft_mpi_progress())
+			;
+		weft_mpi_wait(freed_or_late, &shortage, WEFT_MPI_BY_WEFT);
+		if (frees == shortage.freed) {
+			overflowed = true;
+			return NULL;
+		}
+	}
+}
+
+static void release(void *space)
+{
+	mca_pml_base_bsend_request_free(space);
+	frees++;
+}
+
+static void on_sent(struct weft_mpi_op *op,
+		    const struct weft_completion *completion)
+{
+	release(weft_pml_request_of_op(op)->buffer.base);
+	weft_pml_request_done(op, completion);
+}
+
+int weft_pml_bsend_copy(struct weft_pml_request *request)
+{
+	struct weft_pml_buffer *buffer = &request->buffer;
+	void *space = allocate(buffer->len);
+	int err = OMPI_SUCCESS;
+
+	if (space)
+		allocations++;
+	if (!space)
+		err = MPI_ERR_BUFFER;
+	else if (buffer->layout && buffer->layout->pack)
+		buffer->layout->pack(buffer->convertor, 0, space, buffer->len);
+	else if (buffer->layout || weft_pml_on_gpu(buffer))
+		err = weft_pml_gpu_pack(buffer, space);
+	else
+		memcpy(space, buffer->base, buffer->len);
+	weft_pml_buffer_release(buffer);
+	if (!err) {
+		buffer->base = space;
+		request->op.done = on_sent;
+	} else if (space) {
+		release(space);
+	}
+	return err;
+}
