@@ -83,16 +83,17 @@ libinner_la_SOURCES += \
 	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/gpu.c \
 	net/path/verbs/link.c net/path/verbs/mr.c net/path/verbs/poll.c \
 	net/path/verbs/port.c net/path/verbs/post.c net/path/verbs/rail.c \
-	net/path/verbs/stripe.c net/path/verbs/verbs.c net/path/verbs/verbs.h
+	net/path/verbs/spare.c net/path/verbs/stripe.c net/path/verbs/verbs.c \
+	net/path/verbs/verbs.h
 endif
 
 # libfabric is opened at run time, so only its headers are needed here.
 if HAVE_OFI
 libinner_la_SOURCES += \
-	net/path/ofi/library.c net/path/ofi/lifeline.c net/path/ofi/link.c \
-	net/path/ofi/memory.c net/path/ofi/ofi.c net/path/ofi/ofi.h \
-	net/path/ofi/poll.c net/path/ofi/post.c net/path/ofi/provider.c \
-	net/path/ofi/slingshot.c
+	net/path/ofi/control.c net/path/ofi/library.c net/path/ofi/lifeline.c \
+	net/path/ofi/link.c net/path/ofi/memory.c net/path/ofi/ofi.c \
+	net/path/ofi/ofi.h net/path/ofi/poll.c net/path/ofi/post.c \
+	net/path/ofi/provider.c net/path/ofi/receive.c net/path/ofi/slingshot.c
 endif
 
 # Tools

@@ -14,7 +14,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 _Static_assert(sizeof(size_t) == 8, "a length on the wire must fit a size_t");
 
 /* Raise it with any change to addresses, packets, records or rings. */
-#define WEFT_WIRE_VERSION 1
+#define WEFT_WIRE_VERSION 2
 
 #define WEFT_SECRET_BYTES 16
 #define WEFT_SECTION_MAX 128

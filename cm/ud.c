@@ -231,11 +231,17 @@ unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 		packets[i].data = buffer(ud, wc[i].wr_id) + GRH_BYTES;
 		packets[i].len = good ? wc[i].byte_len - GRH_BYTES : 0;
 	}
-	return ud->unreleased_count;
+	return count > 0 ? (unsigned int)count : 0;
 }
 
-void weft_ud_release(struct weft_ud *ud)
+int weft_ud_release(struct weft_ud *ud)
 {
-	while (ud->unreleased_count)
-		post_receive(ud, ud->unreleased[--ud->unreleased_count]);
+	for (; ud->unreleased_count; ud->unreleased_count--) {
+		const int err = post_receive(
+			ud, ud->unreleased[ud->unreleased_count - 1]);
+
+		if (err)
+			return err;
+	}
+	return 0;
 }

@@ -33,8 +33,9 @@ struct weft_ud {
 	unsigned int sent;
 	unsigned int reaped;
 
-	/* Receive buffers that the caller is still reading. */
-	uint32_t unreleased[WEFT_UD_BATCH];
+	/* Receive buffers that the caller is still reading, or whose repost
+	 * failed. */
+	uint32_t unreleased[WEFT_UD_RECEIVES];
 	unsigned int unreleased_count;
 };
 
@@ -56,6 +57,8 @@ void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
  */
 unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 			     unsigned int max);
-void weft_ud_release(struct weft_ud *ud);
+
+/* Return: 0, or an error. A later call then posts the remaining buffers. */
+int weft_ud_release(struct weft_ud *ud);
 
 #endif

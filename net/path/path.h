@@ -22,6 +22,10 @@
 #define WEFT_PACKET_GUARANTEED 4160
 /* The shortest copy for which fill() is used. */
 #define WEFT_FILL_MIN 2048
+/* A pool that stays empty for this long is held by peers that are stopped. */
+#define WEFT_POOL_PATIENCE (10 * WEFT_MS)
+/* If receives cannot be posted for this long, the links fail. */
+#define WEFT_REPOST_PATIENCE WEFT_SECOND
 
 /* The part of a worker that its paths may use. */
 struct weft_context {
@@ -67,6 +71,8 @@ struct weft_link {
 	struct weft_path *path;
 	struct weft_conn *conn; /* the protocol's; NULL once closed */
 	struct weft_link_params params;
+	/* Set by a read() that fails: the protocol should copy, not wait. */
+	bool reads_starved;
 };
 
 enum weft_event_kind {
@@ -227,6 +233,20 @@ enum weft_ofi_nic weft_ofi_find_nic(void);
 static inline bool weft_has_share(unsigned int held, unsigned int free_count)
 {
 	return 3 * held < free_count;
+}
+
+/*
+ * Call on each failure of something that is retried, and zero *@since when it
+ * succeeds. Return: whether it has been failing for @duration.
+ */
+static inline bool weft_keeps_failing(const struct weft_context *ctx,
+				      uint64_t *since, uint64_t duration)
+{
+	const uint64_t now = ctx->env->now();
+
+	if (!*since)
+		*since = now;
+	return now - *since >= duration;
 }
 
 static inline struct weft_event weft_event_broken(struct weft_link *link,

@@ -30,6 +30,14 @@ bool weft_rndv_register(struct weft_conn *conn, struct weft_op *op,
 	return op->mr;
 }
 
+/* Return: true, as the operation has moved on. */
+static bool copy_instead(struct weft_op *op)
+{
+	weft_rndv_op(op)->moved = 0;
+	weft_rndv_enter(op, WEFT_RNDV_SEND_CTS);
+	return true;
+}
+
 bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op)
 {
 	struct weft_rndv_op *rndv = weft_rndv_op(op);
@@ -38,11 +46,8 @@ bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op)
 
 	/* The RTS may have come over an earlier link, on another path. */
 	if (rndv->remote.path != path ||
-	    !weft_rndv_register(conn, op, WEFT_MR_SINK)) {
-		rndv->moved = 0;
-		weft_rndv_enter(op, WEFT_RNDV_SEND_CTS);
-		return true;
-	}
+	    !weft_rndv_register(conn, op, WEFT_MR_SINK))
+		return copy_instead(op);
 	read = (struct weft_read){
 		.to = op->buffer.base + rndv->moved,
 		.len = weft_min(op->result.len - rndv->moved, path->max_read),
@@ -52,8 +57,11 @@ bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op)
 		.more_rkeys = rndv->remote.more_rkeys,
 		.cookie = op,
 	};
-	if (op->reads == MAX_READS || !path->ops->read(conn->link, &read))
+	if (op->reads == MAX_READS)
 		return false;
+	if (!path->ops->read(conn->link, &read))
+		return conn->link->reads_starved && !conn->reads &&
+		       copy_instead(op);
 	op->reads++;
 	conn->reads++;
 	path->counters[WEFT_BYTES_READ] += read.len;

@@ -228,39 +228,6 @@ static void killed_with_our_sends_backed_up(void)
 	end_three();
 }
 
-/* Between them, they could hold every buffer that the worker has. */
-static void stopped_peers_leave_room_for_others(void)
-{
-	static struct request sends[6][1000];
-	static struct pair stopped[COUNT(sends)];
-	static char buf[8000];
-
-	if (start_three(true))
-		wait_to_be_killed();
-	for (size_t i = 0; i < COUNT(stopped); i++) {
-		const bool child = split_among_threads(&stopped[i].other);
-
-		introduce(&stopped[i],
-			  child ? open_worker(NULL) : victim.worker);
-		exchange(&stopped[i], SHORT);
-		if (child)
-			wait_to_be_killed();
-		stop_child(&stopped[i].other);
-		for (size_t n = 0; n < COUNT(sends[i]); n++)
-			SEND(&stopped[i], &sends[i][n], .buf = buf,
-			     .len = sizeof(buf));
-		collect_for(victim.worker, 50);
-	}
-	exchange(&bystander, LONG);
-	kill_child(&victim.other);
-	for (size_t i = 0; i < COUNT(stopped); i++)
-		kill_child(&stopped[i].other);
-	for (size_t i = 0; i < COUNT(stopped); i++)
-		await(&victim, &sends[i][COUNT(sends[i]) - 1]);
-	take_log();
-	end_three();
-}
-
 static void killed_before_the_first_send(void)
 {
 	struct request send;
@@ -478,7 +445,6 @@ static const struct test tests[] = {
 	TEST(killed_halfway_through_a_stream, ALL),
 	TEST(killed_before_its_message_is_read, ALL),
 	TEST(killed_with_our_sends_backed_up, ALL),
-	TEST(stopped_peers_leave_room_for_others, ALL),
 	/* A datagram to a queue pair that is gone brings back no evidence. */
 	TEST(killed_before_the_first_send, SHM | OFI),
 	TEST(killed_before_the_first_receive, SHM | OFI),

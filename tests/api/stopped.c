@@ -4,7 +4,9 @@
 
 enum {
 	/* Of each handshake. They outlast every delay of its deadline. */
-	RETRIES = 12,
+	RETRIES = 10,
+	/* More than any pool has entries for. */
+	CROWD = 72,
 };
 
 /* Return: true in the child, which has a worker of its own. */
@@ -87,8 +89,223 @@ static void stopped_before_first_contact(void)
 	weft_worker_close(worker);
 }
 
+/* Stopped peers, a live one that is connected, and one that connects later. */
+static struct weft_worker *ours;
+static struct pair crowd[CROWD], live, late;
+static size_t crowd_size;
+
+static void talk(struct pair *pair)
+{
+	for (int round = 0; round < 10; round++) {
+		exchange(pair, SHORT);
+		exchange(pair, 8000);
+		exchange(pair, LONG);
+	}
+}
+
+static void start_talker(struct pair *pair, bool connect)
+{
+	const bool child = add_child(pair, ours);
+
+	if (connect)
+		exchange(pair, SHORT);
+	if (!child)
+		return;
+	/* This may take long, so wait without a deadline. */
+	alarm(0);
+	CHECK(read(pair->other.channel, &(char){ 0 }, 1) == 1);
+	talk(pair);
+	end_pair(pair);
+	exit(0);
+}
+
+/* On the verbs double, for the workers that open from now on. */
+static void limit_hca(const char *limit)
+{
+	const char *devices = getenv("HCA_DEVICES");
+	char text[256];
+	int name;
+
+	if (!devices)
+		return;
+	name = (int)strcspn(devices, " ");
+	snprintf(text, sizeof(text), "%.*s %s%s", name, devices, limit,
+		 devices + name);
+	CHECK(!setenv("HCA_DEVICES", text, 1));
+}
+
+/* Each member runs @act in step with the parent, and is then stopped. */
+static void start_crowd(void (*act)(struct pair *pair, bool child))
+{
+	crowd_size = scaled(CROWD, 6);
+	limit_hca("max_cqe=2048");
+	ours = open_worker(NULL);
+	start_talker(&live, true);
+	start_talker(&late, false);
+	/* So that one sender can empty it. */
+	limit_hca("max_srq_wr=16");
+	for (size_t i = 0; i < crowd_size; i++) {
+		const bool child = add_child(&crowd[i], ours);
+
+		act(&crowd[i], child);
+		if (child) {
+			alarm(0);
+			wait_to_be_killed();
+		}
+		stop_child(&crowd[i].other);
+		keep_alive();
+	}
+}
+
+static void collect_until_idle(void)
+{
+	while (collect(ours, 20))
+		;
+}
+
+static void expect_traffic_to_go_on(void)
+{
+	collect_until_idle();
+	tell(&live.other, "", 1);
+	talk(&live);
+	tell(&late.other, "", 1);
+	talk(&late);
+	meet(&live.other);
+	meet(&late.other);
+	for (size_t i = 0; i < crowd_size; i++)
+		kill_child(&crowd[i].other);
+}
+
+static void end_crowd(struct request *(*last_of)(size_t member))
+{
+	for (size_t i = 0; last_of && i < crowd_size; i++)
+		CHECK_EQ(await(&crowd[i], last_of(i)), -EHOSTDOWN);
+	weft_worker_shutdown(ours, 0);
+	weft_worker_close(ours);
+	take_log();
+}
+
+/* More than the buffers on the way hold, and than a link's share of reads. */
+static struct request requests[CROWD][300];
+
+static struct request *last_request(size_t member)
+{
+	return &requests[member][COUNT(requests[0]) - 1];
+}
+
+static void send_to_crowd(void)
+{
+	static char buf[16000];
+
+	for (size_t i = 0; i < crowd_size; i++)
+		for (size_t n = 0; n < COUNT(requests[i]); n++)
+			SEND(&crowd[i], &requests[i][n], .buf = buf,
+			     .len = sizeof(buf),
+			     .flags = n + 1 == COUNT(requests[i])
+					      ? WEFT_SEND_SYNC
+					      : 0);
+}
+
+static void connect_member(struct pair *pair, bool child)
+{
+	(void)child;
+	exchange(pair, SHORT);
+}
+
+static void stopped_peers_with_sends_pending(void)
+{
+	start_crowd(connect_member);
+	send_to_crowd();
+	expect_traffic_to_go_on();
+	end_crowd(last_request);
+}
+
+enum {
+	OFFERS = 8,
+	OFFER_BYTES = 40000,
+};
+
+static void offer_long_messages(struct pair *pair, bool child)
+{
+	static struct request sends[OFFERS];
+	static char buf[OFFER_BYTES];
+
+	for (size_t n = 0; child && n < OFFERS; n++)
+		SEND(pair, &sends[n], .tag = 1, .buf = buf, .len = sizeof(buf));
+	exchange(pair, SHORT);
+}
+
+static void stopped_peers_with_reads_pending(void)
+{
+	static struct request recvs[CROWD][OFFERS];
+	static char bufs[CROWD][OFFERS][OFFER_BYTES];
+
+	start_crowd(offer_long_messages);
+	/* A NIC serves reads, except those that are queued behind a send. */
+	if (on_path(VERBS))
+		send_to_crowd();
+	for (size_t i = 0; i < crowd_size; i++)
+		for (size_t n = 0; n < OFFERS; n++)
+			RECV(&crowd[i], &recvs[i][n], .tag = 1,
+			     .buf = bufs[i][n], .len = OFFER_BYTES);
+	expect_traffic_to_go_on();
+	end_crowd(NULL);
+}
+
+/* While the parent is stopped, until a socket has taken part of a packet. */
+static void flood_parent(struct pair *pair, bool child)
+{
+	struct request *own = requests[pair - crowd];
+	static char buf[32000];
+
+	exchange(pair, SHORT);
+	for (size_t n = 0; !child && n < COUNT(requests[0]); n++)
+		RECV(pair, &own[n], .tag = 1, .buf = buf, .len = sizeof(buf));
+	meet(&pair->other);
+	if (!child) {
+		hear(&pair->other, buf, 1);
+		return;
+	}
+	CHECK(!kill(pair->other.pid, SIGSTOP));
+	for (size_t n = 0; n < COUNT(requests[0]); n++)
+		SEND(pair, &own[n], .tag = 1, .buf = buf, .len = sizeof(buf));
+	while (collect(pair->worker, 2))
+		;
+	tell(&pair->other, "", 1);
+	CHECK(!kill(pair->other.pid, SIGCONT) && !raise(SIGSTOP));
+}
+
+static void peers_stopped_within_a_packet(void)
+{
+	/* Only a byte stream can deliver part of one. */
+	if (getenv("FABRIC_DOUBLE"))
+		return;
+	start_crowd(flood_parent);
+	expect_traffic_to_go_on();
+	end_crowd(NULL);
+}
+
+static void stay_apart(struct pair *pair, bool child)
+{
+	(void)pair;
+	(void)child;
+}
+
+static void stopped_peers_with_handshakes_pending(void)
+{
+	start_crowd(stay_apart);
+	for (size_t i = 0; i < crowd_size; i++)
+		SEND(&crowd[i], last_request(i), .tag = 1);
+	expect_traffic_to_go_on();
+	end_crowd(NULL);
+}
+
 static const struct test tests[] = {
 	TEST(stopped_before_first_contact, ALL),
+	TEST(stopped_peers_with_sends_pending, ALL),
+	TEST(stopped_peers_with_reads_pending, OFI | VERBS),
+	TEST(peers_stopped_within_a_packet, OFI),
+	TEST(stopped_peers_with_handshakes_pending, ALL),
 	{ 0 },
 };
 

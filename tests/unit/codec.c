@@ -14,12 +14,12 @@ enum {
 };
 
 /* These change only together with WEFT_WIRE_VERSION. */
-static const char golden_address[] = "weft\x01\x00\x37\x00"
+static const char golden_address[] = "weft\x02\x00\x37\x00"
 				     "\x02\x55\x5e\xda\x6e\x31\x31\x78"
 				     "\x01\x02\x03\x04\x05\x06\x07\x08"
 				     "0123456789abcdef"
 				     "\xff\x04rank\x01\x02sh\x03\x03ofi";
-static const char golden_hello[] = "wfcm\x01\x00\x01\x00"
+static const char golden_hello[] = "wfcm\x02\x00\x01\x00"
 				   "\x01\x02\x03\x04\x05\x06\x07\x08"
 				   "\x0a\0\0\0\0\0\0\0"
 				   "\x0b\0\0\0\0\0\0\0"

@@ -154,6 +154,42 @@ static void a_repeated_number_breaks_the_link(void **state)
 	}
 }
 
+static ssize_t refusal;
+
+static ssize_t post_receive(struct fid_ep *ep UNUSED,
+			    const struct fi_msg *msg UNUSED,
+			    uint64_t flags UNUSED)
+{
+	return refusal;
+}
+
+static const char *describe_error(int err UNUSED)
+{
+	return "refused";
+}
+
+static void
+only_a_lasting_refusal_of_receives_breaks_the_link(void **state UNUSED)
+{
+	static const ssize_t answers[] = { -FI_EAGAIN, -FI_EAGAIN, -FI_ENOMEM,
+					   0,	       -FI_EIO,	   -FI_EIO };
+	static struct fi_ops_msg ops = { .recvmsg = post_receive };
+	static struct fid_ep ep = { .msg = &ops };
+
+	weft_fi.strerror = describe_error;
+	ofi.ep = &ep;
+	weft_list_init(&ofi.ops[0].node);
+	for (size_t i = 0; i < WEFT_COUNT(answers); i++) {
+		assert_false(broken);
+		weft_list_move(&ofi.to_repost, &ofi.ops[0].node);
+		refusal = answers[i];
+		fake.now += WEFT_REPOST_PATIENCE;
+		drain(32);
+		drain(32);
+	}
+	assert_true(broken);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -162,6 +198,7 @@ int main(void)
 		TEST(a_wrong_token_is_ignored),
 		TEST(no_memory_breaks_the_link),
 		TEST(a_repeated_number_breaks_the_link),
+		TEST(only_a_lasting_refusal_of_receives_breaks_the_link),
 	};
 
 	return cmocka_run_group_tests_name("reorder", tests, NULL, NULL);

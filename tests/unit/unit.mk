@@ -46,6 +46,9 @@ if HAVE_VERBS
 check_PROGRAMS += tests/unit/route
 tests_unit_route_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
 tests_unit_route_LDADD = $(unit_libs)
+check_PROGRAMS += tests/unit/repost
+tests_unit_repost_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
+tests_unit_repost_LDADD = $(unit_libs)
 endif
 
 include tests/fuzz/fuzz.mk

@@ -119,6 +119,7 @@ int weft_ofi_open_link(struct weft_path *path, struct weft_bytes peer,
 	link->by_token.key = weft_random64(env) | 1;
 	memcpy(&link->link.params, &link->by_token.key, sizeof(uint64_t));
 	weft_map_insert(&ofi->links, &link->by_token);
+	weft_ofi_add_receives(ofi);
 	*out = &link->link;
 	return 0;
 }
@@ -138,9 +139,8 @@ void weft_ofi_close_link(struct weft_link *base)
 	struct weft_ofi *ofi = weft_ofi_of(base->path);
 
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
-		if (op->kind != WEFT_OFI_CM_MSG)
-			weft_ofi_end_op(ofi, op);
-	link->owes_last_ack = false;
+		weft_ofi_end_op(ofi, op);
+	link->owes = 0;
 	weft_ofi_close_lifeline(link);
 	weft_nearby_close(&link->nearby);
 	weft_map_remove(&ofi->links, &link->by_token);
@@ -156,6 +156,7 @@ void weft_ofi_free_link(struct weft_ofi_link *link)
 	weft_list_for_each_entry(struct weft_ofi_early, early, &link->early,
 				 node)
 		env->free(early);
+	weft_ofi_drop_cm_msg(link);
 	weft_list_remove(&link->backlogged);
 	weft_list_remove(&link->node);
 	ofi->faults -= link->fault != NULL;

@@ -133,6 +133,7 @@ static void close_endpoint(void *arg)
 
 	weft_ofi_flush_cm_msgs(ofi);
 	weft_ofi_close_endpoint(ofi);
+	weft_ofi_free_slabs(ofi);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
 		weft_ofi_free_link(link);
 	weft_map_destroy(&ofi->links);
@@ -192,7 +193,8 @@ static int start_buffers(struct weft_ofi *ofi)
 			     i * op->len;
 		weft_list_append(&ofi->to_repost, &op->node);
 	}
-	return weft_ofi_refill(ofi);
+	weft_ofi_refill(ofi);
+	return ofi->repost_error;
 }
 
 static int write_address(struct weft_ofi *ofi)
@@ -305,6 +307,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	ofi->path.max_read = weft_min(longest, WEFT_GIB);
 	third = weft_max(ofi->info->tx_attr->size / 3, MIN_OPS);
 	ofi->max_sends = weft_min(WEFT_OFI_SENDS, 2 * third);
+	ofi->shared_sends = ofi->max_sends - ofi->max_sends / 5;
 	/* Over tcp, each socket has a queue of its own. */
 	ofi->max_reads = ofi->over_tcp ? WEFT_OFI_READS
 				       : weft_min(WEFT_OFI_READS, third);

@@ -30,7 +30,8 @@ enum {
 	WEFT_OFI_MESSAGE = 16384,
 	/* Native tcp has no such limit, and a rendezvous takes four sends. */
 	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
-	WEFT_OFI_SENDS = 128,
+	/* A fifth of these is reserved; see control.c. */
+	WEFT_OFI_SENDS = 160,
 	/*
 	 * One link may use a quarter of these. With only 16 reads in flight,
 	 * tcp loses a fifth of its bandwidth.
@@ -55,6 +56,16 @@ struct weft_ofi_header {
  */
 #define WEFT_OFI_LAST (UINT64_C(1) << 63)
 #define WEFT_OFI_LAST_ACK UINT64_MAX
+/* Bare headers too; see control.c. */
+#define WEFT_OFI_PING (UINT64_MAX - 1)
+#define WEFT_OFI_PONG (UINT64_MAX - 2)
+
+/* Bare headers that a link has yet to send. */
+enum weft_ofi_debt {
+	WEFT_OFI_OWES_LAST_ACK = 1 << 0,
+	WEFT_OFI_OWES_PING = 1 << 1,
+	WEFT_OFI_OWES_PONG = 1 << 2,
+};
 
 /* Slingshot's virtual networks. Zero is none, as on every other fabric. */
 struct weft_ofi_vnis {
@@ -111,7 +122,6 @@ struct weft_ofi_link {
 	uint64_t sent;
 	uint64_t received;
 	uint64_t total; /* packets to receive; zero until the last is seen */
-	bool owes_last_ack;
 	unsigned int sends;
 	unsigned int reads;
 	struct weft_map_node by_token;
@@ -122,6 +132,16 @@ struct weft_ofi_link {
 	struct weft_list backlogged;
 	uint64_t refused_at;
 	uint64_t retry_at;
+
+	/* See control.c. */
+	unsigned int owes; /* weft_ofi_debt bits */
+	unsigned int unacked_cm_msgs;
+	uint64_t acked; /* packets that the peer is known to have read */
+	uint64_t sent_at_ping;
+	uint64_t pong_expires_at;
+	bool pinging;
+	uint16_t cm_msg_len;
+	void *cm_msg; /* one that waits to be posted, or NULL */
 
 	struct weft_list early;
 	size_t early_count;
@@ -153,13 +173,20 @@ struct weft_ofi {
 	struct weft_list unreleased_early;
 	unsigned int sends; /* in use, including those for cm_msgs */
 	unsigned int reads;
-	unsigned int max_sends; /* that the provider can have under way */
+	unsigned int max_sends;	   /* that the provider can have under way */
+	unsigned int shared_sends; /* those of them that are not reserved */
 	unsigned int max_reads;
-	unsigned int cm_msgs;
-	unsigned int faults; /* links whose @fault is set */
+	unsigned int cm_msgs; /* waiting, or posted */
+	unsigned int faults;  /* links whose @fault is set */
 	bool read_refused;
 	bool active;
 	uint64_t active_at;
+	uint64_t no_reads_since; /* see weft_keeps_failing() */
+	uint64_t no_reposts_since;
+	int repost_error;
+	bool reported_reposts;
+	struct weft_ofi_slab *slabs;
+	size_t slab_count;
 
 	struct fi_info *info;
 	struct fid_fabric *fabric;
@@ -270,13 +297,34 @@ void weft_ofi_close_lifeline(struct weft_ofi_link *link);
 /* post.c */
 void *weft_ofi_reserve(struct weft_link *link, size_t *room);
 void weft_ofi_commit(struct weft_link *link, size_t len, bool last);
-void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
-			  struct weft_link *link, struct weft_bytes bytes);
-void weft_ofi_send_last_ack(struct weft_ofi_link *link);
+/* Post a copy of @header and @bytes. Return: false if it must be tried again.
+ */
+bool weft_ofi_try_copy(struct weft_ofi_link *link, enum weft_ofi_kind kind,
+		       struct weft_ofi_header header, struct weft_bytes bytes);
+/* Have polls retry what @link could not send. */
+void weft_ofi_retry_soon(struct weft_ofi_link *link);
 bool weft_ofi_read(struct weft_link *link, const struct weft_read *read);
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op);
 void weft_ofi_retry(struct weft_ofi *ofi);
-int weft_ofi_refill(struct weft_ofi *ofi);
+
+/* receive.c */
+/* Call for each new link. The next weft_ofi_refill() posts what it adds. */
+void weft_ofi_add_receives(struct weft_ofi *ofi);
+bool weft_ofi_is_in_slab(const struct weft_ofi *ofi,
+			 const struct weft_ofi_op *op) WEFT_NOINLINE;
+/* Call once the endpoint is closed. */
+void weft_ofi_free_slabs(struct weft_ofi *ofi);
+void weft_ofi_refill(struct weft_ofi *ofi);
+
+/* control.c */
+void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
+			  struct weft_link *link, struct weft_bytes bytes);
+void weft_ofi_drop_cm_msg(struct weft_ofi_link *link);
+void weft_ofi_owe(struct weft_ofi_link *link, enum weft_ofi_debt debt);
+/* Try to send what @link owes, and its cm_msg. Return: whether any was sent. */
+bool weft_ofi_send_control(struct weft_ofi_link *link);
+void weft_ofi_on_pong(struct weft_ofi_link *link) WEFT_NOINLINE;
+bool weft_ofi_may_use_reserve(struct weft_ofi_link *link);
 
 /* poll.c */
 unsigned int weft_ofi_poll(struct weft_path *path, struct weft_event *events,

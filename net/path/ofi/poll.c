@@ -57,7 +57,19 @@ static void keep_early(struct weft_ofi_link *link, uint64_t sequence,
 static void count_packet(struct weft_ofi_link *link)
 {
 	if (weft_unlikely(++link->received == link->total))
-		weft_ofi_send_last_ack(link);
+		weft_ofi_owe(link, WEFT_OFI_OWES_LAST_ACK);
+}
+
+/* Return: whether there is an @event. */
+static bool on_bare_header(struct weft_ofi_link *link, uint64_t sequence,
+			   struct weft_event *event)
+{
+	if (sequence == WEFT_OFI_PING)
+		weft_ofi_owe(link, WEFT_OFI_OWES_PONG);
+	else if (sequence == WEFT_OFI_PONG)
+		weft_ofi_on_pong(link);
+	event->kind = WEFT_EVENT_FLUSHED;
+	return sequence == WEFT_OFI_LAST_ACK;
 }
 
 static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
@@ -81,11 +93,9 @@ static bool on_message(struct weft_ofi *ofi, const char *buffer, size_t len,
 		return false;
 	link = weft_container(node, struct weft_ofi_link, by_token);
 	event->link = &link->link;
-	if (weft_unlikely(header.sequence == WEFT_OFI_LAST_ACK)) {
-		event->kind = WEFT_EVENT_FLUSHED;
-		return true;
-	}
 	if (weft_unlikely(header.sequence & WEFT_OFI_LAST)) {
+		if (header.sequence >= WEFT_OFI_PONG)
+			return on_bare_header(link, header.sequence, event);
 		header.sequence &= ~WEFT_OFI_LAST;
 		link->total = header.sequence + 1;
 	}
@@ -109,7 +119,8 @@ static bool on_completion(struct weft_ofi *ofi,
 
 	/* A failed inject has no context; the link's next send fails too. */
 	if (weft_unlikely(op < ofi->ops ||
-			  op >= ofi->ops + WEFT_COUNT(ofi->ops)))
+			  op >= ofi->ops + WEFT_COUNT(ofi->ops)) &&
+	    !weft_ofi_is_in_slab(ofi, op))
 		return false;
 	if (op->kind == WEFT_OFI_RECEIVE) {
 		if (!ofi->multi_receive || entry->flags & FI_MULTI_RECV)
@@ -260,7 +271,7 @@ void weft_ofi_release(struct weft_path *path)
 		path->ctx->env->free(early);
 	weft_list_init(&ofi->unreleased_early);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
-		if (!link->sends && !link->reads)
+		if (!link->sends && !link->reads && !link->cm_msg)
 			weft_ofi_free_link(link);
 }
 

@@ -78,61 +78,48 @@ static bool try_send(struct weft_ofi *ofi, struct weft_ofi_op *op)
 	return true;
 }
 
-static void send_or_park(struct weft_ofi *ofi, struct weft_ofi_op *op)
+bool weft_ofi_try_copy(struct weft_ofi_link *link, enum weft_ofi_kind kind,
+		       struct weft_ofi_header header, struct weft_bytes bytes)
 {
-	struct weft_ofi_link *link = op->link;
+	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
+	struct weft_ofi_op *op = alloc_op(&ofi->free_sends, link, kind);
 
-	if (weft_likely(weft_list_empty(&link->backlog))) {
-		if (weft_likely(try_send(ofi, op)))
-			return;
+	ofi->cm_msgs += kind == WEFT_OFI_CM_MSG;
+	memcpy(op->buffer, &header, HEADER);
+	memcpy(op->buffer + HEADER, bytes.data, bytes.len);
+	op->len = HEADER + bytes.len;
+	if (try_send(ofi, op))
+		return true;
+	weft_ofi_end_op(ofi, op);
+	return false;
+}
+
+WEFT_NOINLINE void weft_ofi_retry_soon(struct weft_ofi_link *link)
+{
+	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
+
+	if (weft_list_empty(&link->backlog))
 		link->refused_at = link->retry_at = ofi->path.ctx->env->now();
-	}
-	weft_list_append(&link->backlog, &op->node);
 	if (!weft_list_linked(&link->backlogged))
 		weft_list_append(&ofi->backlogged, &link->backlogged);
 	ofi->path.ctx->wake_sleepers = true;
 }
 
-/* The packet is in the buffer that weft_ofi_reserve() would give. */
-static void send_packet(struct weft_ofi *ofi, struct weft_ofi_link *link,
-			uint64_t sequence, size_t len)
-{
-	const struct weft_ofi_header header = { link->peer_token, sequence };
-	struct weft_ofi_op *op =
-		alloc_op(&ofi->free_sends, link, WEFT_OFI_DATA);
-
-	memcpy(op->buffer, &header, HEADER);
-	op->len = HEADER + len;
-	send_or_park(ofi, op);
-}
-
-void weft_ofi_send_last_ack(struct weft_ofi_link *link)
-{
-	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
-
-	link->owes_last_ack = weft_list_empty(&ofi->free_sends);
-	if (!link->owes_last_ack)
-		send_packet(ofi, link, WEFT_OFI_LAST_ACK, 0);
-	else if (!weft_list_linked(&link->backlogged))
-		weft_list_append(&ofi->backlogged, &link->backlogged);
-}
-
 static void retry_link(struct weft_ofi *ofi, struct weft_ofi_link *link,
 		       uint64_t now)
 {
-	if (link->owes_last_ack)
-		weft_ofi_send_last_ack(link);
 	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node) {
-		if (!link->link.conn && now - link->refused_at > STALL_TIMEOUT)
-			weft_ofi_end_op(ofi, op);
-		else if (try_send(ofi, op))
-			link->refused_at = now;
-		else
+		if (!try_send(ofi, op))
 			break;
+		link->refused_at = now;
 	}
+	if (!link->link.conn && now - link->refused_at > STALL_TIMEOUT)
+		weft_ofi_drop_cm_msg(link);
+	if (weft_ofi_send_control(link))
+		link->refused_at = now;
 	link->retry_at =
 		now + weft_min((now - link->refused_at) / 8, MAX_RETRY_DELAY);
-	if (weft_list_empty(&link->backlog) && !link->owes_last_ack)
+	if (weft_list_empty(&link->backlog) && !link->owes && !link->cm_msg)
 		weft_list_remove(&link->backlogged);
 	else if (link->link.conn && now - link->refused_at > STALL_TIMEOUT)
 		weft_ofi_probe(&link->link);
@@ -148,64 +135,50 @@ void weft_ofi_retry(struct weft_ofi *ofi)
 			retry_link(ofi, link, now);
 }
 
-void *weft_ofi_reserve(struct weft_link *base, size_t *room)
+static void *next_buffer(const struct weft_ofi *ofi, size_t *room)
 {
-	const struct weft_ofi_link *link = weft_ofi_link(base);
-	struct weft_ofi *ofi = weft_ofi_of(base->path);
-
-	if (!weft_has_share(link->sends,
-			    weft_until(ofi->max_sends, ofi->sends)) ||
-	    link->fault || !weft_list_empty(&link->backlog))
-		return NULL;
-	*room = base->path->max_packet;
+	*room = ofi->path.max_packet;
 	return last_op(&ofi->free_sends)->buffer + HEADER;
 }
 
+WEFT_NOINLINE static void *reserve_unshared(struct weft_ofi_link *link,
+					    size_t *room)
+{
+	if (link->fault || !weft_ofi_may_use_reserve(link))
+		return NULL;
+	return next_buffer(weft_ofi_of(link->link.path), room);
+}
+
+void *weft_ofi_reserve(struct weft_link *base, size_t *room)
+{
+	struct weft_ofi_link *link = weft_ofi_link(base);
+	const struct weft_ofi *ofi = weft_ofi_of(base->path);
+
+	if (!weft_has_share(link->sends,
+			    weft_until(ofi->shared_sends, ofi->sends)))
+		return reserve_unshared(link, room);
+	if (link->fault || !weft_list_empty(&link->backlog))
+		return NULL;
+	return next_buffer(ofi, room);
+}
+
+/* The packet is in the buffer that weft_ofi_reserve() gave. */
 void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
 {
 	struct weft_ofi_link *link = weft_ofi_link(base);
+	struct weft_ofi *ofi = weft_ofi_of(base->path);
+	const struct weft_ofi_header header = {
+		link->peer_token, link->sent++ | (last ? WEFT_OFI_LAST : 0)
+	};
+	struct weft_ofi_op *op =
+		alloc_op(&ofi->free_sends, link, WEFT_OFI_DATA);
 
-	send_packet(weft_ofi_of(base->path), link,
-		    link->sent++ | (last ? WEFT_OFI_LAST : 0), len);
-}
-
-/* Return: the operation to send a cm_msg with, or NULL to drop the cm_msg. */
-static struct weft_ofi_op *cm_msg_op(struct weft_ofi *ofi,
-				     struct weft_ofi_link *link)
-{
-	/*
-	 * A newer cm_msg supersedes one that is still queued, so overwrite it.
-	 */
-	weft_list_for_each_entry(struct weft_ofi_op, op, &link->backlog, node)
-		if (op->kind == WEFT_OFI_CM_MSG)
-			return op;
-	if (weft_list_empty(&ofi->free_sends) ||
-	    ofi->cm_msgs >= WEFT_OFI_SENDS / 2 ||
-	    link->sends > WEFT_OFI_SENDS_PER_LINK)
-		return NULL;
-	ofi->cm_msgs++;
-	return alloc_op(&ofi->free_sends, link, WEFT_OFI_CM_MSG);
-}
-
-void weft_ofi_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
-			  struct weft_link *link, struct weft_bytes bytes)
-{
-	struct weft_ofi *ofi = weft_ofi_of(path);
-	const bool temporary = !link;
-	struct weft_ofi_op *op;
-
-	if (temporary && weft_ofi_open_link(path, peer, NULL, &link))
+	memcpy(op->buffer, &header, HEADER);
+	op->len = HEADER + len;
+	if (weft_likely(weft_list_empty(&link->backlog) && try_send(ofi, op)))
 		return;
-	op = cm_msg_op(ofi, weft_ofi_link(link));
-	if (op) {
-		memset(op->buffer, 0, HEADER);
-		memcpy(op->buffer + HEADER, bytes.data, bytes.len);
-		op->len = HEADER + bytes.len;
-		if (!weft_list_linked(&op->node))
-			send_or_park(ofi, op);
-	}
-	if (temporary)
-		weft_ofi_close_link(link);
+	weft_ofi_retry_soon(link);
+	weft_list_append(&link->backlog, &op->node);
 }
 
 bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
@@ -217,8 +190,17 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 	ssize_t err;
 
 	if (!weft_has_share(link->reads, ofi->max_reads - ofi->reads) ||
-	    link->fault)
+	    link->fault) {
+		/* Most providers need the peer's processor to serve a read. */
+		base->reads_starved =
+			!link->reads && !link->fault &&
+			weft_keeps_failing(ofi->path.ctx, &ofi->no_reads_since,
+					   WEFT_POOL_PATIENCE);
+		ofi->read_refused |= !link->reads && !link->fault;
 		return false;
+	}
+	base->reads_starved = false;
+	ofi->no_reads_since = 0;
 	op = alloc_op(&ofi->free_reads, link, WEFT_OFI_READ);
 	op->cookie = read->cookie;
 	op->sink = mr;
@@ -231,28 +213,4 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 	if (!ofi->read_refused)
 		weft_ofi_op_failed(link, (int)-err);
 	return false;
-}
-
-int weft_ofi_refill(struct weft_ofi *ofi)
-{
-	weft_list_for_each_entry(struct weft_ofi_op, op, &ofi->to_repost,
-				 node) {
-		struct iovec iov = { op->buffer, op->len };
-		const struct fi_msg message = {
-			.msg_iov = &iov,
-			.desc = &ofi->desc,
-			.iov_count = 1,
-			.addr = FI_ADDR_UNSPEC,
-			.context = op,
-		};
-		const ssize_t err = fi_recvmsg(
-			ofi->ep, &message,
-			FI_COMPLETION |
-				(ofi->multi_receive ? FI_MULTI_RECV : 0));
-
-		if (err)
-			return err == -FI_EAGAIN ? 0 : (int)err;
-		weft_list_remove(&op->node);
-	}
-	return 0;
 }

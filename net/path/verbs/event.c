@@ -4,7 +4,7 @@
 
 #include "net/path/verbs/verbs.h"
 
-static void fault_all(struct weft_verbs *verbs, const char *why)
+void weft_verbs_fault_all(struct weft_verbs *verbs, const char *why)
 {
 	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->open,
 				 node)
@@ -25,7 +25,7 @@ static void on_port_down(struct weft_verbs *verbs)
 	 * since their reads can be retried on the main port.
 	 */
 	if (verbs->main)
-		fault_all(verbs, "our port is down");
+		weft_verbs_fault_all(verbs, "our port is down");
 }
 
 /* Most such events concern table entries that we do not use, so check. */
@@ -98,7 +98,7 @@ static void on_event(struct weft_verbs *verbs,
 		weft_log(log, WEFT_LOG_ERROR, "%s: %s; see the kernel's log",
 			 verbs->port.name, what);
 		verbs->down = true;
-		fault_all(verbs, what);
+		weft_verbs_fault_all(verbs, what);
 		break;
 	case IBV_EVENT_PORT_ERR:
 		if (event->element.port_num == verbs->port.number &&

@@ -144,6 +144,7 @@ int weft_verbs_open_link(struct weft_path *path, struct weft_bytes peer,
 	memcpy(&link->link.params, &params, sizeof(params));
 	link->peer = weft_port_decode(peer);
 	link->link.path = path;
+	link->max_slots = verbs->link_slots;
 	link->serial = ++verbs->last_serial;
 	link->by_qpn.key = params.qpn;
 	weft_map_insert(&verbs->links, &link->by_qpn);
@@ -295,6 +296,7 @@ void weft_verbs_destroy_link(struct weft_verbs_link *link)
 	weft_verbs_trace(link, "destroyed %s LAST_WQE_REACHED",
 			 link->destroy_at ? "without" : "after");
 	ibv_destroy_qp(link->qp);
+	weft_verbs_drop_spare(link);
 	for (int i = 0; link->buffers && i < WEFT_VERBS_BUFFERS; i++)
 		if (verbs->buffer_owners[i] == link)
 			weft_verbs_free_buffer(verbs, i);

@@ -13,6 +13,8 @@ enum {
 	REFILL_SHARE = 16
 };
 
+#define REPOST_INTERVAL (10 * WEFT_MS) /* after a failure */
+
 static const char *describe_wc_status(const struct weft_verbs *verbs,
 				      enum ibv_wc_status status)
 {
@@ -33,6 +35,7 @@ WEFT_NOINLINE static void trace_failed_wc(const struct weft_verbs *verbs,
 		[WEFT_VERBS_PLAIN] = "inline SEND or probe",
 		[WEFT_VERBS_BUFFERED] = "SEND",
 		[WEFT_VERBS_READ] = "RDMA_READ",
+		[WEFT_VERBS_SPARE] = "SEND",
 	};
 	const union weft_verbs_id id = { .wr_id = wc->wr_id };
 
@@ -99,6 +102,14 @@ static bool end_read(struct weft_verbs *verbs, uint8_t index, int status,
 	return !read->is_stripe || weft_verbs_end_stripe(verbs, event);
 }
 
+static void on_spare_sent(const struct weft_verbs *verbs,
+			  struct weft_verbs_link *link)
+{
+	link->spare_busy = false;
+	if (verbs->free_buffers.count)
+		weft_verbs_drop_spare(link);
+}
+
 static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		    union weft_verbs_id id, struct weft_event *event)
 {
@@ -113,6 +124,7 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		return false;
 	link->slots -= id.slots;
 	verbs->slots -= id.slots;
+	link->max_slots = verbs->link_slots;
 	if (weft_unlikely(failed)) {
 		trace_failed_wc(verbs, wc);
 		weft_verbs_fault(link, describe_wc_status(verbs, wc->status));
@@ -126,6 +138,8 @@ static bool on_send(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	}
 	if (id.kind == WEFT_VERBS_BUFFERED)
 		weft_verbs_free_buffer(verbs, id.index);
+	else if (weft_unlikely(id.kind == WEFT_VERBS_SPARE))
+		on_spare_sent(verbs, link);
 	*event = (struct weft_event){ .kind = WEFT_EVENT_FLUSHED,
 				      .link = &link->link };
 	return id.last && !failed;
@@ -274,28 +288,74 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 	return count;
 }
 
+/* Return: whether reposting has failed for so long that it has been reported.
+ */
+static bool check_repost(struct weft_verbs *verbs, int err, uint64_t *since)
+{
+	const struct weft_context *ctx = verbs->path.ctx;
+
+	if (!err) {
+		*since = 0;
+		return false;
+	}
+	/* With no receive posted, no completion would prompt the retry. */
+	verbs->wake_at =
+		weft_min(verbs->wake_at, ctx->env->now() + REPOST_INTERVAL);
+	if (!weft_keeps_failing(ctx, since, WEFT_REPOST_PATIENCE))
+		return false;
+	if (!verbs->warned_reposts)
+		weft_log(
+			&ctx->log, WEFT_LOG_ERROR,
+			"%s no longer takes receives: %s; see the kernel's log",
+			verbs->port.name, strerror(-err));
+	verbs->warned_reposts = true;
+	return true;
+}
+
+/* Peers retry for ever at an empty SRQ, so nothing else would fail. */
+WEFT_NOINLINE static void repost_to_srq(struct weft_verbs *verbs)
+{
+	if (check_repost(verbs, weft_verbs_refill(verbs),
+			 &verbs->no_srq_posts_since))
+		weft_verbs_fault_all(verbs,
+				     "our device no longer takes receives");
+}
+
+/* Links do not need these receives, and a handshake has its timeout. */
+WEFT_NOINLINE static void repost_to_ud(struct weft_verbs *verbs)
+{
+	check_repost(verbs, weft_ud_release(&verbs->ud),
+		     &verbs->no_ud_posts_since);
+}
+
 void weft_verbs_release(struct weft_path *path)
 {
 	struct weft_verbs *verbs = weft_verbs_of(path);
 
 	if (verbs->to_repost.count * REFILL_SHARE >= verbs->receive_count)
-		weft_verbs_refill(verbs);
+		repost_to_srq(verbs);
 	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->owing,
 				 owing)
 		weft_verbs_return_credits(link);
 	if (weft_unlikely(verbs->ud.unreleased_count))
-		weft_ud_release(&verbs->ud);
+		repost_to_ud(verbs);
 }
 
 static uint64_t arm(struct weft_verbs *verbs)
 {
 	const struct weft_verbs_link *oldest =
 		weft_list_first(struct weft_verbs_link, &verbs->closed, node);
+	const uint64_t wake_at = weft_min(
+		verbs->wake_at, oldest ? oldest->destroy_at : WEFT_NEVER);
+	uint64_t now;
 
 	weft_queues_rearm(verbs->cq);
-	if (!oldest)
+	if (wake_at == WEFT_NEVER)
 		return WEFT_NEVER;
-	return weft_until(oldest->destroy_at, verbs->path.ctx->env->now());
+	now = verbs->path.ctx->env->now();
+	if (verbs->wake_at <= now)
+		verbs->wake_at = WEFT_NEVER;
+	return weft_until(wake_at, now);
 }
 
 uint64_t weft_verbs_arm(struct weft_path *path)

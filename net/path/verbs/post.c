@@ -17,7 +17,7 @@ static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
 {
 	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 
-	return link->slots + spare < verbs->link_slots &&
+	return link->slots + spare < link->max_slots &&
 	       verbs->slots + spare < verbs->max_slots && !link->fault;
 }
 
@@ -44,8 +44,15 @@ static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 	 * idle links could otherwise hold them all.
 	 */
 	if (++link->unsignalled == verbs->link_slots / 4 ||
-	    2 * verbs->slots + SPARE_SLOTS > verbs->max_slots)
+	    2 * verbs->slots + SPARE_SLOTS > verbs->max_slots) {
 		wr->send_flags |= IBV_SEND_SIGNALED;
+		/*
+		 * Sends to stopped peers keep their slots. So that the last
+		 * quarter lasts for many links, each gets one at a time.
+		 */
+		if (4 * verbs->slots > 3 * verbs->max_slots)
+			link->max_slots = SPARE_SLOTS;
+	}
 	if (wr->send_flags & IBV_SEND_SIGNALED) {
 		id.slots = (uint8_t)link->unsignalled;
 		link->unsignalled = 0;
@@ -66,6 +73,15 @@ static void attach_credits(struct weft_verbs_link *link, struct ibv_send_wr *wr)
 	link->owed = 0;
 }
 
+WEFT_NOINLINE static void *reserve_spare(struct weft_verbs_link *link,
+					 size_t *room)
+{
+	link->reserved = weft_verbs_spare(link);
+	if (link->reserved)
+		*room = WEFT_VERBS_PACKET;
+	return link->reserved;
+}
+
 void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 {
 	struct weft_verbs_link *link = weft_verbs_link(base);
@@ -82,7 +98,7 @@ void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 		*room = link->max_inline;
 		link->reserved = verbs->scratch;
 	} else {
-		return NULL;
+		return reserve_spare(link, room);
 	}
 	return link->reserved;
 }
@@ -92,7 +108,7 @@ void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 	struct weft_verbs_link *link = weft_verbs_link(base);
 	struct weft_verbs *verbs = weft_verbs_of(base->path);
 	struct ibv_sge sge = { (uintptr_t)link->reserved, (uint32_t)len,
-			       verbs->mr->lkey };
+			       verbs->lkey };
 	struct ibv_send_wr wr = {
 		.sg_list = &sge,
 		.num_sge = 1,
@@ -103,6 +119,11 @@ void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 
 	if (len <= link->max_inline) {
 		wr.send_flags |= IBV_SEND_INLINE;
+	} else if (weft_unlikely(link->reserved == link->spare.base)) {
+		wr.send_flags |= IBV_SEND_SIGNALED;
+		id.kind = WEFT_VERBS_SPARE;
+		sge.lkey = link->spare_mr->lkey;
+		link->spare_busy = true;
 	} else {
 		wr.send_flags |= IBV_SEND_SIGNALED;
 		id.kind = WEFT_VERBS_BUFFERED;
@@ -176,10 +197,23 @@ bool weft_verbs_post_read(struct weft_verbs_link *link,
 bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
 {
 	struct weft_verbs_link *link = weft_verbs_link(base);
+	struct weft_verbs *verbs = weft_verbs_of(base->path);
 
+	/* A read waits behind the sends that a stopped peer does not take. */
+	if (!verbs->free_reads.count) {
+		base->reads_starved = weft_keeps_failing(verbs->path.ctx,
+							 &verbs->no_reads_since,
+							 WEFT_POOL_PATIENCE);
+		if (!base->reads_starved)
+			verbs->wake_at = weft_min(verbs->wake_at,
+						  verbs->no_reads_since +
+							  WEFT_POOL_PATIENCE);
+		return false;
+	}
+	base->reads_starved = false;
+	verbs->no_reads_since = 0;
 	if (read->len >= WEFT_VERBS_STRIPE_MIN &&
-	    (read->key >> 32 || read->more_rkeys) &&
-	    weft_verbs_of(base->path)->rail_count)
+	    (read->key >> 32 || read->more_rkeys) && verbs->rail_count)
 		return weft_verbs_read_striped(link, read);
 	return weft_verbs_post_read(link, read, read->mr->handle, false);
 }
@@ -227,7 +261,7 @@ int weft_verbs_refill(struct weft_verbs *verbs)
 
 			sges[i] = (struct ibv_sge){
 				(uintptr_t)weft_verbs_buffer(verbs, id.index),
-				WEFT_VERBS_PACKET, verbs->mr->lkey
+				WEFT_VERBS_PACKET, verbs->lkey
 			};
 			wrs[i] = (struct ibv_recv_wr){
 				id.wr_id, i + 1 < count ? &wrs[i + 1] : NULL,

@@ -158,6 +158,7 @@ static int open_buffers(struct weft_verbs *verbs, unsigned int count,
 			break;
 		weft_undo_to(undo, depth);
 	}
+	verbs->lkey = err ? 0 : verbs->mr->lkey;
 	verbs->receive_count = count;
 	for (unsigned int i = 0; i < count; i++)
 		weft_verbs_push(&verbs->to_repost, i);
@@ -189,6 +190,7 @@ static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
 				verbs->main ? RAIL_CQ_ENTRIES : CQ_ENTRIES);
 	receives = (int)weft_min(weft_min(device.max_srq_wr, entries / 2),
 				 verbs->main ? 0 : WEFT_VERBS_RECEIVES);
+	verbs->wake_at = WEFT_NEVER;
 	verbs->max_slots = entries - receives;
 	verbs->link_slots =
 		(unsigned int)weft_min(device.max_qp_wr, WEFT_VERBS_SEND_SLOTS);

@@ -63,11 +63,15 @@ struct weft_verbs_link {
 	/* Packets that we may still send, and credits to return to the peer. */
 	unsigned int credits;
 	unsigned int owed;
-	unsigned int slots; /* send slots in use */
+	unsigned int slots;	/* send slots in use */
+	unsigned int max_slots; /* may be lowered until a completion */
 	unsigned int unsignalled;
 	unsigned int buffers;
 	unsigned int reads;
 	char *reserved;
+	bool spare_busy;
+	struct weft_pages spare; /* see spare.c */
+	struct ibv_mr *spare_mr; /* NULL without one */
 
 	struct weft_map_node by_qpn;
 	struct weft_list node; /* on the path's @open or @closed list */
@@ -107,6 +111,7 @@ struct weft_verbs {
 	struct ibv_cq *cq;
 	struct ibv_srq *srq;
 	struct ibv_mr *mr;
+	uint32_t lkey; /* of @mr */
 	struct weft_pages pages;
 	struct weft_map links;
 
@@ -126,6 +131,15 @@ struct weft_verbs {
 	struct weft_verbs_read reads[WEFT_VERBS_READS];
 	struct weft_verbs_stack failed_reads;
 	char scratch[WEFT_VERBS_INLINE];
+
+	/* For telling whether a shortage lasts. */
+	uint64_t no_reads_since; /* see weft_keeps_failing() */
+	uint64_t review_buffers_at;
+	uint64_t reviewed_owners; /* a hash of @buffer_owners */
+	bool buffers_stuck;
+	uint64_t no_srq_posts_since;
+	uint64_t no_ud_posts_since;
+	uint64_t wake_at; /* for a retry that no completion will prompt */
 
 	/*
 	 * Links by state. @faulty ones have an unreported fault, and @owing
@@ -159,6 +173,7 @@ struct weft_verbs {
 	bool down;
 	bool warned_changed; /* each of these warnings is given once */
 	bool warned_unreachable;
+	bool warned_reposts;
 };
 
 static inline struct weft_verbs *weft_verbs_of(const struct weft_path *path)
@@ -242,6 +257,7 @@ enum weft_cm_presence weft_verbs_presence(struct weft_link *link,
 void weft_verbs_fault(struct weft_verbs_link *link, const char *why);
 
 /* event.c */
+void weft_verbs_fault_all(struct weft_verbs *verbs, const char *why);
 void weft_verbs_on_device_event(struct weft_watch *watch);
 
 /* rail.c */
@@ -251,6 +267,10 @@ void weft_verbs_on_rail_setup(struct weft_verbs_link *link,
 /* Return: true if @event was consumed, false if it is for the protocol. */
 bool weft_verbs_on_rail_event(const struct weft_event *event);
 void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why);
+
+/* spare.c. Return: a buffer for a link that gets no shared one, or NULL. */
+char *weft_verbs_spare(struct weft_verbs_link *link);
+void weft_verbs_drop_spare(struct weft_verbs_link *link);
 
 /* stripe.c */
 void weft_verbs_open_stripes(struct weft_verbs *verbs);
@@ -273,6 +293,7 @@ enum weft_verbs_kind {
 	WEFT_VERBS_PLAIN,
 	WEFT_VERBS_BUFFERED,
 	WEFT_VERBS_READ,
+	WEFT_VERBS_SPARE,
 };
 
 /*
