@@ -38,8 +38,8 @@ libinner_la_SOURCES = \
 	mem/cache.c mem/cache.h mem/maps.c mem/maps.h mem/monitor.c \
 	mem/monitor.h mem/pages.c mem/pages.h \
 	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
-	cm/machine.h \
-	net/path/nearby.c net/path/nearby.h net/path/path.h net/path/self.c \
+	cm/machine.h cm/nearby.c cm/nearby.h \
+	net/path/path.h net/path/self.c \
 	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/path/shm/shm.h \

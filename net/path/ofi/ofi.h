@@ -22,8 +22,9 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 
+#include "cm/nearby.h"
 #include "mem/pages.h"
-#include "net/path/nearby.h"
+#include "net/path/path.h"
 
 enum {
 	/* Longer untagged sends turn into rendezvous inside cxi and rxm. */

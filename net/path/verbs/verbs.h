@@ -17,10 +17,11 @@
 #ifndef WEFT_NET_PATH_VERBS_VERBS_H
 #define WEFT_NET_PATH_VERBS_VERBS_H
 
+#include "cm/nearby.h"
 #include "cm/ud.h"
 #include "core/fork.h"
 #include "core/pool.h"
-#include "net/path/nearby.h"
+#include "net/path/path.h"
 
 enum {
 	/*

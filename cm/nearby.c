@@ -5,7 +5,7 @@
  * answer, shows a process that exists and does not run. Unlike its state in
  * /proc, that also holds for a frozen cgroup and across PID namespaces.
  */
-#include "net/path/nearby.h"
+#include "cm/nearby.h"
 
 #include <errno.h>
 #include <sys/socket.h>

@@ -3,10 +3,10 @@
  * Whether a peer on this node is stopped, for paths whose network cannot show
  * that before a link is up.
  */
-#ifndef WEFT_NET_PATH_NEARBY_H
-#define WEFT_NET_PATH_NEARBY_H
+#ifndef WEFT_CM_NEARBY_H
+#define WEFT_CM_NEARBY_H
 
-#include "net/path/path.h"
+#include "cm/machine.h"
 
 /* Starts as zeroes. */
 struct weft_nearby {
