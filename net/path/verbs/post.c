@@ -43,8 +43,8 @@ static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
 	 * holds its slot until a later signalled one on that QP completes, so
 	 * idle links could otherwise hold them all.
 	 */
-	if (++link->unsignalled == verbs->link_slots / 4 ||
-	    2 * verbs->slots + SPARE_SLOTS > verbs->max_slots) {
+	if (weft_unlikely(++link->unsignalled == verbs->link_slots / 4 ||
+			  2 * verbs->slots + SPARE_SLOTS > verbs->max_slots)) {
 		wr->send_flags |= IBV_SEND_SIGNALED;
 		/*
 		 * Sends to stopped peers keep their slots. So that the last
@@ -117,7 +117,7 @@ void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 	};
 	union weft_verbs_id id = { .kind = WEFT_VERBS_PLAIN, .last = last };
 
-	if (len <= link->max_inline) {
+	if (weft_likely(len <= link->max_inline)) {
 		wr.send_flags |= IBV_SEND_INLINE;
 	} else if (weft_unlikely(link->reserved == link->spare.base)) {
 		wr.send_flags |= IBV_SEND_SIGNALED;
