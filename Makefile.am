@@ -59,9 +59,13 @@ libinner_la_SOURCES = \
 	net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
 	net/rma/origin.c net/rma/region.c net/rma/region.h net/rma/rma.h \
 	net/rma/setup.c net/rma/target.c net/rma/wire.h \
-	net/tag/arrive.c net/tag/deliver.h net/tag/flow.c net/tag/flow.h \
-	net/tag/match.c net/tag/match.h net/tag/message.h net/tag/recv.c \
-	net/tag/send.c net/tag/setup.c net/tag/tag.h net/tag/wire.h \
+	net/tag/arrive.c net/tag/backlog.c net/tag/backlog.h net/tag/bundle.c \
+	net/tag/bundle.h net/tag/cancel.c net/tag/deliver.h net/tag/flow.c \
+	net/tag/flow.h net/tag/message.h net/tag/posted.c net/tag/posted.h \
+	net/tag/recv.c net/tag/send.c net/tag/send.h net/tag/setup.c \
+	net/tag/state.h net/tag/store.c net/tag/store.h net/tag/table.c \
+	net/tag/table.h net/tag/tag.h net/tag/unexpected.c \
+	net/tag/unexpected.h net/tag/wants.h net/tag/wire.h \
 	net/worker/background.c net/worker/enter.c net/worker/enter.h \
 	net/worker/housekeeping.c net/worker/paths.c net/worker/peer_api.c \
 	net/worker/post.h net/worker/progress.c net/worker/report.c \

@@ -41,7 +41,8 @@
 	X(DISCONNECTS, "disconnects", "connections ended")                     \
 	X(RETRIES, "connect_retries", "connection packets sent again")         \
 	X(BAD_PACKETS, "bad_packets", "malformed or unauthorised packets")     \
-	X(NESTED, "nested_calls", "calls refused because they were nested")
+	X(NESTED, "nested_calls", "calls refused because they were nested")    \
+	X(BUFFERED, "buffered", "held-back sends that were copied to the heap")
 
 #define WEFT_COUNTER_ENUM(id, name, help) WEFT_COUNTER_##id,
 enum weft_counter {

@@ -4,8 +4,10 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "core/log.h"
 #include "core/util.h"
@@ -37,6 +39,20 @@ int weft_system_check(void)
 	return weft_fail(-errno,
 			 "cannot make a secret, since getrandom() is refused; "
 			 "allow it in the container's seccomp profile");
+}
+
+void weft_free_to_system(const struct weft_env *env, void *memory, size_t len)
+{
+	/* For less, the system call and the later page faults do not pay. */
+	if (len > 32 * WEFT_KIB) {
+		const size_t page = (size_t)getpagesize();
+		const uintptr_t start = weft_round_up((uintptr_t)memory, page);
+		const uintptr_t end = ((uintptr_t)memory + len) & ~(page - 1);
+
+		if (start < end)
+			madvise((void *)start, end - start, MADV_DONTNEED);
+	}
+	env->free(memory);
 }
 
 const struct weft_env weft_system_env = {

@@ -27,6 +27,12 @@ uint64_t weft_system_now(void);
  */
 int weft_system_check(void);
 
+/*
+ * free() for a block of @len bytes. The allocator keeps the pages of a block in
+ * the middle of its heap, so those of a large one go to the system first.
+ */
+void weft_free_to_system(const struct weft_env *env, void *memory, size_t len);
+
 static inline void *weft_zalloc(const struct weft_env *env, size_t len)
 {
 	void *memory = env->alloc(len);

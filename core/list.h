@@ -67,12 +67,18 @@ static inline void weft_list_append(struct weft_list *head,
 	last->next = node;
 }
 
-static inline void weft_list_remove(struct weft_list *node)
+/* For a node that is not looked at again, since it keeps its old links. */
+static inline void weft_list_unlink(const struct weft_list *node)
 {
 	struct weft_list *next = node->next, *prev = node->prev;
 
 	prev->next = next;
 	next->prev = prev;
+}
+
+static inline void weft_list_remove(struct weft_list *node)
+{
+	weft_list_unlink(node);
 	weft_list_init(node);
 }
 
@@ -89,6 +95,19 @@ static inline void weft_list_take(struct weft_list *to, struct weft_list *from)
 {
 	weft_list_append(from, to);
 	weft_list_remove(from);
+}
+
+/* Put all that is on @from last on @head. @from ends up empty. */
+static inline void weft_list_splice(struct weft_list *head,
+				    struct weft_list *from)
+{
+	if (weft_list_empty(from))
+		return;
+	from->next->prev = head->prev;
+	head->prev->next = from->next;
+	from->prev->next = head;
+	head->prev = from->prev;
+	weft_list_init(from);
 }
 
 #endif

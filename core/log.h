@@ -3,6 +3,8 @@
 #ifndef WEFT_CORE_LOG_H
 #define WEFT_CORE_LOG_H
 
+#include <errno.h>
+
 #include "core/util.h"
 
 #define WEFT_NAME_MAX 80
@@ -53,6 +55,9 @@ static inline int weft_fail_errno(const char *what)
 }
 
 int weft_fail_memory(void) WEFT_NOINLINE;
+
+/* For an argument of a public call. @what reads "@what is NULL". */
+#define weft_fail_null(what) weft_fail(-EINVAL, "%s is NULL", what)
 
 /* How many errors or warnings one weft_log() in the source prints. */
 #define WEFT_LOG_REPEATS 20

@@ -182,8 +182,8 @@ static const struct setting {
 	  "also caps it at one packet" },
 	{ "WEFT_UNEXPECTED_LIMIT", "16MiB", weft_parse_size,
 	  FIELD(unexpected_limit),
-	  "Unmatched payload that a worker stores before it holds senders "
-	  "back" },
+	  "The memory for unmatched messages, past which a worker holds "
+	  "senders back" },
 	{ "WEFT_CACHE_LIMIT", "16GiB", parse_cache_limit, FIELD(cache_limit),
 	  "Idle memory that stays registered; 0 turns the cache off" },
 	{ "WEFT_CONNECT_TIMEOUT", "300s", parse_timeout, FIELD(connect_timeout),
@@ -203,6 +203,9 @@ static const struct setting {
 	{ "WEFT_WATCHDOG", "0", parse_watchdog, FIELD(watchdog),
 	  "Print what a worker waits for when an operation has waited this "
 	  "long; 0 never does" },
+	{ "WEFT_BUFFER_LIMIT", "1GiB", weft_parse_size, FIELD(buffer_limit),
+	  "The memory for copies of short sends that their receivers hold "
+	  "back; past it, sends wait" },
 };
 
 static bool has_weft_prefix(const char *entry)

@@ -35,6 +35,7 @@ struct weft_settings {
 	uint64_t log;
 	uint64_t eager_limit;
 	uint64_t unexpected_limit;
+	uint64_t buffer_limit;
 	uint64_t cache_limit;
 	uint64_t connect_timeout; /* or WEFT_NEVER */
 	uint64_t ack_timeout;	  /* likewise */

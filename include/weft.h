@@ -7,6 +7,7 @@
  *  - Failure is a negative errno value, and weft_last_error() has the reason.
  *    -ENOMSG from a probe is no failure, and sets none.
  *  - Any thread may call, except that nothing may overlap weft_worker_close().
+ *  - A NULL pointer gets -EINVAL, unless the call allows it.
  *  - No call answers "try again". Work that cannot start now is queued.
  *  - An operation that returned WEFT_PENDING completes exactly once, through
  *    weft_poll() or weft_wait(). Any other return means that none follows.
@@ -32,7 +33,10 @@ extern "C" {
 struct weft_worker;
 struct weft_message;
 
-/* Handles are never reused, so a stale one gets -ESTALE. Zero names nothing. */
+/*
+ * Handles are never reused, so a stale one gets -ESTALE. So does one of another
+ * kind or another worker. Zero names nothing.
+ */
 typedef uint64_t weft_peer_t;
 typedef uint64_t weft_op_t;
 typedef uint64_t weft_region_t;
@@ -366,6 +370,18 @@ weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
  *         -ESTALE  Its completion was already collected.
  */
 int weft_cancel(struct weft_worker *worker, weft_op_t op);
+
+/**
+ * weft_cancel_remote() - weft_cancel(), also for a send that waits at its peer.
+ *
+ * A long or synchronous send that no receive has matched or claimed is dropped
+ * there. The peer's program need make no call for that.
+ *
+ * Return: as weft_cancel(), or WEFT_PENDING if the peer has been asked. The
+ * send then completes with -ECANCELED, or as it would have if that came too
+ * late.
+ */
+int weft_cancel_remote(struct weft_worker *worker, weft_op_t op);
 
 /**
  * weft_on_gpu() - whether @address is in a GPU's memory.

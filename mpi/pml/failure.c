@@ -190,7 +190,7 @@ int weft_pml_cancel(ompi_request_t *request, int flag)
 
 	(void)flag;
 	if (!unpark(ours, -ECANCELED) &&
-	    !weft_cancel(weft_mpi_worker, ours->handle))
+	    !weft_cancel_remote(weft_mpi_worker, ours->handle))
 		weft_mpi_progress();
 	return OMPI_SUCCESS;
 }

@@ -105,6 +105,23 @@ ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
 	return (ssize_t)len;
 }
 
+int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len)
+{
+	if (!buffer->layout) {
+		weft_copy(to, buffer->base, len);
+		return 0;
+	}
+	for (size_t done = 0; done < len;) {
+		const ssize_t packed = weft_layout_pack(
+			buffer, done, (char *)to + done, len - done);
+
+		if (packed < 0)
+			return (int)packed;
+		done += (size_t)packed;
+	}
+	return 0;
+}
+
 int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
 		       const void *from, size_t len)
 {

@@ -30,6 +30,9 @@ ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
 int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
 		       const void *from, size_t len);
 
+/* Copy the first @len bytes of @buffer. Return: 0 or -EIO. */
+int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len);
+
 /* memcpy() that allows NULL for no bytes, and copies 8 to 16 without a call. */
 static inline void weft_copy(void *to, const void *from, size_t len)
 {

@@ -46,6 +46,7 @@ struct weft_conn *weft_conn_of(struct weft_transport *transport,
 		weft_list_init(&conn->queues[i]);
 	weft_list_init(&conn->in_active);
 	weft_list_init(&conn->in_handshakes);
+	weft_list_init(&conn->in_watched);
 	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
 		if (weft_conn_hooks(conn, i)->conn_created)
 			weft_conn_hooks(conn, i)->conn_created(conn);
@@ -58,16 +59,25 @@ void weft_conn_free(struct weft_conn *conn)
 	const struct weft_env *env = conn->transport->ctx.env;
 
 	remember_session(conn);
-	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
-		if (weft_conn_hooks(conn, i)->conn_freed)
-			weft_conn_hooks(conn, i)->conn_freed(conn);
+	weft_list_remove(&conn->in_watched);
 	weft_list_remove(&conn->in_active);
 	env->free(conn->reason);
 	env->free(conn);
 }
 
+void weft_conn_watch(struct weft_conn *conn)
+{
+	conn->watched = true;
+	conn->quiet_since = conn->transport->round;
+	if (!conn->suspect.status)
+		conn->heard = false;
+	weft_list_move(&conn->transport->watched, &conn->in_watched);
+}
+
 void weft_conn_activate(struct weft_conn *conn)
 {
+	if (weft_unlikely(!conn->watched))
+		weft_conn_watch(conn);
 	conn->transport->ctx.wake_sleepers = true;
 	if (!weft_list_linked(&conn->in_active))
 		weft_list_append(&conn->transport->active, &conn->in_active);
@@ -81,6 +91,8 @@ void weft_conn_enqueue(struct weft_conn *conn, struct weft_op *op,
 	if (state->queue == WEFT_QUEUE_OUTBOX ||
 	    state->queue == WEFT_QUEUE_BULK)
 		weft_conn_activate(conn);
+	else if (weft_unlikely(!conn->watched))
+		weft_conn_watch(conn);
 }
 
 bool weft_conn_resumes(const struct weft_conn *conn)

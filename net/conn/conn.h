@@ -9,6 +9,8 @@
 
 #include "net/conn/op.h"
 
+#define WEFT_URGENT_MAX 160
+
 struct weft_conn {
 	struct weft_link *link;
 	size_t eager_limit; /* the longest payload that one record may carry */
@@ -16,12 +18,14 @@ struct weft_conn {
 	bool open;	    /* new records may be sent */
 	bool connected;	    /* the link has finished its handshake */
 	bool heard;	    /* a packet came since this was last cleared */
+	bool watched;	    /* see weft_conn_watch() */
 
 	/*
-	 * The type of a record without a body that goes ahead of the outbox, or
-	 * zero. Setting it needs no memory, and it causes no connect.
+	 * If not NULL, writes up to WEFT_URGENT_MAX bytes of records that go
+	 * ahead of the outbox. Setting it needs no memory, and causes no
+	 * connect.
 	 */
-	uint8_t urgent;
+	size_t (*urgent)(struct weft_conn *conn, char *to);
 
 	unsigned int reads; /* RDMA reads in flight */
 	size_t coalesced;   /* bytes in the outbox that are being held back */
@@ -35,6 +39,8 @@ struct weft_conn {
 	struct weft_cm cm;
 	struct weft_list in_active;
 	struct weft_list in_handshakes;
+	struct weft_list in_watched; /* or in the list of unadded ones */
+	uint32_t quiet_since;	     /* the round of housekeeping */
 
 	/* Evidence that the link is broken: see weft_link_suspect(). */
 	struct {
@@ -44,8 +50,6 @@ struct weft_conn {
 	} suspect;
 
 	uint8_t failed_paths; /* a bit for each path that could not connect */
-	uint8_t quiet_rounds; /* of housekeeping, without a packet */
-	bool waited_on;	      /* by an operation that is old */
 	bool ever_connected;
 	bool failure_logged;
 	bool traced_full; /* the trace has said that the link has no room */
@@ -59,6 +63,9 @@ void weft_conn_free(struct weft_conn *conn);
 
 /* Have the next pass of progress service @conn: see service.h. */
 void weft_conn_activate(struct weft_conn *conn);
+
+/* Have housekeeping check on the peer for as long as anything waits for it. */
+void weft_conn_watch(struct weft_conn *conn) WEFT_NOINLINE;
 
 /* Put @op in @state, and last on the queue of @conn that the state names. */
 void weft_conn_enqueue(struct weft_conn *conn, struct weft_op *op,
@@ -100,9 +107,19 @@ static inline bool weft_conn_has_output(const struct weft_conn *conn)
 
 static inline bool weft_conn_has_work(const struct weft_conn *conn)
 {
-	return weft_conn_has_output(conn) ||
-	       weft_conn_has(conn, WEFT_QUEUE_AWAITING) ||
-	       weft_conn_has(conn, WEFT_QUEUE_DEFERRED);
+	for (unsigned int i = 0; i < WEFT_NQUEUES; i++)
+		if (i != WEFT_QUEUE_PASSIVE && weft_conn_has(conn, i))
+			return true;
+	return false;
+}
+
+/* The short form of weft_conn_enqueue(), for an @op that is on no list. */
+static inline void weft_conn_add_passive(struct weft_conn *conn,
+					 struct weft_op *op)
+{
+	weft_list_append(&conn->queues[WEFT_QUEUE_PASSIVE], &op->node);
+	if (weft_unlikely(!conn->watched))
+		weft_conn_watch(conn);
 }
 
 /*

@@ -185,8 +185,7 @@ static void sync_with_state(struct weft_conn *conn)
 	weft_list_remove(&conn->in_handshakes);
 	if (conn->cm.retry_at != WEFT_NEVER) {
 		weft_list_append(&transport->handshakes, &conn->in_handshakes);
-		if (conn->cm.retry_at < atomic_load(&transport->deadline))
-			atomic_store(&transport->deadline, conn->cm.retry_at);
+		weft_transport_run_timer_by(transport, conn->cm.retry_at);
 	}
 	weft_conn_activate(conn);
 }

@@ -1,37 +1,21 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Probing the peers that operations have long been waiting for. */
+/* Probing the peers that have long been silent. */
 #include "net/conn/liveness.h"
 
 #include "net/conn/link.h"
 
-/* How long a peer may be silent before it is probed, in rounds. */
 enum {
-	/* About a second, if something waits for it. */
+	/* Rounds of silence before a probe, if something waits: about 1 s. */
 	AWAITED_ROUNDS = 2,
 	/*
-	 * If it connected to us and the program never added it. The program
-	 * will not remove it either, so only its death can free its link.
+	 * The same for a peer that connected to us and that the program never
+	 * added. It will not be removed either, so only its death frees its
+	 * link.
 	 */
 	UNADDED_ROUNDS = 10,
+	/* Nothing waits for those, so with many of them each is probed less. */
+	UNADDED_PER_ROUND = 256,
 };
-
-struct census {
-	struct weft_transport *transport;
-	uint32_t oldest;
-};
-
-static void age_op(struct weft_op *op, void *arg)
-{
-	struct census *census = arg;
-	struct weft_conn *conn;
-
-	census->oldest = (uint32_t)weft_max(census->oldest, ++op->age);
-	if (op->age < AWAITED_ROUNDS || !op->peer)
-		return;
-	conn = weft_conn_of(census->transport, op->peer);
-	if (conn)
-		conn->waited_on = true;
-}
 
 static void probe(struct weft_conn *conn)
 {
@@ -44,34 +28,72 @@ static void probe(struct weft_conn *conn)
 	weft_cm_msg_send(conn, WEFT_CM_CONFIRM);
 }
 
-static void probe_if_silent(struct weft_conn *conn)
+static bool is_awaited(const struct weft_conn *conn)
 {
 	const bool disconnecting =
 		conn->connected && (!conn->open || conn->peer->leaving);
-	const bool waited_on = conn->waited_on || disconnecting;
 
-	conn->waited_on = false;
-	if (conn->peer->status || conn->suspect.status)
+	return disconnecting || weft_conn_has_work(conn) ||
+	       weft_conn_has(conn, WEFT_QUEUE_PASSIVE);
+}
+
+static void stop_watching(struct weft_conn *conn)
+{
+	struct weft_transport *transport = conn->transport;
+
+	conn->watched = false;
+	weft_list_remove(&conn->in_watched);
+	if (!conn->connected || conn->peer->adds)
 		return;
-	conn->quiet_rounds = conn->heard ? 0 : conn->quiet_rounds + 1;
+	conn->quiet_since = transport->round;
+	weft_list_append(&transport->unadded, &conn->in_watched);
+}
+
+/* While a link is suspect, @heard belongs to weft_link_break_if_drained(). */
+static bool was_silent(struct weft_conn *conn)
+{
+	const bool heard = conn->heard;
+
+	if (conn->suspect.status)
+		return false;
 	conn->heard = false;
-	if (!conn->link && waited_on) {
-		weft_link_connect(conn);
-	} else if (conn->connected && (waited_on || !conn->peer->adds) &&
-		   conn->quiet_rounds >=
-			   (waited_on ? AWAITED_ROUNDS : UNADDED_ROUNDS)) {
-		conn->quiet_rounds = 0;
-		probe(conn);
+	return !heard;
+}
+
+static void check_watched(struct weft_conn *conn)
+{
+	const uint32_t round = conn->transport->round;
+
+	if (!is_awaited(conn)) {
+		stop_watching(conn);
+	} else if (!was_silent(conn)) {
+		conn->quiet_since = round;
+	} else if (round - conn->quiet_since >= AWAITED_ROUNDS) {
+		conn->quiet_since = round;
+		if (!conn->link)
+			weft_link_connect(conn);
+		else if (conn->connected)
+			probe(conn);
 	}
 }
 
-uint32_t weft_liveness_round(struct weft_transport *transport)
+void weft_liveness_round(struct weft_transport *transport)
 {
-	struct census census = { .transport = transport };
+	transport->round++;
+	weft_list_for_each_entry(struct weft_conn, conn, &transport->watched,
+				 in_watched)
+		check_watched(conn);
 
-	weft_op_visit(transport, age_op, &census);
-	for (uint32_t i = 0; i < transport->peers.capacity; i++)
-		if (weft_peer_conn_at(transport, i))
-			probe_if_silent(weft_peer_conn_at(transport, i));
-	return census.oldest;
+	for (int i = 0; i < UNADDED_PER_ROUND; i++) {
+		struct weft_conn *conn = weft_list_first(
+			struct weft_conn, &transport->unadded, in_watched);
+
+		if (!conn ||
+		    transport->round - conn->quiet_since < UNADDED_ROUNDS)
+			break;
+		/* This puts it last, or drops it if it has been added since. */
+		stop_watching(conn);
+		if (conn->connected && !conn->peer->adds && was_silent(conn))
+			probe(conn);
+	}
 }

@@ -10,9 +10,9 @@
 #include "net/conn/transport.h"
 
 /*
- * One round of housekeeping: age the operations, and probe silent peers.
- * Return: the age of the oldest operation in rounds, or 0 if there is none.
+ * One round of housekeeping. It looks at each peer that something waits for,
+ * and at no operation, so idle peers and long queues cost nothing.
  */
-uint32_t weft_liveness_round(struct weft_transport *transport);
+void weft_liveness_round(struct weft_transport *transport);
 
 #endif

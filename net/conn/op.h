@@ -24,9 +24,17 @@ enum weft_op_queue {
 	WEFT_QUEUE_BULK,
 	/* The next step is up to the peer or a device. */
 	WEFT_QUEUE_AWAITING,
-	/* Not begun. Its protocol decides when to move it to the outbox. */
+	/*
+	 * Waits for the peer to begin something. That is no work of ours: it
+	 * needs no link, and does not delay a disconnect.
+	 */
+	WEFT_QUEUE_PASSIVE,
+	/*
+	 * Not begun, until its protocol moves it to the outbox. Each protocol
+	 * has such a queue, at this number plus its slot.
+	 */
 	WEFT_QUEUE_DEFERRED,
-	WEFT_NQUEUES,
+	WEFT_NQUEUES = WEFT_QUEUE_DEFERRED + WEFT_PROTOCOL_SLOTS,
 	/* Whoever owns the state keeps track of the operation. */
 	WEFT_QUEUE_NONE = WEFT_NQUEUES,
 };
@@ -43,7 +51,8 @@ struct weft_op_state {
 	 * it cannot be written yet.
 	 *
 	 * write() writes the record, moves the operation to its next state or
-	 * finishes it, and returns the bytes written, which may be none. @fits
+	 * finishes it, and returns the bytes written, which may be none. It is
+	 * called again for an operation that stays first in the outbox. @fits
 	 * is false if the path gave less room than was asked for; that is still
 	 * enough for the record without its payload.
 	 */
@@ -74,6 +83,7 @@ struct weft_buffer_proxy {
 
 /* Beside the caller's flags: @mr is the outcome of an attempt to register. */
 #define WEFT_OP_MR_TRIED (1u << 16)
+#define WEFT_OP_FIRST_PROTOCOL_FLAG (1u << 17)
 
 struct weft_op {
 	struct weft_slot slot; /* its id names it to the caller and to peers */
@@ -82,7 +92,7 @@ struct weft_op {
 	const struct weft_op_state *state;
 	struct weft_peer *peer; /* holds a reference; NULL if there is none */
 	uint32_t flags;
-	uint32_t age; /* in housekeeping rounds */
+	uint32_t born; /* in this round of housekeeping */
 
 	/* While any of these is in flight, the operation cannot complete. */
 	uint32_t reads; /* RDMA reads into the buffer */
@@ -137,7 +147,7 @@ static inline struct weft_op *weft_op_new(struct weft_transport *transport,
 	op->kind = kind;
 	op->peer = peer;
 	op->flags = 0;
-	op->age = 0;
+	op->born = transport->round;
 	op->reads = 0;
 	op->users = 0;
 	op->mr = NULL;

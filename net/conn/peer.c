@@ -102,6 +102,6 @@ int weft_peer_stale(weft_peer_t handle)
 {
 	return weft_fail(-ESTALE,
 			 "peer handle %#" PRIx64 " is not in use; get one "
-			 "from weft_peer_add()",
+			 "from weft_peer_add() on this worker",
 			 handle);
 }

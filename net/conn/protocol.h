@@ -37,17 +37,16 @@ struct weft_record_type {
 
 /* How many protocols may have hooks, and the room of each in a connection. */
 #define WEFT_PROTOCOL_SLOTS 2
-#define WEFT_PROTOCOL_ROOM 32
+#define WEFT_PROTOCOL_ROOM 48
 
 /* Each is optional. */
 struct weft_protocol_hooks {
 	void (*conn_created)(struct weft_conn *conn);
-	void (*conn_freed)(struct weft_conn *conn);
 	void (*link_closed)(struct weft_conn *conn);
 
 	/*
-	 * End the operations that wait for the peer but are on none of its
-	 * connection's queues. Return: whether there were any.
+	 * Called before the connection's queues are failed, for operations that
+	 * need more than weft_op_finish(). Return: whether it ended any.
 	 */
 	bool (*peer_failed)(struct weft_conn *conn, int status);
 

@@ -45,16 +45,11 @@ static inline ssize_t weft_record_pack(struct weft_link *link,
 static inline bool weft_record_pack_all(struct weft_conn *conn,
 					struct weft_op *op, char *to)
 {
-	for (size_t done = 0; done < op->result.len;) {
-		const ssize_t packed =
-			weft_record_pack(conn->link, &op->buffer, done,
-					 to + done, op->result.len - done);
-
-		if (packed < 0) {
-			weft_op_finish(conn->transport, op, (int)packed);
-			return false;
-		}
-		done += (size_t)packed;
+	if (!op->buffer.layout) {
+		weft_link_fill(conn->link, to, op->buffer.base, op->result.len);
+	} else if (weft_buffer_pack_all(&op->buffer, to, op->result.len)) {
+		weft_op_finish(conn->transport, op, -EIO);
+		return false;
 	}
 	conn->link->path->counters[WEFT_BYTES_SENT] += op->result.len;
 	return true;

@@ -9,19 +9,6 @@ enum {
 	MAX_PACKETS = 16
 };
 
-static bool send_header(struct weft_conn *conn, struct weft_header header)
-{
-	struct weft_link *link = conn->link;
-	size_t room = WEFT_HEADER;
-	char *to = link->path->ops->reserve(link, &room);
-
-	if (to)
-		link->path->ops->commit(link,
-					weft_record_put(to, header, NULL, 0, 0),
-					header.type == WEFT_RECORD_DISCONNECT);
-	return to;
-}
-
 bool weft_transmit_disconnect(struct weft_conn *conn)
 {
 	const bool final = conn->transport->phase != WEFT_RUNNING &&
@@ -30,15 +17,26 @@ bool weft_transmit_disconnect(struct weft_conn *conn)
 		.type = WEFT_RECORD_DISCONNECT,
 		.flags = final ? WEFT_DISCONNECT_FINAL : 0,
 	};
+	struct weft_link *link = conn->link;
+	size_t room = WEFT_HEADER;
+	char *to = link->path->ops->reserve(link, &room);
 
-	return send_header(conn, header);
+	if (to)
+		link->path->ops->commit(
+			link, weft_record_put(to, header, NULL, 0, 0), true);
+	return to;
 }
 
 static bool send_urgent(struct weft_conn *conn)
 {
-	if (!send_header(conn, (struct weft_header){ .type = conn->urgent }))
+	struct weft_link *link = conn->link;
+	size_t room = WEFT_URGENT_MAX;
+	char *to = link->path->ops->reserve(link, &room);
+
+	if (!to)
 		return false;
-	conn->urgent = 0;
+	link->path->ops->commit(link, conn->urgent(conn, to), false);
+	conn->urgent = NULL;
 	return true;
 }
 
@@ -56,16 +54,23 @@ static bool send_outbox(struct weft_conn *conn)
 	struct weft_op *op;
 	size_t size = next_record(conn, &op), room = size, used = 0;
 	char *to = size ? link->path->ops->reserve(link, &room) : NULL;
+	bool stuck;
 
 	if (!to)
 		return false;
 	do {
-		used += op->state->write(conn, op, to + used, size <= room);
+		const struct weft_op *current = op;
+		const size_t written =
+			op->state->write(conn, op, to + used, size <= room);
+
+		used += written;
 		size = next_record(conn, &op);
-	} while (size && size <= room - used);
+		/* It is short of memory, and may do better in a later pass. */
+		stuck = !written && op == current;
+	} while (size && size <= room - used && !stuck);
 	if (used)
 		link->path->ops->commit(link, used, false);
-	return true;
+	return used || !stuck;
 }
 
 static bool advance_bulk(struct weft_conn *conn)

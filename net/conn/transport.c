@@ -14,6 +14,8 @@ void weft_transport_init(struct weft_transport *transport, size_t op_size)
 	weft_list_init(&transport->draining);
 	weft_list_init(&transport->active);
 	weft_list_init(&transport->handshakes);
+	weft_list_init(&transport->watched);
+	weft_list_init(&transport->unadded);
 
 	ctx->id = weft_random64(ctx->env);
 	ctx->env->random(transport->secret, sizeof(transport->secret));

@@ -43,6 +43,7 @@ struct weft_transport {
 	_Atomic uint64_t passes;   /* of progress */
 	_Atomic uint64_t deadline; /* when the timer task must run next */
 
+	uint32_t round; /* of housekeeping */
 	struct weft_pool ops;
 	struct weft_list completions;
 	struct weft_list draining; /* ended, but the buffer is still in use */
@@ -62,6 +63,9 @@ struct weft_transport {
 	struct weft_map peers_by_id;
 	struct weft_list active; /* connections that progress must service */
 	struct weft_list handshakes; /* connections with a retry timer */
+	/* Connections that liveness looks at in each round, and in some. */
+	struct weft_list watched;
+	struct weft_list unadded;
 	struct weft_cm_context cm;
 	struct weft_past_sessions past;
 
@@ -114,6 +118,13 @@ static inline uint64_t
 weft_transport_passes(const struct weft_transport *transport)
 {
 	return atomic_load_explicit(&transport->passes, memory_order_relaxed);
+}
+
+static inline void weft_transport_run_timer_by(struct weft_transport *transport,
+					       uint64_t when)
+{
+	if (when < atomic_load(&transport->deadline))
+		atomic_store(&transport->deadline, when);
 }
 
 static inline bool

@@ -12,6 +12,8 @@
 #include "net/conn/record.h"
 #include "net/gpu/stage.h"
 
+#define QUEUE_DEFERRED (WEFT_QUEUE_DEFERRED + WEFT_RMA_SLOT)
+
 static const struct {
 	int status;
 	const char *why;
@@ -48,11 +50,13 @@ enum state {
 };
 
 static const struct weft_op_state states[] = {
-	[DEFERRED] = { "behind other RMA operations", WEFT_QUEUE_DEFERRED },
-	[SEND_REQUEST] = { "parked", WEFT_QUEUE_OUTBOX, .size = request_size,
-			   .write = write_request },
-	[WAIT_RESULT] = { "waiting for its result", WEFT_QUEUE_AWAITING },
-	[FLUSHING] = { "behind other RMA operations", WEFT_QUEUE_NONE },
+	[DEFERRED] = { "behind other RMA operations", .queue = QUEUE_DEFERRED },
+	[SEND_REQUEST] = { "parked", .queue = WEFT_QUEUE_OUTBOX,
+			   .size = request_size, .write = write_request },
+	[WAIT_RESULT] = { "waiting for its result",
+			  .queue = WEFT_QUEUE_AWAITING },
+	[FLUSHING] = { "behind other RMA operations",
+		       .queue = WEFT_QUEUE_NONE },
 };
 
 static struct weft_rma_op *in_order_at(struct weft_list *node)
@@ -89,7 +93,7 @@ static void leave_order(struct weft_rma_conn *part, struct weft_rma_op *op)
 static bool begin_next(struct weft_conn *conn)
 {
 	struct weft_rma_conn *part = weft_rma_conn(conn);
-	struct weft_op *op = weft_conn_first(conn, WEFT_QUEUE_DEFERRED);
+	struct weft_op *op = weft_conn_first(conn, QUEUE_DEFERRED);
 
 	if (!op || conn->peer->status ||
 	    part->begun >=

@@ -48,11 +48,11 @@ int weft_region_remove(struct weft_rma *rma, weft_region_t handle,
 	struct weft_region *region = weft_pool_find(&rma->regions, handle);
 
 	if (!region || region->close)
-		return weft_fail(
-			-ESTALE,
-			"region handle %#" PRIx64 " is not open; get "
-			"one from weft_region_open(), and close it once",
-			handle);
+		return weft_fail(-ESTALE,
+				 "region handle %#" PRIx64 " is not open; get "
+				 "one from weft_region_open() on this worker, "
+				 "and close it once",
+				 handle);
 	if (!region->users) {
 		weft_pool_put(&rma->regions, &region->slot);
 		return WEFT_DONE;

@@ -1,48 +1,32 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* A message has arrived: give it to a posted receive, or store it. */
-#include "net/tag/deliver.h"
-#include "net/tag/flow.h"
-
-/*
- * No receive takes the message now. @probe is a posted probe that it has
- * matched, or NULL. Return: 0 or -ENOMEM.
- */
-WEFT_NOINLINE static int store(struct weft_tag *tag,
-			       const struct weft_message *arrival,
-			       struct weft_op *probe)
-{
-	const struct weft_envelope *envelope = &arrival->envelope;
-	struct weft_message *message = weft_flow_store(tag, arrival);
-	struct weft_op *op = probe;
-
-	if (!message) {
-		if (probe)
-			weft_op_finish(tag->transport, probe, -ENOMEM);
-		return -ENOMEM;
-	}
-	/* A peek leaves the message for whatever was posted behind it. */
-	while (op) {
-		const bool stays = op->flags & WEFT_RECV_PEEK;
-
-		weft_flow_give(tag, op, message);
-		op = stays ? weft_match_receive(&tag->match, envelope->peer,
-						envelope->tag)
-			   : NULL;
-	}
-	return 0;
-}
+#include "net/tag/store.h"
+#include "net/tag/tag.h"
 
 /* Return: 0 or -ENOMEM. */
-static int match_or_store(struct weft_tag *tag,
-			  const struct weft_message *arrival)
+static inline int match_or_store(struct weft_tag *tag,
+				 const struct weft_arrival *arrival)
 {
 	const struct weft_envelope *envelope = &arrival->envelope;
 	struct weft_op *op =
-		weft_match_receive(&tag->match, envelope->peer, envelope->tag);
+		weft_posted_match(&tag->posted, envelope->peer, envelope->tag);
+	struct weft_message *message;
 
-	if (!op || op->flags & WEFT_RECV_PROBE)
-		return store(tag, arrival, op);
-	weft_tag_accept(tag->transport, op, arrival);
+	if (op && !(op->flags & WEFT_RECV_PROBE)) {
+		weft_tag_accept(tag->transport, op, envelope, arrival->payload,
+				arrival->source);
+		return 0;
+	}
+	message = weft_store_add(tag, arrival);
+	if (!message) {
+		if (op)
+			weft_op_finish(tag->transport, op, -ENOMEM);
+		return -ENOMEM;
+	}
+	/* A peek leaves the message for whatever was posted behind it. */
+	while (op && weft_store_give(tag, op, message))
+		op = weft_posted_match(&tag->posted, envelope->peer,
+				       envelope->tag);
 	return 0;
 }
 
@@ -56,15 +40,11 @@ static inline struct weft_envelope eager_envelope(struct weft_peer *peer,
 WEFT_HOT int weft_tag_on_eager(struct weft_conn *conn,
 			       const struct weft_record *record)
 {
-	struct weft_message arrival;
+	const struct weft_arrival arrival = {
+		.envelope = eager_envelope(conn->peer, record->header),
+		.payload = record->body,
+	};
 
-	/* No initialiser, since clearing a struct of this size is slow. */
-	arrival.envelope = eager_envelope(conn->peer, record->header);
-	arrival.payload = record->body;
-	arrival.source.rts.op = 0;
-	arrival.source.flags = 0;
-	arrival.status = 0;
-	arrival.held = false;
 	conn->link->path->counters[WEFT_BYTES_RECEIVED] += record->header.len;
 	return match_or_store(weft_tag_of(conn->transport), &arrival);
 }
@@ -75,57 +55,73 @@ bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 {
 	struct weft_peer *peer = link->conn->peer;
 	const struct weft_envelope envelope = eager_envelope(peer, header);
-	struct weft_op *op = weft_match_first(&tag->match, peer, header.id);
 	struct weft_completion *result = transport->results;
+	struct weft_table_node **at;
+	struct weft_op *op;
 
-	if (weft_unlikely(!op || op->flags & WEFT_RECV_PROBE ||
-			  op->buffer.layout || header.len > op->result.len ||
+	/* Lets the compiler drop the hash's case for any source. */
+	if (!peer)
+		__builtin_unreachable();
+	at = weft_table_find(&tag->posted.exact,
+			     (struct weft_table_key){ peer, header.id });
+	if (weft_unlikely(!*at || !weft_list_empty(&tag->posted.classes)))
+		return false;
+	op = weft_posted_op(*at);
+	if (weft_unlikely(op->flags & WEFT_RECV_PROBE || op->buffer.layout ||
+			  header.len > op->result.len ||
 			  !weft_op_can_skip_list(transport)))
 		return false;
+	weft_table_pop(&tag->posted.exact, at);
+	weft_list_unlink(&op->node);
 	transport->results++;
 	result->context = op->result.context;
 	result->message = NULL;
 	result->reserved = 0;
 	weft_tag_deliver(op, &envelope, payload, result);
-	weft_match_take_first(&tag->match, op);
 	weft_pool_put(&transport->ops, &op->slot);
 	weft_peer_put(transport, peer);
 	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
 	return true;
 }
 
-/* Return: whether @record is well formed. */
+/* Fill in @arrival and its @source. Return: whether @record is well formed. */
 static bool parse_rts(const struct weft_conn *conn,
 		      const struct weft_record *record,
-		      struct weft_message *arrival)
+		      struct weft_arrival *arrival,
+		      struct weft_rndv_source *source)
 {
-	const struct weft_rts *rts = &arrival->source.rts;
+	const struct weft_header *header = &record->header;
+	const bool held = header->flags == WEFT_RTS_HELD ||
+			  header->flags == WEFT_RTS_PREFETCH;
 	struct weft_bytes body = weft_record_body(record);
-	uint8_t flags = record->header.flags;
 
-	*arrival = (struct weft_message){ .held = flags == WEFT_RTS_HELD };
-	if (flags == WEFT_RTS_INLINE && body.len >= sizeof(*rts)) {
-		arrival->payload = record->body + sizeof(*rts);
-		body.len = sizeof(*rts);
+	*arrival = (struct weft_arrival){ .source = source,
+					  .flags = header->flags };
+	if (header->flags == WEFT_RTS_INLINE &&
+	    body.len >= sizeof(source->rts)) {
+		arrival->payload = record->body + sizeof(source->rts);
+		body.len = sizeof(source->rts);
 	}
-	if (arrival->payload || arrival->held)
-		flags = 0;
-	if (!weft_rndv_parse_rts(conn, flags, body, &arrival->source))
+	if (!weft_rndv_parse_rts(conn,
+				 arrival->payload || held ? 0 : header->flags,
+				 body, source))
 		return false;
 	arrival->envelope =
-		(struct weft_envelope){ conn->peer, record->header.id, rts->len,
-					record->header.data };
+		(struct weft_envelope){ conn->peer, header->id, source->rts.len,
+					header->data };
 	if (arrival->payload)
-		return rts->len == record->header.len - sizeof(*rts);
-	/* We allocate what a held message claims, so it must be short. */
-	return !arrival->held || rts->len <= UINT16_MAX;
+		return source->rts.len == header->len - sizeof(source->rts);
+	/* A prefetch allocates the length that is given, so it must be short.
+	 */
+	return !held || source->rts.len <= UINT16_MAX;
 }
 
 int weft_tag_on_rts(struct weft_conn *conn, const struct weft_record *record)
 {
-	struct weft_message arrival;
+	struct weft_rndv_source source;
+	struct weft_arrival arrival;
 
-	if (!parse_rts(conn, record, &arrival))
+	if (!parse_rts(conn, record, &arrival, &source))
 		return -EPROTO;
 	if (arrival.payload)
 		conn->link->path->counters[WEFT_BYTES_RECEIVED] +=

@@ -5,6 +5,14 @@
 
 #include "net/tag/message.h"
 
+/* A message as its record gives it. It points into the packet. */
+struct weft_arrival {
+	struct weft_envelope envelope;
+	const void *payload;		       /* NULL if it is at the sender */
+	const struct weft_rndv_source *source; /* NULL without an RTS */
+	uint8_t flags;			       /* of the RTS */
+};
+
 /*
  * Fill in the result of a receive that has room for @room bytes. Field by
  * field, since an initialiser is built on the stack, and copying it from there
@@ -74,25 +82,24 @@ static inline void weft_tag_report(struct weft_transport *transport,
 	weft_op_finish(transport, op, status);
 }
 
-/* Start the receive @op, which is on no list, on a message that it matches. */
+/*
+ * Start the receive @op, which is on no list, on a message that it matches.
+ * @payload and @source are as in struct weft_arrival.
+ */
 static inline void weft_tag_accept(struct weft_transport *transport,
 				   struct weft_op *op,
-				   const struct weft_message *message)
+				   const struct weft_envelope *envelope,
+				   const void *payload,
+				   const struct weft_rndv_source *source)
 {
-	const struct weft_envelope *envelope = &message->envelope;
-
-	if (weft_unlikely(message->status)) {
-		weft_tag_report(transport, op, envelope, message->status);
-		return;
-	}
-	if (!message->payload) {
-		weft_tag_fetch(op, envelope, &message->source);
+	if (source && !payload) {
+		weft_tag_fetch(op, envelope, source);
 		return;
 	}
 	weft_tag_bind_peer(op, envelope->peer);
-	weft_tag_deliver(op, envelope, message->payload, &op->result);
-	if (weft_unlikely(message->source.rts.op))
-		weft_rndv_acknowledge(op, &message->source);
+	weft_tag_deliver(op, envelope, payload, &op->result);
+	if (weft_unlikely(source))
+		weft_rndv_acknowledge(op, source);
 	else
 		weft_op_finish(transport, op, 0);
 }

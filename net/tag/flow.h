@@ -1,39 +1,33 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Storing unexpected messages within a budget.
+ * Flow control for unexpected messages, on the receiver's side.
  *
- * Past the budget, a sender gets an XOFF. It then sends only the envelopes of
- * its short messages, and those sends complete when they are matched. When
- * there is room again, the payloads that were held back are prefetched and the
- * sender gets an XON. A program that relies on buffering would stall there for
- * ever, so a worker that has long waited in vain doubles its budget.
+ * Stored messages count against a budget that never grows. Past it, each sender
+ * that has more than its share gets an XOFF, and keeps its further messages to
+ * itself (backlog.h) until an XON says that the program has taken enough.
+ *
+ * The program may be waiting for one of those very messages, such as that of a
+ * barrier. So an XOFF lists the tags that posted receives and probes want from
+ * that sender, and is sent again when they want more. The sender lets a wanted
+ * message go, and with it all before it, since MPI's order must hold. Of those
+ * it keeps the payloads, so each costs us only an envelope.
  */
 #ifndef WEFT_NET_TAG_FLOW_H
 #define WEFT_NET_TAG_FLOW_H
 
-#include "net/tag/tag.h"
+#include "net/tag/state.h"
 
-/* Copy an arrival into the unexpected queue. Return: NULL without memory. */
-struct weft_message *weft_flow_store(struct weft_tag *tag,
-				     const struct weft_message *arrival);
+/* Count @bytes that we now store for @conn's peer, or no longer do. */
+void weft_flow_charge(struct weft_tag *tag, struct weft_conn *conn,
+		      size_t bytes);
+void weft_flow_credit(struct weft_tag *tag, struct weft_conn *conn,
+		      size_t bytes);
 
-/* Show a stored message to the probe @op, or give it to the receive @op. */
-void weft_flow_give(struct weft_tag *tag, struct weft_op *op,
-		    struct weft_message *message);
+/* A receive or probe has found no message. @peer may be NULL. */
+void weft_flow_want(struct weft_tag *tag, const struct weft_peer *peer,
+		    struct weft_pattern pattern);
 
-/* Note a probe that found nothing. Return: -ENOMSG. */
-int weft_flow_probe_missed(struct weft_tag *tag);
-
-/* Housekeeping. @waiting: the caller is waiting for an operation. */
-void weft_flow_review(struct weft_tag *tag, bool waiting, uint64_t now);
-
-/* The handler of XOFF and XON, and two of the weft_protocol_hooks. */
-int weft_flow_on_record(struct weft_conn *conn,
-			const struct weft_record *record);
-void weft_flow_on_link_closed(struct weft_conn *conn);
-bool weft_flow_owes_answer(const struct weft_conn *conn);
-
-/* Free the stored messages of the weft_tag @arg, once no operation is left. */
-void weft_flow_discard(void *arg);
+/* Have the records sent that @flow_due and @flush_due of @conn stand for. */
+void weft_flow_send_due(struct weft_conn *conn);
 
 #endif

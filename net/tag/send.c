@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Sending a message: at once, or as an operation that waits in the outbox. */
+/* Sending a message: at once, or as an operation that waits for its turn. */
 #include "net/conn/coalesce.h"
 #include "net/conn/failure.h"
 #include "net/conn/record.h"
 #include "net/gpu/stage.h"
+#include "net/tag/backlog.h"
+#include "net/tag/bundle.h"
 #include "net/tag/tag.h"
 
+/* Without an XOFF, a backlog always has its first send in the outbox. */
 bool weft_tag_can_send_now(const struct weft_transport *transport,
 			   const struct weft_conn *conn, uint32_t flags,
 			   size_t len)
 {
-	return conn && conn->open && !weft_tag_conn(conn)->got_xoff &&
+	return conn && conn->open && !weft_tag_conn(conn)->backlog &&
 	       len <= conn->eager_limit &&
 	       !weft_conn_has(conn, WEFT_QUEUE_OUTBOX) &&
 	       !weft_should_coalesce(transport, conn, flags, len);
@@ -45,6 +48,32 @@ static bool is_short(const struct weft_conn *conn, const struct weft_op *op)
 	return op->result.len <= conn->eager_limit;
 }
 
+static bool must_hold(const struct weft_conn *conn, const struct weft_op *op)
+{
+	return weft_send_must_hold(conn, op->result.tag, op->result.len);
+}
+
+static struct weft_header header_of(const struct weft_op *op, uint8_t type)
+{
+	return (struct weft_header){ .type = type,
+				     .data = op->result.data,
+				     .id = op->result.tag };
+}
+
+size_t weft_send_write_held(struct weft_conn *conn, struct weft_op *op,
+			    char *to)
+{
+	struct weft_header header = header_of(op, WEFT_RECORD_RTS);
+	const size_t len = weft_rndv_write_bare_rts(conn, op, to + WEFT_HEADER);
+
+	/* Fetching a synchronous send early would complete it early. */
+	if (!(op->flags & WEFT_SEND_SYNC))
+		header.flags = weft_backlog_in_force(conn) ? WEFT_RTS_HELD
+							   : WEFT_RTS_PREFETCH;
+	weft_tag_conn(conn)->has_held |= header.flags == WEFT_RTS_HELD;
+	return weft_record_put(to, header, NULL, 0, len);
+}
+
 static size_t first_record_size(const struct weft_conn *conn,
 				struct weft_op *op)
 {
@@ -52,62 +81,76 @@ static size_t first_record_size(const struct weft_conn *conn,
 		return WEFT_HEADER + weft_rndv_rts_size(op);
 	if (!weft_can_pack(op))
 		return 0;
-	if (weft_tag_conn(conn)->got_xoff)
+	if (must_hold(conn, op))
 		return WEFT_HEADER + sizeof(struct weft_rts);
 	return WEFT_HEADER + op->result.len +
 	       (op->flags & WEFT_SEND_SYNC ? sizeof(struct weft_rts) : 0);
 }
 
-static size_t write_first_record(struct weft_conn *conn, struct weft_op *op,
-				 char *to, bool fits)
+static size_t write_short(struct weft_conn *conn, struct weft_op *op, char *to,
+			  bool fits)
 {
 	const bool sync = op->flags & WEFT_SEND_SYNC;
-	struct weft_header header = {
-		.type = WEFT_RECORD_RTS,
-		.data = op->result.data,
-		.id = op->result.tag,
-	};
+	struct weft_header header =
+		header_of(op, sync ? WEFT_RECORD_RTS : WEFT_RECORD_EAGER);
 	char *body = to + WEFT_HEADER;
 	size_t len = op->result.len;
 
-	if (!is_short(conn, op)) {
-		len = weft_rndv_write_rts(conn, op, body, &header);
-	} else if (!fits || weft_tag_conn(conn)->got_xoff) {
-		/* Fetching a synchronous send early would complete it early. */
-		header.flags = sync ? 0 : WEFT_RTS_HELD;
-		len = weft_rndv_write_bare_rts(conn, op, body);
-	} else if (!weft_record_pack_all(
-			   conn, op,
-			   body + (sync ? sizeof(struct weft_rts) : 0))) {
+	if (weft_unlikely(!fits || must_hold(conn, op))) {
+		/* Nothing says when a held payload will be fetched. */
+		if (!sync && weft_backlog_in_force(conn))
+			op = weft_bundle_detach(conn, op);
+		return op ? weft_send_write_held(conn, op, to) : 0;
+	}
+	if (!weft_record_pack_all(conn, op,
+				  body + (sync ? sizeof(struct weft_rts) : 0)))
 		return 0;
-	} else if (sync) {
+	if (sync) {
 		header.flags = WEFT_RTS_INLINE;
 		len += weft_rndv_write_bare_rts(conn, op, body);
 	} else {
-		header.type = WEFT_RECORD_EAGER;
 		weft_op_finish(conn->transport, op, 0);
 	}
 	return weft_record_put(to, header, NULL, 0, len);
 }
 
-static const struct weft_rndv_kind send_kind = {
+static size_t write_long(struct weft_conn *conn, struct weft_op *op, char *to)
+{
+	struct weft_header header = header_of(op, WEFT_RECORD_RTS);
+	const size_t len =
+		weft_rndv_write_rts(conn, op, to + WEFT_HEADER, &header);
+
+	return weft_record_put(to, header, NULL, 0, len);
+}
+
+static size_t write_first_record(struct weft_conn *conn, struct weft_op *op,
+				 char *to, bool fits)
+{
+	const size_t size = is_short(conn, op) ? write_short(conn, op, to, fits)
+					       : write_long(conn, op, to);
+
+	if (weft_unlikely(weft_conn_has(conn, WEFT_QUEUE_BACKLOG)))
+		weft_backlog_pump(conn);
+	return size;
+}
+
+const struct weft_rndv_kind weft_send_kind = {
 	.op = { .name = "send to", .is_source = true },
 	.may_pipeline = true,
 	.may_share_ipc = true,
 };
 
-/* A send's only state of its own. After an RTS it has those of rndv/. */
-static const struct weft_op_state unsent = {
+const struct weft_op_state weft_send_backlogged = {
+	.name = "held back by its receiver",
+	.queue = WEFT_QUEUE_BACKLOG,
+};
+
+const struct weft_op_state weft_send_unsent = {
 	.name = "parked",
 	.queue = WEFT_QUEUE_OUTBOX,
 	.size = first_record_size,
 	.write = write_first_record,
 };
-
-bool weft_tag_is_unsent(const struct weft_op *op)
-{
-	return op->state == &unsent;
-}
 
 WEFT_NOINLINE static int queue_send(struct weft_transport *transport,
 				    struct weft_peer *peer,
@@ -122,8 +165,14 @@ WEFT_NOINLINE static int queue_send(struct weft_transport *transport,
 	if (args->flags & ~(WEFT_BLOCKING | WEFT_SEND_SYNC))
 		return weft_fail(-EINVAL, "a send cannot have flags %#x",
 				 args->flags);
+	if (!args->layout && args->len > UINTPTR_MAX - (uintptr_t)args->buf)
+		return weft_fail(-EINVAL,
+				 "a buffer of %zu bytes at %p would end past "
+				 "the last address",
+				 args->len, args->buf);
 	conn = weft_conn_of(transport, peer);
-	op = conn ? weft_op_new(transport, &send_kind.op, peer, args->context)
+	op = conn ? weft_op_new(transport, &weft_send_kind.op, peer,
+				args->context)
 		  : NULL;
 	if (!op)
 		return weft_fail_memory();
@@ -134,14 +183,22 @@ WEFT_NOINLINE static int queue_send(struct weft_transport *transport,
 	op->result.data = args->data;
 	op->result.len = args->len;
 	op->result.sent_len = args->len;
+	weft_tag_op(op)->order = weft_tag_of(transport)->buffering.next_order++;
 	if (args->op)
 		*args->op = op->slot.id;
-
-	weft_conn_enqueue(conn, op, &unsent);
-	if (staging && weft_stage_begin(staging, op) && conn->open &&
-	    is_short(conn, op))
+	if (staging && !weft_stage_begin(staging, op))
+		return WEFT_PENDING;
+	if (staging && conn->open && is_short(conn, op))
 		weft_stage_prefetch(weft_stage_of(op));
-	weft_coalesce_or_send(conn, args->flags, args->len);
+
+	if (weft_unlikely(weft_backlog_applies(conn))) {
+		weft_conn_enqueue(conn, op, &weft_send_backlogged);
+		weft_backlog_added(conn, op);
+	} else {
+		weft_conn_enqueue(conn, op, &weft_send_unsent);
+	}
+	if (weft_conn_has(conn, WEFT_QUEUE_OUTBOX))
+		weft_coalesce_or_send(conn, args->flags, args->len);
 	return WEFT_PENDING;
 }
 

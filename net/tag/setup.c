@@ -1,10 +1,25 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Plugging tagged messages into a worker: their records and hooks. */
+/* Plugging tagged messages into a worker: their records, hooks and upkeep. */
 #include <inttypes.h>
 
+#include "net/tag/backlog.h"
 #include "net/tag/flow.h"
+#include "net/tag/store.h"
+#include "net/tag/tag.h"
 
 _Static_assert(sizeof(struct weft_tag_conn) <= WEFT_PROTOCOL_ROOM, "its slot");
+
+static int on_xoff(struct weft_conn *conn, const struct weft_record *record)
+{
+	return weft_backlog_pause(conn, weft_record_body(record));
+}
+
+static int on_xon(struct weft_conn *conn, const struct weft_record *record)
+{
+	(void)record;
+	weft_backlog_resume(conn);
+	return 0;
+}
 
 static void describe_message(const struct weft_record *record,
 			     struct weft_text *text)
@@ -16,54 +31,98 @@ static void describe_message(const struct weft_record *record,
 		weft_rndv_describe_rts(weft_record_body(record), text);
 }
 
+static void describe_xoff(const struct weft_record *record,
+			  struct weft_text *text)
+{
+	struct weft_pattern pattern;
+
+	for (size_t at = 0; at + sizeof(pattern) <= record->header.len;
+	     at += sizeof(pattern)) {
+		memcpy(&pattern, record->body + at, sizeof(pattern));
+		weft_text_add(text, " wants=%#" PRIx64 "/%#" PRIx64,
+			      pattern.tag, pattern.ignore);
+	}
+}
+
+static void describe_cancel(const struct weft_record *record,
+			    struct weft_text *text)
+{
+	weft_text_add(text, " %s=%#" PRIx64,
+		      record->header.type == WEFT_RECORD_CANCEL ? "from_op"
+								: "op",
+		      record->header.id);
+}
+
 static const struct weft_record_type records[] = {
 	{ WEFT_RECORD_EAGER, "EAGER", weft_tag_on_eager, describe_message },
 	{ WEFT_RECORD_RTS, "RTS", weft_tag_on_rts, describe_message },
-	{ WEFT_RECORD_XOFF, "XOFF", weft_flow_on_record, NULL },
-	{ WEFT_RECORD_XON, "XON", weft_flow_on_record, NULL },
+	{ WEFT_RECORD_XOFF, "XOFF", on_xoff, describe_xoff },
+	{ WEFT_RECORD_XON, "XON", on_xon, NULL },
+	{ WEFT_RECORD_FLUSH, "FLUSH", weft_store_on_flush, NULL },
+	{ WEFT_RECORD_CANCEL, "CANCEL", weft_tag_on_cancel, describe_cancel },
+	{ WEFT_RECORD_CANCELLED, "CANCELLED", weft_tag_on_cancelled,
+	  describe_cancel },
 	{ 0 },
 };
 
 static void on_conn_created(struct weft_conn *conn)
 {
-	weft_list_init(&weft_tag_conn(conn)->in_paused);
-	weft_tag_conn(conn)->conn = conn;
+	weft_list_init(&weft_tag_conn(conn)->held);
 }
 
-static void on_conn_freed(struct weft_conn *conn)
+void weft_tag_on_leaving(struct weft_conn *conn)
 {
-	weft_list_remove(&weft_tag_conn(conn)->in_paused);
+	struct weft_tag_conn *part = weft_tag_conn(conn);
+
+	weft_backlog_pump(conn);
+	part->flush_due = part->has_held;
+	weft_flow_send_due(conn);
 }
 
-static bool on_peer_failed(struct weft_conn *conn, int status)
+/* Every link starts as if after an XON, so what stands must be said again. */
+static void on_link_closed(struct weft_conn *conn)
 {
-	return weft_tag_fail_posted(weft_tag_of(conn->transport), conn->peer,
-				    status);
+	struct weft_tag_conn *part = weft_tag_conn(conn);
+
+	weft_backlog_resume(conn);
+	part->flow_due = part->pause;
+	part->flush_due = part->has_held && conn->peer->leaving;
+	weft_flow_send_due(conn);
+}
+
+static bool owes_answer(const struct weft_conn *conn)
+{
+	return weft_tag_conn(conn)->unanswered;
 }
 
 static const struct weft_protocol_hooks hooks = {
 	.conn_created = on_conn_created,
-	.conn_freed = on_conn_freed,
-	.link_closed = weft_flow_on_link_closed,
-	.peer_failed = on_peer_failed,
-	.owes_answer = weft_flow_owes_answer,
+	.link_closed = on_link_closed,
+	.peer_failed = weft_tag_end_receives,
+	.owes_answer = owes_answer,
 };
 
-int weft_tag_init(struct weft_tag *tag, struct weft_transport *transport)
+void weft_tag_init(struct weft_tag *tag, struct weft_transport *transport)
 {
 	struct weft_context *ctx = &transport->ctx;
-	const int err = weft_match_init(&tag->match, ctx->env);
 
-	if (err)
-		return err;
-	weft_undo_push(&ctx->undo, weft_match_destroy, &tag->match);
 	tag->transport = transport;
-	weft_list_init(&tag->claimed);
-	weft_list_init(&tag->flow.paused);
 	tag->flow.budget = ctx->settings.unexpected_limit;
-	tag->flow.starved_since = WEFT_NEVER;
-	weft_undo_push(&ctx->undo, weft_flow_discard, tag);
+	weft_list_init(&tag->flow.paused);
+	weft_list_init(&tag->buffering.timers);
+	weft_posted_init(&tag->posted, ctx->env);
+	weft_undo_push(&ctx->undo, weft_posted_destroy, &tag->posted);
+	weft_unexpected_init(&tag->unexpected, ctx->env);
+	weft_undo_push(&ctx->undo, weft_unexpected_destroy, &tag->unexpected);
+	weft_store_init(tag);
 	weft_transport_add_records(transport, records);
 	weft_transport_add_protocol(transport, WEFT_TAG_SLOT, &hooks, tag);
-	return 0;
+}
+
+bool weft_tag_trim(struct weft_tag *tag, uint64_t now)
+{
+	const bool more = weft_unexpected_trim(&tag->unexpected, now);
+
+	weft_posted_trim(&tag->posted);
+	return weft_pool_trim(&tag->claims, now) || more;
 }

@@ -6,41 +6,18 @@
 #ifndef WEFT_NET_TAG_TAG_H
 #define WEFT_NET_TAG_TAG_H
 
-#include "net/tag/match.h"
-
-#define WEFT_TAG_SLOT 0
-
-#define WEFT_RECV_PROBE (WEFT_RECV_PEEK | WEFT_RECV_CLAIM)
+#include "net/tag/state.h"
 
 struct weft_staging;
 
-/* The budget for unexpected messages: see flow.h. */
-struct weft_flow {
-	size_t used;
-	size_t budget;
-	struct weft_list paused; /* the connections that we have sent XOFF */
-	uint64_t starved_since;
-	bool probe_missed;
-	bool warned;
-};
+/* setup.c. The first pushes its undo steps. */
+void weft_tag_init(struct weft_tag *tag, struct weft_transport *transport);
 
-/* This folder's part of a worker. */
-struct weft_tag {
-	struct weft_transport *transport;
-	struct weft_match match;
-	struct weft_flow flow;
-	struct weft_list claimed; /* messages */
-};
+/* Give back memory. Return: as weft_pool_trim(). */
+bool weft_tag_trim(struct weft_tag *tag, uint64_t now);
 
-/* Its part of a connection. */
-struct weft_tag_conn {
-	bool got_xoff;		    /* we may send envelopes only */
-	struct weft_list in_paused; /* linked while the peer should do so */
-	struct weft_conn *conn;
-};
-
-/* setup.c. Pushes its undo steps. */
-int weft_tag_init(struct weft_tag *tag, struct weft_transport *transport);
+/* Call when @conn's peer has been marked as leaving: all sends must go now. */
+void weft_tag_on_leaving(struct weft_conn *conn);
 
 /* send.c */
 int weft_tag_send(struct weft_transport *transport,
@@ -58,9 +35,6 @@ bool weft_tag_send_now(struct weft_transport *transport, struct weft_conn *conn,
 		       uint64_t tag, uint32_t data, const void *buf,
 		       size_t len);
 
-/* Whether @op is a send that has not left, and so can be cancelled. */
-bool weft_tag_is_unsent(const struct weft_op *op);
-
 /* recv.c */
 int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
 		  struct weft_staging *staging);
@@ -74,14 +48,16 @@ weft_op_t weft_tag_post_plain(struct weft_transport *transport,
 			      uint64_t wanted, void *buf, size_t len,
 			      void *context);
 
-int weft_tag_cancel(struct weft_tag *tag, weft_op_t handle);
+/* cancel.c. weft_cancel(), or with @remotely weft_cancel_remote(). */
+int weft_tag_cancel(struct weft_tag *tag, weft_op_t handle, bool remotely);
+int weft_tag_on_cancel(struct weft_conn *conn,
+		       const struct weft_record *record);
+int weft_tag_on_cancelled(struct weft_conn *conn,
+			  const struct weft_record *record);
 
-/*
- * End the posted receives that name @peer, or all if it is NULL.
- * Return: whether there were any.
- */
-bool weft_tag_fail_posted(struct weft_tag *tag, const struct weft_peer *peer,
-			  int status);
+/* End the posted receives that name @conn's peer. Return: whether any did. */
+bool weft_tag_end_receives(struct weft_conn *conn, int status);
+void weft_tag_end_receives_from_any(struct weft_tag *tag, int status);
 
 /*
  * arrive.c. The fast path for an EAGER record: its receive is easy to find and
@@ -93,16 +69,5 @@ bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 			const char *payload);
 int weft_tag_on_eager(struct weft_conn *conn, const struct weft_record *record);
 int weft_tag_on_rts(struct weft_conn *conn, const struct weft_record *record);
-
-static inline struct weft_tag *
-weft_tag_of(const struct weft_transport *transport)
-{
-	return transport->protocols[WEFT_TAG_SLOT].state;
-}
-
-static inline struct weft_tag_conn *weft_tag_conn(const struct weft_conn *conn)
-{
-	return weft_conn_part(conn, WEFT_TAG_SLOT);
-}
 
 #endif

@@ -6,8 +6,11 @@
 
 int weft_worker_lock(struct weft_worker *worker)
 {
-	const int err = weft_guard_lock(&worker->guard);
+	int err;
 
+	if (!worker)
+		return weft_fail_null("the worker");
+	err = weft_guard_lock(&worker->guard);
 	if (err) {
 		/* With -EDEADLK this thread holds the guard, so it may count.
 		 */

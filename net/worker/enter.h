@@ -32,7 +32,7 @@ static inline void weft_bump(_Atomic uint64_t *counter)
  */
 static inline int weft_worker_enter(struct weft_worker *worker)
 {
-	if (weft_unlikely(!weft_guard_enter_biased(&worker->guard)))
+	if (weft_unlikely(!worker || !weft_guard_enter_biased(&worker->guard)))
 		return weft_worker_lock(worker);
 	weft_bump(&worker->calls);
 	return 0;

@@ -1,48 +1,78 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * The timer task. It resends handshake messages when they are due, and twice a
- * second it looks into whatever has been waiting. The data path sets no timer.
+ * The timer task. It resends handshake messages and buffers held-back sends
+ * when that is due. Twice a second it also probes silent peers and gives memory
+ * back. The data path sets no timer.
  */
 #include <unistd.h>
 
 #include "net/conn/link.h"
 #include "net/conn/liveness.h"
-#include "net/tag/flow.h"
+#include "net/tag/backlog.h"
 #include "net/worker/worker.h"
 
 #define ROUND (500 * WEFT_MS)
+/* Between the steps in which pools shrink, so that callers get their turn. */
+#define TRIM_PAUSE (2 * WEFT_MS)
 
-/* Reports a stall once, and again whenever its age has doubled. */
-static void run_watchdog(struct weft_worker *worker, uint32_t oldest)
+struct census {
+	uint32_t round;
+	uint32_t oldest; /* age, in rounds */
+};
+
+static void note_age(struct weft_op *op, void *arg)
+{
+	struct census *census = arg;
+
+	census->oldest =
+		(uint32_t)weft_max(census->oldest, census->round - op->born);
+}
+
+/*
+ * Reports a stall once, and again whenever its age has doubled. It visits every
+ * operation, so it does that only when the oldest could have reached the limit.
+ */
+static void run_watchdog(struct weft_worker *worker)
 {
 	struct weft_housekeeping *housekeeping = &worker->housekeeping;
 	const uint64_t limit = worker->transport.ctx.settings.watchdog;
+	struct census census = { .round = worker->transport.round };
 
-	if (!limit || oldest * ROUND <= limit) {
+	if (!limit || ++housekeeping->oldest * ROUND <= limit)
+		return;
+	weft_op_visit(&worker->transport, note_age, &census);
+	housekeeping->oldest = census.oldest;
+	if (census.oldest * ROUND <= limit) {
 		housekeeping->reported_age = 0;
-	} else if (oldest >= 2 * housekeeping->reported_age) {
-		housekeeping->reported_age = oldest;
+	} else if (census.oldest >= 2 * housekeeping->reported_age) {
+		housekeeping->reported_age = census.oldest;
 		weft_report_write(worker, STDERR_FILENO);
 	}
 }
 
-static void run_round(struct weft_worker *worker, uint64_t now)
+static void run_round(struct weft_worker *worker)
 {
 	struct weft_transport *transport = &worker->transport;
 	struct weft_gpu *gpu = &transport->ctx.gpu;
-	const uint32_t oldest = weft_liveness_round(transport);
 
-	weft_flow_review(&worker->tag,
-			 oldest && (worker->housekeeping.caller_polled ||
-				    worker->waiting.notify_on_unlock),
-			 now);
-	worker->housekeeping.caller_polled = false;
+	weft_liveness_round(transport);
 	for (unsigned int i = 0; i < transport->path_count; i++)
 		if (transport->paths[i]->cache)
 			weft_cache_drop_stale(transport->paths[i]->cache);
 	if (gpu->ops)
 		gpu->ops->sweep(gpu);
-	run_watchdog(worker, oldest);
+	run_watchdog(worker);
+}
+
+/* Return: whether there is more to give back. */
+static bool trim(struct weft_worker *worker, uint64_t now)
+{
+	bool more = weft_tag_trim(&worker->tag, now);
+
+	more |= weft_pool_trim(&worker->transport.ops, now);
+	more |= weft_pool_trim(&worker->transport.peers, now);
+	more |= weft_pool_trim(&worker->rma.regions, now);
+	return more;
 }
 
 static void on_timer(struct weft_task *task)
@@ -52,14 +82,20 @@ static void on_timer(struct weft_task *task)
 	struct weft_housekeeping *housekeeping = &worker->housekeeping;
 	struct weft_transport *transport = &worker->transport;
 	const uint64_t now = weft_transport_now(transport);
+	uint64_t next;
 
 	if (now >= housekeeping->next_round) {
 		housekeeping->next_round = now + ROUND;
-		run_round(worker, now);
+		run_round(worker);
 	}
-	atomic_store(&transport->deadline,
-		     weft_min(housekeeping->next_round,
-			      weft_link_expire(transport, now)));
+	if (now >= housekeeping->next_trim)
+		housekeeping->next_trim = trim(worker, now)
+						  ? now + TRIM_PAUSE
+						  : housekeeping->next_round;
+	next = weft_min(housekeeping->next_round, housekeeping->next_trim);
+	next = weft_min(next, weft_link_expire(transport, now));
+	next = weft_min(next, weft_backlog_expire(&worker->tag, now));
+	atomic_store(&transport->deadline, next);
 }
 
 void weft_housekeeping_init(struct weft_worker *worker)

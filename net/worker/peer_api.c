@@ -36,7 +36,10 @@ static int add_peer(struct weft_transport *transport, struct weft_bytes bytes,
 int weft_peer_add(struct weft_worker *worker, const void *address, size_t len,
 		  weft_peer_t *peer)
 {
-	int err = weft_worker_enter(worker);
+	int err = address && peer
+			  ? weft_worker_enter(worker)
+			  : weft_fail_null(
+				    "the address or the place for the handle");
 
 	if (err)
 		return err;
@@ -58,10 +61,12 @@ static int remove_peer(struct weft_worker *worker, weft_peer_t handle)
 		peer->adds--;
 	else
 		peer->refs++;
-	if (!peer->adds) {
-		weft_tag_fail_posted(&worker->tag, peer, -ECANCELED);
+	if (!peer->adds)
 		weft_pool_rename(&peer->slot);
-		peer->leaving = peer->conn;
+	if (!peer->adds && peer->conn) {
+		weft_tag_end_receives(peer->conn, -ECANCELED);
+		peer->leaving = true;
+		weft_tag_on_leaving(peer->conn);
 	}
 	weft_peer_put(transport, peer);
 	weft_conn_service_all(transport);

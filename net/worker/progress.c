@@ -6,6 +6,7 @@
 #include "net/conn/link.h"
 #include "net/conn/receive.h"
 #include "net/conn/service.h"
+#include "net/tag/backlog.h"
 #include "net/worker/enter.h"
 
 enum {
@@ -105,6 +106,8 @@ WEFT_HOT WEFT_NOINLINE bool weft_progress(struct weft_worker *worker,
 	}
 	if (weft_unlikely(worker->staging.copies)) {
 		moved = weft_staging_poll(&worker->staging);
+		if (moved)
+			weft_backlog_on_staged(&worker->tag);
 		/* Take in no more until the device has caught up. */
 		paused = worker->staging.backlog > WEFT_STAGE_BACKLOG;
 	}
@@ -119,7 +122,6 @@ WEFT_HOT WEFT_NOINLINE bool weft_progress(struct weft_worker *worker,
 
 bool weft_progress_for_caller(struct weft_worker *worker)
 {
-	worker->housekeeping.caller_polled = true;
 	if (weft_progress(worker, false)) {
 		worker->waiting.idle_polls = 0;
 		return true;
@@ -146,11 +148,14 @@ int weft_progress_collect(struct weft_worker *worker,
 WEFT_HOT int weft_poll(struct weft_worker *worker,
 		       struct weft_completion *completions, int max)
 {
-	struct weft_transport *transport = &worker->transport;
-	int count = weft_worker_enter(worker);
+	struct weft_transport *transport;
+	int count = weft_likely(completions) || max <= 0
+			    ? weft_worker_enter(worker)
+			    : weft_fail_null("the array of completions");
 
 	if (weft_unlikely(count))
 		return count == -EDEADLK ? 0 : count;
+	transport = &worker->transport;
 	if (weft_list_empty(&transport->completions) && max > 0) {
 		transport->results = completions;
 		transport->results_end = completions + max;

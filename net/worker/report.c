@@ -79,6 +79,7 @@ static void add_peer_name(struct weft_text *text, const struct weft_peer *peer)
 struct listing {
 	struct weft_text *text;
 	size_t count;
+	uint32_t round;
 };
 
 static void list_op(struct weft_op *op, void *arg)
@@ -91,11 +92,11 @@ static void list_op(struct weft_op *op, void *arg)
 	weft_text_add(text, "  %s ", op->kind->name);
 	add_peer_name(text, op->peer);
 	weft_text_add(text, ", tag %#" PRIx64, op->result.tag);
-	if (op->state == &weft_match_posted && weft_tag_op(op)->ignore)
+	if (op->state == &weft_posted_state && weft_posted_ignore(op))
 		weft_text_add(text, " ignoring %#" PRIx64,
-			      weft_tag_op(op)->ignore);
+			      weft_posted_ignore(op));
 	weft_text_add(text, ", %zu bytes: %s, %u s old\n", op->result.len,
-		      op->state->name, op->age / 2);
+		      op->state->name, (listing->round - op->born) / 2);
 }
 
 static void list_messages(const struct weft_worker *worker,
@@ -103,7 +104,7 @@ static void list_messages(const struct weft_worker *worker,
 {
 	size_t count = 0;
 
-	weft_list_for_each(node, &worker->tag.match.arrivals) {
+	weft_list_for_each(node, &worker->tag.unexpected.arrivals) {
 		const struct weft_message *message = weft_message_at(node);
 
 		if (count++ == MAX_LINES)
@@ -129,15 +130,13 @@ static void list_conn(const struct weft_conn *conn, struct weft_text *text)
 	if (conn->connected && link && link->path->ops->describe)
 		link->path->ops->describe(link, text);
 	weft_text_add(text, "%s%s\n",
-		      weft_tag_conn(conn)->got_xoff ? ", holds us back" : "",
-		      weft_list_linked(&weft_tag_conn(conn)->in_paused)
-			      ? ", held back"
-			      : "");
+		      weft_tag_conn(conn)->backlog ? ", holds us back" : "",
+		      weft_tag_conn(conn)->pause ? ", held back" : "");
 }
 
 void weft_report_waits(struct weft_worker *worker, struct weft_text *text)
 {
-	struct listing ops = { .text = text };
+	struct listing ops = { .text = text, .round = worker->transport.round };
 	size_t conns = 0;
 
 	weft_text_add(text, "weft: %s waits for:\n",
@@ -154,7 +153,7 @@ void weft_report_waits(struct weft_worker *worker, struct weft_text *text)
 	weft_text_add(text,
 		      "  in all: %zu operations, %zu unexpected messages in "
 		      "%zu of %zu bytes, %zu peers of which %zu in use\n",
-		      ops.count, worker->tag.match.unexpected.count,
+		      ops.count, worker->tag.unexpected.count,
 		      worker->tag.flow.used, worker->tag.flow.budget,
 		      worker->transport.peers_by_id.count, conns);
 }

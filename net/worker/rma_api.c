@@ -35,6 +35,9 @@ int weft_region_open(struct weft_worker *worker,
 	struct weft_region_args known;
 	int err = weft_sized_read(&known, sizeof(known), args);
 
+	if (!err && (!region || !key))
+		err = weft_fail_null(
+			"the place for the region's handle or key");
 	if (!err)
 		err = check_region(&known);
 	if (!err)

@@ -9,13 +9,15 @@ void weft_shutdown_begin(struct weft_worker *worker)
 	struct weft_transport *transport = &worker->transport;
 
 	transport->phase = WEFT_DRAINING;
-	weft_tag_fail_posted(&worker->tag, NULL, -ESHUTDOWN);
+	weft_tag_end_receives_from_any(&worker->tag, -ESHUTDOWN);
 	for (uint32_t i = 0; i < transport->peers.capacity; i++) {
 		struct weft_conn *conn = weft_peer_conn_at(transport, i);
 
 		if (!conn)
 			continue;
+		weft_tag_end_receives(conn, -ESHUTDOWN);
 		conn->peer->leaving = true;
+		weft_tag_on_leaving(conn);
 		weft_conn_activate(conn);
 		/* No receive can come for what we sent to ourselves. */
 		if (conn->peer->by_id.key == transport->ctx.id)
@@ -87,11 +89,12 @@ static void drain(struct weft_worker *worker, int timeout_ms)
 
 int weft_worker_shutdown(struct weft_worker *worker, int timeout_ms)
 {
-	struct weft_transport *transport = &worker->transport;
+	struct weft_transport *transport;
 	int err = weft_worker_enter(worker);
 
 	if (err)
 		return err;
+	transport = &worker->transport;
 	if (transport->phase == WEFT_RUNNING)
 		weft_shutdown_begin(worker);
 	/* Of several threads, the first to stop draining ends it for all. */

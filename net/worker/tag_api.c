@@ -51,12 +51,13 @@ WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 			   uint64_t tag, uint32_t data, const void *buf,
 			   size_t len)
 {
-	struct weft_transport *transport = &worker->transport;
+	struct weft_transport *transport;
 	const struct weft_peer *peer;
 	bool sent;
 
 	if (weft_unlikely(weft_worker_enter(worker)))
 		return 0;
+	transport = &worker->transport;
 	peer = weft_peer_of(transport, handle);
 	/*
 	 * Asking the GPU driver is the dearest test. It comes last, since the
@@ -185,15 +186,25 @@ int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
 	return weft_recv_ex(worker, &args);
 }
 
-int weft_cancel(struct weft_worker *worker, weft_op_t op)
+static int cancel(struct weft_worker *worker, weft_op_t op, bool remotely)
 {
 	int err = weft_worker_enter(worker);
 
 	if (err)
 		return err;
-	err = weft_tag_cancel(&worker->tag, op);
+	err = weft_tag_cancel(&worker->tag, op, remotely);
 	weft_worker_leave(worker);
 	return err;
+}
+
+int weft_cancel(struct weft_worker *worker, weft_op_t op)
+{
+	return cancel(worker, op, false);
+}
+
+int weft_cancel_remote(struct weft_worker *worker, weft_op_t op)
+{
+	return cancel(worker, op, true);
 }
 
 int weft_on_gpu(struct weft_worker *worker, const void *address)

@@ -49,7 +49,6 @@ uint64_t weft_wait_prepare(struct weft_worker *worker)
 	if (worker->waiting.signalled)
 		weft_eventfd_drain(worker->transport.ctx.watcher.wake_fd);
 	worker->waiting.signalled = false;
-	worker->housekeeping.caller_polled = true;
 	/*
 	 * Draining the eventfd may have consumed another thread's wake-up, so
 	 * signal again on unlock, even if this thread does not go to sleep.
@@ -67,7 +66,7 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 			       : now + (uint64_t)timeout_ms * WEFT_MS;
 	uint64_t busy_at = now;
 
-	if (max <= 0)
+	if (!completions || max <= 0)
 		return weft_fail(-EINVAL, "weft_wait() needs room for at least "
 					  "one completion");
 	for (bool first = true;; first = false, now = weft_system_now()) {

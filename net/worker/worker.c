@@ -29,7 +29,7 @@ static void set_name(struct weft_log *log, const char *name)
 		 name ? name : "worker", host, (int)getpid());
 }
 
-static int start_protocols(struct weft_worker *worker)
+static void start_protocols(struct weft_worker *worker)
 {
 	struct weft_transport *transport = &worker->transport;
 
@@ -40,7 +40,7 @@ static int start_protocols(struct weft_worker *worker)
 	weft_transport_add_records(transport, weft_rndv_records);
 	weft_rma_init(&worker->rma, transport);
 	weft_housekeeping_init(worker);
-	return weft_tag_init(&worker->tag, transport);
+	weft_tag_init(&worker->tag, transport);
 }
 
 static void poison_guard(struct weft_fork_hook *hook)
@@ -102,9 +102,10 @@ static int start_parts(struct weft_worker *worker,
 	weft_settings_warn(&ctx->log);
 	err = weft_staging_open(&worker->staging, &worker->transport,
 				&worker->guard, platform->gpu);
-	if (!err)
-		err = start_protocols(worker);
-	if (!err && !platform->threadless)
+	if (err)
+		return err;
+	start_protocols(worker);
+	if (!platform->threadless)
 		err = start_descriptors(worker);
 	if (err)
 		return err;
@@ -188,7 +189,8 @@ int weft_worker_open(const struct weft_worker_options *options,
 		.ofi_nic = weft_ofi_find_nic,
 #endif
 	};
-	int err = weft_system_check();
+	int err = worker ? weft_system_check()
+			 : weft_fail_null("the place for the worker");
 
 	if (err)
 		return err;
@@ -218,7 +220,11 @@ void weft_worker_close(struct weft_worker *worker)
 int weft_worker_address(struct weft_worker *worker, const void **address,
 			size_t *len)
 {
-	const int err = weft_worker_enter(worker);
+	const int err =
+		address && len
+			? weft_worker_enter(worker)
+			: weft_fail_null(
+				  "the place for the address or its length");
 
 	if (err)
 		return err;

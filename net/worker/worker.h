@@ -61,8 +61,9 @@ struct weft_background {
 struct weft_housekeeping {
 	struct weft_task on_timer;
 	uint64_t next_round;
+	uint64_t next_trim;
+	uint64_t oldest;       /* no operation is older, in rounds */
 	uint32_t reported_age; /* of the stall that the watchdog last printed */
-	bool caller_polled;    /* since the last round */
 };
 
 /* The socket on which weft-info asks for a report: status.c. */
@@ -78,9 +79,9 @@ struct weft_worker {
 	struct weft_queue queue;
 	struct weft_waiting waiting;
 
+	struct weft_staging staging;
 	struct weft_tag tag;
 	struct weft_rma rma;
-	struct weft_staging staging;
 	struct weft_transport transport;
 
 	struct weft_background background;

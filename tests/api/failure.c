@@ -420,10 +420,8 @@ static void flood_is_held_back(void)
 		return;
 	}
 	await_dump(pair.worker, "held back");
-	/* A receive that waited for 5 s would make the budget double. */
-	while (counter(pair.worker, "unexpected") < count)
-		collect(pair.worker, 5);
 	recv_pattern(&pair, 2, 0);
+	CHECK(counter(pair.worker, "unexpected") >= count);
 	grown += heap_bytes();
 	note("grew by %.1f MiB", (double)grown / MIB);
 	CHECK_BELOW(grown, 64 * MIB / scale);

@@ -239,19 +239,22 @@ static void take_result(struct input *input, struct packet *packet,
 
 static void take_record(struct input *input, struct packet *packet)
 {
-	const unsigned int how = take_byte(input), rest = how / WEFT_NRECORDS;
+	const unsigned int how = take_byte(input), rest = take_byte(input) % 24;
 	struct weft_header header = { .type = how % WEFT_NRECORDS,
 				      .id = rest % 3 };
 	struct weft_rts rts = { .op = rest != 15 };
 	struct weft_cts cts = { 0 };
+	const struct weft_pattern pattern = { rest / 2 % 2, 0 };
 
-	if (header.type >= WEFT_RECORD_CTS && header.type <= WEFT_RECORD_FIN)
+	if ((header.type >= WEFT_RECORD_CTS &&
+	     header.type <= WEFT_RECORD_FIN) ||
+	    header.type == WEFT_RECORD_CANCELLED)
 		header.id = take_op(input);
 	switch (header.type) {
 	case 0:
 	case WEFT_RECORD_RTS:
 		header.type = WEFT_RECORD_RTS;
-		header.flags = rest % 5;
+		header.flags = rest == 22 ? WEFT_RTS_PREFETCH : rest % 5;
 		rts.len = take_small(input);
 		if (rest == 23) {
 			header.flags = WEFT_RTS_IPC;
@@ -275,6 +278,14 @@ static void take_record(struct input *input, struct packet *packet)
 		header.flags = rest % 2;
 		cts.len = take_small(input);
 		add_record(packet, header, &cts, sizeof(cts), 0);
+		break;
+	case WEFT_RECORD_XOFF:
+		add_record(packet, header, &pattern, rest % 2 * sizeof(pattern),
+			   rest < 20 ? 0 : take_byte(input));
+		break;
+	case WEFT_RECORD_CANCEL:
+		header.id = rest % 2;
+		add_record(packet, header, NULL, 0, 0);
 		break;
 	case WEFT_RECORD_EAGER:
 	case WEFT_RECORD_DATA:
@@ -336,7 +347,8 @@ static void call(struct input *input, unsigned int how)
 		post_send(rogue, len, len % 2 ? WEFT_SEND_SYNC : 0);
 	} else if (how % 6 == 1) {
 		if (len % job_count >= BYSTANDER_JOBS)
-			weft_cancel(puppet.worker, jobs[len % job_count].op);
+			weft_cancel_remote(puppet.worker,
+					   jobs[len % job_count].op);
 	} else if (how % 6 == 2) {
 		args.flags = len % 2 ? WEFT_RECV_PEEK : WEFT_RECV_CLAIM;
 		post_receive(args);

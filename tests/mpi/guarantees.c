@@ -371,11 +371,10 @@ static void flood_stays_within_bounds(void)
 	} else {
 		long long most = 0;
 
-		/* A receive that waited for 5 s would double the budget. */
-		while (counter("unexpected") < (unsigned int)count)
+		while (!counter("holds"))
 			opal_progress();
 		await(0);
-		CHECK(counter("holds"));
+		CHECK(counter("unexpected") >= (unsigned int)count);
 		for (int i = 0; i < count; i++) {
 			if (i % 1000 == 0 && status_figure("VmRSS:") > most)
 				most = status_figure("VmRSS:");
@@ -389,7 +388,6 @@ static void flood_stays_within_bounds(void)
 	free(requests);
 }
 
-/* Prints weft's one warning. */
 static void last_first(char **args)
 {
 	const int count = (int)strtol(args[0], NULL, 10);

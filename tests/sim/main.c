@@ -15,9 +15,9 @@ enum {
 	ALLOCATION_SEEDS = 60,
 };
 
-static const struct scenario *const groups[] = { connect_scenarios,
-						 traffic_scenarios,
-						 access_scenarios };
+static const struct scenario *const groups[] = {
+	connect_scenarios, traffic_scenarios, flood_scenarios, rma_scenarios
+};
 
 static _Noreturn void usage(void)
 {

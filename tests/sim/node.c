@@ -24,6 +24,7 @@ static bool any_paused;
 const struct traits plain_traits = {
 	.eager_limit = 4 * WEFT_KIB,
 	.unexpected_limit = 16 * WEFT_MIB,
+	.buffer_limit = WEFT_GIB,
 	.window = 16,
 	.batch = 32,
 	.cm_msg_slots = 64,
@@ -174,11 +175,7 @@ static void take_turn(void *arg)
 
 static void wear_pool(struct weft_pool *pool)
 {
-	if (!weft_pool_grow(pool))
-		return;
-	for (uint32_t i = 0; i < pool->capacity; i++)
-		weft_pool_slot(pool, i)->id -=
-			2 * (1 + roll(3)) * WEFT_POOL_GENERATION;
+	pool->generation = -2 * (1 + (uint32_t)roll(3));
 }
 
 /* Just below 2^32, 2^63 or 2^64, where a narrow or signed copy would wrap. */
@@ -194,7 +191,7 @@ static void wear(struct weft_worker *worker)
 {
 	wear_pool(&worker->transport.ops);
 	wear_pool(&worker->transport.peers);
-	worker->tag.match.next_order = near_wrap(8);
+	worker->tag.posted.next_order = near_wrap(8);
 	worker->transport.passes = near_wrap(64);
 	worker->transport.cm.last_session = near_wrap(4);
 	for (unsigned int i = 0; i < worker->transport.path_count; i++)
@@ -211,12 +208,12 @@ static int create_worker(struct node *node)
 		.paths[WEFT_PATH_VERBS] = &far_ops,
 		.threadless = true,
 	};
-	char name[24], eager[48], unexpected[48], timeout[48];
+	char name[24], eager[48], unexpected[48], buffer[48], timeout[48];
 	const char *const settings[] = {
 		traits->host ? "WEFT_PATHS=shm,verbs" : "WEFT_PATHS=verbs",
 		/* Tracing every record is slow, so only some workers do. */
 		roll(8) ? "WEFT_LOG=info" : "WEFT_LOG=debug", eager, unexpected,
-		traits->connect_seconds ? timeout : NULL, NULL
+		buffer, traits->connect_seconds ? timeout : NULL, NULL
 	};
 	const struct weft_worker_options options = {
 		.size = sizeof(options),
@@ -229,6 +226,8 @@ static int create_worker(struct node *node)
 		 traits->eager_limit);
 	snprintf(unexpected, sizeof(unexpected), "WEFT_UNEXPECTED_LIMIT=%zu",
 		 traits->unexpected_limit);
+	snprintf(buffer, sizeof(buffer), "WEFT_BUFFER_LIMIT=%zu",
+		 weft_min(traits->buffer_limit, WEFT_GIB));
 	snprintf(timeout, sizeof(timeout), "WEFT_CONNECT_TIMEOUT=%us",
 		 traits->connect_seconds);
 	if (traits->connect_seconds == UINT_MAX)

@@ -12,6 +12,7 @@
 struct traits {
 	size_t eager_limit;
 	size_t unexpected_limit;
+	size_t buffer_limit;
 	unsigned int connect_seconds; /* zero: the default; UINT_MAX: never */
 	unsigned int window;	      /* packets or reads in flight on a link */
 	unsigned int batch;	      /* events of one source in a poll */

@@ -86,6 +86,7 @@ static void end_in_failure(struct op *op, int status)
 static void check_send(struct op *op, const struct weft_completion *completion)
 {
 	expect(completion->len == op->order.len && !op->payload.broke);
+	expect(!op->dropped);
 	if (op->order.flags & WEFT_SEND_SYNC && !op->taken &&
 	    !op->other->unsure)
 		fail("synchronous send %u completed before its receive",
@@ -254,10 +255,8 @@ struct op *op_recv(struct node *node, struct node *from, struct order order)
 	return op;
 }
 
-void op_cancel(struct op *op)
+static void after_cancel(struct op *op, int err)
 {
-	const int err = weft_cancel(node_enter(op->owner), op->handle);
-
 	trace("%d cancels %u: %d", op->owner->index, op->id, err);
 	expect((err == -ESTALE) == op->done);
 	if (err) {
@@ -269,6 +268,27 @@ void op_cancel(struct op *op)
 	expect(op->is_send ? !op->arrived : !op->match || op->owner->unsure);
 	op->cancelled = true;
 	weft_list_remove(&op->node);
+}
+
+void op_cancel(struct op *op)
+{
+	after_cancel(op, weft_cancel(node_enter(op->owner), op->handle));
+}
+
+void op_cancel_remote(struct op *op)
+{
+	int result;
+
+	/* The reference cannot tell whether a short one has been prefetched. */
+	if (op->is_send && !(op->order.flags & WEFT_SEND_SYNC) &&
+	    op->order.len <= op->owner->traits.eager_limit) {
+		op_cancel(op);
+		return;
+	}
+	result = weft_cancel_remote(node_enter(op->owner), op->handle);
+	op->cancel_asked |= result == WEFT_PENDING;
+	if (result != WEFT_PENDING)
+		after_cancel(op, result);
 }
 
 void op_forget_all(void)

@@ -27,6 +27,7 @@ struct op {
 	struct payload payload;
 	weft_op_t handle;
 	bool cancelled;
+	bool cancel_asked; /* of its receiver */
 	bool done;
 	int status;
 	uint64_t done_at;
@@ -39,7 +40,8 @@ struct op {
 	struct weft_list node;
 	struct op *match;
 	bool arrived;
-	bool taken; /* by a receive that is no probe */
+	bool dropped; /* by a CANCEL */
+	bool taken;   /* by a receive that is no probe */
 };
 
 extern struct op **all_ops;
@@ -49,6 +51,7 @@ extern uint32_t op_count;
 struct op *op_send(struct node *node, struct node *to, struct order order);
 struct op *op_recv(struct node *node, struct node *from, struct order order);
 void op_cancel(struct op *op);
+void op_cancel_remote(struct op *op);
 
 /* Add @other if need be. NULL stands for any peer. */
 int op_handle_of(struct node *node, const struct node *other,

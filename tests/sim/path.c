@@ -294,7 +294,8 @@ static void take_packets(struct port *port, struct batch *batch)
 				.link = &link->base,
 				.bytes = { packet->bytes, packet->len },
 			};
-			reference_observe(port->node, batch->next++->bytes);
+			reference_observe(port->node, &link->base,
+					  batch->next++->bytes);
 		}
 		weft_list_remove(&link->node);
 		if (!weft_list_empty(&link->inbox))

@@ -80,7 +80,25 @@ static void arrive(struct node *node, struct op *message)
 			pair(op_at(at), message);
 }
 
-void reference_observe(struct node *node, struct weft_bytes packet)
+static void cancel(const struct node *node, const struct node *sender,
+		   weft_op_t handle)
+{
+	for (uint32_t i = 0; i < op_count; i++) {
+		struct op *message = all_ops[i];
+
+		if (!message->cancel_asked || message->owner != sender ||
+		    message->handle != handle)
+			continue;
+		message->dropped = weft_list_linked(&message->node) &&
+				   node->life == NODE_RUNNING && !node->unsure;
+		message->cancelled = message->dropped ||
+				     node->life != NODE_RUNNING || node->unsure;
+		weft_list_remove(&message->node);
+	}
+}
+
+void reference_observe(struct node *node, const struct weft_link *link,
+		       struct weft_bytes packet)
 {
 	struct weft_header header;
 
@@ -94,6 +112,9 @@ void reference_observe(struct node *node, struct weft_bytes packet)
 		if (header.type == WEFT_RECORD_EAGER ||
 		    header.type == WEFT_RECORD_RTS)
 			arrive(node, reference_message(header.data));
+		else if (header.type == WEFT_RECORD_CANCEL)
+			cancel(node, node_with_id(link->conn->peer->by_id.key),
+			       header.id);
 	}
 }
 
@@ -104,7 +125,8 @@ static unsigned int self_poll(struct weft_path *path, struct weft_event *events,
 
 	for (unsigned int i = 0; i < count; i++)
 		if (events[i].kind == WEFT_EVENT_PACKET && events[i].link->conn)
-			reference_observe(world.running, events[i].bytes);
+			reference_observe(world.running, events[i].link,
+					  events[i].bytes);
 	return count;
 }
 

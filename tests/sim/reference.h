@@ -9,7 +9,8 @@
 #include "tests/sim/op.h"
 
 /* @node's worker is about to be given @packet. */
-void reference_observe(struct node *node, struct weft_bytes packet);
+void reference_observe(struct node *node, const struct weft_link *link,
+		       struct weft_bytes packet);
 
 /* The real self path, with its packets observed. */
 const struct weft_path_ops *reference_self_ops(void);

@@ -17,7 +17,7 @@ struct scenario {
 
 /* Each ends with a NULL name. */
 extern const struct scenario connect_scenarios[], traffic_scenarios[],
-	access_scenarios[];
+	flood_scenarios[], rma_scenarios[];
 
 void play_storm(void);
 

@@ -94,7 +94,7 @@ static void rma_requests_are_coalesced(void)
 	expect(nodes[0]->packets <= 2 && nodes[1]->packets <= 2);
 }
 
-const struct scenario access_scenarios[] = {
+const struct scenario rma_scenarios[] = {
 	{ "flood-of-gets-leaves-the-target-small",
 	  flood_of_gets_leaves_the_target_small, 8 },
 	{ "two-floods-cross", two_floods_cross, 8 },

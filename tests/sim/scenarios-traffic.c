@@ -4,20 +4,6 @@
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
 
-static void start_connected(const struct traits *traits, size_t count)
-{
-	const struct order empty = { 0 };
-
-	for (size_t i = 0; i < count; i++) {
-		node_start(traits);
-		if (!i)
-			continue;
-		op_recv(nodes[0], nodes[i], empty);
-		op_send(nodes[i], nodes[0], empty);
-	}
-	await_all(WEFT_SECOND);
-}
-
 struct callback {
 	struct weft_worker *worker;
 	weft_peer_t peer;
@@ -158,107 +144,6 @@ static void longer_than_32_bits(void)
 	       order.len);
 }
 
-enum {
-	FLOODERS = 3,
-	FLOOD = 500,
-	FLOOD_LEN = 2048,
-	BUDGET = 256 * 1024,
-};
-
-/* Like blocking sends: each waits for the one before it. */
-static void flood_for(uint64_t duration, struct op *latest[], size_t sent[])
-{
-	for (const uint64_t end = world.now + duration; world.now < end;) {
-		for (size_t i = 0; i < FLOODERS; i++) {
-			while (sent[i] < FLOOD && (!sent[i] || latest[i]->done))
-				latest[i] = op_send(
-					nodes[i + 1], nodes[0],
-					(struct order){
-						.tag = sent[i]++,
-						.len = FLOOD_LEN,
-						.flags = WEFT_BLOCKING });
-		}
-		run_for(WEFT_MS);
-	}
-}
-
-static void flood_is_held_then_budget_doubles(void)
-{
-	struct traits traits = plain_traits;
-	struct op *latest[FLOODERS], *last;
-	size_t sent[FLOODERS] = { 0 }, before;
-	const struct weft_flow *flow;
-	struct node *root;
-
-	traits.unexpected_limit = BUDGET;
-	start_connected(&traits, 1 + FLOODERS);
-	root = nodes[0];
-	flow = &root->worker->tag.flow;
-	before = root->bytes;
-
-	/* It polls, but waits for nothing. */
-	flood_for(20 * WEFT_SECOND, latest, sent);
-	expect(root->peak_bytes - before < 2 * BUDGET);
-	expect(flow->budget == BUDGET && !root->warnings && sent[0] < FLOOD);
-
-	last = op_recv(root, nodes[1],
-		       (struct order){ .tag = FLOOD - 1, .len = FLOOD_LEN });
-	flood_for(4900 * WEFT_MS, latest, sent);
-	expect(flow->budget == BUDGET);
-	flood_for(1200 * WEFT_MS, latest, sent);
-	expect(flow->budget == 2 * BUDGET);
-	flood_for(5500 * WEFT_MS, latest, sent);
-	expect(flow->budget == 4 * BUDGET);
-	flood_for(15 * WEFT_SECOND, latest, sent);
-	expect(last->done && !last->status && flow->budget <= 16 * BUDGET);
-	expect(root->warnings == 1 &&
-	       strstr(root->last_line, "WEFT_UNEXPECTED_LIMIT"));
-	settle_traffic();
-	expect(!flow->used);
-}
-
-/* Short messages that come and go must not pass for the flood's relief. */
-static void heartbeat_does_not_postpone_growth(void)
-{
-	const struct order beat = { .tag = FLOOD, .len = 8 };
-	struct traits traits = plain_traits;
-	struct op *latest[FLOODERS], *last;
-	size_t sent[FLOODERS] = { 0 };
-	struct node *root, *beater;
-
-	traits.unexpected_limit = BUDGET;
-	start_connected(&traits, 2 + FLOODERS);
-	root = nodes[0];
-	beater = nodes[1 + FLOODERS];
-	last = op_recv(root, nodes[1],
-		       (struct order){ .tag = FLOOD - 1, .len = FLOOD_LEN });
-	for (int second = 0; second < 30; second++) {
-		flood_for(WEFT_SECOND / 2, latest, sent);
-		op_send(beater, root, beat);
-		flood_for(WEFT_SECOND / 2, latest, sent);
-		op_recv(root, beater, beat);
-	}
-	expect(last->done && !last->status);
-	settle_traffic();
-}
-
-static void closing_workers_take_held_messages(void)
-{
-	const struct order order = { .len = 1000 };
-	struct traits traits = plain_traits;
-
-	traits.unexpected_limit = 0;
-	start_connected(&traits, 2);
-	for (int round = 0; round < 2; round++) {
-		op_send(nodes[0], nodes[1], order);
-		op_send(nodes[1], nodes[0], order);
-		run_for(WEFT_MS);
-	}
-	expect(nodes[0]->pending && nodes[1]->pending);
-	settle_workers(0);
-	expect(!nodes[0]->timed_out && !nodes[1]->timed_out);
-}
-
 static void order_holds_across_wrap(void)
 {
 	struct traits traits = plain_traits;
@@ -316,6 +201,64 @@ static void long_queues_keep_their_order(void)
 	await_all(0);
 }
 
+/* Whatever its size, and also behind others that stay. */
+static void unmatched_send_is_cancelled_at_its_receiver(void)
+{
+	struct order order = { .len = ONE_OF(0, 100, 20000) };
+	struct op *sends[20];
+
+	order.flags = order.len < 20000 || chance(50) ? WEFT_SEND_SYNC : 0;
+	start_connected(&plain_traits, 2);
+	for (size_t i = 0; i < WEFT_COUNT(sends); i++)
+		sends[i] = op_send(nodes[1], nodes[0], order);
+	run_for(WEFT_MS);
+	op_recv(nodes[0], NULL, (struct order){ .flags = WEFT_RECV_CLAIM });
+	op_recv(nodes[0], NULL, (struct order){ .flags = WEFT_RECV_PEEK });
+	for (size_t i = WEFT_COUNT(sends); i--;)
+		op_cancel_remote(sends[i]);
+	for (size_t i = 1; i < WEFT_COUNT(sends); i++)
+		expect(await(sends[i], WEFT_SECOND) == -ECANCELED);
+	expect(!nodes[0]->worker->tag.unexpected.count);
+	settle_traffic();
+	expect(!sends[0]->status);
+}
+
+/* Also while it has a peer to look after. */
+static void pools_shrink_after_a_burst(void)
+{
+	const struct order order = { .ignore = ONE_OF(0, 1) };
+	size_t before;
+
+	start_connected(&plain_traits, 2);
+	op_recv(nodes[0], nodes[1], (struct order){ .tag = 2 });
+	before = nodes[0]->bytes;
+	for (int i = 0; i < 10000; i++)
+		op_recv(nodes[0], nodes[1], order);
+	expect(nodes[0]->bytes - before > 3 * WEFT_MIB);
+	for (int i = 0; i < 10000; i++)
+		op_send(nodes[1], nodes[0], (struct order){ 0 });
+	await(all_ops[op_count - 1], WEFT_SECOND);
+	run_for(2 * WEFT_SECOND);
+	expect(nodes[0]->pending == 1 && nodes[0]->bytes - before < WEFT_MIB);
+	settle_traffic();
+}
+
+/* Peers that nothing waits for are not even looked at. */
+static void idle_peers_are_not_watched(void)
+{
+	struct weft_transport *transport;
+
+	start_connected(&plain_traits, 20);
+	transport = &nodes[0]->worker->transport;
+	op_recv(nodes[0], nodes[7], (struct order){ .tag = 2 });
+	run_for(2 * WEFT_SECOND);
+	expect(!weft_list_empty(&transport->watched) &&
+	       transport->watched.next == transport->watched.prev);
+	settle_traffic();
+	run_for(WEFT_SECOND);
+	expect(weft_list_empty(&transport->watched));
+}
+
 static void seed_repeats_exactly(void)
 {
 	const uint64_t seed = roll(UINT32_MAX);
@@ -335,14 +278,12 @@ const struct scenario traffic_scenarios[] = {
 	{ "little-pinnable-memory", little_pinnable_memory, 1 },
 	{ "longer-than-one-read", longer_than_one_read, 1 },
 	{ "longer-than-32-bits", longer_than_32_bits, 1 },
-	{ "flood-is-held-then-budget-doubles",
-	  flood_is_held_then_budget_doubles, 3 },
-	{ "heartbeat-does-not-postpone-growth",
-	  heartbeat_does_not_postpone_growth, 3 },
-	{ "closing-workers-take-held-messages",
-	  closing_workers_take_held_messages, 20 },
 	{ "order-holds-across-wrap", order_holds_across_wrap, 300 },
 	{ "long-queues-keep-their-order", long_queues_keep_their_order, 16 },
+	{ "unmatched-send-is-cancelled-at-its-receiver",
+	  unmatched_send_is_cancelled_at_its_receiver, 20 },
+	{ "pools-shrink-after-a-burst", pools_shrink_after_a_burst, 2 },
+	{ "idle-peers-are-not-watched", idle_peers_are_not_watched, 1 },
 	{ "seed-repeats-exactly", seed_repeats_exactly, 100 },
 	{ 0 },
 };

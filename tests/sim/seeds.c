@@ -96,6 +96,7 @@ static void start_node(void)
 		return;
 	traits.eager_limit = ONE_OF(0, 64, 1024, 6000, 32768);
 	traits.unexpected_limit = ONE_OF(0, 300, 8192, 16 * WEFT_MIB);
+	traits.buffer_limit = ONE_OF(0, 5000, WEFT_GIB, WEFT_GIB);
 	traits.connect_seconds = plan.weights[PAUSE] ? 0 : 60;
 	traits.window = ONE_OF(1, 2, 16);
 	traits.batch = ONE_OF(1, 3, 32);
@@ -201,7 +202,9 @@ static void cancel_one(struct node *node)
 	for (uint32_t i = op_count; i-- && (!op || chance(50));)
 		if (all_ops[i]->owner == node && all_ops[i]->handle)
 			op = all_ops[i];
-	if (op)
+	if (op && chance(50))
+		op_cancel_remote(op);
+	else if (op)
 		op_cancel(op);
 }
 

@@ -48,6 +48,20 @@ void await_all(uint64_t limit)
 			     strerror(-all_ops[i]->status));
 }
 
+void start_connected(const struct traits *traits, size_t count)
+{
+	const struct order empty = { 0 };
+
+	for (size_t i = 0; i < count; i++) {
+		node_start(traits);
+		if (!i)
+			continue;
+		op_recv(nodes[0], nodes[i], empty);
+		op_send(nodes[i], nodes[0], empty);
+	}
+	await_all(WEFT_SECOND);
+}
+
 static bool is_settled(const struct op *op)
 {
 	if (!op->is_send && !op->done)

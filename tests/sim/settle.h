@@ -20,4 +20,7 @@ void settle_peers(void);
 /* Shut the remaining workers down, up to @skew apart, and wait for them. */
 void settle_workers(uint64_t skew);
 
+/* Start @count workers, each of which has sent a message to the first. */
+void start_connected(const struct traits *traits, size_t count);
+
 #endif

@@ -97,14 +97,6 @@ hpcc_run() {
 	lines 0 'FAILED' hpccoutf.txt
 }
 
-# The budget doubles five times, and says so once.
-last_first() {
-	capture "$build/weftrun" -np 2 "$build/tests/mpi/guarantees" last_first 200000
-	has '^all 1 cases passed' "$out"
-	lines 1 . "$err"
-	has 'warning: .*WEFT_UNEXPECTED_LIMIT' "$err"
-}
-
 # The launcher lets the others go on.
 peer_killed() {
 	capture "$build/weftrun" --enable-recovery -np 3 \
@@ -255,6 +247,7 @@ suite_patience() {
 	for path in shm ofi; do
 		check "$path: a minute of silence is no death" on $path \
 			program 3 faults silence 60
-		check "$path: blocking sends received last first" on $path last_first
+		check "$path: blocking sends received last first" on $path \
+			program 2 guarantees last_first 200000
 	done
 }

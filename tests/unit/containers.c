@@ -72,13 +72,71 @@ static void pool_recovers_from_no_memory(void **state UNUSED)
 		fake.allowed = allowed;
 		while (weft_pool_get(&pool))
 			count++;
-		assert_int_equal(count, pool.capacity);
+		assert_int_equal(count, pool.resident * WEFT_POOL_CHUNK);
 		fake.allowed = SIZE_MAX;
 		assert_non_null(weft_pool_get(&pool));
 		for (uint32_t i = 0; i <= count; i++)
 			assert_non_null(weft_pool_at(&pool, i));
 		weft_pool_destroy(&pool);
 	}
+}
+
+static void pools_refuse_each_others_ids(void **state UNUSED)
+{
+	struct weft_pool pools[2];
+	struct weft_slot *slots[2];
+
+	for (int i = 0; i < 2; i++) {
+		weft_pool_init(&pools[i], &fake_env, sizeof(struct object));
+		slots[i] = weft_pool_get(&pools[i]);
+		require(slots[i]);
+	}
+	for (int i = 0; i < 2; i++)
+		assert_null(weft_pool_find(&pools[i], slots[!i]->id));
+	for (int i = 0; i < 2; i++)
+		weft_pool_destroy(&pools[i]);
+}
+
+static void pool_gives_back_what_is_free(void **state UNUSED)
+{
+	enum {
+		CHUNKS = 20 * WEFT_POOL_KEEP,
+		COUNT = CHUNKS * WEFT_POOL_CHUNK,
+		/* One object stays in use in each fourth chunk. */
+		STRIDE = 4 * WEFT_POOL_CHUNK,
+	};
+	static struct object *objects[COUNT];
+	static uint64_t ids[COUNT];
+	struct weft_pool pool;
+	unsigned int steps = 0;
+
+	weft_pool_init(&pool, &fake_env, sizeof(struct object));
+	for (size_t i = 0; i < COUNT; i++) {
+		objects[i] = weft_pool_get(&pool);
+		require(objects[i]);
+		for (size_t more = fake_below(4); more; more--)
+			weft_pool_rename(&objects[i]->slot);
+		ids[i] = objects[i]->slot.id;
+	}
+	for (size_t i = 0; i < COUNT; i++)
+		if (i % STRIDE)
+			weft_pool_put(&pool, &objects[i]->slot);
+	assert_false(weft_pool_trim(&pool, 10 * WEFT_SECOND));
+	assert_int_equal(fake.blocks, CHUNKS + 1);
+	while (weft_pool_trim(&pool, 12 * WEFT_SECOND))
+		steps++;
+	assert_true(steps > 10);
+	assert_int_equal(fake.blocks, CHUNKS / 4 + 1);
+
+	/* It grows back into the same indexes, and old ids stay stale. */
+	for (size_t round = 0; round <= COUNT - COUNT / STRIDE; round++) {
+		for (size_t i = 0; round % 4096 == 0 && i < COUNT; i++)
+			assert_ptr_equal(weft_pool_find(&pool, ids[i]),
+					 i % STRIDE ? NULL : objects[i]);
+		assert_int_equal(pool.capacity, COUNT);
+		assert_non_null(weft_pool_get(&pool));
+	}
+	weft_pool_destroy(&pool);
 }
 
 static unsigned int churn_map(void)
@@ -148,6 +206,8 @@ int main(void)
 		UNIT(pool_objects_stay_put),
 		UNIT(pool_ids_go_stale),
 		UNIT(pool_recovers_from_no_memory),
+		UNIT(pools_refuse_each_others_ids),
+		UNIT(pool_gives_back_what_is_free),
 		UNIT(map_grows),
 		UNIT(map_works_without_memory),
 		UNIT(undo_runs_newest_first_and_once),

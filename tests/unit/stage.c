@@ -487,7 +487,8 @@ static void a_slow_device_holds_the_sender_back(void **state UNUSED)
 static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
 {
 	enum {
-		COUNT = 2 * WEFT_STAGE_SLOTS
+		COUNT = 2 * WEFT_STAGE_SLOTS,
+		LEN = 256, /* a tiny payload would not be held */
 	};
 	const size_t from = 2 * HUGE;
 	size_t got[COUNT];
@@ -495,16 +496,18 @@ static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
 	lay_out(&source, false, CONTIGUOUS, SHORT);
 	lay_out(&sink, false, CONTIGUOUS, SHORT);
 	transfer(true, 0);
-	weft_tag_conn(worker->transport.last_peer->conn)->got_xoff = true;
+	/* With no room on either side, none can be fetched or buffered. */
 	worker->tag.flow.budget = 0;
-	worker->tag.flow.used++;
+	worker->transport.ctx.settings.buffer_limit = 0;
+	worker->tag.buffering.warned = true;
+	assert_int_equal(weft_send(worker, self, 2, NULL, 0, NULL), WEFT_DONE);
+	run();
 	for (size_t i = 0; i < COUNT; i++) {
-		const size_t at = from + i * sizeof(i);
+		const size_t at = from + i * LEN;
 
 		memcpy(fake_gpu.mirror + at, &i, sizeof(i));
 		assert_int_equal(weft_send(worker, self, 1,
-					   fake_gpu.memory + at, sizeof(i),
-					   NULL),
+					   fake_gpu.memory + at, LEN, NULL),
 				 WEFT_PENDING);
 	}
 	lay_out(&source, true, STRIDED, HUGE);
@@ -515,7 +518,6 @@ static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
 	assert_delivered(HUGE);
 	assert_true(worker->staging.free_count < WEFT_STAGE_SLOTS / 2);
 
-	worker->tag.flow.used--;
 	for (size_t i = 0; i < COUNT; i++)
 		assert_int_equal(weft_recv(worker, self, 1, &got[i],
 					   sizeof(got[i]), NULL),
@@ -524,6 +526,34 @@ static void sends_that_wait_leave_slots_for_others(void **state UNUSED)
 		run();
 	for (size_t i = 0; i < COUNT; i++)
 		assert_int_equal(got[i], i);
+}
+
+/* Each completes as soon as its copy has, and not by the timer. */
+static void held_back_sends_are_buffered(void **state UNUSED)
+{
+	lay_out(&source, false, CONTIGUOUS, SHORT);
+	lay_out(&sink, false, CONTIGUOUS, SHORT);
+	transfer(true, 0);
+	worker->tag.flow.budget = 0;
+	assert_int_equal(weft_send(worker, self, 2, NULL, 0, NULL), WEFT_DONE);
+	run();
+	for (int round = 0; round < 3; round++) {
+		lay_out(&source, true, CONTIGUOUS, SHORT);
+		post_send(0);
+		if (!round) {
+			fake.now += 20 * WEFT_MS;
+			weft_worker_tick(worker, fake.now);
+		}
+		run_until_ended(&source);
+	}
+	assert_int_equal(counter(WEFT_COUNTER_BUFFERED), 3);
+	assert_int_equal(counter(WEFT_COUNTER_UNEXPECTED), 1);
+	for (int round = 0; round < 3; round++) {
+		lay_out(&sink, false, CONTIGUOUS, SHORT);
+		post_receive();
+		run_until_ended(&sink);
+	}
+	assert_delivered(SHORT);
 }
 
 /* The second round has a connection, and so takes the fast path. */
@@ -566,6 +596,7 @@ int main(void)
 		TEST(strides_go_backwards_too),
 		TEST(a_slow_device_holds_the_sender_back),
 		TEST(sends_that_wait_leave_slots_for_others),
+		TEST(held_back_sends_are_buffered),
 		TEST(every_buffer_is_asked_about),
 	};
 

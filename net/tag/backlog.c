@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Which sends may leave under an XOFF, and when the others are buffered. */
+#include "net/tag/backlog.h"
+
+#include "net/gpu/stage.h"
+#include "net/tag/bundle.h"
+
+/* Longer than a receiver at full speed takes for half of its default budget. */
+#define PATIENCE (10 * WEFT_MS)
+
+static uint64_t order_of(const struct weft_op *op)
+{
+	return weft_tag_op(op)->order;
+}
+
+static struct weft_pattern tags_of(const struct weft_op *op)
+{
+	return weft_is_bundle(op) ? weft_tag_op(op)->bundle.tags
+				  : (struct weft_pattern){ op->result.tag, 0 };
+}
+
+void weft_backlog_pump(struct weft_conn *conn)
+{
+	const struct weft_backlog *backlog = weft_backlog_in_force(conn);
+	struct weft_op *op = weft_conn_first(conn, WEFT_QUEUE_BACKLOG);
+
+	if (op && (!backlog || order_of(op) < backlog->released))
+		weft_conn_enqueue(conn, op,
+				  weft_is_bundle(op) ? &weft_bundle_sending
+						     : &weft_send_unsent);
+}
+
+static void start_timer(struct weft_backlog *backlog)
+{
+	struct weft_transport *transport = backlog->conn->transport;
+
+	if (weft_list_linked(&backlog->in_timers))
+		return;
+	backlog->due = weft_transport_now(transport) + PATIENCE;
+	weft_list_append(&weft_tag_of(transport)->buffering.timers,
+			 &backlog->in_timers);
+	weft_transport_run_timer_by(transport, backlog->due);
+}
+
+static bool may_buffer(const struct weft_conn *conn, const struct weft_op *op)
+{
+	return !weft_is_bundle(op) && !(op->flags & WEFT_SEND_SYNC) &&
+	       op->result.len <= conn->eager_limit;
+}
+
+/* Buffer the short sends that wait, or try again later. */
+static void buffer_sends(struct weft_backlog *backlog)
+{
+	struct weft_conn *conn = backlog->conn;
+	const struct weft_buffering *buffering =
+		&weft_tag_of(conn->transport)->buffering;
+	struct weft_list *head = &conn->queues[WEFT_QUEUE_BACKLOG];
+	struct weft_list *node = head;
+	bool all = true;
+
+	backlog->buffering = true;
+	if (buffering->used >= backlog->full_at) {
+		start_timer(backlog);
+		return;
+	}
+	backlog->full_at = SIZE_MAX;
+	while (node->prev != head &&
+	       order_of(weft_op_at(node->prev)) >= backlog->examined)
+		node = node->prev;
+	while (node != head) {
+		struct weft_op *op = weft_op_at(node);
+		const uint64_t order = order_of(op);
+
+		node = node->next;
+		if (may_buffer(conn, op) && !weft_can_pack(op)) {
+			/* Go on, so that the GPU copies the others meanwhile.
+			 */
+			all = false;
+		} else if (may_buffer(conn, op)) {
+			const int err = weft_bundle_add(conn, op);
+
+			if (err == -ENOBUFS)
+				backlog->full_at = buffering->used;
+			if (err)
+				break;
+		}
+		if (all)
+			backlog->examined = order + 1;
+	}
+	if (!weft_list_empty(head) &&
+	    order_of(weft_op_at(head->prev)) >= backlog->examined)
+		start_timer(backlog);
+}
+
+void weft_backlog_added(struct weft_conn *conn, struct weft_op *op)
+{
+	struct weft_backlog *backlog = weft_tag_conn(conn)->backlog;
+
+	if (backlog && weft_wants_any(&backlog->wants, tags_of(op)))
+		backlog->released = order_of(op) + 1;
+	else if (backlog && !backlog->buffering)
+		start_timer(backlog);
+	else if (backlog && !weft_list_linked(&backlog->in_timers))
+		buffer_sends(backlog);
+	weft_backlog_pump(conn);
+}
+
+uint64_t weft_backlog_expire(struct weft_tag *tag, uint64_t now)
+{
+	struct weft_backlog *backlog;
+
+	while ((backlog = weft_list_first(struct weft_backlog,
+					  &tag->buffering.timers, in_timers))) {
+		if (backlog->due > now)
+			return backlog->due;
+		weft_list_remove(&backlog->in_timers);
+		buffer_sends(backlog);
+	}
+	return WEFT_NEVER;
+}
+
+WEFT_NOINLINE void weft_backlog_on_staged(struct weft_tag *tag)
+{
+	struct weft_list ready;
+
+	weft_list_init(&ready);
+	weft_list_for_each_entry(struct weft_backlog, backlog,
+				 &tag->buffering.timers, in_timers)
+		if (backlog->buffering)
+			weft_list_move(&ready, &backlog->in_timers);
+	weft_list_for_each_entry(struct weft_backlog, backlog, &ready,
+				 in_timers) {
+		weft_list_remove(&backlog->in_timers);
+		buffer_sends(backlog);
+	}
+}
+
+/* The sends in the outbox are older than any in the backlog. */
+static void take_back_from_outbox(struct weft_conn *conn)
+{
+	struct weft_list later;
+
+	weft_list_take(&later, &conn->queues[WEFT_QUEUE_BACKLOG]);
+	weft_list_for_each_entry(struct weft_op, op,
+				 &conn->queues[WEFT_QUEUE_OUTBOX], node)
+		if (op->state == &weft_send_unsent ||
+		    op->state == &weft_bundle_sending)
+			weft_conn_enqueue(conn, op, &weft_send_backlogged);
+	weft_list_splice(&conn->queues[WEFT_QUEUE_BACKLOG], &later);
+}
+
+static struct weft_backlog *new_backlog(struct weft_conn *conn)
+{
+	struct weft_backlog *backlog =
+		weft_zalloc(conn->transport->ctx.env, sizeof(*backlog));
+
+	if (!backlog)
+		return NULL;
+	backlog->conn = conn;
+	backlog->full_at = SIZE_MAX;
+	weft_list_init(&backlog->in_timers);
+	weft_tag_conn(conn)->backlog = backlog;
+	take_back_from_outbox(conn);
+	if (weft_conn_has(conn, WEFT_QUEUE_BACKLOG))
+		start_timer(backlog);
+	return backlog;
+}
+
+/* Up to the newest send that is wanted: the peer may not ask for its tag again.
+ */
+static void release_wanted(struct weft_backlog *backlog)
+{
+	const struct weft_list *head =
+		&backlog->conn->queues[WEFT_QUEUE_BACKLOG];
+
+	for (struct weft_list *node = head->prev;
+	     node != head && order_of(weft_op_at(node)) >= backlog->released;
+	     node = node->prev)
+		if (weft_wants_any(&backlog->wants, tags_of(weft_op_at(node))))
+			backlog->released = order_of(weft_op_at(node)) + 1;
+}
+
+int weft_backlog_pause(struct weft_conn *conn, struct weft_bytes patterns)
+{
+	struct weft_backlog *backlog = weft_tag_conn(conn)->backlog;
+
+	if (patterns.len % sizeof(struct weft_pattern) ||
+	    patterns.len > sizeof(backlog->wants.patterns))
+		return -EPROTO;
+	if (!backlog)
+		backlog = new_backlog(conn);
+	/* Without memory we go on sending, and the peer will say it again. */
+	if (!backlog)
+		return 0;
+	backlog->wants.count =
+		(unsigned int)(patterns.len / sizeof(struct weft_pattern));
+	memcpy(backlog->wants.patterns, patterns.data, patterns.len);
+	if (backlog->wants.count)
+		release_wanted(backlog);
+	weft_backlog_pump(conn);
+	return 0;
+}
+
+void weft_backlog_resume(struct weft_conn *conn)
+{
+	struct weft_backlog *backlog = weft_tag_conn(conn)->backlog;
+
+	if (!backlog)
+		return;
+	weft_list_remove(&backlog->in_timers);
+	conn->transport->ctx.env->free(backlog);
+	weft_tag_conn(conn)->backlog = NULL;
+	weft_backlog_pump(conn);
+}

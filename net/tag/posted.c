@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Posting receives, and finding the one that a message matches. */
+#include "net/tag/posted.h"
+
+struct weft_posted_class {
+	struct weft_list in_classes;
+	struct weft_map_node by_mask; /* its key is the ignore mask */
+	bool any_source;
+	uint64_t first_order; /* none of its receives is older */
+	struct weft_table table;
+};
+
+const struct weft_op_state weft_posted_state = {
+	.name = "posted",
+	.queue = WEFT_QUEUE_PASSIVE,
+};
+
+void weft_posted_init(struct weft_posted *posted, const struct weft_env *env)
+{
+	*posted = (struct weft_posted){ 0 };
+	weft_table_init(&posted->exact, env);
+	weft_list_init(&posted->classes);
+	weft_map_init(&posted->by_mask[false], env);
+	weft_map_init(&posted->by_mask[true], env);
+	weft_list_init(&posted->from_any);
+}
+
+void weft_posted_destroy(void *arg)
+{
+	struct weft_posted *posted = arg;
+
+	weft_table_resize(&posted->exact);
+	weft_map_destroy(&posted->by_mask[false]);
+	weft_map_destroy(&posted->by_mask[true]);
+	posted->exact.env->free(posted->spare);
+}
+
+void weft_posted_trim(struct weft_posted *posted)
+{
+	weft_table_trim(&posted->exact);
+	weft_list_for_each_entry(struct weft_posted_class, class,
+				 &posted->classes, in_classes)
+		weft_table_trim(&class->table);
+}
+
+bool weft_posted_reserve(struct weft_posted *posted)
+{
+	if (posted->spare)
+		return true;
+	posted->spare = posted->exact.env->alloc(sizeof(*posted->spare));
+	if (posted->spare)
+		weft_table_init(&posted->spare->table, posted->exact.env);
+	return posted->spare;
+}
+
+static struct weft_posted_class *class_of(struct weft_posted *posted,
+					  bool any_source, uint64_t ignore)
+{
+	struct weft_map *map = &posted->by_mask[any_source];
+	struct weft_map_node *found = weft_map_find(map, ignore);
+	struct weft_posted_class *class = posted->spare;
+
+	if (found)
+		return weft_container(found, struct weft_posted_class, by_mask);
+	posted->spare = NULL;
+	class->by_mask.key = ignore;
+	class->any_source = any_source;
+	class->first_order = posted->next_order;
+	weft_map_insert(map, &class->by_mask);
+	weft_list_append(&posted->classes, &class->in_classes);
+	return class;
+}
+
+static void retire_class(struct weft_posted *posted,
+			 struct weft_posted_class *class)
+{
+	weft_list_remove(&class->in_classes);
+	weft_map_remove(&posted->by_mask[class->any_source], &class->by_mask);
+	if (class->table.bins != class->table.first_bins)
+		weft_table_resize(&class->table);
+	if (posted->spare)
+		class->table.env->free(class);
+	else
+		posted->spare = class;
+}
+
+static struct weft_table_key key_in(const struct weft_posted_class *class,
+				    const struct weft_peer *peer, uint64_t tag)
+{
+	return (struct weft_table_key){ class->any_source ? NULL : peer,
+					tag & ~class->by_mask.key };
+}
+
+void weft_posted_add(struct weft_posted *posted, struct weft_op *op,
+		     uint64_t ignore)
+{
+	struct weft_tag_op *receive = weft_tag_op(op);
+	struct weft_posted_class *class;
+
+	if (op->peer && !ignore) {
+		weft_posted_add_exact(posted, op, op->peer, op->result.tag);
+		return;
+	}
+	class = class_of(posted, !op->peer, ignore);
+	op->state = &weft_posted_state;
+	if (op->peer)
+		weft_conn_add_passive(op->peer->conn, op);
+	else
+		weft_list_append(&posted->from_any, &op->node);
+	receive->order = posted->next_order++;
+	receive->posted.class = class;
+	weft_table_append(&class->table, &receive->posted.node,
+			  key_in(class, op->peer, op->result.tag));
+}
+
+void weft_posted_remove(struct weft_posted *posted, struct weft_op *op)
+{
+	struct weft_posted_class *class = weft_tag_op(op)->posted.class;
+
+	weft_list_remove(&op->node);
+	weft_table_remove(class ? &class->table : &posted->exact,
+			  &weft_tag_op(op)->posted.node);
+	if (class && !class->table.keys)
+		retire_class(posted, class);
+}
+
+static uint64_t order_of(struct weft_table_node *node)
+{
+	return weft_tag_op(weft_posted_op(node))->order;
+}
+
+struct weft_op *weft_posted_match(struct weft_posted *posted,
+				  const struct weft_peer *peer, uint64_t tag)
+{
+	struct weft_table_node *best = *weft_table_find(
+		&posted->exact, (struct weft_table_key){ peer, tag });
+
+	weft_list_for_each(node, &posted->classes) {
+		const struct weft_posted_class *class = weft_container(
+			node, struct weft_posted_class, in_classes);
+		struct weft_table_node *found;
+
+		if (best && weft_before(order_of(best), class->first_order))
+			break;
+		found = *weft_table_find(&class->table,
+					 key_in(class, peer, tag));
+		if (found &&
+		    (!best || weft_before(order_of(found), order_of(best))))
+			best = found;
+	}
+	if (!best)
+		return NULL;
+	weft_posted_remove(posted, weft_posted_op(best));
+	return weft_posted_op(best);
+}
+
+uint64_t weft_posted_ignore(const struct weft_op *op)
+{
+	const struct weft_posted_class *class = weft_tag_op(op)->posted.class;
+
+	return class ? class->by_mask.key : 0;
+}

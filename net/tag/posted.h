@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The receives that wait for a message, by class.
+ *
+ * A class is an ignore mask, together with whether the source is named. MPI has
+ * four. Within a class, a message can match only the receives of one key, so it
+ * takes one look-up for each class in use, however many receives there are. Of
+ * the candidates, the oldest by a running number wins, which is MPI's order.
+ */
+#ifndef WEFT_NET_TAG_POSTED_H
+#define WEFT_NET_TAG_POSTED_H
+
+#include "net/tag/message.h"
+
+struct weft_posted {
+	/* The class of a named source and a whole tag needs no more than this.
+	 */
+	struct weft_table exact;
+	uint64_t next_order;
+
+	/* The other classes that have receives. */
+	struct weft_list classes;	 /* oldest first */
+	struct weft_map by_mask[2];	 /* with a named source, and with any */
+	struct weft_posted_class *spare; /* an empty one, for the next add */
+
+	/* Receives from any source. The others are on their connections. */
+	struct weft_list from_any;
+};
+
+/* The state of a receive or probe that is posted. */
+extern const struct weft_op_state weft_posted_state;
+
+void weft_posted_init(struct weft_posted *posted, const struct weft_env *env);
+
+/* None may be posted. */
+void weft_posted_destroy(void *posted);
+
+void weft_posted_trim(struct weft_posted *posted);
+
+/* Call first, so that the next add cannot fail. Return: false without memory.
+ */
+bool weft_posted_reserve(struct weft_posted *posted);
+
+/* Post @op for its @result.tag and its peer, which has a connection or is NULL.
+ */
+void weft_posted_add(struct weft_posted *posted, struct weft_op *op,
+		     uint64_t ignore);
+
+/* Afterwards @op is on no list, and needs a new state. */
+void weft_posted_remove(struct weft_posted *posted, struct weft_op *op);
+
+/* Return: the oldest receive that matches, now removed; or NULL. */
+struct weft_op *weft_posted_match(struct weft_posted *posted,
+				  const struct weft_peer *peer, uint64_t tag);
+
+/* The bits of a tag that the posted receive @op ignores. */
+uint64_t weft_posted_ignore(const struct weft_op *op);
+
+static inline struct weft_op *weft_posted_op(struct weft_table_node *node)
+{
+	return &weft_container(node, struct weft_tag_op, posted.node)->rndv.op;
+}
+
+/* weft_posted_add() for a named source and a whole tag. It needs no reserve. */
+static inline void weft_posted_add_exact(struct weft_posted *posted,
+					 struct weft_op *op,
+					 struct weft_peer *peer, uint64_t tag)
+{
+	struct weft_tag_op *receive = weft_tag_op(op);
+
+	op->state = &weft_posted_state;
+	weft_conn_add_passive(peer->conn, op);
+	receive->order = posted->next_order++;
+	receive->posted.class = NULL;
+	weft_table_append(&posted->exact, &receive->posted.node,
+			  (struct weft_table_key){ peer, tag });
+}
+
+#endif

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Storing messages, claiming them, and prefetching the payloads of held ones.
+ */
+#include "net/tag/store.h"
+
+#include "net/tag/flow.h"
+
+/* The held messages on each side of one that is received. */
+enum {
+	READ_AHEAD = 64
+};
+
+/* A claim's id is checked like any handle, which an address could not be. */
+struct weft_claim {
+	struct weft_slot slot;
+	struct weft_message *message;
+};
+
+static struct weft_conn *conn_of(const struct weft_message *message)
+{
+	return message->envelope.peer->conn;
+}
+
+static struct weft_rts_message *held_at(struct weft_list *in_held)
+{
+	return weft_container(in_held, struct weft_rts_message, in_held);
+}
+
+static void mark_answered(struct weft_rts_message *stored)
+{
+	weft_tag_conn(conn_of(&stored->message))->unanswered -=
+		!!stored->source.rts.op;
+	stored->source.rts.op = 0;
+	weft_list_remove(&stored->in_held);
+}
+
+static void free_message(struct weft_tag *tag, struct weft_message *message)
+{
+	const struct weft_env *env = tag->transport->ctx.env;
+	struct weft_rts_message *stored = weft_rts_message(message);
+
+	if (stored)
+		mark_answered(stored);
+	if (stored && stored->prefetched) {
+		tag->prefetched -= message->envelope.len;
+		env->free((void *)message->payload);
+	}
+	weft_flow_credit(tag, conn_of(message), message->cost);
+	weft_peer_put(tag->transport, message->envelope.peer);
+	env->free(message);
+}
+
+/* Start @op on @message, which is on no list and is not being prefetched. */
+static void consume(struct weft_tag *tag, struct weft_op *op,
+		    struct weft_message *message)
+{
+	const struct weft_rts_message *stored = weft_rts_message(message);
+
+	if (weft_unlikely(stored && stored->status))
+		weft_tag_report(tag->transport, op, &message->envelope,
+				stored->status);
+	else
+		weft_tag_accept(tag->transport, op, &message->envelope,
+				message->payload,
+				weft_message_remote_op(message)
+					? &stored->source
+					: NULL);
+	free_message(tag, message);
+}
+
+static void on_prefetched(struct weft_transport *transport, struct weft_op *op)
+{
+	struct weft_rts_message *stored = op->result.context;
+	struct weft_op *waiter = weft_tag_op(op)->waiter;
+
+	stored->status = op->result.status;
+	stored->prefetch = NULL;
+	weft_op_free(transport, op);
+	if (waiter)
+		consume(weft_tag_of(transport), waiter, &stored->message);
+}
+
+static const struct weft_rndv_kind prefetch_kind = {
+	.op = { .name = "prefetch from", .done = on_prefetched },
+};
+
+/* A receive whose message is still being prefetched. */
+static const struct weft_op_state behind_prefetch = {
+	.name = "receiving data",
+	.queue = WEFT_QUEUE_NONE,
+};
+
+/*
+ * Fetch a held payload to the heap. A worker that is shutting down must not
+ * connect for that, since its final DISCONNECT may be out already.
+ *
+ * Return: false if it stays held, to be fetched by its receive.
+ */
+static bool prefetch(struct weft_tag *tag, struct weft_rts_message *stored)
+{
+	struct weft_transport *transport = tag->transport;
+	struct weft_message *message = &stored->message;
+	const struct weft_rndv_source source = stored->source;
+	const size_t len = message->envelope.len;
+	struct weft_conn *conn = conn_of(message);
+	struct weft_op *op;
+	char *space;
+
+	if (conn->peer->status ||
+	    (!conn->open && transport->phase != WEFT_RUNNING))
+		return false;
+	/* One more, since no bytes might give NULL. */
+	space = transport->ctx.env->alloc(len + 1);
+	op = space ? weft_op_new(transport, &prefetch_kind.op, conn->peer,
+				 stored)
+		   : NULL;
+	if (!op) {
+		transport->ctx.env->free(space);
+		return false;
+	}
+	op->buffer.base = space;
+	op->result.len = len;
+	weft_tag_op(op)->waiter = NULL;
+	mark_answered(stored);
+	stored->prefetch = op;
+	stored->prefetched = true;
+	message->payload = space;
+	message->cost += (uint32_t)len;
+	tag->prefetched += len;
+	weft_flow_charge(tag, conn, len);
+	weft_tag_fetch(op, &message->envelope, &source);
+	return true;
+}
+
+int weft_store_on_flush(struct weft_conn *conn,
+			const struct weft_record *record)
+{
+	struct weft_list *held = &weft_tag_conn(conn)->held;
+
+	(void)record;
+	while (!weft_list_empty(held) &&
+	       prefetch(weft_tag_of(conn->transport), held_at(held->next)))
+		;
+	return 0;
+}
+
+/*
+ * Fetching each held message on its own would cost a round trip for each. A
+ * program is likely to go on in one direction, so fetch its neighbours too.
+ */
+static void read_ahead(struct weft_tag *tag, struct weft_rts_message *stored,
+		       bool forward)
+{
+	const struct weft_list *head =
+		&weft_tag_conn(conn_of(&stored->message))->held;
+
+	for (int i = 0; i < READ_AHEAD; i++) {
+		struct weft_list *node =
+			forward ? stored->in_held.next : stored->in_held.prev;
+
+		if (node == head || tag->prefetched >= tag->flow.budget / 2 ||
+		    !prefetch(tag, held_at(node)))
+			return;
+	}
+}
+
+/* @message is on no list but perhaps that of the held ones. */
+static void receive(struct weft_tag *tag, struct weft_op *op,
+		    struct weft_message *message)
+{
+	struct weft_rts_message *stored = weft_rts_message(message);
+
+	if (weft_unlikely(stored && stored->prefetch)) {
+		weft_tag_op(stored->prefetch)->waiter = op;
+		op->state = &behind_prefetch;
+		return;
+	}
+	if (weft_unlikely(stored && weft_list_linked(&stored->in_held))) {
+		read_ahead(tag, stored, true);
+		read_ahead(tag, stored, false);
+	}
+	consume(tag, op, message);
+}
+
+/* Fill in all that an RTS adds. @rest is the room behind @stored. */
+static void keep_rts(struct weft_rts_message *stored,
+		     const struct weft_arrival *arrival, void *rest)
+{
+	struct weft_tag_conn *part =
+		weft_tag_conn(arrival->envelope.peer->conn);
+
+	stored->source = *arrival->source;
+	if (stored->source.flags & WEFT_RTS_IPC)
+		stored->source.ipc_handle =
+			memcpy(rest, stored->source.ipc_handle,
+			       sizeof(struct weft_gpu_ipc_handle));
+	stored->prefetch = NULL;
+	stored->prefetched = false;
+	stored->status = 0;
+	weft_list_init(&stored->in_held);
+	if (arrival->flags & (WEFT_RTS_HELD | WEFT_RTS_PREFETCH))
+		weft_list_append(&part->held, &stored->in_held);
+	part->unanswered++;
+}
+
+struct weft_message *weft_store_add(struct weft_tag *tag,
+				    const struct weft_arrival *arrival)
+{
+	struct weft_context *ctx = &tag->transport->ctx;
+	const size_t head = arrival->source ? sizeof(struct weft_rts_message)
+					    : sizeof(struct weft_message);
+	const size_t rest = arrival->payload ? arrival->envelope.len
+			    : arrival->flags & WEFT_RTS_IPC
+				    ? sizeof(struct weft_gpu_ipc_handle)
+				    : 0;
+	struct weft_message *message = ctx->env->alloc(head + rest);
+	char *behind;
+
+	if (!message)
+		return NULL;
+	behind = (char *)message + head;
+	message->envelope = arrival->envelope;
+	message->payload = arrival->payload ? behind : NULL;
+	message->cost = (uint32_t)(head + rest);
+	message->came_by_rts = arrival->source;
+	if (arrival->payload)
+		weft_copy(behind, arrival->payload, rest);
+	if (arrival->source)
+		keep_rts(weft_rts_message(message), arrival, behind);
+	message->envelope.peer->refs++;
+	weft_unexpected_add(&tag->unexpected, message);
+	ctx->counters[WEFT_COUNTER_UNEXPECTED]++;
+	weft_flow_charge(tag, conn_of(message), message->cost);
+	if (weft_unlikely(arrival->flags & WEFT_RTS_PREFETCH))
+		prefetch(tag, weft_rts_message(message));
+	return message;
+}
+
+static void on_claim_done(struct weft_transport *transport, struct weft_op *op)
+{
+	if (!op->result.message)
+		weft_pool_put(&weft_tag_of(transport)->claims,
+			      &weft_tag_op(op)->claim->slot);
+}
+
+static const struct weft_op_kind claim_kind = {
+	.name = "receive from",
+	.done = on_claim_done,
+};
+
+bool weft_store_prepare_claim(struct weft_tag *tag, struct weft_op *op)
+{
+	struct weft_claim *claim = weft_pool_get(&tag->claims);
+
+	if (!claim)
+		return false;
+	claim->message = NULL;
+	weft_tag_op(op)->claim = claim;
+	op->kind = &claim_kind;
+	return true;
+}
+
+static void claim_for(struct weft_tag *tag, struct weft_op *op,
+		      struct weft_message *message)
+{
+	struct weft_claim *claim = weft_tag_op(op)->claim;
+
+	claim->message = message;
+	weft_unexpected_remove(&tag->unexpected, message);
+	weft_list_append(&tag->claimed, &message->in_order);
+	op->result.message = (struct weft_message *)(uintptr_t)claim->slot.id;
+}
+
+bool weft_store_give(struct weft_tag *tag, struct weft_op *op,
+		     struct weft_message *message)
+{
+	if (weft_unlikely(op->flags & WEFT_RECV_CLAIM))
+		claim_for(tag, op, message);
+	if (weft_unlikely(op->flags & WEFT_RECV_PROBE)) {
+		const bool stays = op->flags & WEFT_RECV_PEEK;
+
+		weft_tag_report(tag->transport, op, &message->envelope, 0);
+		return stays;
+	}
+	weft_unexpected_remove(&tag->unexpected, message);
+	receive(tag, op, message);
+	return false;
+}
+
+bool weft_store_is_claim(const struct weft_tag *tag,
+			 const struct weft_message *handle)
+{
+	const struct weft_claim *claim =
+		weft_pool_find(&tag->claims, (uintptr_t)handle);
+
+	return claim && claim->message;
+}
+
+void weft_store_give_claimed(struct weft_tag *tag, struct weft_op *op,
+			     const struct weft_message *handle)
+{
+	struct weft_claim *claim =
+		weft_pool_find(&tag->claims, (uintptr_t)handle);
+	struct weft_message *message = claim->message;
+
+	weft_pool_put(&tag->claims, &claim->slot);
+	weft_list_remove(&message->in_order);
+	receive(tag, op, message);
+}
+
+void weft_store_drop(struct weft_tag *tag, struct weft_message *message)
+{
+	weft_unexpected_remove(&tag->unexpected, message);
+	free_message(tag, message);
+}
+
+static void free_all(void *arg)
+{
+	struct weft_tag *tag = arg;
+
+	weft_list_for_each_safe(node, &tag->unexpected.arrivals)
+		weft_store_drop(tag, weft_message_at(node));
+	weft_list_for_each_safe(node, &tag->claimed)
+		free_message(tag, weft_message_at(node));
+	weft_pool_destroy(&tag->claims);
+}
+
+void weft_store_init(struct weft_tag *tag)
+{
+	struct weft_context *ctx = &tag->transport->ctx;
+
+	weft_list_init(&tag->claimed);
+	weft_pool_init(&tag->claims, ctx->env, sizeof(struct weft_claim));
+	weft_undo_push(&ctx->undo, free_all, tag);
+}
