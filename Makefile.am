@@ -17,7 +17,7 @@ CLEANFILES =
 lib_LTLIBRARIES = libweft.la
 libweft_la_SOURCES =
 libweft_la_LIBADD = libinner.la
-libweft_la_LDFLAGS = -version-info 0:0:0 -no-undefined \
+libweft_la_LDFLAGS = -version-info 1:0:1 -no-undefined \
 	-Wl,--version-script=$(srcdir)/libweft.map
 EXTRA_libweft_la_DEPENDENCIES = libweft.map
 

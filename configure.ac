@@ -1,6 +1,6 @@
 dnl SPDX-License-Identifier: BSD-3-Clause
 AC_PREREQ([2.69])
-AC_INIT([weft], [0.1.0])
+AC_INIT([weft], [0.2.0])
 
 # Autoconf removes core dumps with "rm -f core", which trips over our folder.
 rm() {

@@ -36,10 +36,8 @@ static int add_peer(struct weft_transport *transport, struct weft_bytes bytes,
 int weft_peer_add(struct weft_worker *worker, const void *address, size_t len,
 		  weft_peer_t *peer)
 {
-	int err = address && peer
-			  ? weft_worker_enter(worker)
-			  : weft_fail_null(
-				    "the address or the place for the handle");
+	int err = peer ? weft_worker_enter(worker)
+		       : weft_fail_null("the place for the handle");
 
 	if (err)
 		return err;

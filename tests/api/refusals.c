@@ -44,6 +44,165 @@ static void stale_handles_get_an_error(void)
 	weft_worker_close(worker);
 }
 
+/* Each is the first of its kind in its worker, so all have the same index. */
+static void handles_name_one_kind_in_one_worker(void)
+{
+	enum {
+		PEER,
+		OP,
+		REGION,
+		CLAIM,
+		KINDS
+	};
+	static char area[8];
+	const struct weft_region_args region = { sizeof(region),
+						 WEFT_REGION_GET, area,
+						 sizeof(area) };
+	struct weft_worker *workers[2];
+	uint64_t handles[2][KINDS];
+	struct weft_completion found;
+	struct weft_key key;
+
+	for (int i = 0; i < 2; i++) {
+		const struct weft_recv_args claim = {
+			.size = sizeof(claim),
+			.tag = 2,
+			.flags = WEFT_RECV_CLAIM | WEFT_RECV_IMMEDIATE,
+			.result = &found,
+		};
+		struct weft_recv_args recv = { .size = sizeof(recv),
+					       .tag = 1,
+					       .op = &handles[i][OP] };
+		struct pair self;
+
+		workers[i] = open_worker(NULL);
+		self = local_pair(workers[i], workers[i]);
+		handles[i][PEER] = self.peer;
+		CHECK_EQ(weft_recv_ex(workers[i], &recv), WEFT_PENDING);
+		CHECK_EQ(weft_region_open(workers[i], &region,
+					  &handles[i][REGION], &key),
+			 0);
+		send_pattern(&self, 2, 0);
+		while (weft_recv_ex(workers[i], &claim) == -ENOMSG)
+			;
+		handles[i][CLAIM] = (uintptr_t)found.message;
+	}
+	for (int i = 0; i < 2 * KINDS; i++) {
+		const uint64_t handle = handles[i / KINDS][i % KINDS];
+		const struct weft_recv_args claimed = {
+			.size = sizeof(claimed),
+			.message = (struct weft_message *)(uintptr_t)handle,
+		};
+
+		if (i != PEER) {
+			REFUSED(weft_send(workers[0], handle, 1, "", 1, NULL),
+				-ESTALE, "on this worker");
+			CHECK(!weft_try_send(workers[0], handle, 1, 0, "", 1));
+			CHECK_EQ(
+				weft_recv(workers[0], handle, 1, area, 1, NULL),
+				-ESTALE);
+			CHECK_EQ(weft_peer_remove(workers[0], handle), -ESTALE);
+		}
+		if (i != OP)
+			CHECK_EQ(weft_cancel_remote(workers[0], handle),
+				 -ESTALE);
+		if (i != REGION)
+			CHECK_EQ(weft_region_close(workers[0], handle, NULL),
+				 -ESTALE);
+		if (i != CLAIM)
+			CHECK_EQ(weft_recv_ex(workers[0], &claimed), -ESTALE);
+	}
+	for (int i = 0; i < 2; i++) {
+		CHECK_EQ(weft_cancel(workers[i], handles[i][OP]), 0);
+		CHECK_EQ(
+			weft_region_close(workers[i], handles[i][REGION], NULL),
+			WEFT_DONE);
+		weft_worker_close(workers[i]);
+	}
+}
+
+#define IS_NULL(call) REFUSED(call, -EINVAL, "NULL")
+#define SIZED(type, ...) \
+	(&(struct type){ .size = sizeof(struct type), __VA_ARGS__ })
+
+static void a_null_worker_gets_an_error(void)
+{
+	const struct weft_key key = { { 0 } };
+	struct weft_completion done;
+	const void *address = "";
+	weft_peer_t handle;
+	struct weft_key out;
+	size_t len;
+
+	IS_NULL(weft_worker_shutdown(NULL, 0));
+	IS_NULL(weft_worker_address(NULL, &address, &len));
+	IS_NULL(weft_peer_add(NULL, "", 1, &handle));
+	IS_NULL(weft_peer_remove(NULL, 1));
+	IS_NULL(weft_peer_info(NULL, 1, SIZED(weft_peer_info, .status = 0)));
+	IS_NULL(weft_send(NULL, 1, 0, "", 1, NULL));
+	IS_NULL(weft_recv(NULL, 1, 0, &len, 1, NULL));
+	CHECK(!weft_try_send(NULL, 1, 0, 0, "", 1));
+	CHECK(!weft_try_recv(NULL, 1, 0, &len, 1, NULL));
+	IS_NULL(weft_cancel(NULL, 1));
+	IS_NULL(weft_cancel_remote(NULL, 1));
+	IS_NULL(weft_on_gpu(NULL, ""));
+	IS_NULL(weft_region_open(
+		NULL, SIZED(weft_region_args, .rights = WEFT_REGION_GET),
+		&handle, &out));
+	IS_NULL(weft_region_close(NULL, 1, NULL));
+	IS_NULL(weft_put(NULL, SIZED(weft_put_args, .key = &key)));
+	IS_NULL(weft_get(NULL, SIZED(weft_get_args, .key = &key)));
+	IS_NULL(weft_atomic(NULL, SIZED(weft_atomic_args, .key = &key, .len = 8,
+					.kind = WEFT_ATOMIC_ADD)));
+	IS_NULL(weft_flush(NULL, SIZED(weft_flush_args, .peer = 1)));
+	IS_NULL(weft_poll(NULL, &done, 1));
+	IS_NULL(weft_wait(NULL, &done, 1, 0));
+	IS_NULL(weft_wake(NULL));
+	IS_NULL(weft_worker_fd(NULL));
+	IS_NULL(weft_arm(NULL));
+	IS_NULL(weft_path_info(NULL, 0, SIZED(weft_path_info, .name = NULL)));
+	IS_NULL(weft_worker_dump(NULL, STDOUT_FILENO));
+}
+
+static void other_null_arguments_get_an_error(void)
+{
+	struct weft_worker *worker = open_worker(NULL);
+	const struct weft_region_args *region =
+		SIZED(weft_region_args, .rights = WEFT_REGION_GET);
+	const struct pair self = local_pair(worker, worker);
+	const void *address;
+	weft_peer_t handle;
+	struct weft_key key;
+	size_t len;
+
+	IS_NULL(weft_worker_open(NULL, NULL));
+	IS_NULL(weft_worker_address(worker, NULL, &len));
+	IS_NULL(weft_worker_address(worker, &address, NULL));
+	CHECK_EQ(weft_worker_address(worker, &address, &len), 0);
+	CHECK_EQ(weft_peer_add(worker, NULL, len, &handle), -EINVAL);
+	IS_NULL(weft_peer_add(worker, address, len, NULL));
+	IS_NULL(weft_peer_info(worker, self.peer, NULL));
+	IS_NULL(weft_send_ex(worker, NULL));
+	IS_NULL(weft_recv_ex(worker, NULL));
+	IS_NULL(weft_region_open(worker, NULL, &handle, &key));
+	IS_NULL(weft_region_open(worker, region, NULL, &key));
+	IS_NULL(weft_region_open(worker, region, &handle, NULL));
+	IS_NULL(weft_put(worker, NULL));
+	IS_NULL(weft_get(worker, NULL));
+	IS_NULL(weft_atomic(worker, NULL));
+	IS_NULL(weft_flush(worker, NULL));
+	IS_NULL(weft_poll(worker, NULL, 1));
+	CHECK_EQ(weft_poll(worker, NULL, 0), 0);
+	CHECK_EQ(weft_wait(worker, NULL, 1, 0), -EINVAL);
+	IS_NULL(weft_setting_info(0, NULL));
+	IS_NULL(weft_path_info(worker, 0, NULL));
+	IS_NULL(weft_counter_info(worker, 0, NULL));
+	CHECK_EQ(weft_gpu_describe(NULL, 1), -EINVAL);
+	REFUSED(weft_send(worker, self.peer, 0, "", SIZE_MAX, NULL), -EINVAL,
+		"past the last address");
+	weft_worker_close(worker);
+}
+
 static void structs_may_be_older_or_newer(void)
 {
 	struct weft_worker *worker = open_worker(NULL);
@@ -287,6 +446,9 @@ static void another_user_gets_no_connection(void)
 
 const struct test refusal_tests[] = {
 	TEST(stale_handles_get_an_error, ALL),
+	TEST(handles_name_one_kind_in_one_worker, SHM),
+	TEST(a_null_worker_gets_an_error, SHM),
+	TEST(other_null_arguments_get_an_error, SHM),
 	TEST(structs_may_be_older_or_newer, ALL),
 	TEST(bad_arguments_start_nothing, ALL),
 	TEST(malformed_address_is_refused, ALL),

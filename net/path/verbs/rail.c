@@ -39,7 +39,7 @@ static void open_rails(struct weft_verbs_link *link)
 	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
 
 	for (size_t i = 0; i < verbs->rail_count; i++) {
-		struct weft_link *rail;
+		struct weft_link *rail = NULL;
 
 		if (verbs->rails[i]->down)
 			continue;
