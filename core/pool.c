@@ -5,11 +5,6 @@
 /* A program that works in bursts should find its objects still there. */
 #define QUIET_BEFORE_TRIM WEFT_SECOND
 
-/* Objects in one step, which then takes a few hundred microseconds. */
-enum {
-	TRIM_STEP = 2048
-};
-
 void weft_pool_init(struct weft_pool *pool, const struct weft_env *env,
 		    size_t object_size)
 {
@@ -139,7 +134,7 @@ bool weft_pool_trim(struct weft_pool *pool, uint64_t now)
 	}
 	if (now - pool->quiet_since < QUIET_BEFORE_TRIM)
 		return false;
-	for (int i = 0; i < TRIM_STEP; i++) {
+	for (int i = 0; i < WEFT_POOL_TRIM_STEP; i++) {
 		struct weft_slot *slot = pool->free;
 
 		if (!slot || pool->resident <= WEFT_POOL_KEEP)

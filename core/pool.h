@@ -14,6 +14,8 @@
 
 /* The objects in a chunk, which is the unit of allocation. */
 #define WEFT_POOL_CHUNK 128u
+/* Objects in a step of trimming, which then takes some 100 microseconds. */
+#define WEFT_POOL_TRIM_STEP 2048
 /* So many chunks are never given back. */
 #define WEFT_POOL_KEEP 16u
 
@@ -70,24 +72,38 @@ bool weft_pool_refill(struct weft_pool *pool) WEFT_NOINLINE;
  */
 bool weft_pool_trim(struct weft_pool *pool, uint64_t now);
 
-/* Return: an object that is uninitialised past its slot, or NULL. */
-static inline void *weft_pool_get(struct weft_pool *pool)
+/*
+ * The two halves of getting and putting, for an owner that keeps some free
+ * objects on a @list of its own. @list must not be empty for the first.
+ */
+static inline void *weft_slot_pop(struct weft_slot **list)
 {
-	struct weft_slot *slot;
+	struct weft_slot *slot = *list;
 
-	if (weft_unlikely(!pool->free) && !weft_pool_refill(pool))
-		return NULL;
-	slot = pool->free;
-	pool->free = slot->next_free;
+	*list = slot->next_free;
 	slot->id += WEFT_POOL_GENERATION;
 	return slot;
 }
 
-static inline void weft_pool_put(struct weft_pool *pool, struct weft_slot *slot)
+static inline void weft_slot_push(struct weft_slot **list,
+				  struct weft_slot *slot)
 {
 	slot->id += WEFT_POOL_GENERATION;
-	slot->next_free = pool->free;
-	pool->free = slot;
+	slot->next_free = *list;
+	*list = slot;
+}
+
+/* Return: an object that is uninitialised past its slot, or NULL. */
+static inline void *weft_pool_get(struct weft_pool *pool)
+{
+	if (weft_unlikely(!pool->free) && !weft_pool_refill(pool))
+		return NULL;
+	return weft_slot_pop(&pool->free);
+}
+
+static inline void weft_pool_put(struct weft_pool *pool, struct weft_slot *slot)
+{
+	weft_slot_push(&pool->free, slot);
 }
 
 /* Give a live object a new id. */

@@ -113,15 +113,6 @@ static inline bool weft_conn_has_work(const struct weft_conn *conn)
 	return false;
 }
 
-/* The short form of weft_conn_enqueue(), for an @op that is on no list. */
-static inline void weft_conn_add_passive(struct weft_conn *conn,
-					 struct weft_op *op)
-{
-	weft_list_append(&conn->queues[WEFT_QUEUE_PASSIVE], &op->node);
-	if (weft_unlikely(!conn->watched))
-		weft_conn_watch(conn);
-}
-
 /*
  * Return: the operation that a record of the peer's names by @id, or NULL if
  * there is none or it is with another peer. Any value is safe.

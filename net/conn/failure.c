@@ -47,6 +47,7 @@ void weft_peer_fail(struct weft_conn *conn, int status, const char *why)
 	if (conn->peer->status)
 		return;
 	conn->peer->status = status;
+	conn->peer->checked = false;
 	conn->reason = format_reason(conn, why);
 	weft_trace(&transport->ctx.log, "%s", weft_peer_reason(conn->peer));
 

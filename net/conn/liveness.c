@@ -42,6 +42,7 @@ static void stop_watching(struct weft_conn *conn)
 	struct weft_transport *transport = conn->transport;
 
 	conn->watched = false;
+	conn->peer->checked = false;
 	weft_list_remove(&conn->in_watched);
 	if (!conn->connected || conn->peer->adds)
 		return;

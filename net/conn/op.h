@@ -26,7 +26,9 @@ enum weft_op_queue {
 	WEFT_QUEUE_AWAITING,
 	/*
 	 * Waits for the peer to begin something. That is no work of ours: it
-	 * needs no link, and does not delay a disconnect.
+	 * needs no link, and does not delay a disconnect. While on this queue
+	 * it holds no reference to the peer, which the queue keeps alive
+	 * instead.
 	 */
 	WEFT_QUEUE_PASSIVE,
 	/*

@@ -19,6 +19,12 @@ struct weft_peer {
 	int32_t status;		/* not zero once it has failed */
 	uint16_t address_len;
 	bool leaving; /* disconnect as soon as its work is done */
+	/*
+	 * Lets a fast path make one test in place of several. It may be set
+	 * only while the peer has a watched connection, and has neither failed
+	 * nor been shut down. Anyone may clear it.
+	 */
+	bool checked;
 	void *address;
 };
 

@@ -62,7 +62,7 @@ static void deactivate(struct weft_conn *conn)
 	/* The disconnect is over, so a link that the peer opens may stay. */
 	if (conn->transport->phase == WEFT_RUNNING)
 		peer->leaving = false;
-	if (!peer->refs)
+	if (!peer->refs && !weft_conn_has(conn, WEFT_QUEUE_PASSIVE))
 		weft_peer_free(conn->transport, peer);
 }
 

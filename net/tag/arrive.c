@@ -67,7 +67,7 @@ bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 	if (weft_unlikely(!*at || !weft_list_empty(&tag->posted.classes)))
 		return false;
 	op = weft_posted_op(*at);
-	if (weft_unlikely(op->flags & WEFT_RECV_PROBE || op->buffer.layout ||
+	if (weft_unlikely(op->flags || op->buffer.layout ||
 			  header.len > op->result.len ||
 			  !weft_op_can_skip_list(transport)))
 		return false;
@@ -78,8 +78,7 @@ bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 	result->message = NULL;
 	result->reserved = 0;
 	weft_tag_deliver(op, &envelope, payload, result);
-	weft_pool_put(&transport->ops, &op->slot);
-	weft_peer_put(transport, peer);
+	weft_slot_push(&tag->spare_receives, &op->slot);
 	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
 	return true;
 }

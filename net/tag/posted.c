@@ -97,16 +97,21 @@ void weft_posted_add(struct weft_posted *posted, struct weft_op *op,
 	struct weft_tag_op *receive = weft_tag_op(op);
 	struct weft_posted_class *class;
 
+	/* See WEFT_QUEUE_PASSIVE. */
+	if (op->peer)
+		op->peer->refs--;
+	if (op->peer && !op->peer->conn->watched)
+		weft_conn_watch(op->peer->conn);
 	if (op->peer && !ignore) {
+		weft_posted_prepare_exact(op);
 		weft_posted_add_exact(posted, op, op->peer, op->result.tag);
 		return;
 	}
 	class = class_of(posted, !op->peer, ignore);
 	op->state = &weft_posted_state;
-	if (op->peer)
-		weft_conn_add_passive(op->peer->conn, op);
-	else
-		weft_list_append(&posted->from_any, &op->node);
+	weft_list_append(op->peer ? &op->peer->conn->queues[WEFT_QUEUE_PASSIVE]
+				  : &posted->from_any,
+			 &op->node);
 	receive->order = posted->next_order++;
 	receive->posted.class = class;
 	weft_table_append(&class->table, &receive->posted.node,
@@ -117,6 +122,8 @@ void weft_posted_remove(struct weft_posted *posted, struct weft_op *op)
 {
 	struct weft_posted_class *class = weft_tag_op(op)->posted.class;
 
+	if (op->peer)
+		op->peer->refs++;
 	weft_list_remove(&op->node);
 	weft_table_remove(class ? &class->table : &posted->exact,
 			  &weft_tag_op(op)->posted.node);

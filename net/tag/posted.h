@@ -61,18 +61,24 @@ static inline struct weft_op *weft_posted_op(struct weft_table_node *node)
 	return &weft_container(node, struct weft_tag_op, posted.node)->rndv.op;
 }
 
-/* weft_posted_add() for a named source and a whole tag. It needs no reserve. */
+/* Give @op the state and the class that weft_posted_add_exact() expects. */
+static inline void weft_posted_prepare_exact(struct weft_op *op)
+{
+	op->state = &weft_posted_state;
+	weft_tag_op(op)->posted.class = NULL;
+}
+
+/*
+ * weft_posted_add() for a named source and a whole tag. It needs no reserve,
+ * but the connection must be watched, and @op must hold no reference to @peer.
+ */
 static inline void weft_posted_add_exact(struct weft_posted *posted,
 					 struct weft_op *op,
 					 struct weft_peer *peer, uint64_t tag)
 {
-	struct weft_tag_op *receive = weft_tag_op(op);
-
-	op->state = &weft_posted_state;
-	weft_conn_add_passive(peer->conn, op);
-	receive->order = posted->next_order++;
-	receive->posted.class = NULL;
-	weft_table_append(&posted->exact, &receive->posted.node,
+	weft_list_append(&peer->conn->queues[WEFT_QUEUE_PASSIVE], &op->node);
+	weft_tag_op(op)->order = posted->next_order++;
+	weft_table_append(&posted->exact, &weft_tag_op(op)->posted.node,
 			  (struct weft_table_key){ peer, tag });
 }
 

@@ -12,52 +12,82 @@ static const struct weft_rndv_kind recv_kind = {
 	.may_pipeline = true,
 };
 
-static inline struct weft_op *new_receive(struct weft_transport *transport,
-					  struct weft_peer *peer,
-					  uint64_t wanted, void *buf,
-					  size_t len, void *context)
+static struct weft_op *new_receive(struct weft_tag *tag, struct weft_peer *peer,
+				   void *context)
 {
-	struct weft_op *op =
-		weft_op_new(transport, &recv_kind.op, peer, context);
-
-	if (weft_unlikely(!op))
-		return NULL;
-	op->buffer.base = buf;
-	op->result.tag = wanted;
-	op->result.len = len;
-	return op;
+	/* Any receive that ends on the fast path joins the spares. */
+	if (tag->spare_receives)
+		weft_pool_put(&tag->transport->ops,
+			      weft_slot_pop(&tag->spare_receives));
+	return weft_op_new(tag->transport, &recv_kind.op, peer, context);
 }
 
-/* Whether a stored message matches, or @peer must be told what is wanted. */
-WEFT_NOINLINE static bool meets_stored(struct weft_tag *tag,
-				       const struct weft_peer *peer,
-				       uint64_t wanted)
+struct weft_peer *weft_tag_plain_peer(struct weft_transport *transport,
+				      const struct weft_tag *tag,
+				      weft_peer_t handle)
 {
-	const struct weft_tag_conn *part = weft_tag_conn(peer->conn);
+	struct weft_peer *peer = weft_peer_of(transport, handle);
 
-	return part->stored &&
-	       (part->pause ||
-		weft_unexpected_find(&tag->unexpected, peer, wanted, 0));
+	if (weft_unlikely(!peer || !peer->checked || !tag->spare_receives ||
+			  weft_gpu_possible(&transport->ctx.gpu)))
+		return NULL;
+	return peer;
+}
+
+WEFT_NOINLINE struct weft_peer *weft_tag_prepare_plain(struct weft_tag *tag,
+						       weft_peer_t handle,
+						       uint64_t wanted)
+{
+	struct weft_transport *transport = tag->transport;
+	struct weft_peer *peer = weft_peer_of(transport, handle);
+	struct weft_conn *conn = peer ? peer->conn : NULL;
+
+	if (!conn || peer->status || transport->phase != WEFT_RUNNING ||
+	    weft_gpu_possible(&transport->ctx.gpu) ||
+	    weft_tag_conn(conn)->pause ||
+	    (weft_tag_conn(conn)->stored &&
+	     weft_unexpected_find(&tag->unexpected, peer, wanted, 0)))
+		return NULL;
+	if (!tag->spare_receives) {
+		struct weft_op *op =
+			weft_op_new(transport, &recv_kind.op, NULL, NULL);
+
+		if (!op)
+			return NULL;
+		weft_posted_prepare_exact(op);
+		weft_slot_push(&tag->spare_receives, &op->slot);
+	}
+	if (!conn->watched)
+		weft_conn_watch(conn);
+	peer->checked = !weft_tag_conn(conn)->stored;
+	return peer;
 }
 
 weft_op_t weft_tag_post_plain(struct weft_transport *transport,
-			      struct weft_tag *tag, weft_peer_t handle,
+			      struct weft_tag *tag, struct weft_peer *peer,
 			      uint64_t wanted, void *buf, size_t len,
 			      void *context)
 {
-	struct weft_peer *peer = weft_peer_of(transport, handle);
-	struct weft_op *op;
+	struct weft_op *op = weft_slot_pop(&tag->spare_receives);
+	const weft_op_t handle = op->slot.id;
 
-	if (weft_unlikely(!buf || !peer || peer->status || !peer->conn ||
-			  weft_gpu_possible(&transport->ctx.gpu) ||
-			  (weft_unlikely(tag->flow.used) &&
-			   meets_stored(tag, peer, wanted)) ||
-			  transport->phase != WEFT_RUNNING ||
-			  !transport->ops.free))
-		return 0;
-	op = new_receive(transport, peer, wanted, buf, len, context);
+	op->peer = peer;
+	op->born = transport->round;
+	op->buffer.base = buf;
+	op->result.context = context;
+	op->result.tag = wanted;
+	op->result.peer = peer->slot.id;
+	op->result.len = len;
 	weft_posted_add_exact(&tag->posted, op, peer, wanted);
-	return op->slot.id;
+	return handle;
+}
+
+bool weft_tag_return_spares(struct weft_tag *tag)
+{
+	for (int i = 0; i < WEFT_POOL_TRIM_STEP && tag->spare_receives; i++)
+		weft_pool_put(&tag->transport->ops,
+			      weft_slot_pop(&tag->spare_receives));
+	return tag->spare_receives;
 }
 
 /* The caller may not poll soon, and a sender may wait for what we have queued.
@@ -126,9 +156,7 @@ int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
 
 	if (err)
 		return err;
-	op = new_receive(transport, peer, args->tag, args->buf,
-			 args->flags & WEFT_RECV_PROBE ? 0 : args->len,
-			 args->context);
+	op = new_receive(tag, peer, args->context);
 	if (weft_unlikely(!op))
 		return weft_fail_memory();
 	if (weft_unlikely(args->flags & WEFT_RECV_CLAIM) &&
@@ -137,7 +165,10 @@ int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
 		weft_op_free(transport, op);
 		return weft_fail_memory();
 	}
-	op->flags = (uint32_t)args->flags;
+	op->flags = (uint32_t)args->flags & WEFT_RECV_PROBE;
+	op->buffer.base = args->buf;
+	op->result.tag = args->tag;
+	op->result.len = op->flags ? 0 : args->len;
 	op->buffer.layout = args->layout;
 	if (args->op)
 		*args->op = op->slot.id;

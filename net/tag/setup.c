@@ -121,8 +121,10 @@ void weft_tag_init(struct weft_tag *tag, struct weft_transport *transport)
 
 bool weft_tag_trim(struct weft_tag *tag, uint64_t now)
 {
-	const bool more = weft_unexpected_trim(&tag->unexpected, now);
+	bool more = weft_tag_return_spares(tag);
 
+	more |= weft_unexpected_trim(&tag->unexpected, now);
+	more |= weft_pool_trim(&tag->claims, now);
 	weft_posted_trim(&tag->posted);
-	return weft_pool_trim(&tag->claims, now) || more;
+	return more;
 }

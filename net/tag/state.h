@@ -33,6 +33,11 @@ struct weft_buffering {
 
 struct weft_tag {
 	struct weft_transport *transport;
+	/*
+	 * Free operations that were plain receives and ended on the fast path.
+	 * That changes few of their fields, so the next needs few stores.
+	 */
+	struct weft_slot *spare_receives;
 	struct weft_flow flow;
 	struct weft_posted posted;
 	struct weft_buffering buffering;

@@ -228,6 +228,8 @@ struct weft_message *weft_store_add(struct weft_tag *tag,
 	if (arrival->source)
 		keep_rts(weft_rts_message(message), arrival, behind);
 	message->envelope.peer->refs++;
+	/* A receive from this peer must now search first. */
+	message->envelope.peer->checked = false;
 	weft_unexpected_add(&tag->unexpected, message);
 	ctx->counters[WEFT_COUNTER_UNEXPECTED]++;
 	weft_flow_charge(tag, conn_of(message), message->cost);

@@ -79,11 +79,12 @@ static inline void weft_table_append(struct weft_table *table,
 {
 	struct weft_table_node **at = weft_table_find(table, key);
 
-	node->key = key;
 	if (*at) {
 		weft_list_append(&(*at)->fifo, &node->fifo);
+		node->key = key;
 		return;
 	}
+	node->key = key;
 	weft_list_init(&node->fifo);
 	node->chain = NULL;
 	*at = node;

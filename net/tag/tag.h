@@ -40,13 +40,24 @@ int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
 		  struct weft_staging *staging);
 
 /*
- * The fast path: post a receive of a whole tag from one peer, into contiguous
- * host memory. Return: its handle, or 0 if it takes weft_tag_recv().
+ * The fast path, for a plain receive: of a whole tag from one peer, into
+ * contiguous host memory, with no stored message to take.
+ *
+ * The first two return the peer if the third may follow, and else NULL. The
+ * first only looks. If it says no, the second may yet make things ready.
  */
+struct weft_peer *weft_tag_plain_peer(struct weft_transport *transport,
+				      const struct weft_tag *tag,
+				      weft_peer_t handle);
+struct weft_peer *weft_tag_prepare_plain(struct weft_tag *tag,
+					 weft_peer_t handle, uint64_t wanted);
 weft_op_t weft_tag_post_plain(struct weft_transport *transport,
-			      struct weft_tag *tag, weft_peer_t peer,
+			      struct weft_tag *tag, struct weft_peer *peer,
 			      uint64_t wanted, void *buf, size_t len,
 			      void *context);
+
+/* Give some spare receives back to the pool. Return: whether any are left. */
+bool weft_tag_return_spares(struct weft_tag *tag);
 
 /* cancel.c. weft_cancel(), or with @remotely weft_cancel_remote(). */
 int weft_tag_cancel(struct weft_tag *tag, weft_op_t handle, bool remotely);

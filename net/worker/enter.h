@@ -26,16 +26,22 @@ static inline void weft_bump(_Atomic uint64_t *counter)
 		memory_order_relaxed);
 }
 
+/* Return: whether this thread has the guard's bias, and so has entered. */
+static inline bool weft_worker_enter_biased(struct weft_worker *worker)
+{
+	if (weft_unlikely(!worker || !weft_guard_enter_biased(&worker->guard)))
+		return false;
+	weft_bump(&worker->calls);
+	return true;
+}
+
 /*
  * Take the guard for a caller. The service thread revokes the bias before it
  * goes dormant, so only weft_worker_lock() can find it so and has to wake it.
  */
 static inline int weft_worker_enter(struct weft_worker *worker)
 {
-	if (weft_unlikely(!worker || !weft_guard_enter_biased(&worker->guard)))
-		return weft_worker_lock(worker);
-	weft_bump(&worker->calls);
-	return 0;
+	return weft_worker_enter_biased(worker) ? 0 : weft_worker_lock(worker);
 }
 
 static inline void weft_worker_leave(struct weft_worker *worker)

@@ -145,14 +145,23 @@ int weft_progress_collect(struct weft_worker *worker,
 	return count;
 }
 
+WEFT_NOINLINE static int poll_without_array(struct weft_worker *worker, int max)
+{
+	struct weft_completion unused;
+
+	return max > 0 ? weft_fail_null("the array of completions")
+		       : weft_poll(worker, &unused, 0);
+}
+
 WEFT_HOT int weft_poll(struct weft_worker *worker,
 		       struct weft_completion *completions, int max)
 {
 	struct weft_transport *transport;
-	int count = weft_likely(completions) || max <= 0
-			    ? weft_worker_enter(worker)
-			    : weft_fail_null("the array of completions");
+	int count;
 
+	if (weft_unlikely(!completions))
+		return poll_without_array(worker, max);
+	count = weft_worker_enter(worker);
 	if (weft_unlikely(count))
 		return count == -EDEADLK ? 0 : count;
 	transport = &worker->transport;

@@ -17,6 +17,7 @@ void weft_shutdown_begin(struct weft_worker *worker)
 			continue;
 		weft_tag_end_receives(conn, -ESHUTDOWN);
 		conn->peer->leaving = true;
+		conn->peer->checked = false;
 		weft_tag_on_leaving(conn);
 		weft_conn_activate(conn);
 		/* No receive can come for what we sent to ourselves. */

@@ -124,6 +124,21 @@ WEFT_NOINLINE static int receive(struct weft_worker *worker,
 	return weft_tag_recv(&worker->tag, args, staging);
 }
 
+/* Return: the handle of the receive, or 0 if it takes receive(). */
+static inline weft_op_t post_plain(struct weft_worker *worker,
+				   weft_peer_t handle, uint64_t tag, void *buf,
+				   size_t len, void *context)
+{
+	struct weft_peer *peer =
+		weft_tag_plain_peer(&worker->transport, &worker->tag, handle);
+
+	if (weft_unlikely(!peer))
+		peer = weft_tag_prepare_plain(&worker->tag, handle, tag);
+	return peer ? weft_tag_post_plain(&worker->transport, &worker->tag,
+					  peer, tag, buf, len, context)
+		    : 0;
+}
+
 WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 			  const struct weft_recv_args *args)
 {
@@ -147,9 +162,8 @@ WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 	if (weft_unlikely(result))
 		return result;
 	if (plain)
-		op = weft_tag_post_plain(&worker->transport, &worker->tag,
-					 args->peer, args->tag, args->buf,
-					 args->len, args->context);
+		op = post_plain(worker, args->peer, args->tag, args->buf,
+				args->len, args->context);
 	if (op && args->op)
 		*args->op = op;
 	result = op ? WEFT_PENDING : receive(worker, args);
@@ -157,14 +171,43 @@ WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 	return result;
 }
 
-WEFT_HOT weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
+/*
+ * weft_try_recv() leaves its rare cases to these two by tail calls. So it need
+ * not save its six arguments around a call, which would cost a tenth more.
+ */
+WEFT_HOT WEFT_NOINLINE static weft_op_t
+try_recv_entered(struct weft_worker *worker, weft_peer_t handle, uint64_t tag,
+		 void *buf, size_t len, void *context)
+{
+	const weft_op_t op =
+		buf ? post_plain(worker, handle, tag, buf, len, context) : 0;
+
+	weft_worker_leave(worker);
+	return op;
+}
+
+WEFT_NOINLINE static weft_op_t try_recv_locking(struct weft_worker *worker,
+						weft_peer_t handle,
+						uint64_t tag, void *buf,
+						size_t len, void *context)
+{
+	return weft_worker_lock(worker) ? 0
+					: try_recv_entered(worker, handle, tag,
+							   buf, len, context);
+}
+
+WEFT_HOT weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t handle,
 				 uint64_t tag, void *buf, size_t len,
 				 void *context)
 {
+	struct weft_peer *peer;
 	weft_op_t op;
 
-	if (weft_unlikely(weft_worker_enter(worker)))
-		return 0;
+	if (weft_unlikely(!weft_worker_enter_biased(worker)))
+		return try_recv_locking(worker, handle, tag, buf, len, context);
+	peer = weft_tag_plain_peer(&worker->transport, &worker->tag, handle);
+	if (weft_unlikely(!peer || !buf))
+		return try_recv_entered(worker, handle, tag, buf, len, context);
 	op = weft_tag_post_plain(&worker->transport, &worker->tag, peer, tag,
 				 buf, len, context);
 	weft_worker_leave(worker);

@@ -117,8 +117,8 @@ static bool post_at(size_t i, struct pattern wanted)
 
 static void keep_at(size_t i, struct pattern sent)
 {
-	messages[i] =
-		(struct weft_message){ .envelope = { sent.peer, sent.tag } };
+	messages[i] = (struct weft_message){ .envelope = { .peer = sent.peer,
+							   .tag = sent.tag } };
 	weft_unexpected_add(&unexpected, &messages[i]);
 }
 
