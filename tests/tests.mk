@@ -28,11 +28,14 @@ check_PROGRAMS += tests/mpi/cancel tests/mpi/collectives tests/mpi/datatypes \
 	tests/mpi/faults tests/mpi/huge tests/mpi/matching tests/mpi/modes \
 	tests/mpi/p2p tests/mpi/probe tests/mpi/requests tests/mpi/spawn \
 	tests/mpi/threads tests/mpi/truncation tests/mpi/waitall \
-	tests/mpi/windows
+	tests/mpi/random tests/mpi/windows
+tests_mpi_random_SOURCES = tests/mpi/random.c tests/mpi/plan.c tests/mpi/plan.h \
+	tests/mpi/player.c tests/mpi/player.h
 endif
 
 if HAVE_PML
 check_PROGRAMS += tests/mpi/endings tests/mpi/guarantees tests/mpi/received
+check_PROGRAMS += tests/mpi/floods tests/mpi/unmatched
 tests_mpi_endings_LDFLAGS = -export-dynamic
 tests_mpi_guarantees_SOURCES = tests/mpi/guarantees.c tests/idle.c tests/idle.h
 tests_mpi_guarantees_LDADD = tests/mpi/libharness.la -lopen-pal

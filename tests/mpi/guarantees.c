@@ -30,12 +30,6 @@ static const char *path(void)
 	return getenv("WEFT_PATHS");
 }
 
-/* Emulation moves about a hundredth of the bytes in the same time. */
-static int scaled(int native, int emulated)
-{
-	return getenv("LAB_NODES") ? emulated : native;
-}
-
 static unsigned long long bytes_in(const char *over)
 {
 	return counter("%s_bytes_received", over) +

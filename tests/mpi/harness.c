@@ -16,7 +16,7 @@ int rank, ranks;
 
 static MPI_Comm control;
 static const char *current_case = "start-up";
-static _Thread_local char current_note[128];
+static _Thread_local char current_note[512];
 
 #ifdef __SANITIZE_ADDRESS__
 /*
@@ -258,10 +258,20 @@ static bool run_suite(char **names)
 	return count > 0;
 }
 
+static int thread_level(char **names)
+{
+	for (; *names; names++)
+		for (const struct test_case *test = suite.cases; test->name;
+		     test++)
+			if (test->threaded && strcmp(test->name, *names) == 0)
+				return MPI_THREAD_MULTIPLE;
+	return suite.threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+}
+
 /* Weak, for a program that must start MPI in another way. */
 __attribute__((weak)) int main(int argc, char **argv)
 {
-	int level = suite.threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+	const int level = thread_level(argv + 1);
 	bool passed = true;
 	MPI_Comm parent;
 	int provided;

@@ -18,6 +18,7 @@ struct test_case {
 	void (*run)(void);
 	void (*run_with)(char **args); /* takes the rest of the command line */
 	bool by_name;		       /* not among the default cases */
+	bool threaded;		       /* needs MPI_THREAD_MULTIPLE */
 };
 
 // clang-format off

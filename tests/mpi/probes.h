@@ -8,6 +8,12 @@
 #include "tests/self.h"
 #include "tests/tasks.h"
 
+/* Emulation moves about a hundredth of the bytes in the same time. */
+static inline int scaled(int native, int emulated)
+{
+	return getenv("LAB_NODES") ? emulated : native;
+}
+
 /* MPI_T counts from here. */
 void counters_start(void);
 

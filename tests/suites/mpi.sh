@@ -21,6 +21,72 @@ conformance() {
 	done
 }
 
+# Each rank may reach its buffer limit, and says so once.
+random_under_pressure() {
+	need "$build/weftrun"
+	WEFT_UNEXPECTED_LIMIT=1k WEFT_BUFFER_LIMIT=4k WEFT_EAGER_LIMIT=1k \
+		capture "$build/weftrun" -np "$1" "$build/tests/mpi/random" "${@:2}"
+	has '^all 1 cases passed' "$out"
+	lines "$(grep -c 'warning: .*raise WEFT_BUFFER_LIMIT$' "$err")" . "$err"
+}
+
+# random_programs RANKS SEEDS: the first seed follows from the path, so that
+# each path tries others.
+random_programs() {
+	local first
+	first=$(cksum <<<"$WEFT_PATHS${WEFT_OFI_PROVIDER-}")
+	first=${TEST_SEED:-${first:0:4}00}
+	program "$1" random seeds "$first" "$2"
+	random_under_pressure "$1" seeds $((first + $2)) "$2"
+	WEFT_UNEXPECTED_LIMIT=8k program 2 random threaded_seeds \
+		$((first + 2 * $2)) $((($2 + 1) / 2))
+}
+
+# Another PML vouches that the programs and their checks are legal.
+random_under_ob1() {
+	need "$build/tests/mpi/random"
+	TEST_FOR_OB1=1 quietly mpirun --mca pml ob1 --mca btl self,tcp -np 3 \
+		"$build/tests/mpi/random" seeds "${TEST_SEED:-0}" 4
+	has '^all 1 cases passed' "$out"
+}
+
+buffering_finishes() {
+	export WEFT_UNEXPECTED_LIMIT=64k
+	program 2 floods
+	quietly "$build/weftrun" -np 2 "$build/tests/mpi/floods" sender_finalizes
+	has '^received all' "$out"
+}
+
+receiver_stays_bounded() {
+	WEFT_UNEXPECTED_LIMIT=64k program 3 floods \
+		bounded_while_waiting_by_name bounded_while_waiting_for_anyone
+}
+
+one_warning_at_the_buffer_limit() {
+	need "$build/weftrun"
+	rm -f warned
+	WEFT_UNEXPECTED_LIMIT=64k WEFT_BUFFER_LIMIT=262144 background \
+		"$build/weftrun" -np 2 "$build/tests/mpi/floods" \
+		at_the_buffer_limit 262144 "$PWD/warned"
+	eventually test -s "$err"
+	touch warned
+	wait "$job"
+	has '^all 1 cases passed' "$out"
+	lines 1 . "$err"
+	has '^weft: rank 1 .*warning: .*raise WEFT_BUFFER_LIMIT$' "$err"
+}
+
+# flow_control PATH LABEL
+flow_control() {
+	check "$2: floods: buffering finishes" on "$1" buffering_finishes
+	check "$2: floods: the receiver stays bounded" on "$1" receiver_stays_bounded
+	check "$2: floods: one warning at the limit" on "$1" \
+		one_warning_at_the_buffer_limit
+	# So low that a part of the many sends is held back.
+	WEFT_UNEXPECTED_LIMIT=8k check "$2: unmatched sends are cancelled" on "$1" \
+		program 2 unmatched
+}
+
 # Every size passes its data check, and the counters name the path.
 benchmark() {
 	local path=$WEFT_PATHS
@@ -203,6 +269,8 @@ workloads() {
 	check "$1: spawn loop of $2" on "$1" program 1 spawn loop "$2"
 	check "$1: guarantees" on "$1" program 2 guarantees
 	check "$1: received sends" on "$1" program 2 received
+	check "$1: random programs" on "$1" random_programs 3 $((${LAB_NODES:-0} ? 1 : 4))
+	flow_control "$1" "$1"
 	check "$1: disconnect closes connections" on "$1" \
 		program 1 faults disconnect_closes_connections
 	check "$1: peer killed" on "$1" peer_killed
@@ -219,6 +287,7 @@ suite_mpi() {
 	local path
 	path_suite shm 100 4194304 500
 	path_suite ofi 100 4194304 500
+	check 'ob1: random programs' random_under_ob1
 	check 'shm: waitall' on shm program 2 waitall
 	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
 	check 'shm: windows: a dead target ends the job' on shm window_target_killed

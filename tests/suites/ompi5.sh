@@ -77,10 +77,12 @@ suite_ompi5_inside() {
 		check "5.0 $path: spawn" on $path program 2 spawn "${spawn_cases[@]}"
 		check "5.0 $path: guarantees" on $path program 2 guarantees \
 			named_path_carries_the_bytes callback_may_send_and_wait
+		check "5.0 $path: random programs" on $path random_programs 3 2
 		check "5.0 $path: peer killed" on $path peer_killed
 		check "5.0 $path: sessions" on $path program 3 sessions
 		check "5.0 $path: fault tolerance" on $path fault_tolerance
 	done
+	flow_control shm 5.0
 	check '5.0: partitioned sends' on shm program 3 partitioned
 	check '5.0: received sends' on shm program 2 received
 	check '5.0: jobs end without disconnecting' on shm ends_silently siblings:1

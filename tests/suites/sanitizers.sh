@@ -66,9 +66,12 @@ suite_sanitizers() {
 	library_tests shm "$build/asan" 'asan: shm' contract teardown access
 	library_tests ofi "$build/asan" 'asan: ofi' threads
 	sanitized_programs shm p2p:2 modes:2 matching:3 probe:2 cancel:2 truncation:2 \
-		requests:2 datatypes:2 collectives:4 threads:2 waitall:2 windows:3 spawn:3
+		requests:2 datatypes:2 collectives:4 threads:2 waitall:2 windows:3 spawn:3 \
+		unmatched:2
 	sanitized_programs hca p2p:2 datatypes:2 windows:2
 	sanitized_programs ofi p2p:2
+	check 'asan: shm: MPI random programs' sanitized on shm random_programs 3 2
+	check 'asan: hca: MPI random programs' sanitized on hca random_programs 2 1
 	check 'asan: shm: MPI callbacks' sanitized on shm program 2 guarantees \
 		callback_may_send_and_wait communicator_outlives_a_short_receive
 	check 'asan: shm: MPI peer killed' sanitized on shm reports_nothing peer_killed
