@@ -325,6 +325,11 @@ static void check_refusals(const struct pair *pair, const struct weft_key *key,
 	free(buf);
 }
 
+/* A key begins with this many bytes of secret. */
+enum {
+	SECRET = 16
+};
+
 static void a_refused_access_harms_nothing(void)
 {
 	struct pair pair;
@@ -341,7 +346,7 @@ static void a_refused_access_harms_nothing(void)
 	if (child) {
 		serve(&pair);
 		CHECK_EQ(counter(pair.worker, "accesses_served"), 1);
-		CHECK_EQ(counter(pair.worker, "accesses_refused"), 33);
+		CHECK_EQ(counter(pair.worker, "accesses_refused"), 33 + SECRET);
 		CHECK(holds(all.memory, AREA, BEFORE, 0));
 		for (size_t i = 0; i < COUNT(some); i++) {
 			CHECK(holds(some[i].memory, AREA, BEFORE, 0));
@@ -356,6 +361,12 @@ static void a_refused_access_harms_nothing(void)
 	check_refusals(&pair, &stale.key, 0, ALL_RIGHTS, -ENOKEY);
 	memset(&stale.key, 0xff, sizeof(stale.key));
 	check_refusals(&pair, &stale.key, 0, ALL_RIGHTS, -ENOKEY);
+	for (size_t i = 0; i < SECRET; i++) {
+		struct weft_key wrong = all.key;
+
+		wrong.bytes[i] ^= 1u << i % 8;
+		check_refusals(&pair, &wrong, 0, WEFT_REGION_ATOMIC, -ENOKEY);
+	}
 	for (size_t i = 0; i < COUNT(some); i++)
 		check_refusals(&pair, &some[i].key, 0, 1u << i, -EPERM);
 	check_refusals(&pair, &all.key, AREA - 7, ALL_RIGHTS, -ERANGE);

@@ -282,6 +282,36 @@ static void nonblocking_collective_sleeps(void)
 	opal_progress_unregister(notify_once_asleep);
 }
 
+/* The first overflow may be a late FIN, so it takes 2 s to report. */
+static void only_the_first_overflow_waits(void)
+{
+	int room = LARGE + MPI_BSEND_OVERHEAD;
+	struct message out;
+	void *space;
+
+	if (rank == 1) {
+		await(0);
+		message_recv(LARGE, 0, 1, WORLD);
+		return;
+	}
+	out = message_out(LARGE, 1);
+	space = allocate(room, 1);
+	MPI_Buffer_attach(space, room);
+	MPI_Bsend(out.data, LARGE, MPI_BYTE, 1, 1, WORLD);
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+	for (int i = 0; i < 3; i++) {
+		waits = 0;
+		CHECK_ERROR(MPI_Bsend(out.data, LARGE, MPI_BYTE, 1, 1, WORLD),
+			    MPI_ERR_BUFFER);
+		CHECK(i == 0 || waits == 0);
+	}
+	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+	notify(1);
+	MPI_Buffer_detach(&space, &room);
+	free(space);
+	message_finish(&out, NULL);
+}
+
 static char *tracked;
 static _Atomic pid_t faulted;
 
@@ -510,6 +540,7 @@ static const struct test_case cases[] = {
 	CASE(transfer_advances_while_both_are_away),
 	CASE(callback_may_send_and_wait),
 	CASE_BY_NAME(communicator_outlives_a_short_receive),
+	CASE_BY_NAME(only_the_first_overflow_waits),
 	CASE_WITH_ARGS(last_first),
 	CASE_BY_NAME(hooks_feed_the_cache),
 	{ 0 },

@@ -295,6 +295,8 @@ suite_mpi() {
 		program 2 windows many_blocks_take_little_memory
 	check 'shm: a communicator outlives a short receive' on shm \
 		program 2 guarantees communicator_outlives_a_short_receive
+	check 'shm: only the first overflow of MPI_Bsend waits' on shm \
+		program 2 guarantees only_the_first_overflow_waits
 	check 'shm: weft-bench, one-sided' on shm one_sided_benchmarks
 	check 'a warning hides no error' warning_hides_no_error
 	conformance rxm 'ofi with rxm'
