@@ -135,7 +135,7 @@ libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h \
 	mpi/common/abi_check.c mpi/common/launcher.c \
 	mpi/common/memory_hooks.c mpi/common/peers.c mpi/common/progress.c \
-	mpi/common/restart.c mpi/common/worker.c mpi/common/windows.c
+	mpi/common/restart.c mpi/common/thread.c mpi/common/worker.c mpi/common/windows.c
 
 libweft_mpi_la_SOURCES += mpi/common/accelerator.c
 
@@ -148,7 +148,8 @@ mca_pml_weft_la_SOURCES = \
 	mpi/pml/comm.c mpi/pml/component.c mpi/pml/datatype.c mpi/pml/pml.h \
 	mpi/pml/probe.c mpi/pml/recv.c mpi/pml/request.c mpi/pml/send.c \
 	mpi/pml/bsend.c mpi/pml/failure.c mpi/pml/partitioned.c \
-	mpi/pml/pool.c mpi/pml/self.c mpi/pml/ulfm.c mpi/pml/wait.c
+	mpi/pml/pool.c mpi/pml/self.c mpi/pml/slab.c mpi/pml/slab.h \
+	mpi/pml/ulfm.c mpi/pml/wait.c
 mca_pml_weft_la_SOURCES += mpi/pml/gpu.c
 
 component_LTLIBRARIES += mca_btl_weft.la

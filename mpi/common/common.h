@@ -9,6 +9,7 @@
 
 #include "mpi/common/compat.h"
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <weft.h>
 
@@ -146,6 +147,13 @@ int weft_mpi_await_restart(void);
 /* accelerator.c: let Open MPI's collectives take GPU buffers, if it can. */
 void weft_mpi_start_accelerator(void);
 void weft_mpi_stop_accelerator(void);
+
+/* thread.c: one that gets none of the program's signals. Return: an errno. */
+int weft_mpi_start_thread(pthread_t *thread, void *(*run)(void *unused));
+
+/* pthread_cond_wait() for at most @timeout_ms. */
+void weft_mpi_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock,
+			int timeout_ms);
 
 /* launcher.c: end this process if the daemon that started it dies. */
 void weft_mpi_watch_launcher(void);

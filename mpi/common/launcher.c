@@ -101,27 +101,18 @@ static void close_descriptors(void)
 
 void weft_mpi_watch_launcher(void)
 {
-	static const int faults[] = { SIGSEGV, SIGBUS,	SIGFPE,
-				      SIGILL,  SIGTRAP, SIGSYS };
 	const pid_t daemon = find_daemon();
-	sigset_t all, before;
 
 	if (daemon <= 0)
 		return;
 	*stop = (struct pollfd){ eventfd(0, EFD_CLOEXEC), POLLIN, 0 };
 	*daemon_exit = (struct pollfd){ (int)syscall(SYS_pidfd_open, daemon, 0),
 					POLLIN, 0 };
-	/* As for the library's threads: a blocked fault skips its handler. */
-	sigfillset(&all);
-	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++)
-		sigdelset(&all, faults[i]);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
 	if (stop->fd >= 0 && daemon_exit->fd >= 0 &&
-	    !pthread_create(&thread, NULL, watch_daemon, NULL))
+	    !weft_mpi_start_thread(&thread, watch_daemon))
 		watcher = getpid();
 	else
 		close_descriptors();
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void weft_mpi_unwatch_launcher(void)

@@ -111,17 +111,6 @@ WEFT_MPI_HOT int weft_mpi_progress(void)
 		&batch, weft_poll(weft_mpi_worker, batch.completions, BATCH));
 }
 
-static void sleep_as_follower(int timeout_ms)
-{
-	struct timespec until;
-
-	clock_gettime(CLOCK_MONOTONIC, &until);
-	until.tv_nsec += timeout_ms * 1000000L;
-	until.tv_sec += until.tv_nsec / 1000000000L;
-	until.tv_nsec %= 1000000000L;
-	pthread_cond_clockwait(&wakeup, &lock, CLOCK_MONOTONIC, &until);
-}
-
 static int sleep_as_leader(struct batch *batch, int timeout_ms)
 {
 	int count;
@@ -148,7 +137,7 @@ static bool sleep_once(const struct weft_mpi_wait *wait)
 	atomic_fetch_add(&sleepers, 1);
 	if (!wait->is_over(wait->arg)) {
 		if (has_leader)
-			sleep_as_follower(timeout_ms);
+			weft_mpi_cond_wait(&wakeup, &lock, timeout_ms);
 		else
 			count = sleep_as_leader(&batch, timeout_ms);
 	}

@@ -115,15 +115,20 @@ static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 				  : weft_pml_resolve(comm, rank, peer);
 }
 
+static inline bool weft_pml_is_plain_type(const ompi_datatype_t *type)
+{
+	const unsigned int plain =
+		OMPI_DATATYPE_FLAG_PREDEFINED | WEFT_PML_DENSE;
+
+	return (type->super.flags & plain) == plain;
+}
+
 /* Return: the peer if this is a plain receive, or else 0. */
 static inline weft_peer_t weft_pml_plain_peer(const ompi_datatype_t *type,
 					      int rank, int tag,
 					      const ompi_communicator_t *comm)
 {
-	const unsigned int plain =
-		OMPI_DATATYPE_FLAG_PREDEFINED | WEFT_PML_DENSE;
-
-	if (OPAL_UNLIKELY((type->super.flags & plain) != plain ||
+	if (OPAL_UNLIKELY(!weft_pml_is_plain_type(type) ||
 			  rank == MPI_ANY_SOURCE || tag == MPI_ANY_TAG))
 		return 0;
 	return weft_pml_known_peer(comm, rank);

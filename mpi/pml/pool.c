@@ -2,28 +2,27 @@
 /*
  * Memory for requests. The first few thousand come from a free list and are
  * kept for good. Those of a larger burst come from slabs, each of which is
- * unmapped with its last request. They never become spares, so the fast path
+ * released with its last request. They never become spares, so the fast path
  * need not count anything.
  */
 #include "mpi/pml/pml.h"
 
-#include <sys/mman.h>
+#include "mpi/pml/slab.h"
 
 enum {
 	KEPT_REQUESTS = 8192,
-	SLAB_BYTES = 256 * 1024,
 };
 
 struct weft_pml_slab {
-	opal_list_item_t item;
+	opal_list_item_t item; /* first, so that only it is lost while idle */
 	struct weft_pml_request *free;
 	size_t used;
 	size_t constructed;
 	struct weft_pml_request requests[];
 };
 
-#define SLAB_REQUESTS                                  \
-	((SLAB_BYTES - sizeof(struct weft_pml_slab)) / \
+#define SLAB_REQUESTS                                           \
+	((WEFT_PML_SLAB_BYTES - sizeof(struct weft_pml_slab)) / \
 	 sizeof(struct weft_pml_request))
 
 static opal_free_list_t kept;
@@ -51,13 +50,11 @@ static bool has_room(const struct weft_pml_slab *slab)
 	return slab && slab->used < SLAB_REQUESTS;
 }
 
-static struct weft_pml_slab *map_slab(void)
+static struct weft_pml_slab *add_slab(void)
 {
-	struct weft_pml_slab *slab =
-		mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE,
-		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	struct weft_pml_slab *slab = weft_pml_slab_get();
 
-	if (slab == MAP_FAILED)
+	if (!slab)
 		return NULL;
 	OBJ_CONSTRUCT(&slab->item, opal_list_item_t);
 	opal_list_prepend(&slabs, &slab->item);
@@ -65,16 +62,17 @@ static struct weft_pml_slab *map_slab(void)
 }
 
 /* A request holds no resources, so it needs no destructor. */
-static void unmap_slab(struct weft_pml_slab *slab)
+static void release_slab(struct weft_pml_slab *slab)
 {
 	opal_list_remove_item(&slabs, &slab->item);
-	munmap(slab, SLAB_BYTES);
+	weft_pml_slab_put(slab);
 }
 
 void weft_pml_pool_fini(void)
 {
 	while (first_slab())
-		unmap_slab(first_slab());
+		release_slab(first_slab());
+	weft_pml_slabs_unmap();
 	OBJ_DESTRUCT(&kept);
 	OBJ_DESTRUCT(&slabs);
 	OBJ_DESTRUCT(&lock);
@@ -106,7 +104,7 @@ WEFT_MPI_NOINLINE struct weft_pml_request *weft_pml_pool_get(void)
 	if (OPAL_LIKELY(request))
 		return request;
 	OPAL_THREAD_LOCK(&lock);
-	slab = has_room(first_slab()) ? first_slab() : map_slab();
+	slab = has_room(first_slab()) ? first_slab() : add_slab();
 	if (slab)
 		request = take_from(slab);
 	OPAL_THREAD_UNLOCK(&lock);
@@ -115,7 +113,7 @@ WEFT_MPI_NOINLINE struct weft_pml_request *weft_pml_pool_get(void)
 
 /*
  * The first slab may stay empty, so that a program at the edge of a slab does
- * not map and unmap one for each request.
+ * not get and release one for each request.
  */
 static void return_to_slab(struct weft_pml_request *request)
 {
@@ -127,9 +125,9 @@ static void return_to_slab(struct weft_pml_request *request)
 		opal_list_remove_item(&slabs, &slab->item);
 		opal_list_prepend(&slabs, &slab->item);
 		if (!first->used)
-			unmap_slab(first);
+			release_slab(first);
 	} else if (!slab->used && slab != first) {
-		unmap_slab(slab);
+		release_slab(slab);
 	}
 }
 

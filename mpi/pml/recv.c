@@ -2,6 +2,13 @@
 /* Receives, matched ones included. */
 #include "mpi/pml/pml.h"
 
+/*
+ * The last blocking receive found its message waiting. Then the next is likely
+ * to, and weft_try_recv() would only decline. It is a hint, so races are
+ * harmless.
+ */
+static atomic_bool behind;
+
 static inline int post_recv(struct weft_recv_args args,
 			    const struct weft_pml_buffer *buffer,
 			    struct weft_mpi_op *op,
@@ -69,6 +76,35 @@ recv_slow(void *buf, size_t count, ompi_datatype_t *type, int src, int tag,
 	return err;
 }
 
+/* recv_slow() for a predefined, contiguous type, which needs no description. */
+WEFT_MPI_HOT WEFT_MPI_NOINLINE static int
+recv_contiguous(void *buf, size_t len, int src, int tag,
+		ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+	struct weft_recv_args args;
+	struct weft_pml_call call;
+	int result = weft_pml_init_recv_args(&args, src, tag, comm);
+
+	if (OPAL_UNLIKELY(result)) {
+		OBJ_RELEASE(comm);
+		return result;
+	}
+	args.flags = WEFT_BLOCKING;
+	args.buf = buf;
+	args.len = len;
+	args.context = &call.op;
+	args.result = &call.completion;
+	weft_pml_call_init(&call);
+	result = weft_recv_ex(weft_mpi_worker, &args);
+	atomic_store_explicit(&behind, result == WEFT_DONE,
+			      memory_order_relaxed);
+	if (result != WEFT_DONE)
+		weft_pml_call_wait(&call, result, args.peer);
+	OBJ_RELEASE(comm);
+	return weft_pml_status(&call.completion, call.completion.len, src, tag,
+			       status);
+}
+
 WEFT_MPI_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 			       int src, int tag, ompi_communicator_t *comm,
 			       ompi_status_public_t *status)
@@ -79,10 +115,14 @@ WEFT_MPI_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 	/* Once the receive is posted, another thread may free @comm. */
 	OBJ_RETAIN(comm);
 	weft_pml_call_init(&call);
-	if (!peer ||
+	if (!peer || atomic_load_explicit(&behind, memory_order_relaxed) ||
 	    !weft_try_recv(weft_mpi_worker, peer, weft_pml_tag(comm, tag), buf,
 			   count * type->super.size, &call.op))
-		return recv_slow(buf, count, type, src, tag, comm, status);
+		return weft_pml_is_plain_type(type)
+			       ? recv_contiguous(buf, count * type->super.size,
+						 src, tag, comm, status)
+			       : recv_slow(buf, count, type, src, tag, comm,
+					   status);
 	weft_pml_call_wait(&call, WEFT_PENDING, peer);
 	OBJ_RELEASE(comm);
 	return weft_pml_status(&call.completion, call.completion.len, src, tag,

@@ -74,10 +74,9 @@ bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 	weft_table_pop(&tag->posted.exact, at);
 	weft_list_unlink(&op->node);
 	transport->results++;
-	result->context = op->result.context;
-	result->message = NULL;
-	result->reserved = 0;
-	weft_tag_deliver(op, &envelope, payload, result);
+	weft_tag_begin_result(result, op->result.context);
+	weft_tag_deliver(&op->buffer, op->result.len, &envelope, payload,
+			 result);
 	weft_slot_push(&tag->spare_receives, &op->slot);
 	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
 	return true;

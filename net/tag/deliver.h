@@ -45,19 +45,28 @@ static inline void weft_tag_bind_peer(struct weft_op *op,
 }
 
 /*
- * Eager delivery: copy a @payload that is at hand into the receive @op, and
- * fill in @result, which is its own or an entry of weft_poll()'s array.
+ * Eager delivery: copy a @payload that is at hand into a @buffer that has
+ * @room, and fill in @result, which is an operation's or goes straight to the
+ * caller.
  */
-static inline void weft_tag_deliver(struct weft_op *op,
+static inline void weft_tag_deliver(struct weft_buffer *buffer, size_t room,
 				    const struct weft_envelope *envelope,
 				    const void *payload,
 				    struct weft_completion *result)
 {
-	const size_t len = weft_min(envelope->len, op->result.len);
-
-	weft_tag_set_result(result, envelope, op->result.len);
-	if (weft_buffer_unpack(&op->buffer, 0, payload, len))
+	weft_tag_set_result(result, envelope, room);
+	if (weft_buffer_unpack(buffer, 0, payload,
+			       weft_min(envelope->len, room)))
 		result->status = -EIO;
+}
+
+/* What weft_tag_set_result() leaves out, for a result that has no operation. */
+static inline void weft_tag_begin_result(struct weft_completion *result,
+					 void *context)
+{
+	result->context = context;
+	result->message = NULL;
+	result->reserved = 0;
 }
 
 /* The payload is still at the sender: start the rendezvous that fetches it. */
@@ -97,7 +106,8 @@ static inline void weft_tag_accept(struct weft_transport *transport,
 		return;
 	}
 	weft_tag_bind_peer(op, envelope->peer);
-	weft_tag_deliver(op, envelope, payload, &op->result);
+	weft_tag_deliver(&op->buffer, op->result.len, envelope, payload,
+			 &op->result);
 	if (weft_unlikely(source))
 		weft_rndv_acknowledge(op, source);
 	else

@@ -158,6 +158,21 @@ void weft_flow_charge(struct weft_tag *tag, struct weft_conn *conn,
 		on_over_budget(tag, conn);
 }
 
+/* Resuming at half keeps XON and XOFF from following each message. */
+WEFT_NOINLINE static void resume_if_drained(struct weft_tag *tag,
+					    struct weft_conn *conn)
+{
+	struct weft_tag_conn *part = weft_tag_conn(conn);
+	const struct weft_flow *flow = &tag->flow;
+
+	if (flow->used > flow->budget / 2 && part->stored > share(flow) / 2)
+		return;
+	weft_list_remove(&part->pause->in_paused);
+	tag->transport->ctx.env->free(part->pause);
+	part->pause = NULL;
+	announce(conn);
+}
+
 void weft_flow_credit(struct weft_tag *tag, struct weft_conn *conn,
 		      size_t bytes)
 {
@@ -167,14 +182,8 @@ void weft_flow_credit(struct weft_tag *tag, struct weft_conn *conn,
 	flow->used -= bytes;
 	part->stored -= bytes;
 	flow->senders -= !part->stored;
-	/* Resuming at half keeps XON and XOFF from following each message. */
-	if (weft_likely(!part->pause) ||
-	    (flow->used > flow->budget / 2 && part->stored > share(flow) / 2))
-		return;
-	weft_list_remove(&part->pause->in_paused);
-	tag->transport->ctx.env->free(part->pause);
-	part->pause = NULL;
-	announce(conn);
+	if (weft_unlikely(part->pause))
+		resume_if_drained(tag, conn);
 }
 
 void weft_flow_want(struct weft_tag *tag, const struct weft_peer *peer,

@@ -25,6 +25,7 @@ struct weft_message {
 	const void *payload;		  /* NULL while it is at the sender */
 	uint32_t cost;			  /* in bytes of the budget */
 	bool came_by_rts;		  /* so it is in the struct below */
+	bool pooled;
 };
 
 struct weft_rts_message {

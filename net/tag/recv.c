@@ -108,55 +108,39 @@ static void note_miss(struct weft_tag *tag, const struct weft_peer *peer,
 	send_answers(tag->transport);
 }
 
-/* Look for a stored message, unless @args has a claim. Return: 0 or an error.
- */
-static int look_up(struct weft_tag *tag, const struct weft_recv_args *args,
-		   struct weft_peer **peer, struct weft_message **message)
+/* No stored message matches. Return: 0 if the receive may be posted. */
+WEFT_NOINLINE static int on_miss(struct weft_tag *tag, struct weft_peer *peer,
+				 const struct weft_recv_args *args)
 {
 	if (weft_unlikely(args->message))
-		return weft_store_is_claim(tag, args->message)
-			       ? 0
-			       : weft_fail(-ESTALE,
-					   "the message is not claimed; it can "
-					   "be received once, from the worker "
-					   "that claimed it");
-	if (args->peer != WEFT_ANY_PEER) {
-		*peer = weft_peer_of(tag->transport, args->peer);
-		if (weft_unlikely(!*peer))
-			return weft_peer_stale(args->peer);
-	}
-	*message = weft_unexpected_find(&tag->unexpected, *peer, args->tag,
-					args->ignore);
-	if (*message)
-		return 0;
-	if (weft_unlikely(*peer && (*peer)->status))
-		return weft_peer_refuse(*peer);
+		return weft_fail(
+			-ESTALE,
+			"the message is not claimed; it can be received "
+			"once, from the worker that claimed it");
+	if (weft_unlikely(peer && peer->status))
+		return weft_peer_refuse(peer);
 	if (args->flags & WEFT_RECV_IMMEDIATE) {
-		note_miss(tag, *peer, args);
+		note_miss(tag, peer, args);
 		/* No reason is set: formatting one would double a probe's cost.
 		 */
 		return -ENOMSG;
 	}
-	if ((*peer && !weft_conn_of(tag->transport, *peer)) ||
+	if ((peer && !weft_conn_of(tag->transport, peer)) ||
 	    !weft_posted_reserve(&tag->posted))
 		return weft_fail_memory();
 	return 0;
 }
 
-int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
-		  struct weft_staging *staging)
+/* With an operation, which takes @message or, without one, is posted. */
+WEFT_NOINLINE static int start_receive(struct weft_tag *tag,
+				       struct weft_peer *peer,
+				       const struct weft_recv_args *args,
+				       struct weft_staging *staging,
+				       struct weft_message *message)
 {
 	struct weft_transport *transport = tag->transport;
-	struct weft_message *message = NULL;
-	struct weft_peer *peer = NULL;
-	struct weft_op *op;
-	const int err = weft_likely(transport->phase == WEFT_RUNNING)
-				? look_up(tag, args, &peer, &message)
-				: weft_transport_refuse();
+	struct weft_op *op = new_receive(tag, peer, args->context);
 
-	if (err)
-		return err;
-	op = new_receive(tag, peer, args->context);
 	if (weft_unlikely(!op))
 		return weft_fail_memory();
 	if (weft_unlikely(args->flags & WEFT_RECV_CLAIM) &&
@@ -167,25 +151,58 @@ int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
 	}
 	op->flags = (uint32_t)args->flags & WEFT_RECV_PROBE;
 	op->buffer.base = args->buf;
+	op->buffer.layout = args->layout;
 	op->result.tag = args->tag;
 	op->result.len = op->flags ? 0 : args->len;
-	op->buffer.layout = args->layout;
 	if (args->op)
 		*args->op = op->slot.id;
 	if (staging && !weft_stage_begin(staging, op))
 		return WEFT_PENDING;
-	if (message) {
-		weft_store_give(tag, op, message);
-	} else if (args->message) {
-		weft_store_give_claimed(tag, op, args->message);
-	} else {
+	if (!message) {
 		weft_posted_add(&tag->posted, op, args->ignore);
 		note_miss(tag, peer, args);
 		return WEFT_PENDING;
+	}
+	if (args->message) {
+		weft_store_unclaim(tag, args->message);
+		weft_store_receive(tag, op, message);
+	} else {
+		weft_store_give(tag, op, message);
 	}
 	send_answers(transport);
 	if (!args->result || op->state != &weft_op_completed)
 		return WEFT_PENDING;
 	weft_op_collect(transport, op, args->result);
 	return WEFT_DONE;
+}
+
+int weft_tag_recv(struct weft_transport *transport, struct weft_tag *tag,
+		  const struct weft_recv_args *args,
+		  struct weft_staging *staging)
+{
+	struct weft_peer *peer = NULL;
+	struct weft_message *message;
+
+	if (weft_unlikely(transport->phase != WEFT_RUNNING))
+		return weft_transport_refuse();
+	if (!args->message && args->peer != WEFT_ANY_PEER) {
+		peer = weft_peer_of(transport, args->peer);
+		if (weft_unlikely(!peer))
+			return weft_peer_stale(args->peer);
+	}
+	message = weft_unlikely(args->message)
+			  ? weft_store_claimed(tag, args->message)
+			  : weft_unexpected_find(&tag->unexpected, peer,
+						 args->tag, args->ignore);
+	if (!message) {
+		const int err = on_miss(tag, peer, args);
+
+		if (err)
+			return err;
+	} else if (args->result && !staging &&
+		   weft_store_take_now(tag, args, message)) {
+		send_answers(transport);
+		return WEFT_DONE;
+	}
+	return start_receive(tag, peer, args, staging, message);
 }

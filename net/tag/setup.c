@@ -125,6 +125,7 @@ bool weft_tag_trim(struct weft_tag *tag, uint64_t now)
 
 	more |= weft_unexpected_trim(&tag->unexpected, now);
 	more |= weft_pool_trim(&tag->claims, now);
+	more |= weft_pool_trim(&tag->small_messages, now);
 	weft_posted_trim(&tag->posted);
 	return more;
 }

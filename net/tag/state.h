@@ -45,6 +45,7 @@ struct weft_tag {
 	/* store.c */
 	struct weft_list claimed; /* messages */
 	struct weft_pool claims;
+	struct weft_pool small_messages;
 	size_t prefetched; /* bytes */
 
 	struct weft_unexpected unexpected;

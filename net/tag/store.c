@@ -16,6 +16,13 @@ struct weft_claim {
 	struct weft_message *message;
 };
 
+/* Most unexpected messages are short, and a pool is faster than malloc(). */
+struct small_message {
+	struct weft_slot slot;
+	struct weft_message message;
+	char payload[40];
+};
+
 static struct weft_conn *conn_of(const struct weft_message *message)
 {
 	return message->envelope.peer->conn;
@@ -47,7 +54,13 @@ static void free_message(struct weft_tag *tag, struct weft_message *message)
 	}
 	weft_flow_credit(tag, conn_of(message), message->cost);
 	weft_peer_put(tag->transport, message->envelope.peer);
-	env->free(message);
+	if (weft_likely(message->pooled))
+		weft_pool_put(
+			&tag->small_messages,
+			&weft_container(message, struct small_message, message)
+				 ->slot);
+	else
+		env->free(message);
 }
 
 /* Start @op on @message, which is on no list and is not being prefetched. */
@@ -164,9 +177,8 @@ static void read_ahead(struct weft_tag *tag, struct weft_rts_message *stored,
 	}
 }
 
-/* @message is on no list but perhaps that of the held ones. */
-static void receive(struct weft_tag *tag, struct weft_op *op,
-		    struct weft_message *message)
+void weft_store_receive(struct weft_tag *tag, struct weft_op *op,
+			struct weft_message *message)
 {
 	struct weft_rts_message *stored = weft_rts_message(message);
 
@@ -203,6 +215,24 @@ static void keep_rts(struct weft_rts_message *stored,
 	part->unanswered++;
 }
 
+/* Return: a message with @size bytes in all, and its cost set; or NULL. */
+static struct weft_message *new_message(struct weft_tag *tag, size_t size)
+{
+	const bool pooled =
+		size <= sizeof(struct small_message) -
+				offsetof(struct small_message, message);
+	struct small_message *small =
+		pooled ? weft_pool_get(&tag->small_messages) : NULL;
+	struct weft_message *message =
+		small ? &small->message : tag->transport->ctx.env->alloc(size);
+
+	if (!message)
+		return NULL;
+	message->pooled = small;
+	message->cost = (uint32_t)(small ? sizeof(*small) : size);
+	return message;
+}
+
 struct weft_message *weft_store_add(struct weft_tag *tag,
 				    const struct weft_arrival *arrival)
 {
@@ -213,7 +243,7 @@ struct weft_message *weft_store_add(struct weft_tag *tag,
 			    : arrival->flags & WEFT_RTS_IPC
 				    ? sizeof(struct weft_gpu_ipc_handle)
 				    : 0;
-	struct weft_message *message = ctx->env->alloc(head + rest);
+	struct weft_message *message = new_message(tag, head + rest);
 	char *behind;
 
 	if (!message)
@@ -221,7 +251,6 @@ struct weft_message *weft_store_add(struct weft_tag *tag,
 	behind = (char *)message + head;
 	message->envelope = arrival->envelope;
 	message->payload = arrival->payload ? behind : NULL;
-	message->cost = (uint32_t)(head + rest);
 	message->came_by_rts = arrival->source;
 	if (arrival->payload)
 		weft_copy(behind, arrival->payload, rest);
@@ -262,52 +291,90 @@ bool weft_store_prepare_claim(struct weft_tag *tag, struct weft_op *op)
 	return true;
 }
 
-static void claim_for(struct weft_tag *tag, struct weft_op *op,
-		      struct weft_message *message)
+/* Return: the handle. */
+static struct weft_message *claim_message(struct weft_tag *tag,
+					  struct weft_claim *claim,
+					  struct weft_message *message)
 {
-	struct weft_claim *claim = weft_tag_op(op)->claim;
-
 	claim->message = message;
 	weft_unexpected_remove(&tag->unexpected, message);
 	weft_list_append(&tag->claimed, &message->in_order);
-	op->result.message = (struct weft_message *)(uintptr_t)claim->slot.id;
+	return (struct weft_message *)(uintptr_t)claim->slot.id;
 }
 
 bool weft_store_give(struct weft_tag *tag, struct weft_op *op,
 		     struct weft_message *message)
 {
-	if (weft_unlikely(op->flags & WEFT_RECV_CLAIM))
-		claim_for(tag, op, message);
-	if (weft_unlikely(op->flags & WEFT_RECV_PROBE)) {
-		const bool stays = op->flags & WEFT_RECV_PEEK;
+	const bool stays = op->flags & WEFT_RECV_PEEK;
 
+	if (weft_unlikely(op->flags & WEFT_RECV_CLAIM))
+		op->result.message =
+			claim_message(tag, weft_tag_op(op)->claim, message);
+	if (weft_unlikely(op->flags & WEFT_RECV_PROBE)) {
 		weft_tag_report(tag->transport, op, &message->envelope, 0);
 		return stays;
 	}
 	weft_unexpected_remove(&tag->unexpected, message);
-	receive(tag, op, message);
+	weft_store_receive(tag, op, message);
 	return false;
 }
 
-bool weft_store_is_claim(const struct weft_tag *tag,
-			 const struct weft_message *handle)
+struct weft_message *weft_store_claimed(const struct weft_tag *tag,
+					const struct weft_message *handle)
 {
 	const struct weft_claim *claim =
 		weft_pool_find(&tag->claims, (uintptr_t)handle);
 
-	return claim && claim->message;
+	return claim ? claim->message : NULL;
 }
 
-void weft_store_give_claimed(struct weft_tag *tag, struct weft_op *op,
-			     const struct weft_message *handle)
+void weft_store_unclaim(struct weft_tag *tag, const struct weft_message *handle)
 {
 	struct weft_claim *claim =
 		weft_pool_find(&tag->claims, (uintptr_t)handle);
-	struct weft_message *message = claim->message;
 
+	weft_list_remove(&claim->message->in_order);
 	weft_pool_put(&tag->claims, &claim->slot);
-	weft_list_remove(&message->in_order);
-	receive(tag, op, message);
+}
+
+static bool probe_now(struct weft_tag *tag, const struct weft_recv_args *args,
+		      struct weft_message *message)
+{
+	struct weft_message *handle = NULL;
+
+	if (args->flags & WEFT_RECV_CLAIM) {
+		struct weft_claim *claim = weft_pool_get(&tag->claims);
+
+		if (!claim)
+			return false;
+		handle = claim_message(tag, claim, message);
+	}
+	weft_tag_begin_result(args->result, args->context);
+	weft_tag_set_result(args->result, &message->envelope, SIZE_MAX);
+	args->result->len = 0;
+	args->result->message = handle;
+	return true;
+}
+
+bool weft_store_take_now(struct weft_tag *tag,
+			 const struct weft_recv_args *args,
+			 struct weft_message *message)
+{
+	struct weft_buffer buffer = { .base = args->buf };
+
+	if (args->flags & WEFT_RECV_PROBE)
+		return probe_now(tag, args, message);
+	if (message->came_by_rts || args->layout)
+		return false;
+	if (args->message)
+		weft_store_unclaim(tag, args->message);
+	else
+		weft_unexpected_remove(&tag->unexpected, message);
+	weft_tag_begin_result(args->result, args->context);
+	weft_tag_deliver(&buffer, args->len, &message->envelope,
+			 message->payload, args->result);
+	free_message(tag, message);
+	return true;
 }
 
 void weft_store_drop(struct weft_tag *tag, struct weft_message *message)
@@ -325,6 +392,7 @@ static void free_all(void *arg)
 	weft_list_for_each_safe(node, &tag->claimed)
 		free_message(tag, weft_message_at(node));
 	weft_pool_destroy(&tag->claims);
+	weft_pool_destroy(&tag->small_messages);
 }
 
 void weft_store_init(struct weft_tag *tag)
@@ -333,5 +401,7 @@ void weft_store_init(struct weft_tag *tag)
 
 	weft_list_init(&tag->claimed);
 	weft_pool_init(&tag->claims, ctx->env, sizeof(struct weft_claim));
+	weft_pool_init(&tag->small_messages, ctx->env,
+		       sizeof(struct small_message));
 	weft_undo_push(&ctx->undo, free_all, tag);
 }

@@ -26,11 +26,26 @@ bool weft_store_give(struct weft_tag *tag, struct weft_op *op,
  */
 bool weft_store_prepare_claim(struct weft_tag *tag, struct weft_op *op);
 
-/* Whether @handle, which came from a caller, names a claimed message. */
-bool weft_store_is_claim(const struct weft_tag *tag,
-			 const struct weft_message *handle);
-void weft_store_give_claimed(struct weft_tag *tag, struct weft_op *op,
-			     const struct weft_message *handle);
+/* Return: the message that a caller's @handle has claimed, or NULL. */
+struct weft_message *weft_store_claimed(const struct weft_tag *tag,
+					const struct weft_message *handle);
+
+/* Take a claimed message out of its claim, for weft_store_receive(). */
+void weft_store_unclaim(struct weft_tag *tag,
+			const struct weft_message *handle);
+
+/* Start the receive @op on a message that is neither unexpected nor claimed. */
+void weft_store_receive(struct weft_tag *tag, struct weft_op *op,
+			struct weft_message *message);
+
+/*
+ * Do all that @args asks for with a stored @message, which matches or is its
+ * claim, and make no operation. Return: false, with nothing done, if it needs
+ * one.
+ */
+bool weft_store_take_now(struct weft_tag *tag,
+			 const struct weft_recv_args *args,
+			 struct weft_message *message);
 
 /* Free an unexpected message whose send has been cancelled. */
 void weft_store_drop(struct weft_tag *tag, struct weft_message *message);

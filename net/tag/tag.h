@@ -36,7 +36,8 @@ bool weft_tag_send_now(struct weft_transport *transport, struct weft_conn *conn,
 		       size_t len);
 
 /* recv.c */
-int weft_tag_recv(struct weft_tag *tag, const struct weft_recv_args *args,
+int weft_tag_recv(struct weft_transport *transport, struct weft_tag *tag,
+		  const struct weft_recv_args *args,
 		  struct weft_staging *staging);
 
 /*

@@ -85,8 +85,8 @@ static void free_index(struct weft_unexpected *unexpected,
 
 /* @at points to an entry from its message. Return: whether its index is left.
  */
-static bool remove_entry(struct weft_unexpected *unexpected,
-			 struct weft_index_entry **at)
+WEFT_NOINLINE static bool remove_entry(struct weft_unexpected *unexpected,
+				       struct weft_index_entry **at)
 {
 	struct weft_index_entry *entry = *at;
 	struct weft_index *index = entry->index;
@@ -248,16 +248,30 @@ static inline struct weft_message *search(struct weft_unexpected *unexpected,
 	return walk_and_index(unexpected, index, class, key);
 }
 
-WEFT_NOINLINE struct weft_message *
-weft_unexpected_find(struct weft_unexpected *unexpected,
-		     const struct weft_peer *peer, uint64_t tag,
-		     uint64_t ignore)
+WEFT_NOINLINE static struct weft_message *
+find_by_class(struct weft_unexpected *unexpected, const struct weft_peer *peer,
+	      uint64_t tag, uint64_t ignore)
 {
 	if (!(ignore >> 32) && !*group_of(unexpected, tag))
 		return NULL;
 	return search(unexpected,
 		      (struct class){ .ignore = ignore, .any_source = !peer },
 		      (struct weft_table_key){ peer, tag & ~ignore });
+}
+
+struct weft_message *weft_unexpected_find(struct weft_unexpected *unexpected,
+					  const struct weft_peer *peer,
+					  uint64_t tag, uint64_t ignore)
+{
+	struct weft_message *oldest;
+
+	if (weft_list_empty(&unexpected->arrivals))
+		return NULL;
+	oldest = weft_message_at(unexpected->arrivals.next);
+	if (!((oldest->envelope.tag ^ tag) & ~ignore) &&
+	    (!peer || oldest->envelope.peer == peer))
+		return oldest;
+	return find_by_class(unexpected, peer, tag, ignore);
 }
 
 struct weft_message *

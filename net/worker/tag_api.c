@@ -108,20 +108,27 @@ WEFT_NOINLINE static int check_receive(const struct weft_recv_args *args)
 		     : weft_buffer_check(args->buf, args->len, args->layout);
 }
 
-WEFT_NOINLINE static int receive(struct weft_worker *worker,
-				 const struct weft_recv_args *args)
+/* A program may do nothing but probe, and must see what arrives. */
+WEFT_NOINLINE static int probe_again(struct weft_worker *worker,
+				     const struct weft_recv_args *args)
 {
-	struct weft_staging *staging =
+	return weft_progress_for_caller(worker)
+		       ? weft_tag_recv(&worker->transport, &worker->tag, args,
+				       NULL)
+		       : -ENOMSG;
+}
+
+static inline int receive(struct weft_worker *worker,
+			  const struct weft_recv_args *args)
+{
+	const int result = weft_tag_recv(
+		&worker->transport, &worker->tag, args,
 		args->flags & WEFT_RECV_PROBE
 			? NULL
 			: weft_worker_staging(worker, args->buf, args->len,
-					      args->layout);
+					      args->layout));
 
-	/* A program may do nothing but probe, and must see what arrives. */
-	if (args->flags & WEFT_RECV_IMMEDIATE &&
-	    worker->transport.phase == WEFT_RUNNING)
-		weft_progress_for_caller(worker);
-	return weft_tag_recv(&worker->tag, args, staging);
+	return result == -ENOMSG ? probe_again(worker, args) : result;
 }
 
 /* Return: the handle of the receive, or 0 if it takes receive(). */
@@ -145,7 +152,7 @@ WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 	struct weft_recv_args known;
 	weft_op_t op = 0;
 	int result = 0;
-	bool plain;
+	bool usual;
 
 	if (weft_unlikely(!args || args->size != sizeof(known))) {
 		result = weft_sized_read(&known, sizeof(known), args);
@@ -153,15 +160,17 @@ WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 			return result;
 		args = &known;
 	}
-	plain = args->buf && !(args->flags & ~(uint64_t)WEFT_BLOCKING) &&
-		!args->ignore && !args->layout && !args->message;
-	if (weft_unlikely(!plain))
+	usual = args->buf && !args->layout &&
+		!(args->flags & ~(uint64_t)WEFT_BLOCKING);
+	if (weft_unlikely(!usual))
 		result = check_receive(args);
 	if (!result)
 		result = weft_worker_enter(worker);
 	if (weft_unlikely(result))
 		return result;
-	if (plain)
+	/* With messages stored, this could only add a search. */
+	if (usual && !worker->tag.flow.used && !args->ignore &&
+	    !args->message && args->peer != WEFT_ANY_PEER)
 		op = post_plain(worker, args->peer, args->tag, args->buf,
 				args->len, args->context);
 	if (op && args->op)

@@ -147,7 +147,9 @@ static void burst_leaves_no_memory(void)
 		for (long i = 0; i < count; i++)
 			MPI_Request_free(
 				&requests[i * (round ? 7919 : 1) % count]);
-		CHECK(status_figure("VmRSS:") - before < 24 * MIB);
+		/* With no further MPI call. A leak ends at the time limit. */
+		while (status_figure("VmRSS:") - before >= 24 * MIB)
+			pause_ms(50);
 	}
 	free(requests);
 }

@@ -73,7 +73,7 @@ catches_planted_calls() {
 	refused "$source_dir/tests/includes" tree
 	lines 3 . "$err"
 	has '^a ring of 6 files .*: net/rma/ring0.c .* net/rma/ring5.c$' "$err"
-	has '^net/conn/up.c: calls into net/tag/recv.c, but .*point down' "$err"
+	has '^net/conn/up.c: calls into net/tag/cancel.c, but .*point down' "$err"
 	has '^net/stray.c: is in no folder' "$err"
 }
 
