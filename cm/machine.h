@@ -105,7 +105,8 @@ unsigned int weft_cm_receive(struct weft_cm *cm,
 /* Whether the handshake has taken so long that the peer may be stopped. */
 bool weft_cm_is_overdue(const struct weft_cm *cm, uint64_t now);
 
-/* Call before weft_cm_expire(). The time that a peer is stopped does not count.
+/*
+ * Call before weft_cm_expire(). The time that a peer is stopped does not count.
  */
 void weft_cm_note_presence(struct weft_cm *cm, enum weft_cm_presence presence,
 			   uint64_t now);

@@ -53,7 +53,8 @@ int weft_settings_load(struct weft_settings *settings,
 /* Apply one "WEFT_NAME=value". Return: 0, -EINVAL, or -ENOENT if unknown. */
 int weft_settings_apply(struct weft_settings *settings, const char *entry);
 
-/* Warn of variables that resemble a setting: once, for all of a node's ranks.
+/*
+ * Warn of variables that resemble a setting: once, for all of a node's ranks.
  */
 void weft_settings_warn(const struct weft_log *log);
 

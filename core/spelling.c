@@ -16,7 +16,7 @@ enum {
 
 /* Last words that describe a package, and could pass for a setting's name. */
 static const char package_words[] =
-	"ARCH_CPU_DOC_LIB_LIBS_MODULE_MPI_NAME_SUPPORT_VER_VERSION";
+	"ARCH_CPU_DOC_GNU_LIB_LIBS_MODULE_MPI_NAME_SUPPORT_VER_VERSION";
 
 /* What other libraries call a setting of ours. */
 static const struct {
@@ -105,13 +105,17 @@ enum weft_likeness weft_spelling_compare(const struct weft_variable *variable,
 	/* Any number fits several settings, so it is weak evidence. */
 	const bool word_fits =
 		value_fits && !isdigit((unsigned char)*variable->value);
+	/* Few slips change the first letter, and many other words do. */
+	const bool other_start =
+		toupper((unsigned char)*variable->name) != *setting &&
+		(distance == 2 || (distance == 1 && !value_fits));
 
 	if (distance <= 2 && strlen(setting) >= LONG_NAME)
-		return WEFT_MISSPELT;
+		return other_start ? WEFT_RELATED : WEFT_MISSPELT;
 	if (describes_a_package(variable))
 		return WEFT_UNRELATED;
 	if (distance <= 1 || (distance == 2 && word_fits))
-		return WEFT_MISSPELT;
+		return other_start ? WEFT_RELATED : WEFT_MISSPELT;
 	if (value_fits && shares_a_word(variable, setting))
 		return WEFT_RELATED;
 	for (size_t i = 0; i < WEFT_COUNT(other_words); i++)

@@ -12,7 +12,7 @@
 
 enum weft_likeness {
 	WEFT_UNRELATED,
-	WEFT_RELATED,  /* it shares a word, and has a value of that kind */
+	WEFT_RELATED,  /* it may be meant, or may be another word */
 	WEFT_MISSPELT, /* hardly anything but a typing mistake */
 };
 

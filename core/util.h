@@ -11,7 +11,8 @@
 #define weft_unlikely(x) __builtin_expect(!!(x), 0)
 #define WEFT_PRINTF(string, first) \
 	__attribute__((format(printf, string, first)))
-/* For a fast path: inline everything it calls, except WEFT_NOINLINE functions.
+/*
+ * For a fast path: inline everything it calls, except WEFT_NOINLINE functions.
  */
 #define WEFT_HOT __attribute__((flatten))
 /*

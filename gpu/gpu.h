@@ -77,7 +77,8 @@ struct weft_gpu_ops {
 	 * detect().
 	 */
 	bool (*detect_due)(struct weft_gpu *gpu);
-	/* Bind the driver if the program has loaded it, and update @maybe_gpu.
+	/*
+	 * Bind the driver if the program has loaded it, and update @maybe_gpu.
 	 */
 	void (*detect)(struct weft_gpu *gpu);
 

@@ -111,6 +111,8 @@ int weft_worker_open(const struct weft_worker_options *options,
  * disconnects from every peer. On return all operations have completed, and
  * weft_poll() yields them.
  *
+ * The timeout starts anew whenever sends that were buffered here have left.
+ *
  * Return: 0, or -ETIMEDOUT if something was undelivered after @timeout_ms.
  */
 int weft_worker_shutdown(struct weft_worker *worker, int timeout_ms);

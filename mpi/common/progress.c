@@ -177,6 +177,17 @@ static void run_others(void)
 	weft_mpi_idling = outer;
 }
 
+/* On an oversubscribed node it yields, which would be timed as work. */
+static void run_others_without_yield(void)
+{
+	const bool yielded = opal_progress_set_yield_when_idle(false);
+
+	run_others();
+	/* Never write back a false, which may be another thread's. */
+	if (yielded)
+		opal_progress_set_yield_when_idle(true);
+}
+
 /*
  * Run Open MPI's progress. Return: whether another component is at work on
  * something that this wait is not for, such as a collective in the background.
@@ -197,7 +208,7 @@ static bool others_are_busy(struct weft_mpi_wait *wait)
 			break;
 		}
 		polled = weft_mpi_now();
-		run_others();
+		run_others_without_yield();
 		end = weft_mpi_now();
 		if (end - polled < BUSY_POLLS * (polled - start) + BUSY_NS)
 			return false;
@@ -210,10 +221,12 @@ void weft_mpi_idle(struct weft_mpi_wait *wait)
 {
 	uint64_t now;
 
-	if (!wait->sleeping)
+	if (!wait->sleeping) {
 		run_others();
-	else if (others_are_busy(wait))
+	} else if (others_are_busy(wait)) {
+		sched_yield();
 		return;
+	}
 	/* Open MPI's progress has yielded if the node is oversubscribed. */
 	if (wait->driver == WEFT_MPI_BY_OTHER || wait->is_over(wait->arg))
 		return;

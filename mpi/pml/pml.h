@@ -260,7 +260,8 @@ void weft_pml_request_activate(struct weft_pml_request *request);
 void weft_pml_request_done(struct weft_mpi_op *op,
 			   const struct weft_completion *completion);
 
-/* Complete @request, whose status lacks only @err, and drop weft's reference.
+/*
+ * Complete @request, whose status lacks only @err, and drop weft's reference.
  */
 void weft_pml_request_complete(struct weft_pml_request *request, int err);
 

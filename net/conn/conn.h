@@ -19,6 +19,7 @@ struct weft_conn {
 	bool connected;	    /* the link has finished its handshake */
 	bool heard;	    /* a packet came since this was last cleared */
 	bool watched;	    /* see weft_conn_watch() */
+	unsigned int reads; /* RDMA reads in flight */
 
 	/*
 	 * If not NULL, writes up to WEFT_URGENT_MAX bytes of records that go
@@ -27,8 +28,7 @@ struct weft_conn {
 	 */
 	size_t (*urgent)(struct weft_conn *conn, char *to);
 
-	unsigned int reads; /* RDMA reads in flight */
-	size_t coalesced;   /* bytes in the outbox that are being held back */
+	size_t coalesced; /* bytes in the outbox that are being held back */
 	struct weft_list queues[WEFT_NQUEUES];
 
 	/* The protocols' own state, by slot. */
@@ -40,7 +40,6 @@ struct weft_conn {
 	struct weft_list in_active;
 	struct weft_list in_handshakes;
 	struct weft_list in_watched; /* or in the list of unadded ones */
-	uint32_t quiet_since;	     /* the round of housekeeping */
 
 	/* Evidence that the link is broken: see weft_link_suspect(). */
 	struct {
@@ -49,6 +48,7 @@ struct weft_conn {
 		uint64_t full_polls; /* the path's count when last examined */
 	} suspect;
 
+	uint32_t quiet_since; /* the round of housekeeping */
 	uint8_t failed_paths; /* a bit for each path that could not connect */
 	bool ever_connected;
 	bool failure_logged;

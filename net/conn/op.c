@@ -20,7 +20,8 @@ static bool release_buffer(struct weft_op *op)
 	if (op->reads || op->users)
 		return false;
 	if (op->mr) {
-		/* After a failure the peer may yet use the rkey, so revoke it.
+		/*
+		 * After a failure the peer may yet use the rkey, so revoke it.
 		 */
 		weft_cache_put(op->mr,
 			       op->result.status && op->kind->is_source);

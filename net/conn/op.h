@@ -77,7 +77,8 @@ struct weft_op_kind {
 	void (*done)(struct weft_transport *transport, struct weft_op *op);
 };
 
-/* Stands in for a buffer that the CPU cannot touch, until the operation ends.
+/*
+ * Stands in for a buffer that the CPU cannot touch, until the operation ends.
  */
 struct weft_buffer_proxy {
 	void (*release)(struct weft_op *op);

@@ -40,7 +40,8 @@ static inline ssize_t weft_record_pack(struct weft_link *link,
 	return (ssize_t)len;
 }
 
-/* Write all of @op's payload. Return: false if that has failed and ended @op.
+/*
+ * Write all of @op's payload. Return: false if that has failed and ended @op.
  */
 static inline bool weft_record_pack_all(struct weft_conn *conn,
 					struct weft_op *op, char *to)

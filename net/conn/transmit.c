@@ -4,9 +4,11 @@
 
 #include "net/conn/record.h"
 
-/* For each call, so that one long message cannot keep progress from polling. */
 enum {
-	MAX_PACKETS = 16
+	/* For each call, so that a long message cannot keep us from polling. */
+	MAX_PACKETS = 16,
+	/* After these, the outbox is long enough to fill whole packets. */
+	SMALL_PACKETS = 4,
 };
 
 bool weft_transmit_disconnect(struct weft_conn *conn)
@@ -47,12 +49,13 @@ static size_t next_record(struct weft_conn *conn, struct weft_op **op)
 	return *op ? (*op)->state->size(conn, *op) : 0;
 }
 
-/* Fill one packet with as many records as fit. */
-static bool send_outbox(struct weft_conn *conn)
+/* Fill one packet with as many records as fit, asking for @least bytes. */
+static bool send_outbox(struct weft_conn *conn, size_t least)
 {
 	struct weft_link *link = conn->link;
 	struct weft_op *op;
-	size_t size = next_record(conn, &op), room = size, used = 0;
+	size_t size = next_record(conn, &op), used = 0;
+	size_t room = weft_max(size, least);
 	char *to = size ? link->path->ops->reserve(link, &room) : NULL;
 	bool stuck;
 
@@ -87,8 +90,12 @@ bool weft_transmit(struct weft_conn *conn)
 	conn->coalesced = 0;
 	if (conn->urgent)
 		packets += send_urgent(conn);
-	while (packets < MAX_PACKETS &&
-	       (send_outbox(conn) || advance_bulk(conn)))
-		packets++;
+	for (; packets < MAX_PACKETS; packets++) {
+		const size_t least =
+			packets < SMALL_PACKETS ? 0 : conn->eager_limit;
+
+		if (!send_outbox(conn, least) && !advance_bulk(conn))
+			break;
+	}
 	return packets;
 }

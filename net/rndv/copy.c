@@ -37,6 +37,30 @@ static void end_copy(struct weft_conn *conn, struct weft_op *op)
 		weft_op_finish(conn->transport, op, 0);
 }
 
+size_t weft_rndv_short_size(const struct weft_conn *conn, struct weft_op *op)
+{
+	return WEFT_HEADER + weft_min(op->result.len, conn->eager_limit);
+}
+
+size_t weft_rndv_write_short(struct weft_conn *conn, struct weft_op *op,
+			     char *to, bool fits)
+{
+	const struct weft_header header = { .type = WEFT_RECORD_DATA,
+					    .id = weft_rndv_op(op)->remote_op };
+	const size_t len = op->result.len;
+
+	/* A later link may be on a path with a lower eager limit. */
+	if (!fits || len > conn->eager_limit) {
+		weft_rndv_enter(op, WEFT_RNDV_SEND_DATA);
+		return 0;
+	}
+	weft_link_fill(conn->link, to + WEFT_HEADER, op->buffer.base, len);
+	conn->link->path->counters[WEFT_BYTES_SENT] += len;
+	op->result.len = op->result.sent_len;
+	end_copy(conn, op);
+	return weft_record_put(to, header, NULL, 0, len);
+}
+
 bool weft_rndv_send_next_data(struct weft_conn *conn, struct weft_op *op)
 {
 	struct weft_rndv_op *rndv = weft_rndv_op(op);

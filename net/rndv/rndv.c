@@ -184,10 +184,12 @@ static int on_cts(struct weft_conn *conn, const struct weft_record *record)
 		return -EPROTO;
 	op->result.len = cts.len;
 	rndv->moved = 0;
-	weft_rndv_enter(op, rndv->pipelined && record->header.flags &
-						       WEFT_CTS_FRAGMENTS
-				    ? WEFT_RNDV_SEND_FRAGMENTS
-				    : WEFT_RNDV_SEND_DATA);
+	if (rndv->pipelined && record->header.flags & WEFT_CTS_FRAGMENTS)
+		weft_rndv_enter(op, WEFT_RNDV_SEND_FRAGMENTS);
+	else if (cts.len <= conn->eager_limit && !stage && !op->buffer.layout)
+		weft_rndv_enter(op, WEFT_RNDV_SEND_SHORT);
+	else
+		weft_rndv_enter(op, WEFT_RNDV_SEND_DATA);
 	if (stage)
 		weft_stage_prefetch(stage);
 	return 0;
@@ -231,6 +233,10 @@ static int on_fin(struct weft_conn *conn, const struct weft_record *record)
 const struct weft_op_state weft_rndv_states[WEFT_RNDV_NSTATES] = {
 	[WEFT_RNDV_WAIT_ANSWER] = { "waiting for its receive",
 				    .queue = WEFT_QUEUE_AWAITING },
+	[WEFT_RNDV_SEND_SHORT] = { "sending data", .queue = WEFT_QUEUE_OUTBOX,
+				   .continues = true,
+				   .size = weft_rndv_short_size,
+				   .write = weft_rndv_write_short },
 	[WEFT_RNDV_SEND_DATA] = { "sending data", .queue = WEFT_QUEUE_BULK,
 				  .advance = weft_rndv_send_next_data },
 	[WEFT_RNDV_SEND_FRAGMENTS] = { "sending data", .queue = WEFT_QUEUE_BULK,

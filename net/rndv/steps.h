@@ -8,6 +8,7 @@
 enum weft_rndv_state {
 	/* The sender. */
 	WEFT_RNDV_WAIT_ANSWER, /* the RTS is out; a CTS or a FIN will come */
+	WEFT_RNDV_SEND_SHORT,  /* in one DATA, which may share its packet */
 	WEFT_RNDV_SEND_DATA,
 	WEFT_RNDV_SEND_FRAGMENTS,
 	WEFT_RNDV_WAIT_FRAGMENTS, /* WEFT_FRAGMENTS_AHEAD are under way */
@@ -59,6 +60,9 @@ bool weft_rndv_register(struct weft_conn *conn, struct weft_op *op,
 bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op);
 
 /* copy.c */
+size_t weft_rndv_short_size(const struct weft_conn *conn, struct weft_op *op);
+size_t weft_rndv_write_short(struct weft_conn *conn, struct weft_op *op,
+			     char *to, bool fits);
 bool weft_rndv_send_next_data(struct weft_conn *conn, struct weft_op *op);
 int weft_rndv_on_data(struct weft_conn *conn, const struct weft_record *record);
 int weft_rndv_on_abort(struct weft_conn *conn,

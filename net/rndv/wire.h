@@ -28,7 +28,8 @@ enum {
 	WEFT_RECORD_FRAGMENT = 14, /* an RTS for the next bytes */
 };
 
-/* In the header of a record with an RTS. Its own protocol has the other bits.
+/*
+ * In the header of a record with an RTS. Its own protocol has the other bits.
  */
 enum {
 	/*

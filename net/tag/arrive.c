@@ -109,7 +109,8 @@ static bool parse_rts(const struct weft_conn *conn,
 					header->data };
 	if (arrival->payload)
 		return source->rts.len == header->len - sizeof(source->rts);
-	/* A prefetch allocates the length that is given, so it must be short.
+	/*
+	 * A prefetch allocates the length that is given, so it must be short.
 	 */
 	return !held || source->rts.len <= UINT16_MAX;
 }

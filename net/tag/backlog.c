@@ -6,17 +6,25 @@
 #include "net/tag/bundle.h"
 
 /* Longer than a receiver at full speed takes for half of its default budget. */
-#define PATIENCE (10 * WEFT_MS)
+#define TICK (10 * WEFT_MS)
+
+/* The longest wait for an XON, in ticks. */
+enum {
+	MAX_PATIENCE = 64
+};
 
 static uint64_t order_of(const struct weft_op *op)
 {
 	return weft_tag_op(op)->order;
 }
 
-static struct weft_pattern tags_of(const struct weft_op *op)
+static bool is_wanted(const struct weft_backlog *backlog,
+		      const struct weft_op *op)
 {
-	return weft_is_bundle(op) ? weft_tag_op(op)->bundle.tags
-				  : (struct weft_pattern){ op->result.tag, 0 };
+	if (weft_is_bundle(op))
+		return weft_bundle_is_wanted(op, &backlog->wants);
+	return weft_wants_any(&backlog->wants,
+			      (struct weft_pattern){ op->result.tag, 0 });
 }
 
 void weft_backlog_pump(struct weft_conn *conn)
@@ -36,7 +44,7 @@ static void start_timer(struct weft_backlog *backlog)
 
 	if (weft_list_linked(&backlog->in_timers))
 		return;
-	backlog->due = weft_transport_now(transport) + PATIENCE;
+	backlog->due = weft_transport_now(transport) + TICK;
 	weft_list_append(&weft_tag_of(transport)->buffering.timers,
 			 &backlog->in_timers);
 	weft_transport_run_timer_by(transport, backlog->due);
@@ -73,8 +81,7 @@ static void buffer_sends(struct weft_backlog *backlog)
 
 		node = node->next;
 		if (may_buffer(conn, op) && !weft_can_pack(op)) {
-			/* Go on, so that the GPU copies the others meanwhile.
-			 */
+			/* Go on, so the GPU copies the others too. */
 			all = false;
 		} else if (may_buffer(conn, op)) {
 			const int err = weft_bundle_add(conn, op);
@@ -96,7 +103,7 @@ void weft_backlog_added(struct weft_conn *conn, struct weft_op *op)
 {
 	struct weft_backlog *backlog = weft_tag_conn(conn)->backlog;
 
-	if (backlog && weft_wants_any(&backlog->wants, tags_of(op)))
+	if (backlog && is_wanted(backlog, op))
 		backlog->released = order_of(op) + 1;
 	else if (backlog && !backlog->buffering)
 		start_timer(backlog);
@@ -114,7 +121,10 @@ uint64_t weft_backlog_expire(struct weft_tag *tag, uint64_t now)
 		if (backlog->due > now)
 			return backlog->due;
 		weft_list_remove(&backlog->in_timers);
-		buffer_sends(backlog);
+		if (backlog->buffering || !--backlog->ticks)
+			buffer_sends(backlog);
+		else
+			start_timer(backlog);
 	}
 	return WEFT_NEVER;
 }
@@ -149,6 +159,25 @@ static void take_back_from_outbox(struct weft_conn *conn)
 	weft_list_splice(&conn->queues[WEFT_QUEUE_BACKLOG], &later);
 }
 
+/*
+ * If we buffered under the last XOFF, the next shows whether that paid. If the
+ * copies are gone, the program relies on buffering in rounds, and waiting would
+ * only slow each round. If not, the receiver is merely slower than we are, and
+ * more copies would only fill our heap.
+ */
+static void adapt_patience(struct weft_conn *conn)
+{
+	struct weft_tag_conn *part = weft_tag_conn(conn);
+	const struct weft_op *first = weft_conn_first(conn, WEFT_QUEUE_BACKLOG);
+
+	if (part->gave_up && first && weft_is_bundle(first))
+		part->patience =
+			(uint8_t)weft_min(4 * weft_max((int)part->patience, 1),
+					  (int)MAX_PATIENCE);
+	else if (part->gave_up)
+		part->patience = 0;
+}
+
 static struct weft_backlog *new_backlog(struct weft_conn *conn)
 {
 	struct weft_backlog *backlog =
@@ -161,12 +190,19 @@ static struct weft_backlog *new_backlog(struct weft_conn *conn)
 	weft_list_init(&backlog->in_timers);
 	weft_tag_conn(conn)->backlog = backlog;
 	take_back_from_outbox(conn);
-	if (weft_conn_has(conn, WEFT_QUEUE_BACKLOG))
+	adapt_patience(conn);
+	backlog->ticks = weft_tag_conn(conn)->patience;
+	backlog->buffering = !backlog->ticks;
+	if (backlog->buffering)
+		buffer_sends(backlog);
+	else if (weft_conn_has(conn, WEFT_QUEUE_BACKLOG))
 		start_timer(backlog);
 	return backlog;
 }
 
-/* Up to the newest send that is wanted: the peer may not ask for its tag again.
+/*
+ * Release all up to the newest send that is wanted, and not just the oldest.
+ * Several receives may wait for one tag, and the peer names it only once.
  */
 static void release_wanted(struct weft_backlog *backlog)
 {
@@ -176,13 +212,14 @@ static void release_wanted(struct weft_backlog *backlog)
 	for (struct weft_list *node = head->prev;
 	     node != head && order_of(weft_op_at(node)) >= backlog->released;
 	     node = node->prev)
-		if (weft_wants_any(&backlog->wants, tags_of(weft_op_at(node))))
+		if (is_wanted(backlog, weft_op_at(node)))
 			backlog->released = order_of(weft_op_at(node)) + 1;
 }
 
 int weft_backlog_pause(struct weft_conn *conn, struct weft_bytes patterns)
 {
 	struct weft_backlog *backlog = weft_tag_conn(conn)->backlog;
+	struct weft_wants before;
 
 	if (patterns.len % sizeof(struct weft_pattern) ||
 	    patterns.len > sizeof(backlog->wants.patterns))
@@ -192,10 +229,12 @@ int weft_backlog_pause(struct weft_conn *conn, struct weft_bytes patterns)
 	/* Without memory we go on sending, and the peer will say it again. */
 	if (!backlog)
 		return 0;
+	before = backlog->wants;
 	backlog->wants.count =
 		(unsigned int)(patterns.len / sizeof(struct weft_pattern));
 	memcpy(backlog->wants.patterns, patterns.data, patterns.len);
-	if (backlog->wants.count)
+	/* Every send has been checked against what was wanted before. */
+	if (weft_wants_merge(&before, &backlog->wants))
 		release_wanted(backlog);
 	weft_backlog_pump(conn);
 	return 0;
@@ -207,6 +246,7 @@ void weft_backlog_resume(struct weft_conn *conn)
 
 	if (!backlog)
 		return;
+	weft_tag_conn(conn)->gave_up = backlog->buffering;
 	weft_list_remove(&backlog->in_timers);
 	conn->transport->ctx.env->free(backlog);
 	weft_tag_conn(conn)->backlog = NULL;

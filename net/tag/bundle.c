@@ -39,13 +39,20 @@ static const struct weft_rndv_kind held_copy_kind = {
 	.op = { "buffered send to", true, on_copy_done },
 };
 
+static bool within_limit(const struct weft_transport *transport,
+			 size_t capacity)
+{
+	return buffering_of(transport)->used + cost_of(capacity) <=
+	       transport->ctx.settings.buffer_limit;
+}
+
 static bool has_room(struct weft_conn *conn, size_t capacity)
 {
 	struct weft_buffering *buffering = buffering_of(conn->transport);
 	const struct weft_context *ctx = &conn->transport->ctx;
 	char name[WEFT_NAME_MAX];
 
-	if (buffering->used + cost_of(capacity) <= ctx->settings.buffer_limit)
+	if (within_limit(conn->transport, capacity))
 		return true;
 	if (!buffering->warned)
 		weft_log(
@@ -65,7 +72,7 @@ static struct weft_op *new_copy(struct weft_conn *conn,
 				size_t capacity)
 {
 	struct weft_transport *transport = conn->transport;
-	/* One more, since no bytes might give NULL. */
+	/* A byte more, since allocating nothing may return NULL. */
 	char *space = transport->ctx.env->alloc(capacity + 1);
 	struct weft_op *op =
 		space ? weft_op_new(transport, kind, conn->peer, NULL) : NULL;
@@ -101,8 +108,7 @@ static struct weft_header eager_header(const struct weft_op *op)
 				     .id = op->result.tag };
 }
 
-/* Copy the caller's send @op to @to, and end it. Return: whether that worked.
- */
+/* Copy the caller's send @op to @to, and end it. Return: whether it worked. */
 static bool copy_and_finish(struct weft_transport *transport,
 			    struct weft_op *op, char *to)
 {
@@ -150,8 +156,7 @@ static int bundle_before(struct weft_conn *conn, struct weft_op *op,
 		return -ENOMEM;
 	(*bundle)->state = &weft_send_backlogged;
 	(*bundle)->result.tag = op->result.tag;
-	/* That of its first send, so none is released later than it would be.
-	 */
+	/* The bundle leaves as soon as its first send would have. */
 	weft_tag_op(*bundle)->order = weft_tag_op(op)->order;
 	weft_tag_op(*bundle)->bundle.sent = 0;
 	weft_tag_op(*bundle)->bundle.tags =
@@ -193,11 +198,34 @@ static const char *next_record(const struct weft_op *bundle,
 	return at;
 }
 
-/* A later link may be on a path with a lower eager limit. */
+bool weft_bundle_is_wanted(const struct weft_op *bundle,
+			   const struct weft_wants *wants)
+{
+	struct weft_header header;
+
+	if (!weft_wants_any(wants, weft_tag_op(bundle)->bundle.tags))
+		return false;
+	for (size_t at = weft_tag_op(bundle)->bundle.sent;
+	     at < bundle->result.len; at += WEFT_HEADER + header.len) {
+		memcpy(&header, bundle->buffer.base + at, WEFT_HEADER);
+		if (weft_wants_any(wants,
+				   (struct weft_pattern){ header.id, 0 }))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Holding a payload takes an operation of its own, which is not worth it for a
+ * tiny one, and must not take us past our limit. A later link may be on a path
+ * with a lower eager limit, and then there is no choice.
+ */
 static bool goes_whole(const struct weft_conn *conn, struct weft_header header)
 {
 	return header.len <= conn->eager_limit &&
-	       !weft_send_must_hold(conn, header.id, header.len);
+	       (!weft_backlog_in_force(conn) ||
+		header.len <= WEFT_TINY_PAYLOAD ||
+		!within_limit(conn->transport, header.len));
 }
 
 static size_t next_size(const struct weft_conn *conn, struct weft_op *bundle)

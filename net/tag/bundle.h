@@ -27,6 +27,10 @@ int weft_bundle_add(struct weft_conn *conn, struct weft_op *op);
  */
 struct weft_op *weft_bundle_detach(struct weft_conn *conn, struct weft_op *op);
 
+/* Whether a send that is still in @bundle has a tag of @wants. */
+bool weft_bundle_is_wanted(const struct weft_op *bundle,
+			   const struct weft_wants *wants);
+
 static inline bool weft_is_bundle(const struct weft_op *op)
 {
 	return op->kind == &weft_bundle_kind;

@@ -62,8 +62,9 @@ static const struct weft_op_kind notice_kind = {
 };
 
 /*
- * A CANCEL does not count as continuing an exchange. If its send is still
- * waiting, that does; and if not, the peer has forgotten the message.
+ * A CANCEL has no @continues, which tells the next link that the peer must
+ * still know the exchange. A send that still waits for its answer says so
+ * itself, and once it has ended, the peer may rightly have forgotten it.
  */
 static const struct weft_op_state send_cancel = { "parked", WEFT_QUEUE_OUTBOX,
 						  .size = notice_size,

@@ -117,7 +117,7 @@ static void pause_sender(struct weft_tag *tag, struct weft_conn *conn)
 
 	if (!pause)
 		return;
-	/* While nobody is paused, that list is not kept up. */
+	/* @from_any is kept up only while some sender is paused. */
 	if (weft_list_empty(&tag->flow.paused))
 		list_wants_from_any(tag);
 	pause->conn = conn;

@@ -13,7 +13,8 @@
 #include "net/tag/message.h"
 
 struct weft_posted {
-	/* The class of a named source and a whole tag needs no more than this.
+	/*
+	 * The class of a named source and a whole tag needs no more than this.
 	 */
 	struct weft_table exact;
 	uint64_t next_order;
@@ -37,11 +38,13 @@ void weft_posted_destroy(void *posted);
 
 void weft_posted_trim(struct weft_posted *posted);
 
-/* Call first, so that the next add cannot fail. Return: false without memory.
+/*
+ * Call first, so that the next add cannot fail. Return: false without memory.
  */
 bool weft_posted_reserve(struct weft_posted *posted);
 
-/* Post @op for its @result.tag and its peer, which has a connection or is NULL.
+/*
+ * Post @op for its @result.tag and its peer, which has a connection or is NULL.
  */
 void weft_posted_add(struct weft_posted *posted, struct weft_op *op,
 		     uint64_t ignore);

@@ -90,7 +90,8 @@ bool weft_tag_return_spares(struct weft_tag *tag)
 	return tag->spare_receives;
 }
 
-/* The caller may not poll soon, and a sender may wait for what we have queued.
+/*
+ * The caller may not poll soon, and a sender may wait for what we have queued.
  */
 static void send_answers(struct weft_transport *transport)
 {
@@ -121,7 +122,8 @@ WEFT_NOINLINE static int on_miss(struct weft_tag *tag, struct weft_peer *peer,
 		return weft_peer_refuse(peer);
 	if (args->flags & WEFT_RECV_IMMEDIATE) {
 		note_miss(tag, peer, args);
-		/* No reason is set: formatting one would double a probe's cost.
+		/*
+		 * No reason is set: formatting one would double a probe's cost.
 		 */
 		return -ENOMSG;
 	}

@@ -13,12 +13,12 @@
 struct weft_backlog {
 	struct weft_conn *conn;
 	struct weft_wants wants;
-	/* Each of these is the order of the first send for which it is false.
-	 */
-	uint64_t released; /* it may leave */
-	uint64_t examined; /* it has been buffered, or never will be */
+	uint64_t released; /* sends of a lower order may leave */
+	uint64_t examined; /* those of a lower one are buffered, if they can be
+			    */
 
-	bool buffering; /* the wait for an XON has been given up */
+	unsigned int ticks; /* that are left of the wait for an XON */
+	bool buffering;	    /* the wait for an XON has been given up */
 	size_t full_at; /* the bytes buffered when there was no room for more */
 	struct weft_list in_timers;
 	uint64_t due;
@@ -46,10 +46,11 @@ weft_backlog_in_force(const struct weft_conn *conn)
 }
 
 /*
- * Whether the payload of a short message that leaves now must stay with us. A
- * tiny one that only makes way for a wanted message goes whole. A wanted one
- * never does: the tag may be wanted no longer, and then nothing but our own
- * limit would stop a flood of them.
+ * Whether a short message that leaves under an XOFF must go as an RTS, with its
+ * payload held here. A tiny one need not, since that would save the receiver
+ * nothing. But one with a wanted tag always must. The receive that wanted it
+ * may have ended, and holding is what puts a flood with that tag under
+ * WEFT_BUFFER_LIMIT.
  */
 static inline bool weft_send_must_hold(const struct weft_conn *conn,
 				       uint64_t tag, size_t len)
@@ -62,8 +63,7 @@ static inline bool weft_send_must_hold(const struct weft_conn *conn,
 			       (struct weft_pattern){ tag, 0 }));
 }
 
-/* Write the RTS of a short @op whose payload stays. Return: the record's size.
- */
+/* Write the RTS of a short @op whose payload stays. Return: its size. */
 size_t weft_send_write_held(struct weft_conn *conn, struct weft_op *op,
 			    char *to);
 

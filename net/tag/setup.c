@@ -68,6 +68,7 @@ static const struct weft_record_type records[] = {
 static void on_conn_created(struct weft_conn *conn)
 {
 	weft_list_init(&weft_tag_conn(conn)->held);
+	weft_tag_conn(conn)->patience = 1;
 }
 
 void weft_tag_on_leaving(struct weft_conn *conn)

@@ -46,7 +46,8 @@ struct weft_tag {
 	struct weft_list claimed; /* messages */
 	struct weft_pool claims;
 	struct weft_pool small_messages;
-	size_t prefetched; /* bytes */
+	size_t prefetched;     /* bytes */
+	uint64_t last_rts_tag; /* of the last such message received */
 
 	struct weft_unexpected unexpected;
 };
@@ -54,7 +55,9 @@ struct weft_tag {
 struct weft_tag_conn {
 	/* As a sender. */
 	struct weft_backlog *backlog; /* while the peer's XOFF stands */
-	bool has_held;		      /* we have sent it a WEFT_RTS_HELD */
+	uint8_t patience;	      /* in ticks: see backlog.c */
+	bool gave_up : 1;	      /* waiting for the last XON */
+	bool has_held : 1;	      /* we have sent it a WEFT_RTS_HELD */
 	bool flush_due;
 
 	/* As a receiver. */

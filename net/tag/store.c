@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Storing messages, claiming them, and prefetching the payloads of held ones.
- */
+/* Storing messages, claiming them, and prefetching held payloads. */
 #include "net/tag/store.h"
 
 #include "net/tag/flow.h"
 
-/* The held messages on each side of one that is received. */
+/* Of the held messages on each side of one that is received. */
 enum {
-	READ_AHEAD = 64
+	MAX_READ_AHEAD = 256,
+	MAX_LOOK_AHEAD = 2048,
 };
 
 /* A claim's id is checked like any handle, which an address could not be. */
@@ -122,7 +122,7 @@ static bool prefetch(struct weft_tag *tag, struct weft_rts_message *stored)
 	if (conn->peer->status ||
 	    (!conn->open && transport->phase != WEFT_RUNNING))
 		return false;
-	/* One more, since no bytes might give NULL. */
+	/* A byte more, since allocating nothing may return NULL. */
 	space = transport->ctx.env->alloc(len + 1);
 	op = space ? weft_op_new(transport, &prefetch_kind.op, conn->peer,
 				 stored)
@@ -158,6 +158,19 @@ int weft_store_on_flush(struct weft_conn *conn,
 }
 
 /*
+ * Return: the bits in which the tag of the next receive is likely to differ
+ * from @now, going by the last. Prefetching any others would fill the budget
+ * with payloads that nobody takes. Callers tend to put a channel, such as MPI's
+ * communicator, in the upper half of a tag.
+ */
+static uint64_t likely_change(const struct weft_tag *tag, uint64_t now)
+{
+	const uint64_t change = now ^ tag->last_rts_tag;
+
+	return change > UINT32_MAX ? UINT64_MAX : change ? UINT32_MAX : 0;
+}
+
+/*
  * Fetching each held message on its own would cost a round trip for each. A
  * program is likely to go on in one direction, so fetch its neighbours too.
  */
@@ -166,13 +179,22 @@ static void read_ahead(struct weft_tag *tag, struct weft_rts_message *stored,
 {
 	const struct weft_list *head =
 		&weft_tag_conn(conn_of(&stored->message))->held;
+	const uint64_t now = stored->message.envelope.tag;
+	const uint64_t ignore = likely_change(tag, now);
+	const struct weft_list *skipped = &stored->in_held;
 
-	for (int i = 0; i < READ_AHEAD; i++) {
+	for (int seen = 0, fetched = 0;
+	     seen < MAX_LOOK_AHEAD && fetched < MAX_READ_AHEAD; seen++) {
 		struct weft_list *node =
-			forward ? stored->in_held.next : stored->in_held.prev;
+			forward ? skipped->next : skipped->prev;
 
-		if (node == head || tag->prefetched >= tag->flow.budget / 2 ||
-		    !prefetch(tag, held_at(node)))
+		if (node == head || tag->prefetched >= tag->flow.budget / 2)
+			return;
+		if ((held_at(node)->message.envelope.tag ^ now) & ~ignore)
+			skipped = node;
+		else if (prefetch(tag, held_at(node)))
+			fetched++;
+		else
 			return;
 	}
 }
@@ -182,14 +204,16 @@ void weft_store_receive(struct weft_tag *tag, struct weft_op *op,
 {
 	struct weft_rts_message *stored = weft_rts_message(message);
 
+	if (weft_unlikely(stored && weft_list_linked(&stored->in_held))) {
+		read_ahead(tag, stored, true);
+		read_ahead(tag, stored, false);
+	}
+	if (stored)
+		tag->last_rts_tag = message->envelope.tag;
 	if (weft_unlikely(stored && stored->prefetch)) {
 		weft_tag_op(stored->prefetch)->waiter = op;
 		op->state = &behind_prefetch;
 		return;
-	}
-	if (weft_unlikely(stored && weft_list_linked(&stored->in_held))) {
-		read_ahead(tag, stored, true);
-		read_ahead(tag, stored, false);
 	}
 	consume(tag, op, message);
 }

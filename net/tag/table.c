@@ -38,7 +38,8 @@ void weft_table_resize(struct weft_table *table)
 	table->bins = bins;
 	table->shift = 64 - bits;
 	table->limit = bin_count(table);
-	/* This leaves the old bins empty, as the first ones must be for reuse.
+	/*
+	 * This leaves the old bins empty, as the first ones must be for reuse.
 	 */
 	for (size_t i = 0; left; i++) {
 		for (struct weft_table_node *node; (node = old[i]); left--) {

@@ -83,7 +83,8 @@ static void free_index(struct weft_unexpected *unexpected,
 	index->table.env->free(index);
 }
 
-/* @at points to an entry from its message. Return: whether its index is left.
+/*
+ * @at points to an entry from its message. Return: whether its index is left.
  */
 WEFT_NOINLINE static bool remove_entry(struct weft_unexpected *unexpected,
 				       struct weft_index_entry **at)
@@ -196,7 +197,7 @@ static bool extend_index(struct weft_unexpected *unexpected,
 	return true;
 }
 
-/* The long walk, from behind @index if there is one. Right without one too. */
+/* Search the messages that @index lacks, which is all of them if it is NULL. */
 WEFT_NOINLINE static struct weft_message *
 walk_and_index(struct weft_unexpected *unexpected, struct weft_index *index,
 	       struct class class, struct weft_table_key key)

@@ -35,7 +35,7 @@ static inline bool weft_wants_any(const struct weft_wants *wants,
 }
 
 /*
- * When all places are taken, the pattern that needs it least is widened.
+ * When all places are taken, the pattern nearest to @pattern is widened.
  * Return: false if @wants had all of @pattern already.
  */
 static inline bool weft_wants_add(struct weft_wants *wants,

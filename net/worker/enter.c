@@ -12,7 +12,8 @@ int weft_worker_lock(struct weft_worker *worker)
 		return weft_fail_null("the worker");
 	err = weft_guard_lock(&worker->guard);
 	if (err) {
-		/* With -EDEADLK this thread holds the guard, so it may count.
+		/*
+		 * With -EDEADLK this thread holds the guard, so it may count.
 		 */
 		worker->transport.ctx.counters[WEFT_COUNTER_NESTED] +=
 			err == -EDEADLK;

@@ -97,7 +97,8 @@ static int open_path(struct weft_worker *worker,
 	return 0;
 }
 
-/* Return: an error if the settings ask for this path, else 0 after a log line.
+/*
+ * Return: an error if the settings ask for this path, else 0 after a log line.
  */
 static int handle_open_failure(struct weft_worker *worker, enum weft_path_id id,
 			       int err, bool tcp_next)
@@ -164,7 +165,8 @@ int weft_worker_open_paths(struct weft_worker *worker,
 				worker, id, err,
 				tcp_follows(worker, platform, flags));
 		} else if (id >= WEFT_PATH_VERBS) {
-			/* WEFT_DEVICE is for the first path that opens with it.
+			/*
+			 * WEFT_DEVICE is for the first path that opens with it.
 			 */
 			*settings->device = '\0';
 		}

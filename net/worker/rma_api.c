@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The calls of weft.h for regions and RMA: check, take the guard, go to rma/.
+/*
+ * The calls of weft.h for regions and RMA: check, take the guard, go to rma/.
  */
 #include <inttypes.h>
 

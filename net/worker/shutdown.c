@@ -65,21 +65,33 @@ int weft_shutdown_finish(struct weft_worker *worker)
 			 busy);
 }
 
+static uint64_t deadline_in(const struct weft_transport *transport, int ms)
+{
+	return ms < 0 ? WEFT_NEVER
+		      : weft_transport_now(transport) + (uint64_t)ms * WEFT_MS;
+}
+
 /* Releases the guard while it sleeps, so that other threads can collect. */
 static void drain(struct weft_worker *worker, int timeout_ms)
 {
 	const struct weft_transport *transport = &worker->transport;
-	const uint64_t deadline =
-		timeout_ms < 0 ? WEFT_NEVER
-			       : weft_transport_now(transport) +
-					 (uint64_t)timeout_ms * WEFT_MS;
+	uint64_t deadline = deadline_in(transport, timeout_ms);
+	size_t buffered = worker->tag.buffering.used;
 
 	for (;;) {
 		const uint64_t nap =
 			worker->threadless ? 0 : weft_wait_prepare(worker);
-		const uint64_t left =
-			weft_until(deadline, weft_transport_now(transport));
+		uint64_t left;
 
+		/*
+		 * Buffered sends have completed, so the caller cannot know how
+		 * long they need. While they move, the timeout starts anew.
+		 */
+		if (worker->tag.buffering.used < buffered) {
+			buffered = worker->tag.buffering.used;
+			deadline = deadline_in(transport, timeout_ms);
+		}
+		left = weft_until(deadline, weft_transport_now(transport));
 		if (!left || weft_worker_drained(worker))
 			return;
 		weft_guard_leave(&worker->guard);

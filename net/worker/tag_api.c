@@ -38,7 +38,8 @@ WEFT_HOT int weft_send_ex(struct weft_worker *worker,
 	return result;
 }
 
-/* Says no after releasing the guard, since the caller's checks are stale then.
+/*
+ * Says no after releasing the guard, since the caller's checks are stale then.
  */
 WEFT_NOINLINE static bool is_surely_on_host(struct weft_worker *worker,
 					    const void *buf, size_t len)

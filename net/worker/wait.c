@@ -15,14 +15,28 @@ enum {
 	LONG_IDLE = 4096
 };
 
-uint64_t weft_wait_arm(struct weft_worker *worker)
+/* Return: how long the paths let us sleep, or 0 if there was work after all. */
+static uint64_t arm_and_poll(struct weft_worker *worker)
 {
 	uint64_t nap = WEFT_NEVER;
 
 	for (unsigned int i = 0; i < worker->transport.path_count; i++)
 		nap = weft_min(nap, worker->transport.paths[i]->ops->arm(
 					    worker->transport.paths[i]));
-	if (weft_progress(worker, true))
+	return weft_progress(worker, true) ? 0 : nap;
+}
+
+uint64_t weft_wait_arm(struct weft_worker *worker)
+{
+	uint64_t nap = arm_and_poll(worker);
+
+	/*
+	 * A path asks to be woken for room only on links that it has found
+	 * full, and that pass may have been the first to find one.
+	 */
+	if (nap && !weft_list_empty(&worker->transport.active))
+		nap = arm_and_poll(worker);
+	if (!nap)
 		return 0;
 	worker->transport.ctx.wake_sleepers = false;
 	return worker->staging.copies ? weft_min(nap, DEVICE_NAP) : nap;

@@ -22,7 +22,8 @@ int64_t heap_bytes(void)
 #else
 #define SANITIZED false
 
-/* glibc keeps seven freed blocks of each small size, and counts them as used.
+/*
+ * glibc keeps seven freed blocks of each small size, and counts them as used.
  */
 static void fill_malloc_cache(void)
 {

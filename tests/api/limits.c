@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Adapters with small queues and little to pin, as the verbs double has them.
+/*
+ * Adapters with small queues and little to pin, as the verbs double has them.
  */
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -265,6 +265,27 @@ static void both_close_with_sends_unmatched(void)
 	take_log();
 }
 
+/* They fill the path many times over, so the shutdown must wake for room. */
+static void shutdown_delivers_buffered_sends(void)
+{
+	const size_t count = scaled(60000, 2000);
+	struct pair pair;
+	const bool child = split(&pair.other);
+
+	introduce(&pair, open_worker("WEFT_UNEXPECTED_LIMIT=64k"));
+	if (child) {
+		for (size_t i = 0; i < count; i++)
+			send_pattern(&pair, 1, 8);
+		CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
+		weft_worker_close(pair.worker);
+		return;
+	}
+	await_exit(&pair.other);
+	for (size_t i = 0; i < count; i++)
+		recv_pattern(&pair, 1, 8);
+	weft_worker_close(pair.worker);
+}
+
 static void peers_leave_in_any_order(void)
 {
 	struct pair pairs[3];
@@ -380,6 +401,7 @@ static const struct test tests[] = {
 	TEST(close_while_reading_from_a_stopped_peer, SHM | OFI),
 	TEST(close_with_traffic_in_flight, ALL),
 	TEST(both_close_with_sends_unmatched, ALL),
+	TEST(shutdown_delivers_buffered_sends, ALL),
 	TEST(peers_leave_in_any_order, ALL),
 	TEST(ring_torn_down_under_a_progress_thread_by_its_writer, ALL),
 	TEST(ring_torn_down_under_a_progress_thread_by_its_reader, ALL),

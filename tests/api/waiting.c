@@ -95,7 +95,8 @@ static bool sleep_on(int set, struct weft_worker *worker, int timeout_ms)
 	int ready;
 
 	CHECK_EQ(weft_arm(worker), 0);
-	/* It needs no signal: the end of the verbs double's io_uring will do.
+	/*
+	 * It needs no signal: the end of the verbs double's io_uring will do.
 	 */
 	do
 		ready = epoll_wait(set, &event, 1, timeout_ms);

@@ -45,7 +45,8 @@ struct weft_link *puppet_link(uint64_t id);
 /* Run a pass of progress in which the path reports @event. */
 void puppet_report(struct weft_event event);
 
-/* The same for a CM message, or for a packet if the worker has a link to @id.
+/*
+ * The same for a CM message, or for a packet if the worker has a link to @id.
  */
 void puppet_cm_msg(const void *bytes, size_t len);
 void puppet_packet(uint64_t id, const void *bytes, size_t len);

@@ -115,7 +115,8 @@ void remap_buffer(const struct buffer *buffer);
 /* The first @len bytes. They are in place on return. */
 void write_buffer(const struct buffer *buffer, const void *from, size_t len);
 void read_buffer(const struct buffer *buffer, void *to, size_t len);
-/* Fail, naming @what and the first difference, unless it starts with @wanted.
+/*
+ * Fail, naming @what and the first difference, unless it starts with @wanted.
  */
 void check_buffer(const struct buffer *buffer, const void *wanted, size_t len,
 		  const char *what);

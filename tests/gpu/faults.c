@@ -141,7 +141,8 @@ static void a_message_that_overruns_its_block_fails(void)
 	take_log();
 }
 
-/* The child stops, so that the survivor's transfers are under way at its death.
+/*
+ * The child stops, so that the survivor's transfers are under way at its death.
  */
 static void outlive_the_peer(bool survivor_sends)
 {

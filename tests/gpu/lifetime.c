@@ -235,7 +235,8 @@ static void no_event_outlives_its_context_when_cuda_ends_first(void)
 	CHECK(!is_active(0));
 }
 
-/* The new context has the old one's handle, and its memory the old addresses.
+/*
+ * The new context has the old one's handle, and its memory the old addresses.
  */
 static void the_program_resets_the_device_and_goes_on(void)
 {
@@ -367,7 +368,8 @@ static void closing_in_the_middle_of_transfers(void)
 	weft_worker_shutdown(pair.worker, 0);
 	while (collect(pair.worker, 0))
 		;
-	/* A sender cannot call off a copy that the receiver has queued by IPC.
+	/*
+	 * A sender cannot call off a copy that the receiver has queued by IPC.
 	 */
 	if (on_path(SHM))
 		meet(&pair.other);

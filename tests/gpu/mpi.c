@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* GPU buffers through MPI. Open MPI's own packing, on the host, is the model.
+/*
+ * GPU buffers through MPI. Open MPI's own packing, on the host, is the model.
  */
 #include <dlfcn.h>
 #include <pthread.h>

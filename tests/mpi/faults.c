@@ -85,7 +85,8 @@ static void peer_killed(void)
 		await(0);
 		raise(SIGKILL);
 	}
-	/* Rank 2's greeting may have completed there and still be on its way.
+	/*
+	 * Rank 2's greeting may have completed there and still be on its way.
 	 */
 	if (rank == 1)
 		notify(0);
@@ -190,7 +191,8 @@ static void child_fails_after_disconnect(void)
 
 static void parent_killed(void)
 {
-	/* The child's send ends with our answer, which may not have left yet.
+	/*
+	 * The child's send ends with our answer, which may not have left yet.
 	 */
 	MPI_Recv(NULL, 0, MPI_BYTE, 0, 2, spawn("orphan", 1),
 		 MPI_STATUS_IGNORE);

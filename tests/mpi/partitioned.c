@@ -2,6 +2,9 @@
 /* Partitioned sends, where the PML makes up for Open MPI 5.0's faults. */
 #include "tests/mpi/harness.h"
 
+/* 4.1 has no partitioned calls. */
+#if OMPI_MAJOR_VERSION >= 5
+
 enum {
 	PARTS = 4,
 	EACH = 5000,
@@ -56,3 +59,5 @@ static const struct test_case cases[] = {
 };
 
 const struct suite suite = { .min_ranks = PEERS + 1, .cases = cases };
+
+#endif

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What a rank can find out about itself: weft's counters, memory and threads.
+/*
+ * What a rank can find out about itself: weft's counters, memory and threads.
  */
 #ifndef WEFT_TESTS_MPI_PROBES_H
 #define WEFT_TESTS_MPI_PROBES_H

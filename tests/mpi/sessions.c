@@ -103,7 +103,8 @@ static void use(MPI_Session session, int round)
 	if (!rank)
 		MPI_Comm_free(&alone);
 
-	/* No fence ends a session, so its last messages must still get there.
+	/*
+	 * No fence ends a session, so its last messages must still get there.
 	 */
 	ring(comms[1], LARGE, round);
 	if (rank == 1)
@@ -141,7 +142,8 @@ static void threads_come_later(void)
 	MPI_Session_finalize(&second);
 }
 
-/* Open MPI itself leaks pipes and event descriptors, so look for weft's kinds.
+/*
+ * Open MPI itself leaks pipes and event descriptors, so look for weft's kinds.
  */
 static void check_nothing_is_left(void)
 {

@@ -194,7 +194,8 @@ static void increment(const struct window *w, MPI_Aint place, MPI_Datatype type)
 	}
 }
 
-/* Some are weft's own. It declines the maximum, the double and the odd place.
+/*
+ * Some are weft's own. It declines the maximum, the double and the odd place.
  */
 static void atomics_of_each_kind(const struct window *w)
 {

@@ -180,6 +180,118 @@ static void at_its_limit_a_sender_waits_and_says_so_once(void)
 	expect_all_given_back();
 }
 
+/* Like blocking sends from node 1, whose tags take turns. */
+static void send_in_turns(int count, size_t len, uint64_t even, uint64_t odd)
+{
+	for (int i = 0; i < count; i++)
+		expect(!await(op_send(nodes[1], nodes[0],
+				      (struct order){ .tag = i % 2 ? odd : even,
+						      .len = len,
+						      .flags = WEFT_BLOCKING }),
+			      WEFT_SECOND));
+}
+
+static void receive_from_first(int count, size_t len, uint64_t tag)
+{
+	for (int i = 0; i < count; i++)
+		expect(!await(op_recv(nodes[0], nodes[1],
+				      (struct order){ .tag = tag, .len = len }),
+			      WEFT_SECOND));
+}
+
+/* Each bit of the wanted tag is in one tag of the flood or the other. */
+static void similar_tags_stay_with_their_sender(void)
+{
+	struct node *root = start_flooders(SIZE_MAX);
+	const size_t before = root->bytes;
+
+	send_in_turns(5 * FLOOD, 200, 1, 2);
+	op_recv(root, nodes[1], (struct order){ .tag = 3 });
+	run_for(WEFT_SECOND);
+	expect(root->peak_bytes - before < 2 * BUDGET);
+	expect_all_given_back();
+}
+
+/* A held payload costs its sender more than a record in a bundle does. */
+static void holding_payloads_keeps_to_the_limit(void)
+{
+	const size_t limit = (size_t)2 * FLOOD * 200;
+	const struct weft_buffering *buffering;
+	struct op *last;
+
+	start_flooders(limit);
+	buffering = &nodes[1]->worker->tag.buffering;
+	send_in_turns(2 * FLOOD, 150, 1, 1);
+	op_send(nodes[1], nodes[0], (struct order){ .tag = OTHER_TAG });
+	last = op_recv(nodes[0], nodes[1], (struct order){ .tag = OTHER_TAG });
+	expect(!await(last, WEFT_SECOND));
+	expect(buffering->used > limit / 2 && buffering->used <= limit);
+	expect_all_given_back();
+}
+
+/* Two channels take turns, and are received one after the other. */
+static void read_ahead_follows_the_receiver(void)
+{
+	const uint64_t first = UINT64_C(1) << 32, second = UINT64_C(2) << 32;
+	struct node *root = start_flooders(SIZE_MAX);
+	int waits = 0;
+
+	send_in_turns(4 * FLOOD, 200, first, second);
+	op_send(nodes[1], root, (struct order){ .tag = OTHER_TAG });
+	receive_from_first(1, 0, OTHER_TAG);
+	for (int i = 0; i < 2 * FLOOD; i++) {
+		struct op *op =
+			op_recv(root, nodes[1],
+				(struct order){ .tag = first, .len = 200 });
+
+		waits += !op->done;
+		expect(!await(op, WEFT_SECOND));
+		run_for(100 * WEFT_US);
+	}
+	expect(waits < FLOOD / 10);
+	expect_all_given_back();
+}
+
+/* It pauses for longer than a sender's first wait for an XON. */
+static void slow_receiver_slows_its_sender(void)
+{
+	struct node *root = start_flooders(SIZE_MAX);
+	const struct order order = { .len = FLOOD_LEN, .flags = WEFT_BLOCKING };
+	struct op *latest = op_send(nodes[1], root, order);
+	int sent = 1;
+
+	for (int round = 1; round <= 40; round++) {
+		for (int i = 0; i < 300; i++) {
+			if (latest->done) {
+				latest = op_send(nodes[1], root, order);
+				sent++;
+			}
+			run_for(100 * WEFT_US);
+		}
+		receive_from_first(100, FLOOD_LEN, 0);
+	}
+	/* Unchecked, it would have sent three times what was received. */
+	expect(sent < 40 * 100 + 1000);
+	expect_all_given_back();
+}
+
+/* Each round needs buffering, and only the first waits to find that out. */
+static void rounds_that_need_buffering_do_not_wait(void)
+{
+	uint64_t sending = 0;
+
+	start_flooders(SIZE_MAX);
+	for (int round = 0; round < 20; round++) {
+		const uint64_t start = world.now;
+
+		send_in_turns(300, FLOOD_LEN, 1, 1);
+		sending += world.now - start;
+		receive_from_first(300, FLOOD_LEN, 1);
+	}
+	expect(sending < 100 * WEFT_MS);
+	expect_all_given_back();
+}
+
 /* One flood is still with its sender, and of another only the payloads are. */
 static void completed_sends_outlive_their_sender(void)
 {
@@ -257,6 +369,15 @@ const struct scenario flood_scenarios[] = {
 	{ "old-want-lets-no-flood-through", old_want_lets_no_flood_through, 1 },
 	{ "at-its-limit-a-sender-waits-and-says-so-once",
 	  at_its_limit_a_sender_waits_and_says_so_once, 4 },
+	{ "similar-tags-stay-with-their-sender",
+	  similar_tags_stay_with_their_sender, 1 },
+	{ "holding-payloads-keeps-to-the-limit",
+	  holding_payloads_keeps_to_the_limit, 1 },
+	{ "read-ahead-follows-the-receiver", read_ahead_follows_the_receiver,
+	  1 },
+	{ "slow-receiver-slows-its-sender", slow_receiver_slows_its_sender, 1 },
+	{ "rounds-that-need-buffering-do-not-wait",
+	  rounds_that_need_buffering_do_not_wait, 1 },
 	{ "completed-sends-outlive-their-sender",
 	  completed_sends_outlive_their_sender, 2 },
 	{ "closing-workers-take-held-messages",

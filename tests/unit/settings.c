@@ -329,6 +329,9 @@ static void typing_mistakes_are_told_from_module_variables(void **state UNUSED)
 		"WEFT_VERSION=0.1.0",
 		"WEFT_INC=-I.",
 		"WEFT_BIN=bin",
+		"WEFT_SERVICE=x",
+		"WEFT_GNU=1",
+		"WEFT_KEY=abc",
 	};
 
 	for (size_t i = 0; i < WEFT_COUNT(mistakes); i++) {

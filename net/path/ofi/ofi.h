@@ -298,7 +298,8 @@ void weft_ofi_close_lifeline(struct weft_ofi_link *link);
 /* post.c */
 void *weft_ofi_reserve(struct weft_link *link, size_t *room);
 void weft_ofi_commit(struct weft_link *link, size_t len, bool last);
-/* Post a copy of @header and @bytes. Return: false if it must be tried again.
+/*
+ * Post a copy of @header and @bytes. Return: false if it must be tried again.
  */
 bool weft_ofi_try_copy(struct weft_ofi_link *link, enum weft_ofi_kind kind,
 		       struct weft_ofi_header header, struct weft_bytes bytes);

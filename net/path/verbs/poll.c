@@ -288,7 +288,8 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 	return count;
 }
 
-/* Return: whether reposting has failed for so long that it has been reported.
+/*
+ * Return: whether reposting has failed for so long that it has been reported.
  */
 static bool check_repost(struct weft_verbs *verbs, int err, uint64_t *since)
 {

@@ -2,7 +2,8 @@
 /* The calls that post operations, and the end of an operation. */
 #include "double.h"
 
-/* Not one of libfabric's: the call was fi_inject(), which reports no success.
+/*
+ * Not one of libfabric's: the call was fi_inject(), which reports no success.
  */
 #define SILENT FI_TRIGGER
 #define KNOWN_FLAGS                                                         \

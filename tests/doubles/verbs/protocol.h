@@ -71,7 +71,8 @@ struct hca_device {
 struct hca_ring {
 	_Atomic uint64_t head;
 	_Atomic uint64_t tail; /* of completions only */
-	/* Sends: the bell has rung. Completions: hca_arm. Receives: the limit.
+	/*
+	 * Sends: the bell has rung. Completions: hca_arm. Receives: the limit.
 	 */
 	_Atomic uint32_t signal;
 	_Atomic uint32_t state; /* of the queue pair, in its send ring */

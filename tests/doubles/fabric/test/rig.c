@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The right way to use the libfabric double, for its own tests to stray from.
+/*
+ * The right way to use the libfabric double, for its own tests to stray from.
  */
 #include "rig.h"
 

@@ -94,7 +94,8 @@ static void too_many_receives(void)
 		post_receive(&a, 8);
 }
 
-/* It would hold the receives and the signalled sends, of which there are none.
+/*
+ * It would hold the receives and the signalled sends, of which there are none.
  */
 static void overrun_by_a_flush(void)
 {

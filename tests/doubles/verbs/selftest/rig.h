@@ -33,7 +33,8 @@ struct end {
 
 extern struct end a, b;
 
-/* Open a and b, as HCA_DEVICES would describe them, and aim each at the other.
+/*
+ * Open a and b, as HCA_DEVICES would describe them, and aim each at the other.
  */
 void open_ends(enum ibv_qp_type type, const char *first, const char *second);
 void connect_ends(void);
