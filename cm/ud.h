@@ -33,8 +33,7 @@ struct weft_ud {
 	unsigned int sent;
 	unsigned int reaped;
 
-	/* Receive buffers that the caller is still reading, or whose repost
-	 * failed. */
+	/* Receive buffers still being read, or whose repost failed. */
 	uint32_t unreleased[WEFT_UD_RECEIVES];
 	unsigned int unreleased_count;
 };

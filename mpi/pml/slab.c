@@ -8,8 +8,7 @@
 
 enum {
 	IDLE_MS = 1000,
-	/* The thread may share a core with the rank, so it works in short
-	 * steps. */
+	/* The thread may share a core with the rank, so its steps are short. */
 	STEP_SLABS = 2,
 	STEP_PAUSE_MS = 1,
 };

@@ -2,6 +2,8 @@
 /* Closing a worker, whatever its connections and its peers are doing. */
 #include "teardown.h"
 
+#include <pthread.h>
+
 #include "../tasks.h"
 #include "census.h"
 
@@ -265,25 +267,39 @@ static void both_close_with_sends_unmatched(void)
 	take_log();
 }
 
-/* They fill the path many times over, so the shutdown must wake for room. */
+static void *resume_once_asleep(void *other)
+{
+	usleep(20000);
+	task_await_all_asleep(getpid());
+	resume_child(other);
+	return NULL;
+}
+
+/* The path fills before its reader runs, so the shutdown must wait for room. */
 static void shutdown_delivers_buffered_sends(void)
 {
 	const size_t count = scaled(60000, 2000);
 	struct pair pair;
+	pthread_t thread;
 	const bool child = split(&pair.other);
 
 	introduce(&pair, open_worker("WEFT_UNEXPECTED_LIMIT=64k"));
 	if (child) {
+		meet(&pair.other);
 		for (size_t i = 0; i < count; i++)
-			send_pattern(&pair, 1, 8);
-		CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
+			recv_pattern(&pair, 1, 8);
 		weft_worker_close(pair.worker);
 		return;
 	}
-	await_exit(&pair.other);
 	for (size_t i = 0; i < count; i++)
-		recv_pattern(&pair, 1, 8);
+		send_pattern(&pair, 1, 8);
+	stop_child(&pair.other);
+	CHECK(!pthread_create(&thread, NULL, resume_once_asleep, &pair.other));
+	CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
+	pthread_join(thread, NULL);
 	weft_worker_close(pair.worker);
+	meet(&pair.other);
+	await_exit(&pair.other);
 }
 
 static void peers_leave_in_any_order(void)

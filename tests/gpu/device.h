@@ -81,8 +81,7 @@ int device_count(void);
 bool is_active(int ordinal);
 size_t free_device_memory(void);
 
-/* Whether the path is a libfabric of unknown make, which may load and start
- * CUDA. */
+/* Whether the path is a libfabric of unknown make, which may start CUDA. */
 bool libfabric_may_use_cuda(void);
 bool on_double(void);
 /* cuda_double_count(), or 0 on a real driver. */
