@@ -10,7 +10,7 @@
 
 /* The longest wait for an XON, in ticks. */
 enum {
-	MAX_PATIENCE = 64
+	MAX_PATIENCE = 16
 };
 
 static uint64_t order_of(const struct weft_op *op)
@@ -99,14 +99,41 @@ static void buffer_sends(struct weft_backlog *backlog)
 		start_timer(backlog);
 }
 
+/*
+ * Call when the first of the caller's sends waits under an XOFF. If we have
+ * buffered under an earlier one, this shows whether that paid. If the copies
+ * are gone, the program relies on buffering in rounds, and waiting would only
+ * slow each round. If not, the receiver is merely slower than we are, and more
+ * copies would only fill our heap.
+ */
+static void begin_waiting(struct weft_backlog *backlog)
+{
+	struct weft_tag_conn *part = weft_tag_conn(backlog->conn);
+	const struct weft_op *first =
+		weft_conn_first(backlog->conn, WEFT_QUEUE_BACKLOG);
+
+	if (part->gave_up && weft_is_bundle(first))
+		part->patience =
+			(uint8_t)weft_min(4 * weft_max((int)part->patience, 1),
+					  (int)MAX_PATIENCE);
+	else if (part->gave_up)
+		part->patience = 0;
+	part->gave_up = false;
+	backlog->ticks = part->patience;
+	if (backlog->ticks)
+		start_timer(backlog);
+	else
+		buffer_sends(backlog);
+}
+
 void weft_backlog_added(struct weft_conn *conn, struct weft_op *op)
 {
 	struct weft_backlog *backlog = weft_tag_conn(conn)->backlog;
 
 	if (backlog && is_wanted(backlog, op))
 		backlog->released = order_of(op) + 1;
-	else if (backlog && !backlog->buffering)
-		start_timer(backlog);
+	else if (backlog && !backlog->buffering && !backlog->ticks)
+		begin_waiting(backlog);
 	else if (backlog && !weft_list_linked(&backlog->in_timers))
 		buffer_sends(backlog);
 	weft_backlog_pump(conn);
@@ -159,23 +186,15 @@ static void take_back_from_outbox(struct weft_conn *conn)
 	weft_list_splice(&conn->queues[WEFT_QUEUE_BACKLOG], &later);
 }
 
-/*
- * If we buffered under the last XOFF, the next shows whether that paid. If the
- * copies are gone, the program relies on buffering in rounds, and waiting would
- * only slow each round. If not, the receiver is merely slower than we are, and
- * more copies would only fill our heap.
- */
-static void adapt_patience(struct weft_conn *conn)
+static bool caller_waits(const struct weft_conn *conn)
 {
-	struct weft_tag_conn *part = weft_tag_conn(conn);
-	const struct weft_op *first = weft_conn_first(conn, WEFT_QUEUE_BACKLOG);
+	const struct weft_list *head = &conn->queues[WEFT_QUEUE_BACKLOG];
 
-	if (part->gave_up && first && weft_is_bundle(first))
-		part->patience =
-			(uint8_t)weft_min(4 * weft_max((int)part->patience, 1),
-					  (int)MAX_PATIENCE);
-	else if (part->gave_up)
-		part->patience = 0;
+	for (struct weft_list *node = head->prev; node != head;
+	     node = node->prev)
+		if (!weft_is_bundle(weft_op_at(node)))
+			return true;
+	return false;
 }
 
 static struct weft_backlog *new_backlog(struct weft_conn *conn)
@@ -190,13 +209,8 @@ static struct weft_backlog *new_backlog(struct weft_conn *conn)
 	weft_list_init(&backlog->in_timers);
 	weft_tag_conn(conn)->backlog = backlog;
 	take_back_from_outbox(conn);
-	adapt_patience(conn);
-	backlog->ticks = weft_tag_conn(conn)->patience;
-	backlog->buffering = !backlog->ticks;
-	if (backlog->buffering)
-		buffer_sends(backlog);
-	else if (weft_conn_has(conn, WEFT_QUEUE_BACKLOG))
-		start_timer(backlog);
+	if (caller_waits(conn))
+		begin_waiting(backlog);
 	return backlog;
 }
 
@@ -246,7 +260,7 @@ void weft_backlog_resume(struct weft_conn *conn)
 
 	if (!backlog)
 		return;
-	weft_tag_conn(conn)->gave_up = backlog->buffering;
+	weft_tag_conn(conn)->gave_up |= backlog->buffering;
 	weft_list_remove(&backlog->in_timers);
 	conn->transport->ctx.env->free(backlog);
 	weft_tag_conn(conn)->backlog = NULL;

@@ -56,8 +56,8 @@ struct weft_tag_conn {
 	/* As a sender. */
 	struct weft_backlog *backlog; /* while the peer's XOFF stands */
 	uint8_t patience;	      /* in ticks: see backlog.c */
-	bool gave_up : 1;	      /* waiting for the last XON */
-	bool has_held : 1;	      /* we have sent it a WEFT_RTS_HELD */
+	bool gave_up : 1;  /* on an XON, since @patience was last set */
+	bool has_held : 1; /* we have sent it a WEFT_RTS_HELD */
 	bool flush_due;
 
 	/* As a receiver. */

@@ -234,21 +234,20 @@ static void read_ahead_follows_the_receiver(void)
 {
 	const uint64_t first = UINT64_C(1) << 32, second = UINT64_C(2) << 32;
 	struct node *root = start_flooders(SIZE_MAX);
-	int waits = 0;
+	int hits = 0;
 
 	send_in_turns(4 * FLOOD, 200, first, second);
 	op_send(nodes[1], root, (struct order){ .tag = OTHER_TAG });
 	receive_from_first(1, 0, OTHER_TAG);
 	for (int i = 0; i < 2 * FLOOD; i++) {
-		struct op *op =
-			op_recv(root, nodes[1],
-				(struct order){ .tag = first, .len = 200 });
+		const size_t before = root->worker->tag.prefetched;
 
-		waits += !op->done;
-		expect(!await(op, WEFT_SECOND));
+		receive_from_first(1, 200, first);
+		hits += root->worker->tag.prefetched < before;
 		run_for(100 * WEFT_US);
 	}
-	expect(waits < FLOOD / 10);
+	/* Some of the others came whole, before the XOFF. */
+	expect(hits > 3 * FLOOD / 2);
 	expect_all_given_back();
 }
 
@@ -278,17 +277,19 @@ static void slow_receiver_slows_its_sender(void)
 /* Each round needs buffering, and only the first waits to find that out. */
 static void rounds_that_need_buffering_do_not_wait(void)
 {
-	uint64_t sending = 0;
+	uint64_t first = 0;
 
 	start_flooders(SIZE_MAX);
 	for (int round = 0; round < 20; round++) {
 		const uint64_t start = world.now;
 
 		send_in_turns(300, FLOOD_LEN, 1, 1);
-		sending += world.now - start;
+		if (round)
+			expect(world.now - start + 5 * WEFT_MS < first);
+		else
+			first = world.now - start;
 		receive_from_first(300, FLOOD_LEN, 1);
 	}
-	expect(sending < 100 * WEFT_MS);
 	expect_all_given_back();
 }
 
