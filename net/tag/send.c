@@ -48,9 +48,21 @@ static bool is_short(const struct weft_conn *conn, const struct weft_op *op)
 	return op->result.len <= conn->eager_limit;
 }
 
+/*
+ * Whether a short message that leaves under an XOFF must go as an RTS, with its
+ * payload held here. A tiny one need not, since that would save the receiver
+ * nothing. But one with a wanted tag always must. The receive that wanted it
+ * may have ended, and holding is what puts a flood with that tag under
+ * WEFT_BUFFER_LIMIT.
+ */
 static bool must_hold(const struct weft_conn *conn, const struct weft_op *op)
 {
-	return weft_send_must_hold(conn, op->result.tag, op->result.len);
+	const struct weft_backlog *backlog = weft_backlog_in_force(conn);
+
+	return weft_unlikely(backlog) &&
+	       (op->result.len > WEFT_TINY_PAYLOAD ||
+		weft_wants_any(&backlog->wants,
+			       (struct weft_pattern){ op->result.tag, 0 }));
 }
 
 static struct weft_header header_of(const struct weft_op *op, uint8_t type)

@@ -45,24 +45,6 @@ weft_backlog_in_force(const struct weft_conn *conn)
 	return conn->peer->leaving ? NULL : weft_tag_conn(conn)->backlog;
 }
 
-/*
- * Whether a short message that leaves under an XOFF must go as an RTS, with its
- * payload held here. A tiny one need not, since that would save the receiver
- * nothing. But one with a wanted tag always must. The receive that wanted it
- * may have ended, and holding is what puts a flood with that tag under
- * WEFT_BUFFER_LIMIT.
- */
-static inline bool weft_send_must_hold(const struct weft_conn *conn,
-				       uint64_t tag, size_t len)
-{
-	const struct weft_backlog *backlog = weft_backlog_in_force(conn);
-
-	return weft_unlikely(backlog) &&
-	       (len > WEFT_TINY_PAYLOAD ||
-		weft_wants_any(&backlog->wants,
-			       (struct weft_pattern){ tag, 0 }));
-}
-
 /* Write the RTS of a short @op whose payload stays. Return: its size. */
 size_t weft_send_write_held(struct weft_conn *conn, struct weft_op *op,
 			    char *to);
