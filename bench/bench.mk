@@ -14,7 +14,9 @@ bench_peer_cost_SOURCES = \
 if HAVE_MPI
 weft_bench_LDFLAGS =
 weft_bench_SOURCES += bench/buffer.c bench/buffer.h bench/gpu.c \
-	bench/gpu.h
+	bench/gpu.h bench/busy.c bench/contact.c bench/figures.c \
+	bench/layout.c bench/noise.c bench/scan.c bench/scan.h bench/table.c \
+	bench/table.h bench/test.c
 
 noinst_PROGRAMS += bench/turns
 bench_turns_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)

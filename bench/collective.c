@@ -2,6 +2,7 @@
 /* The collective tests: barrier, allreduce and alltoall. */
 #include "bench/pattern.h"
 #include "bench/sweep.h"
+#include "bench/timing.h"
 
 static void barrier(const struct link *link)
 {
@@ -45,6 +46,17 @@ static size_t verify_sums(const struct link *link, uint64_t seed)
 	while (i < term_count(link) && sums[i] == (uint32_t)(first + i * step))
 		i++;
 	return i * sizeof(*sums);
+}
+
+static const struct contents summands = {
+	.bytes = terms_bytes,
+	.fill = fill_terms,
+	.verify = verify_sums,
+};
+
+static void compute(const struct link *link)
+{
+	timing_compute(link->pause);
 }
 
 static void allreduce(const struct link *link)
@@ -94,13 +106,20 @@ static bool run_barrier(const struct options *options, MPI_Comm comm)
 
 static bool run_allreduce(const struct options *options, MPI_Comm comm)
 {
-	static const struct contents terms = {
-		.bytes = terms_bytes,
-		.fill = fill_terms,
-		.verify = verify_sums,
+	return sweep_run_group(allreduce, &summands, options, comm);
+}
+
+static bool run_cold_allreduce(const struct options *options, MPI_Comm comm)
+{
+	static const struct sweep sweep = {
+		.flow = BOTH_WAYS,
+		.contents = &summands,
+		.lead_in = compute,
+		.exchange = allreduce,
+		MEDIAN_AND_MEAN,
 	};
 
-	return sweep_run_group(allreduce, &terms, options, comm);
+	return sweep_run(&sweep, options, comm);
 }
 
 static bool run_alltoall(const struct options *options, MPI_Comm comm)
@@ -131,6 +150,16 @@ const struct test allreduce_test = {
 	.title = "Allreduce",
 	.run = run_allreduce,
 	GROUP_OF_SIZES(4),
+};
+
+const struct test cold_allreduce_test = {
+	.name = "cold-allreduce",
+	.summary = "the same right after computing (any ranks)",
+	.title = "Cold Allreduce",
+	.ranks = ANY_RANKS,
+	ONE_SIZE(8),
+	PAUSED_DEFAULTS(20),
+	.run = run_cold_allreduce,
 };
 
 const struct test alltoall_test = {

@@ -84,6 +84,9 @@ void job_print_title(const struct options *options)
 		puts("# Between a parent and its spawned child");
 	if (options->threads)
 		printf("# Threads in each rank: %d\n", options->threads);
+	if (options->pause_ms)
+		printf("# Computing in each iteration: %d ms\n",
+		       options->pause_ms);
 	if (options->rewrite)
 		puts("# Buffers are rewritten and read in the timed loop");
 }

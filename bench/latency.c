@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The latency test: half the round trip of a blocking ping-pong. */
+/* A blocking ping-pong: back to back, or with a partner that has long waited.
+ */
 #include "bench/sweep.h"
+#include "bench/timing.h"
 
 #define TAG 1
 
@@ -34,6 +36,35 @@ static bool run_latency(const struct options *options, MPI_Comm comm)
 
 	return sweep_run(&sweep, options, comm);
 }
+
+/* The partner goes straight to its receive, where it may fall asleep. */
+static void keep_partner_waiting(const struct link *link)
+{
+	if (link->leads)
+		timing_compute(link->pause);
+}
+
+static bool run_wakeup(const struct options *options, MPI_Comm comm)
+{
+	static const struct sweep sweep = {
+		.flow = BOTH_WAYS,
+		.lead_in = keep_partner_waiting,
+		.exchange = ping_pong,
+		MEDIAN_AND_MEAN,
+	};
+
+	return sweep_run(&sweep, options, comm);
+}
+
+const struct test wakeup_test = {
+	.name = "wakeup",
+	.summary = "round trip to a rank that has been blocked (2 ranks)",
+	.title = "Wake-up",
+	.ranks = TWO_RANKS,
+	ONE_SIZE(8),
+	PAUSED_DEFAULTS(5),
+	.run = run_wakeup,
+};
 
 const struct test multi_latency_test = {
 	.name = "multi-latency",

@@ -2,14 +2,13 @@
 /* Turn the command line into a test and its settings. */
 #include "bench/options.h"
 
-#include <ctype.h>
+#include "bench/scan.h"
+
 #include <getopt.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define DEFAULT_MAX_SIZE (4 << 20)
 #define DEFAULT_WINDOW 64
@@ -19,34 +18,13 @@ enum {
 	OPTION_SPAWNED = UCHAR_MAX + 1,
 	OPTION_REWRITE,
 	OPTION_WINDOW_BYTES,
+	OPTION_PAUSE,
 };
 
 /* Options may precede the test's name, so they are read once that is known. */
 struct words {
 	const char *test, *sizes, *iterations, *warmup, *window;
-	const char *time, *threads, *window_bytes, *accelerator;
-};
-
-static const struct test *const tests[] = {
-	&latency_test,
-	&bw_test,
-	&bibw_test,
-	&rate_test,
-	&multi_latency_test,
-	&matching_test,
-	&overlap_test,
-	&barrier_test,
-	&allreduce_test,
-	&alltoall_test,
-	&halo_test,
-	&put_latency_test,
-	&put_bw_test,
-	&get_latency_test,
-	&get_bw_test,
-	&atomic_latency_test,
-	&atomic_bw_test,
-	&spawn_test,
-	NULL,
+	const char *time, *threads, *window_bytes, *accelerator, *pause;
 };
 
 static const struct option long_options[] = {
@@ -58,6 +36,7 @@ static const struct option long_options[] = {
 	{ "window-bytes", required_argument, NULL, OPTION_WINDOW_BYTES },
 	{ "threads", required_argument, NULL, 'T' },
 	{ "rewrite", no_argument, NULL, OPTION_REWRITE },
+	{ "pause", required_argument, NULL, OPTION_PAUSE },
 	{ "validation", no_argument, NULL, 'c' },
 	{ "accelerator", required_argument, NULL, 'd' },
 	{ "spawned", no_argument, NULL, OPTION_SPAWNED },
@@ -69,7 +48,7 @@ static const struct option long_options[] = {
 void options_print_help(void)
 {
 	puts("Usage: mpirun -n RANKS " PROGRAM " TEST [options]\n\nTests:");
-	for (const struct test *const *test = tests; *test; test++)
+	for (const struct test *const *test = all_tests; *test; test++)
 		printf("  %-16s%s\n", (*test)->name, (*test)->summary);
 	puts("\nOptions:\n"
 	     "  -m, --message-size [MIN:]MAX\n"
@@ -86,6 +65,8 @@ void options_print_help(void)
 	     "  -T, --threads N      run the test on N threads of each rank\n"
 	     "      --rewrite        write and read all data in the timed "
 	     "loop\n"
+	     "      --pause MS       the computing in busy-sender, wakeup and\n"
+	     "                       cold-allreduce (5, 5 and 20)\n"
 	     "  -c, --validation     check every byte of every message\n"
 	     "  -d, --accelerator cuda [H|D|M H|D|M]\n"
 	     "                       each side's buffers: host, device or "
@@ -106,44 +87,6 @@ reject(struct options *options, const char *format, ...)
 	return false;
 }
 
-/* Return what follows the digits, or NULL without a number that fits. */
-static const char *scan_number(const char *text, int *number)
-{
-	long long value;
-	char *end;
-
-	if (!isdigit((unsigned char)*text))
-		return NULL;
-	value = strtoll(text, &end, 10);
-	if (value > INT_MAX)
-		return NULL;
-	*number = (int)value;
-	return end;
-}
-
-/* The same for a number with an optional unit: 512, 512B, 64k, 4MiB. */
-static const char *scan_size(const char *text, int *size)
-{
-	static const char prefixes[] = "kmg";
-	const char *prefix;
-	int shift = 0;
-
-	text = scan_number(text, size);
-	if (!text || !*text)
-		return text;
-	prefix = strchr(prefixes, tolower((unsigned char)*text));
-	if (prefix) {
-		shift = 10 * (int)(prefix - prefixes + 1);
-		text += strncasecmp(text + 1, "ib", 2) == 0 ? 2 : 1;
-	}
-	if (tolower((unsigned char)*text) == 'b')
-		text++;
-	if (*size > INT_MAX >> shift)
-		return NULL;
-	*size <<= shift;
-	return text;
-}
-
 static bool parse_sizes(struct options *options, const char *text)
 {
 	const char *colon = strchr(text, ':');
@@ -159,8 +102,11 @@ static bool parse_sizes(struct options *options, const char *text)
 			      "bad message size '%s'; give [MIN:]MAX below "
 			      "2GiB, such as 8:64k or 4MiB",
 			      text);
-	if (!colon && options->max_size == 0)
-		options->min_size = 0;
+	/* A lone size below the test's default one can only mean itself. */
+	if (!colon && (options->max_size == 0 ||
+		       (options->test->min_size == options->test->max_size &&
+			options->max_size < options->min_size)))
+		options->min_size = options->max_size;
 	if (options->min_size > options->max_size)
 		return reject(options,
 			      "the smallest message size, %d, is above the "
@@ -186,9 +132,9 @@ static bool parse_count(struct options *options, const char *what,
 
 static bool choose_test(struct options *options, const char *name)
 {
-	char names[256] = "";
+	char names[sizeof(options->error)] = "";
 
-	for (const struct test *const *test = tests; *test; test++) {
+	for (const struct test *const *test = all_tests; *test; test++) {
 		size_t used = strlen(names);
 
 		if (name && strcmp(name, (*test)->name) == 0) {
@@ -215,8 +161,15 @@ static const char *option_out_of_place(const struct options *options,
 		return "--spawned";
 	if (words->window_bytes && !options->test->windowed)
 		return "--window-bytes";
-	if (words->time && options->test->ranks == ONE_RANK)
+	if (words->time && options->test->length != COUNTED_OR_TIMED &&
+	    options->test->length != TIMED)
 		return "-t";
+	if (words->iterations && options->test->length >= TIMED)
+		return "-i";
+	if (words->warmup && options->test->length >= TIMED)
+		return "-x";
+	if (words->pause && !options->test->pause_ms)
+		return "--pause";
 	if (words->threads && !options->test->two_sided)
 		return "-T";
 	if (options->rewrite &&
@@ -245,6 +198,8 @@ static bool apply_limits(struct options *options, const struct words *words)
 			words->window_bytes);
 	return parse_count(options, "time", words->time, 1,
 			   &options->budget_ms) &&
+	       parse_count(options, "pause", words->pause, 1,
+			   &options->pause_ms) &&
 	       parse_count(options, "thread count", words->threads, 1,
 			   &options->threads);
 }
@@ -287,6 +242,7 @@ static bool apply_words(struct options *options, const struct words *words)
 	options->window = test->windowed ? DEFAULT_WINDOW : 1;
 	options->small = test->small;
 	options->large = test->large;
+	options->pause_ms = test->pause_ms;
 	if (test->max_size)
 		options->max_size = test->max_size;
 	if (test->window)
@@ -346,6 +302,9 @@ static bool record_option(struct options *options, struct words *words,
 		break;
 	case 'T':
 		words->threads = optarg;
+		break;
+	case OPTION_PAUSE:
+		words->pause = optarg;
 		break;
 	case OPTION_REWRITE:
 		options->rewrite = true;

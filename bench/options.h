@@ -20,6 +20,7 @@ struct options {
 	int min_size, max_size;
 	struct repeats small, large;
 	int budget_ms; /* for each size, in place of the counts; or 0 */
+	int pause_ms;
 	int window;
 	int window_bytes; /* the most that a window may hold, or 0 */
 	int threads;	  /* 0 without MPI_THREAD_MULTIPLE */
@@ -28,7 +29,7 @@ struct options {
 	bool spawned;
 	char places[3];	 /* two of H, D and M, or empty without -d */
 	char **args;	 /* without the program's name, for a spawned copy */
-	char error[256]; /* cause and remedy, if parsing failed */
+	char error[512]; /* cause and remedy, if parsing failed */
 };
 
 /* Prints nothing and needs no MPI. Returns false on a bad command line. */

@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The overlap test: how much of an exchange hides behind computing. */
+/*
+ * Both ranks send at once. The exchange test times that, and the overlap test
+ * how much of it hides behind computing.
+ */
 #include "bench/sweep.h"
+#include "bench/timing.h"
 
 #define TAG 1
-
-/* Keeps the processor busy. MPI_Wtime() makes no progress. */
-static void compute(double seconds)
-{
-	const double end = MPI_Wtime() + seconds;
-
-	while (MPI_Wtime() < end)
-		continue;
-}
 
 static void exchange_and_compute(const struct link *link)
 {
@@ -22,7 +17,7 @@ static void exchange_and_compute(const struct link *link)
 	MPI_Isend(link->out.memory, link->size, MPI_CHAR, link->peer, TAG,
 		  link->comm, &requests[1]);
 	if (link->alone > 0)
-		compute(link->alone);
+		timing_compute(link->alone);
 	MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
 }
 
@@ -48,6 +43,30 @@ static bool run_overlap(const struct options *options, MPI_Comm comm)
 
 	return sweep_run(&sweep, options, comm);
 }
+
+static bool run_exchange(const struct options *options, MPI_Comm comm)
+{
+	static const struct sweep sweep = {
+		.flow = BOTH_WAYS,
+		.columns = { "Latency (us)" },
+		.exchange = exchange_and_compute,
+		.figures = sweep_microseconds,
+	};
+
+	return sweep_run(&sweep, options, comm);
+}
+
+const struct test exchange_test = {
+	.name = "exchange",
+	.summary = "time to send to each other at once (2 ranks)",
+	.title = "Exchange",
+	.ranks = TWO_RANKS,
+	.sized = true,
+	.two_sided = true,
+	.min_size = 1,
+	GROUP_DEFAULTS,
+	.run = run_exchange,
+};
 
 const struct test overlap_test = {
 	.name = "overlap",

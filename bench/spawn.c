@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The spawn test: the time to spawn, merge, exchange and disconnect. */
 #include "bench/job.h"
+#include "bench/timing.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,23 +50,13 @@ static double mean(const double *values, int count)
 	return sum / count;
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
 /* Comparing the first and last tenth shows whether cycles get slower. */
 static void print_summary(double *ms, int cycles)
 {
 	int tenth = cycles < 10 ? 1 : cycles / 10;
 	double first = mean(ms, tenth);
 	double last = mean(ms + cycles - tenth, tenth);
-	double median;
-
-	qsort(ms, cycles, sizeof(*ms), compare_doubles);
-	median = (ms[(cycles - 1) / 2] + ms[cycles / 2]) / 2;
+	double median = timing_median(ms, cycles);
 
 	puts("# Time per cycle (ms)");
 	printf("%-10s%10s%10s%10s%10s%14s%14s\n", "# Cycles", "Mean", "Median",
@@ -105,6 +96,7 @@ const struct test spawn_test = {
 	.summary = "cycles of spawn, merge, exchange, disconnect (1 rank)",
 	.title = "Spawn",
 	.ranks = ONE_RANK,
+	.length = COUNTED,
 	.small = { .warmup = 2, .timed = 50 },
 	.run = run_spawn,
 };

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The method behind all sized tests: buffers, timing, validation, output. */
+/* The method behind all sized tests: buffers, timing and validation. */
 #include "bench/sweep.h"
 
 #include "bench/buffer.h"
@@ -10,10 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define MEGABYTE 1e6
-#define FIRST_COLUMN_WIDTH 10
-#define COLUMN_WIDTH 20
 
 /* One for each thread, in an array. */
 struct trial {
@@ -190,10 +186,34 @@ static double time_validated(struct trial *trial, int iterations)
 	return seconds;
 }
 
+/* These iterations are long, so each is checked and timed on its own. */
+static double time_paused(struct trial *trial, int iterations)
+{
+	struct link *link = &trial->link;
+	double *times = job_alloc(iterations + 1UL, sizeof(*times));
+	double seconds = 0;
+
+	for (int i = 0; i < iterations; i++, trial->iteration++) {
+		fill(trial);
+		MPI_Barrier(link->comm);
+		if (trial->sweep->lead_in)
+			trial->sweep->lead_in(link);
+		times[i] = time_plain(trial, 1);
+		seconds += times[i];
+		trial->passed = trial->passed && verify(trial);
+	}
+	if (iterations)
+		link->median = timing_median(times, iterations);
+	free(times);
+	return seconds;
+}
+
 static double time_thread(void *state, int iterations)
 {
 	struct trial *trial = state;
 
+	if (trial->options->pause_ms)
+		return time_paused(trial, iterations);
 	if (trial->options->rewrite)
 		return time_rewritten(trial, iterations);
 	if (trial->options->validate)
@@ -221,11 +241,19 @@ static double time_counted(struct trial *trial)
 	return time_loop(trial, repeats.timed) / repeats.timed;
 }
 
+static double mean_of_pairs(const struct link *link, double value)
+{
+	double sum = link->leads ? value : 0;
+
+	MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_DOUBLE, MPI_SUM, link->comm);
+	return sum / link->pairs;
+}
+
 /* Return the seconds that one iteration takes, averaged over the pairs. */
 static double measure(struct trial *trial)
 {
 	const double budget = trial->options->budget_ms / 1e3;
-	const struct link *link = &trial->link;
+	struct link *link = &trial->link;
 	double seconds;
 
 	MPI_Barrier(link->comm);
@@ -235,28 +263,14 @@ static double measure(struct trial *trial)
 	for (int i = 1; i < thread_count(trial); i++)
 		trial->passed &= trial[i].passed;
 
-	if (!link->leads)
-		seconds = 0;
-	MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_SUM,
-		      link->comm);
 	MPI_Allreduce(MPI_IN_PLACE, &trial->passed, 1, MPI_INT, MPI_LAND,
 		      link->comm);
-	return seconds / link->pairs;
-}
-
-void sweep_throughput(const struct link *link, double seconds,
-		      double figures[MAX_COLUMNS])
-{
-	double messages_per_second = link->window / seconds * link->pairs;
-
-	figures[0] = messages_per_second * link->size / MEGABYTE;
-	figures[1] = messages_per_second;
+	link->median = mean_of_pairs(link, link->median);
+	return mean_of_pairs(link, seconds);
 }
 
 static void print_header(const struct trial *trial)
 {
-	const char *const *columns = trial->sweep->columns;
-
 	job_print_title(trial->options);
 	buffer_print_places(trial->options);
 	if (trial->options->test->ranks == RANK_PAIRS)
@@ -264,19 +278,7 @@ static void print_header(const struct trial *trial)
 		       trial->link.pairs, trial->link.window);
 	if (trial->options->test->ranks == ANY_RANKS)
 		printf("# [ ranks: %d ]\n", trial->link.pairs);
-	printf("%-*s", FIRST_COLUMN_WIDTH, "# Size");
-	for (int i = 0; i < MAX_COLUMNS && columns[i]; i++)
-		printf("%*s", COLUMN_WIDTH, columns[i]);
-	if (trial->options->validate)
-		printf("%*s", COLUMN_WIDTH, "Validation");
-	putchar('\n');
-	fflush(stdout);
-}
-
-/* How many decimals give at least four significant digits. */
-static int decimals(double figure)
-{
-	return figure < 0.1 ? 6 : figure < 1 ? 4 : figure < 10 ? 3 : 2;
+	table_print_header(trial->options, "Size", trial->sweep->columns);
 }
 
 static void print_row(const struct trial *trial, double seconds)
@@ -286,13 +288,8 @@ static void print_row(const struct trial *trial, double seconds)
 
 	all.pairs *= thread_count(trial);
 	trial->sweep->figures(&all, seconds, figures);
-	printf("%-*d", FIRST_COLUMN_WIDTH, trial->link.size);
-	for (int i = 0; i < MAX_COLUMNS && trial->sweep->columns[i]; i++)
-		printf("%*.*f", COLUMN_WIDTH, decimals(figures[i]), figures[i]);
-	if (trial->options->validate)
-		printf("%*s", COLUMN_WIDTH, trial->passed ? "Pass" : "Fail");
-	putchar('\n');
-	fflush(stdout);
+	table_print_row(trial->options, all.size, trial->sweep->columns,
+			figures, trial->passed);
 }
 
 static int target_of(const struct link *link)
@@ -317,7 +314,8 @@ static void open_link(struct trial *trial, int size)
 	const struct contents *contents = trial->sweep->contents;
 	const enum flow flow = trial->sweep->flow;
 	const bool both = flow == BOTH_WAYS || flow == ADDS;
-	const bool is_data_source = trial->link.leads != (flow == GETS);
+	const bool is_data_source =
+		trial->link.leads != (flow == GETS || flow == BACKWARDS);
 	/* Overlapping RMA operations in one epoch are undefined in MPI. */
 	const bool separate =
 		options->validate || options->rewrite || flow >= PUTS;
@@ -395,6 +393,7 @@ static struct link pair_up(MPI_Comm comm, const struct options *options)
 	MPI_Comm_rank(comm, &link.rank);
 	MPI_Comm_size(comm, &ranks);
 	link.pairs = options->test->ranks == ANY_RANKS ? ranks : ranks / 2;
+	link.pause = options->pause_ms / 1e3;
 	link.leads = link.rank < link.pairs;
 	link.peer = (link.rank + link.pairs) % ranks;
 	return link;
@@ -418,12 +417,6 @@ bool sweep_run(const struct sweep *sweep, const struct options *options,
 		if (!run_size(trial, (int)size))
 			return false;
 	return true;
-}
-
-void sweep_microseconds(const struct link *link, double seconds,
-			double figures[MAX_COLUMNS])
-{
-	figures[0] = seconds / link->window * 1e6;
 }
 
 bool sweep_run_group(void (*exchange)(const struct link *link),

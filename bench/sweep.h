@@ -4,11 +4,10 @@
 #define BENCH_SWEEP_H
 
 #include "bench/options.h"
+#include "bench/table.h"
 
 #include <stddef.h>
 #include <stdint.h>
-
-#define MAX_COLUMNS 3
 
 /* A window's worth of messages in one direction. */
 struct lane {
@@ -26,13 +25,16 @@ struct link {
 	int size;
 	int window;
 	double alone; /* in a second pass: seconds per iteration of the first */
+	double pause; /* seconds of computing in an iteration, or 0 */
+	double median;	   /* with a pause: of the iterations' seconds */
 	MPI_Datatype type; /* if the contents have one */
 	struct lane out, in;
 	MPI_Win win; /* RMA tests: exposes the other end's lane; locked */
 };
 
 enum flow {
-	ONE_WAY, /* the leading end sends */
+	ONE_WAY,   /* the leading end sends */
+	BACKWARDS, /* it receives */
 	BOTH_WAYS,
 
 	/* One-sided: the other end takes no part in an exchange. */
@@ -57,6 +59,8 @@ struct sweep {
 	const struct contents *contents; /* NULL for a window of messages */
 	bool twice; /* measure again, with @alone set in the link */
 
+	/* With a pause: the untimed start of an iteration. May be NULL. */
+	void (*lead_in)(const struct link *link);
 	/* One iteration: move a window of messages. */
 	void (*exchange)(const struct link *link);
 	/* Work out the columns from the mean time of one iteration. */
@@ -85,5 +89,12 @@ bool sweep_run_group(void (*exchange)(const struct link *link),
 /* The one figure is the time for each message of the window. */
 void sweep_microseconds(const struct link *link, double seconds,
 			double figures[MAX_COLUMNS]);
+
+/* The figures of a test with a pause. */
+#define MEDIAN_AND_MEAN                            \
+	.columns = { "Median (us)", "Mean (us)" }, \
+	.figures = sweep_median_and_mean
+void sweep_median_and_mean(const struct link *link, double seconds,
+			   double figures[MAX_COLUMNS]);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* What a test is. To add one, define it and list it in options.c. */
+/* What a test is. To add one, define it and list it in test.c. */
 #ifndef BENCH_TEST_H
 #define BENCH_TEST_H
 
@@ -15,6 +15,14 @@ enum ranks {
 	TWO_RANKS,
 	RANK_PAIRS,
 	ANY_RANKS,
+};
+
+/* What decides how long a test runs. */
+enum length {
+	COUNTED_OR_TIMED, /* -i and -x, or -t */
+	COUNTED,
+	TIMED,
+	ONCE,
 };
 
 #define GROUP_DEFAULTS                             \
@@ -38,11 +46,18 @@ struct repeats {
 	.windowed = true, .small = { .warmup = 10, .timed = 100 }, \
 	.large = { .warmup = 2, .timed = 20 }
 
+#define ONE_SIZE(bytes) .sized = true, .min_size = (bytes), .max_size = (bytes)
+
+#define PAUSED_DEFAULTS(ms)                                      \
+	.pause_ms = (ms), .small = { .warmup = 2, .timed = 50 }, \
+	.large = { .warmup = 2, .timed = 50 }
+
 struct test {
 	const char *name;
 	const char *summary; /* one line of --help */
 	const char *title;   /* the first line of the results */
 	enum ranks ranks;
+	enum length length;
 	bool sized;	/* takes -m; else @min_size is the only one */
 	bool windowed;	/* takes -W */
 	bool two_sided; /* takes -T and --rewrite */
@@ -51,6 +66,7 @@ struct test {
 	/* Defaults. */
 	int min_size;
 	int max_size, window; /* 0 for the usual ones */
+	int pause_ms;	      /* 0 if it takes no --pause */
 	struct repeats small, large;
 
 	/* Collective over @comm. Returns false if any data arrived wrong. */
@@ -64,5 +80,13 @@ extern const struct test put_bw_test, get_bw_test, atomic_bw_test;
 extern const struct test spawn_test;
 extern const struct test multi_latency_test, matching_test, overlap_test;
 extern const struct test barrier_test, allreduce_test, alltoall_test, halo_test;
+extern const struct test exchange_test, busy_sender_test, wakeup_test;
+extern const struct test cold_allreduce_test, first_contact_test;
+extern const struct test strided_test, hand_packed_test, scattered_test,
+	face_test, structs_test;
+extern const struct test poll_noise_test, compute_noise_test;
+
+/* Ends with NULL. */
+extern const struct test *const all_tests[];
 
 #endif

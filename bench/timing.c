@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Fit an iteration count to a time budget, and run a loop on many threads. */
+/* Time budgets, loops on many threads, medians, and standing in for work. */
 #include "bench/timing.h"
 
 #include "bench/job.h"
@@ -94,4 +94,25 @@ double timing_in_threads(timed_loop *loop, void *states, size_t size, int count,
 	pthread_barrier_destroy(&start);
 	free(runners);
 	return seconds / count;
+}
+
+static int compare_doubles(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+double timing_median(double *values, int count)
+{
+	qsort(values, count, sizeof(*values), compare_doubles);
+	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+void timing_compute(double seconds)
+{
+	const double end = MPI_Wtime() + seconds;
+
+	while (MPI_Wtime() < end)
+		continue;
 }

@@ -20,4 +20,10 @@ double timing_within(double budget, timed_loop *loop, void *state,
 double timing_in_threads(timed_loop *loop, void *states, size_t size, int count,
 			 int iterations);
 
+/* Sorts @values, of which there must be at least one. */
+double timing_median(double *values, int count);
+
+/* Keep the processor busy, with no call that lets MPI make progress. */
+void timing_compute(double seconds);
+
 #endif

@@ -12,7 +12,7 @@ import sys
 import time
 from typing import Iterator, List, Pattern
 
-from .measures import MEASURES, TARGETS, Measure, Sample, defaults
+from .measures import DEFAULTS, MEASURES, PATHS, Measure, Sample, defaults
 from .report import Report, draw
 from .rounds import Event, Note, Plan, Rounds, Step
 from .site import Failure, Install, Site, stop
@@ -48,11 +48,11 @@ def make_parser(install: Install) -> argparse.ArgumentParser:
     add("-r", "--rounds", type=count, default=7, metavar="N",
         help="times to run each job (default: 7)")
     add("-m", "--measures", type=pattern, metavar="REGEX",
-        help="run the measures whose names match (default: those with a "
-        "target on the path)")
+        help="run the measures whose names match (default: those that "
+        "--list shows for the path)")
     add("-l", "--list", action="store_true", help="list the measures")
     add("-t", "--time", type=count, metavar="MS",
-        help="milliseconds for each size (default: 20 to 200)")
+        help="milliseconds for each size (default: 20 to 1000)")
     add("-n", "--ranks", type=count, default=2, metavar="N",
         help="for many pairs, collectives and the halo; even (default: 2)")
     add("-o", "--output", default="weft-results", metavar="DIR",
@@ -76,7 +76,7 @@ def parse_options(install: Install) -> argparse.Namespace:
     parser = make_parser(install)
     options = parser.parse_args()
     for path in options.paths:
-        if path not in TARGETS:
+        if path not in PATHS:
             parser.error(f"'{path}' is no path; name shm, ofi or verbs")
     if options.measures and not chosen(options, "shm"):
         parser.error(f"no measure matches '{options.measures.pattern}'; "
@@ -102,10 +102,10 @@ def chosen(options: argparse.Namespace, path: str) -> List[Measure]:
 
 
 def list_measures() -> None:
-    print(f"{'Measure':<15}{'By default on':<15}What")
+    print(f"{'Measure':<16}{'By default on':<15}What")
     for measure in MEASURES:
-        paths = [path for path in TARGETS if measure.name in TARGETS[path]]
-        print(f"{measure.name:<15}{' '.join(paths):<15}{measure.title}"
+        paths = [path for path in PATHS if measure.name in DEFAULTS[path]]
+        print(f"{measure.name:<16}{' '.join(paths):<15}{measure.title}"
               f"{', by size' if measure.is_sweep else ''}")
 
 
@@ -234,7 +234,7 @@ def run(install: Install, options: argparse.Namespace) -> None:
         raise Failure(f"cannot write to {options.output}; give another --output")
     notes: List[Note] = []
     measured = [compare(install, options, path, notes)
-                for path in options.paths or TARGETS]
+                for path in options.paths or PATHS]
     if not any(measured):
         raise Failure("nothing was measured; the reasons are above")
     if any(note.is_error for note in notes):

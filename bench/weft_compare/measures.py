@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-3-Clause
-"""What is measured, and what weft aims for."""
-from typing import Dict, List, NamedTuple, Optional
+"""What is measured, and what runs by default on each path."""
+from typing import List, NamedTuple
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -8,6 +8,10 @@ MIB = 1 << 20
 # The peers that one ratio is taken against.
 BEST = "the best peer"
 RAW_TCP = "raw tcp"
+# Not a peer, but weft's own figure with no derived datatype.
+BY_HAND = "packing by hand"
+
+PREEMPTIONS = "1/s"
 
 
 class Series(NamedTuple):
@@ -20,14 +24,26 @@ class Series(NamedTuple):
     ranks: int = 2  # 0 for as many as the user asks
     column: int = 1
     sized: bool = True
+    bound: bool = True  # each rank to a core
+    time: int = 0  # milliseconds, if it needs more than most
+    hosts: str = ""  # for --host, in place of the user's nodes
 
     @property
-    def is_time(self) -> bool:
-        return self.unit in ("us", "ms")
+    def less_is_better(self) -> bool:
+        return self.unit != "MB/s"
+
+    @property
+    def is_count(self) -> bool:
+        """A count may be 0, so it has no ratio."""
+        return self.unit == PREEMPTIONS
 
     @property
     def spawns(self) -> bool:
         return self.ranks == 1
+
+    @property
+    def is_spawn_cycle(self) -> bool:
+        return self.arguments == "spawn"
 
 
 class Measure(NamedTuple):
@@ -39,6 +55,7 @@ class Measure(NamedTuple):
     smallest: int
     largest: int
     as_rate: bool = False  # messages in place of bytes
+    also_against: str = ""  # for one more ratio
 
     @property
     def unit(self) -> str:
@@ -59,12 +76,29 @@ class Sample(NamedTuple):
 
 LATENCY = Series("latency", "latency", "us", "osu_latency")
 BW = Series("bw", "bw", "MB/s", "osu_bw")
-SPAWN = Series("spawn", "spawn", "ms", ranks=1, column=2, sized=False)
-THREADS = Series("threads", "latency --threads 2", "us")
+SPAWN = Series("spawn", "spawn", "ms", ranks=1, column=2, sized=False,
+               bound=False)
+SPAWN_HOST = SPAWN._replace(name="spawn-host", hosts="localhost:4")
+THREADS = Series("threads", "latency --threads 2", "us", bound=False)
+EXCHANGE = Series("exchange", "exchange --rewrite", "us")
+HAND_PACKED = Series("hand-packed", "hand-packed", "us")
+FIRST_CONTACT = Series("first-contact", "first-contact", "ms", ranks=128,
+                       sized=False, bound=False)
 
 
-def point(name: str, title: str, series: Series, size: int) -> Measure:
-    return Measure(name, title, series, size, size)
+def point(name: str, title: str, series: Series, size: int,
+          also_against: str = "") -> Measure:
+    return Measure(name, title, series, size, size, also_against=also_against)
+
+
+def layout(name: str, title: str, also_against: str = "") -> Measure:
+    return point(name, "exchange of " + title, Series(name, name, "us"),
+                 64 * KIB, also_against)
+
+
+def noise(name: str, activity: str) -> Measure:
+    series = Series(name, name, PREEMPTIONS, sized=False, time=1000)
+    return point(name, "preemptions of a rank that " + activity, series, 0)
 
 
 MEASURES = [
@@ -79,7 +113,27 @@ MEASURES = [
           Series("matching", "matching -W 20000", "us"), 8),
     point("child", "8 B latency to a spawned child",
           Series("child", "latency --spawned", "us", ranks=1), 8),
-    point("spawn", "spawn cycle", SPAWN, 0),
+    point("spawn", "spawn cycle", SPAWN, 0, "ob1"),
+    point("spawn-host", "spawn cycle under --host localhost:4", SPAWN_HOST, 0,
+          "ob1"),
+    # The mean, so that it counts if a transport waits out some of the pauses.
+    point("busy-sender", "256 KiB receive while its sender computes for 5 ms",
+          Series("busy-sender", "busy-sender", "us", column=2), 256 * KIB),
+    point("cold-allreduce", "8 B allreduce after 20 ms of computing",
+          Series("cold-allreduce", "cold-allreduce", "us", ranks=0, time=400),
+          8),
+    point("wakeup", "8 B round trip to a rank blocked for 5 ms",
+          Series("wakeup", "wakeup", "us"), 8),
+    noise("poll-noise", "polls"),
+    noise("compute-noise", "computes"),
+    layout("strided", "8,192 strided doubles", BY_HAND),
+    layout("hand-packed", "8,192 strided doubles, packed by hand"),
+    layout("scattered", "8,192 scattered doubles"),
+    layout("face", "a 3-D array's face of 8,192 doubles"),
+    layout("structs", "64 KiB from an array of structs"),
+    point("first-contact", "first all-to-all of 128 ranks", FIRST_CONTACT, 0,
+          "ob1"),
+    Measure("exchange", "write, exchange and read", EXCHANGE, 2 * KIB, 8 * MIB),
     Measure("latency-sweep", "latency", LATENCY, 1, 4 * MIB),
     Measure("bw-sweep", "bandwidth", BW, 1, 4 * MIB),
     point("pairs-latency", "8 B latency of many pairs",
@@ -102,46 +156,20 @@ MEASURES = [
             MIB),
 ]
 
-# By path, measure and peer: the goal for weft's figure divided by the peer's.
-# It is an upper bound for a time, and a lower bound for a rate. These are also
-# the measures that run by default.
-TARGETS: Dict[str, Dict[str, Dict[str, float]]] = {
-    "shm": {
-        "latency-8": {BEST: 0.8},
-        "latency-4k": {BEST: 0.9},
-        "rate-8": {BEST: 2},
-        "bw-1m": {BEST: 2},
-        "rewrite": {BEST: 0.75},
-        "matching": {BEST: 0.75},
-        "child": {BEST: 0.8},
-        "spawn": {"ob1": 1.1},
-        "latency-sweep": {BEST: 1.1},
-        "bw-sweep": {BEST: 1 / 1.1},
-    },
-    "ofi": {
-        "latency-8": {"mtl/ofi": 0.75, RAW_TCP: 1.15},
-        "rate-8": {"mtl/ofi": 5, RAW_TCP: 5},
-        "bw-1m": {"mtl/ofi": 1},
-        "latency-sweep": {"mtl/ofi": 1.1, RAW_TCP: 1.15},
-        "bw-sweep": {"mtl/ofi": 1 / 1.1},
-    },
-    "verbs": {
-        "latency-8": {BEST: 1},
-        "rate-8": {BEST: 4},
-        "bw-256k": {BEST: 0.95},
-        "spawn": {BEST: 0.6},
-        "latency-sweep": {BEST: 1.1},
-        "bw-sweep": {BEST: 1 / 1.1},
-    },
+ON_EVERY_PATH = ["latency-8", "rate-8", "latency-sweep", "bw-sweep"]
+DEFAULTS = {
+    "shm": ON_EVERY_PATH + [
+        "latency-4k", "bw-1m", "rewrite", "matching", "child", "spawn",
+        "busy-sender", "cold-allreduce", "wakeup", "strided", "hand-packed",
+        "scattered", "face", "structs", "exchange"],
+    "ofi": ON_EVERY_PATH + ["bw-1m", "busy-sender"],
+    "verbs": ON_EVERY_PATH + ["bw-256k", "spawn"],
 }
+PATHS = list(DEFAULTS)
 
 
 def defaults(path: str) -> List[Measure]:
-    return [measure for measure in MEASURES if measure.name in TARGETS[path]]
-
-
-def target(path: str, measure: Measure, against: str) -> Optional[float]:
-    return TARGETS[path].get(measure.name, {}).get(against)
+    return [measure for measure in MEASURES if measure.name in DEFAULTS[path]]
 
 
 def size_text(size: int) -> str:

@@ -8,8 +8,8 @@ import statistics
 import subprocess
 from typing import Dict, Iterable, Iterator, List, NamedTuple, Sequence, Tuple
 
-from .measures import (BEST, BW, LATENCY, RAW_TCP, TARGETS, Measure, Sample,
-                       size_text, target)
+from .measures import (BEST, BW, BY_HAND, HAND_PACKED, LATENCY, RAW_TCP,
+                       Measure, Sample, size_text)
 from .site import WEFT, Failure, first_words
 
 
@@ -23,6 +23,8 @@ class Ratio(NamedTuple):
 
 def figure(value: float) -> str:
     """Three digits or more, and never an exponent."""
+    if not value:
+        return "0"
     return f"{value:.{max(0, 2 - math.floor(math.log10(value)))}f}"
 
 
@@ -37,6 +39,18 @@ def write_csv(name: str, header: str, rows: Iterable[Sequence[object]]) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header.split())
         writer.writerows(rows)
+
+
+def ratio_line(measure: Measure, group: str, ratios: List[Ratio]) -> str:
+    pick = max if measure.series.less_is_better else min
+    worst = pick(ratios, key=lambda ratio: ratio.value)
+    line = f"  weft over {group}"
+    if worst.peer not in (group, WEFT):
+        line += f" ({worst.peer})"
+    line += f": {worst.value:.2f}x"
+    if measure.is_sweep:
+        line += f" at worst, at {size_text(worst.size)}"
+    return line
 
 
 class Report:
@@ -63,42 +77,31 @@ class Report:
                 for name, values in cell.items()}
 
     def _groups(self, measure: Measure) -> List[str]:
+        if measure.series.is_count:
+            return []
         groups = ["mtl/ofi", RAW_TCP] if self.path == "ofi" else [BEST]
-        aims = TARGETS[self.path].get(measure.name, {})
-        return groups + [group for group in aims if group not in groups]
+        return groups + [measure.also_against] if measure.also_against else groups
+
+    def _rivals(self, measure: Measure, size: int,
+                group: str) -> Dict[str, List[float]]:
+        if group == BY_HAND:
+            cell = self.values.get((HAND_PACKED.name, size), {})
+            return {name: cell[name] for name in cell if name == WEFT}
+        return {name: values for name, values
+                in self._figures(measure, size).items() if belongs(name, group)}
 
     def _ratios(self, measure: Measure, group: str) -> List[Ratio]:
         ratios = []
-        best = min if measure.series.is_time else max
+        best = min if measure.series.less_is_better else max
         for size in self._sizes(measure):
+            ours = self._figures(measure, size).get(WEFT)
             medians = {name: statistics.median(values) for name, values
-                       in self._figures(measure, size).items()}
-            peers = [name for name in medians if belongs(name, group)]
-            if peers and WEFT in medians:
-                peer = best(peers, key=medians.__getitem__)
-                ratios.append(Ratio(size, peer, medians[WEFT] / medians[peer]))
+                       in self._rivals(measure, size, group).items()}
+            if ours and medians:
+                peer = best(medians, key=medians.__getitem__)
+                ratios.append(Ratio(size, peer,
+                                    statistics.median(ours) / medians[peer]))
         return ratios
-
-    def _verdict(self, measure: Measure, group: str,
-                 ratios: List[Ratio]) -> Iterator[str]:
-        sign = 1 if measure.series.is_time else -1
-        worst = max(ratios, key=lambda ratio: sign * ratio.value)
-        line = f"  weft over {group}"
-        if worst.peer != group:
-            line += f" ({worst.peer})"
-        line += f": {worst.value:.2f}x"
-        if measure.is_sweep:
-            line += f" at worst, at {size_text(worst.size)}"
-        aim = target(self.path, measure, group)
-        if aim is None:
-            yield line
-            return
-        misses = [ratio for ratio in ratios if sign * ratio.value > sign * aim]
-        yield (f"{line}; target {aim:.3g}x or {'less' if sign > 0 else 'more'}"
-               f": {'MISSED' if misses else 'met'}")
-        if len(misses) > 1:
-            yield "    at " + ", ".join(
-                f"{size_text(miss.size)} {miss.value:.2f}x" for miss in misses)
 
     def _rows(self, measure: Measure) -> Iterator[str]:
         if measure.is_sweep:
@@ -118,8 +121,8 @@ class Report:
                       for group in self._groups(measure)]
             for group, ratios in groups:
                 if ratios:
-                    yield from self._verdict(measure, group, ratios)
-            if not any(ratios for _, ratios in groups):
+                    yield ratio_line(measure, group, ratios)
+            if groups and not any(ratios for _, ratios in groups):
                 yield "  no ratio: it takes figures of weft and of a peer"
 
     def _median_rows(self) -> Iterator[Sequence[object]]:

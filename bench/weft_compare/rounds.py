@@ -4,7 +4,7 @@ import os
 import re
 from typing import Dict, Iterator, List, NamedTuple, Optional, Set, Tuple, Union
 
-from .measures import BW, SPAWN, Measure, Sample, Series
+from .measures import BW, FIRST_CONTACT, Measure, Sample, Series
 from .site import WEFT, Failure, Site, Transport, first_words
 
 # Milliseconds for each size of a sweep. A job of few sizes gets more, since
@@ -54,13 +54,16 @@ def find_program(folder: str, name: str) -> Optional[str]:
 
 def weft_bench(site: Site, plan: Plan, series: Series, sizes: int) -> List[str]:
     program = [site.install.program("weft-bench")] + series.arguments.split()
-    if series == SPAWN:
+    if series == FIRST_CONTACT:
+        return program
+    if series.is_spawn_cycle:
         return program + ("-x 0 -i 2" if site.is_soft_roce else
                           "-x 1 -i 3").split()
     if series == BW and site.is_soft_roce:
         # A full window of the longest messages would take seconds.
         program += ["--window-bytes", "16MiB"]
-    time = plan.time or max(TIME_PER_SIZE[site.path], TIME_PER_JOB // sizes)
+    time = plan.time or max(TIME_PER_SIZE[site.path], TIME_PER_JOB // sizes,
+                            series.time)
     return program + ["--time", str(time)]
 
 
@@ -95,7 +98,7 @@ def parse(job: Job, output: str) -> Dict[int, float]:
         elif len(fields) > job.series.column:
             figures[int(fields[0])] = fields[job.series.column]
     for size in job.sizes:
-        if not figures.get(size):
+        if size not in figures or not (figures[size] or job.series.is_count):
             raise Failure(f"it printed no figure above 0 for {size} bytes: "
                           + first_words(output))
     return {size: figures[size] for size in job.sizes}

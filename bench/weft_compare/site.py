@@ -5,7 +5,7 @@ import re
 import subprocess
 from typing import Dict, List, NamedTuple, Optional
 
-from .measures import SPAWN, THREADS, Series
+from .measures import Series
 
 WEFT = "weft"
 
@@ -142,19 +142,21 @@ class Site:
         """Return what the job printed, or raise Failure."""
         if self.path == "shm" and series.spawns:
             transport = self._for_children().get(transport.name, transport)
-        if self.path == "shm" and series == SPAWN and transport == self.weft:
+        if (self.path == "shm" and series.is_spawn_cycle and
+                transport == self.weft):
             # A child's start-up includes opening the paths that it never uses.
             transport = Transport(WEFT, {}, {"WEFT_PATHS": "auto"})
-        bind = series not in (SPAWN, THREADS)
-        return self._launch(transport, self._placement(ranks, bind), program,
-                            series.spawns)
+        placement = self._placement(ranks, series.bound, series.hosts)
+        return self._launch(transport, placement, program, series.spawns)
 
-    def _placement(self, ranks: int, bind: bool) -> List[str]:
+    def _placement(self, ranks: int, bind: bool, named: str = "") -> List[str]:
         if self.path != "shm":
             mapping = "node"
         else:
             mapping = f"ppr:{ranks}:node" if ranks > 1 else "slot"
         hosts = ["--hostfile", self.hostfile] if self.hostfile else []
+        if named:
+            hosts = ["--host", named]
         # A child that has disconnected may still hold its slot.
         return hosts + ["-np", str(ranks), "--map-by",
                         mapping + ":oversubscribe", "--bind-to",

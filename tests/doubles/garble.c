@@ -11,6 +11,16 @@ int MPI_Irecv(void *buf, int count, MPI_Datatype type, int source, int tag,
 	return PMPI_Irecv(buf, count, type, source, tag, comm, request);
 }
 
+int MPI_Recv(void *buf, int count, MPI_Datatype type, int source, int tag,
+	     MPI_Comm comm, MPI_Status *status)
+{
+	const int err = PMPI_Recv(buf, count, type, source, tag, comm, status);
+
+	if (count)
+		*(unsigned char *)buf ^= 1;
+	return err;
+}
+
 int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
 {
 	const int err = PMPI_Waitall(count, requests, statuses);

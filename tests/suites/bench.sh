@@ -16,11 +16,31 @@ bench_barrier() {
 	lines 1 '^0 +[0-9]+\.[0-9]+$' "$out"
 }
 
-bench_sees_wrong_data() {
+garbled() {
 	OMPI_MCA_odls_base_sigkill_timeout=0 WEFT_PATHS=shm refused "$build/weftrun" --bind-to none -np 2 \
 		-x LD_PRELOAD="$build/tests/doubles/.libs/garble.so" \
-		"$build/weft-bench" "$@" -m 1k:1k -i 1 -x 0
+		"$build/weft-bench" "$@"
 	has '^weft-bench: wrong data' "$err"
+}
+
+bench_sees_wrong_data() {
+	garbled "$@" -m 1k:1k -i 1 -x 0
+}
+
+# A busy machine can only make the two pauses longer.
+bench_pauses() {
+	local start=${EPOCHREALTIME/[.,]/}
+	bench_passes 2 1 "$1" --pause 400 -i 2 -x 0
+	((${EPOCHREALTIME/[.,]/} - start >= 800000)) || fail 'it did not pause'
+}
+
+# Two ranks that spin on one core have to preempt each other.
+bench_sees_noise() {
+	local cpu
+	cpu=$(grep -oP '^Cpus_allowed_list:\s*\K\d+' /proc/self/status)
+	WEFT_PATHS=shm quietly "$build/weftrun" --bind-to none -np 2 \
+		taskset -c "$cpu" "$build/weft-bench" "$1" -t 300
+	lines 1 '^2 +[1-9][0-9]*\.[0-9]+( +[0-9]+\.[0-9]+){2}$' "$out"
 }
 
 # refuses REGEX COMMAND...
@@ -34,6 +54,12 @@ tools_refuse_bad_options() {
 	refuses 'leave out -i and -x' "$bench" latency -t 5 -i 9
 	refuses '-c does not apply to barrier' "$bench" barrier -c
 	refuses '-T does not apply to spawn' "$bench" spawn -T 2
+	refuses '--pause does not apply to bw' "$bench" bw --pause 5
+	refuses "bad pause '0'" "$bench" wakeup --pause 0
+	refuses '-i does not apply to poll-noise' "$bench" poll-noise -i 5
+	refuses '-t does not apply to first-contact' "$bench" first-contact -t 5
+	refuses '-t does not apply to spawn' "$bench" spawn -t 5
+	refuses 'name one of latency, .*, spawn$' "$bench" absent
 	refuses "bad window size '1x'" "$bench" bw --window-bytes 1x
 	refuses "unexpected 'bw' after the test" "$bench" latency -- bw
 	refuses "'tcp' is no path" "$compare" tcp
@@ -58,8 +84,8 @@ compare_runs_osu() {
 		-o known --osu "$source_dir/tests/compare"
 	has '^shm: ucx does not start, and is left out: no UCX here' "$out"
 	has '^shm: matching is left out' "$out"
-	has '\(ob1\): 0.50x; target 0.8x or less: met$' "$out"
-	has ': 1.50x at worst, at 64 KiB; target 1.1x or less: MISSED$' "$out"
+	has '\(ob1\): 0.50x$' "$out"
+	has ': 1.50x at worst, at 64 KiB$' "$out"
 }
 
 # peer_cost MEASURE COUNT: set $row to the figures.
@@ -103,6 +129,19 @@ suite_bench() {
 	for test in allreduce alltoall halo; do
 		check "bench: $test" bench_passes 3 15 $test -m 5:80k -i 2 -x 0
 		check "bench: $test sees wrong data" bench_sees_wrong_data $test -c
+	done
+	for test in exchange strided hand-packed scattered face structs; do
+		check "bench: $test" bench_passes 2 15 $test -m 5:80k -i 2 -x 0
+		check "bench: $test sees wrong data" bench_sees_wrong_data $test -c
+	done
+	for test in busy-sender wakeup cold-allreduce; do
+		check "bench: $test" bench_pauses $test
+		check "bench: $test sees wrong data" bench_sees_wrong_data $test
+	done
+	check 'bench: first contact' bench_passes 5 1 first-contact
+	check 'bench: first contact sees wrong data' garbled first-contact
+	for test in poll-noise compute-noise; do
+		check "bench: $test sees a rival for the core" bench_sees_noise $test
 	done
 	check 'bench: rewriting threads see wrong data' bench_sees_wrong_data \
 		bw --rewrite -T 2
