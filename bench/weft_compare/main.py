@@ -12,9 +12,12 @@ import sys
 import time
 from typing import Iterator, List, Pattern
 
+from .apps import APP_MEASURES, APPS
+from .jobs import Note, Plan
 from .measures import DEFAULTS, MEASURES, PATHS, Measure, Sample, defaults
-from .report import Report, draw
-from .rounds import Event, Note, Plan, Rounds, Step
+from .plot import draw, write_script
+from .report import Report
+from .rounds import Event, Rounds, Step
 from .site import Failure, Install, Site, stop
 
 PROGRAM = "weft-compare"
@@ -38,13 +41,15 @@ def pattern(text: str) -> Pattern[str]:
 
 def make_parser(install: Install) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog=PROGRAM, usage="%(prog)s [PATH...] [OPTIONS]", allow_abbrev=False,
+        prog=PROGRAM, usage="%(prog)s [apps] [PATH...] [OPTIONS]",
+        allow_abbrev=False,
         description="Measure weft and Open MPI's other transports in "
         "interleaved rounds, and report medians and ratios. In a Slurm "
         "allocation or with a host file, network paths run between nodes.")
     add = parser.add_argument
     add("paths", nargs="*", metavar="PATH",
-        help="shm, ofi or verbs (default: each that weft can use)")
+        help="shm, ofi or verbs (default: each that weft can use); with "
+        "the word apps, time real programs in place of benchmarks")
     add("-r", "--rounds", type=count, default=7, metavar="N",
         help="times to run each job (default: 7)")
     add("-m", "--measures", type=pattern, metavar="REGEX",
@@ -54,7 +59,8 @@ def make_parser(install: Install) -> argparse.ArgumentParser:
     add("-t", "--time", type=count, metavar="MS",
         help="milliseconds for each size (default: 20 to 1000)")
     add("-n", "--ranks", type=count, default=2, metavar="N",
-        help="for many pairs, collectives and the halo; even (default: 2)")
+        help="for many pairs, collectives, the halo and apps; even "
+        "(default: 2)")
     add("-o", "--output", default="weft-results", metavar="DIR",
         help="for the CSV files and plots (default: weft-results)")
     add("--hostfile", metavar="FILE", help="mpirun's list of nodes")
@@ -75,12 +81,17 @@ def make_parser(install: Install) -> argparse.ArgumentParser:
 def parse_options(install: Install) -> argparse.Namespace:
     parser = make_parser(install)
     options = parser.parse_args()
+    options.apps = "apps" in options.paths
+    options.paths = [word for word in options.paths if word != "apps"]
     for path in options.paths:
         if path not in PATHS:
-            parser.error(f"'{path}' is no path; name shm, ofi or verbs")
+            parser.error(f"'{path}' is no path; name shm, ofi or verbs, or "
+                         "give apps")
     if options.measures and not chosen(options, "shm"):
         parser.error(f"no measure matches '{options.measures.pattern}'; "
-                     "--list names them")
+                     f"{'apps ' if options.apps else ''}--list names them")
+    if options.apps and (options.osu or options.time):
+        parser.error("apps runs fixed inputs; leave out --osu and --time")
     if options.ranks % 2:
         parser.error("ranks form pairs, so give --ranks an even number")
     if options.hostfile and not os.path.isfile(options.hostfile):
@@ -97,8 +108,16 @@ def parse_options(install: Install) -> argparse.Namespace:
 
 def chosen(options: argparse.Namespace, path: str) -> List[Measure]:
     if not options.measures:
-        return defaults(path)
-    return [each for each in MEASURES if options.measures.search(each.name)]
+        return APP_MEASURES if options.apps else defaults(path)
+    return [each for each in (APP_MEASURES if options.apps else MEASURES)
+            if options.measures.search(each.name)]
+
+
+def list_apps() -> None:
+    print(f"{'Measure':<16}{'Debian package':<20}What")
+    for app in APPS:
+        for name, title in app.titles.items():
+            print(f"{name:<16}{app.package:<20}{title}")
 
 
 def list_measures() -> None:
@@ -151,7 +170,7 @@ def measure_here(install: Install, options: argparse.Namespace,
     if site.is_soft_roce:
         yield Note("Soft-RoCE shows processor work, not the speed of a NIC")
     plan = Plan(chosen(options, path), options.rounds, options.ranks,
-                options.time, options.osu, options.osu_options)
+                options.time, options.osu, options.osu_options, options.output)
     yield from Rounds(site, plan).run()
 
 
@@ -185,13 +204,13 @@ def report(options: argparse.Namespace, path: str, title: str,
            samples: List[Sample]) -> None:
     result = Report(path, chosen(options, path), samples)
     rounds = max(sample.round for sample in samples)
-    stem = os.path.join(options.output, path)
+    stem = os.path.join(options.output, "apps-" + path if options.apps else path)
     print(f"\n{path}: median (least to most) of {rounds} "
           f"round{'s' if rounds > 1 else ''}")
     print("\n".join(result.lines()))
     for name in result.write_tables(stem):
         print("wrote", name)
-    if result.write_script(stem, f"{path}: {title}"):
+    if write_script(result, stem, f"{path}: {title}"):
         print(draw(stem))
     print(flush=True)
 
@@ -223,7 +242,7 @@ def compare(install: Install, options: argparse.Namespace, path: str,
 
 def run(install: Install, options: argparse.Namespace) -> None:
     if options.list:
-        list_measures()
+        (list_apps if options.apps else list_measures)()
         return
     if options.events:
         for event in measure_here(install, options, options.events):

@@ -18,7 +18,7 @@ class Series(NamedTuple):
     """One benchmark, which gives a figure for each size."""
 
     name: str
-    arguments: str  # for weft-bench
+    arguments: str  # for weft-bench; none if a real program gives the figure
     unit: str
     osu: str = ""  # the OSU program that measures the same
     ranks: int = 2  # 0 for as many as the user asks

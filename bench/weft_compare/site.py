@@ -30,6 +30,10 @@ class Failure(Exception):
     """A job gave no result; the text says why."""
 
 
+class WrongResult(Failure):
+    """A program ran to its end, but failed a check."""
+
+
 def ob1(name: str, btls: str, **parameters: str) -> Transport:
     return Transport(name, dict(parameters, pml="ob1", btl="self," + btls), {})
 
@@ -65,6 +69,7 @@ class Site:
         self.is_ompi4 = install.ompi_version.startswith("4.")
         self.shm_btl = "vader" if self.is_ompi4 else "sm"
         self.in_slurm = "SLURM_JOB_ID" in os.environ
+        self.is_local = not hostfile and not self.in_slurm
         self.weft = Transport(WEFT, {}, {"WEFT_PATHS": path})
         self.nodes: List[str] = []
         self.choice = ""  # as "mlx5_0:1" or "cxi on cxi0"
@@ -186,7 +191,7 @@ class Site:
     def _launch(self, transport: Transport, placement: List[str],
                 program: List[str], spawns: bool) -> str:
         environment: Dict[str, str] = {}
-        if not self.hostfile and not self.in_slurm:
+        if self.is_local:
             environment.update(FI_TCP_IFACE="lo", FI_NET_IFACE="lo")
         if transport.name != WEFT:
             environment.update(self._launcher_defaults(spawns))

@@ -64,6 +64,10 @@ tools_refuse_bad_options() {
 	refuses "unexpected 'bw' after the test" "$bench" latency -- bw
 	refuses "'tcp' is no path" "$compare" tcp
 	refuses 'no measure matches' "$compare" -m absent
+	refuses 'apps --list names them' "$compare" apps -m latency
+	refuses 'leave out --osu and --time' "$compare" apps -t 5
+	refuses 'root has no verbs' "$source_dir/dev" compare --debian13 verbs
+	refuses 'put --debian13 before' "$source_dir/dev" compare -r 1 --debian13
 	refuses 'no regular expression' "$compare" -m '('
 	refuses "'0' is no count" "$compare" -r 0
 }
@@ -86,6 +90,40 @@ compare_runs_osu() {
 	has '^shm: matching is left out' "$out"
 	has '\(ob1\): 0.50x$' "$out"
 	has ': 1.50x at worst, at 64 KiB$' "$out"
+	sed -n '/^.latency_ratio0 << END/,/^END/p' known/shm.gp >curve
+	lines 22 '^[0-9]+ 0.5000$' curve
+	has '^65536 1.5000$' curve
+	has 'over the best peer' known/shm.svg
+}
+
+compare_knows_each_benchmark() {
+	need "$build/weft-compare"
+	capture "$build/weft-compare" shm -r 1 -t 1 -o rows \
+		-m 'busy-sender|poll-noise|strided|hand-packed|spawn-host'
+	lines 15 '^  (weft|ob1|ucx) +[0-9.]+  \(' "$out"
+	has '^  weft over packing by hand: [0-9.]+x$' "$out"
+	has '^spawn-host,0,ob1,ob1,[0-9.]+$' rows/shm-ratios.csv
+	lines 0 '^poll-noise' rows/shm-ratios.csv
+}
+
+compare_runs_hpcc() {
+	need "$build/weft-compare" hpcc
+	capture "$build/weft-compare" apps shm -r 1 -m 'hpcc-(random|fft)' -o apps
+	lines 2 '^  weft over the best peer ' "$out"
+	lines 6 '^hpcc-' apps/apps-shm-medians.csv
+}
+
+# With a stand-in for LAMMPS, and all of this system's programs but hpcc.
+compare_judges_apps() {
+	need "$build/weft-compare"
+	mkdir programs
+	cp -s /usr/bin/* programs 2>/dev/null || true
+	rm -f programs/hpcc
+	PATH=$source_dir/tests/compare:$PWD/programs capture "$build/weft-compare" \
+		apps shm -r 1 -m 'melt|hpcc' -o 'a, b'
+	has '^shm: hpcc is left out: .* in the package hpcc$' "$out"
+	has '^shm: lammps-melt on ucx failed .*: the energy went from 2.5 to 2.4$' "$out"
+	has '^lammps-melt,0,the best peer,ob1,0.2500$' 'a, b/apps-shm-ratios.csv'
 }
 
 # peer_cost MEASURE COUNT: set $row to the figures.
@@ -153,4 +191,9 @@ suite_bench() {
 	check 'peers: 128 on a node share under 512 MiB' on shm a_full_node_maps_little
 	check 'compare: tables and ratios agree with the samples' compare_measures
 	check 'compare: known OSU figures give known ratios' compare_runs_osu
+	check 'compare: counts, own baselines and named hosts' compare_knows_each_benchmark
+	check 'compare: hpcc is timed' compare_runs_hpcc
+	check 'compare: a missing or wrong program is left out' compare_judges_apps
+	check 'compare: wrong results of each program are noticed' quietly \
+		"$source_dir/tests/compare/verdicts.py"
 }

@@ -65,6 +65,11 @@ fault_tolerance() {
 	lines 2 '^survived' "$out"
 }
 
+both_peers_are_measured() {
+	capture "$build/weft-compare" shm -r 1 -t 1 -m '^latency-8$'
+	lines 3 '^  (weft|ob1|ucx) +[0-9.]+  \(' "$out"
+}
+
 # Spawns are dear here. Also, under any PML, 5.0.7 crashes in spawn_multiple and
 # hangs in connect_and_accept, which uses one port again and again.
 spawn_cases=(merged_disconnected child_exits_at_once finalize_while_connected)
@@ -92,6 +97,7 @@ suite_ompi5_inside() {
 		program 2 guarantees blocked_rank_sleeps
 	check '5.0: no orphans when mpirun is killed' no_orphans KILL
 	check '5.0: the build for 4.1 declines' declines_the_build_for_4_1
+	check '5.0: weft-compare measures ob1 and UCX' both_peers_are_measured
 	installation_tests 5.0
 	launch_tests 5.0
 	under_slurm slurm_5_0_inside
