@@ -1,25 +1,15 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The method behind all sized tests: buffers, timing and validation. */
+/* The method behind all sized tests: buffers and timing. */
 #include "bench/sweep.h"
 
 #include "bench/buffer.h"
 #include "bench/job.h"
-#include "bench/pattern.h"
 #include "bench/timing.h"
+#include "bench/trial.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* One for each thread, in an array. */
-struct trial {
-	const struct sweep *sweep;
-	const struct options *options;
-	struct link link;
-	long iteration; /* counts the warm-up too */
-	int thread;
-	int passed;
-};
 
 static int thread_count(const struct trial *trial)
 {
@@ -48,94 +38,14 @@ static void lane_destroy(struct lane *lane)
 	free(lane->requests);
 }
 
-static uint64_t seed_of(const struct trial *trial, int sender, int slot)
-{
-	uint64_t seed = pattern_mix(0, trial->link.size);
-
-	seed = pattern_mix(seed, trial->iteration);
-	seed = pattern_mix(seed, trial->thread);
-	seed = pattern_mix(seed, sender);
-	return pattern_mix(seed, slot);
-}
-
-static void fill_window(const struct trial *trial)
-{
-	const struct link *link = &trial->link;
-
-	for (int slot = 0; slot < link->window; slot++) {
-		uint64_t *words = lane_slot(&link->out, slot), theirs;
-
-		buffer_fill(words, link->size,
-			    seed_of(trial, link->rank, slot));
-		if (trial->sweep->flow != ADDS || !link->leads)
-			continue;
-		/*
-		 * Choose the operand so that the target's word ends up as our
-		 * pattern.
-		 */
-		pattern_fill(&theirs, sizeof(theirs),
-			     seed_of(trial, link->peer, slot));
-		*words -= theirs;
-	}
-}
-
-static bool verify_window(const struct trial *trial)
-{
-	const struct link *link = &trial->link;
-	size_t size = link->size;
-
-	for (int slot = 0; slot < link->window; slot++) {
-		size_t bad = buffer_verify(lane_slot(&link->in, slot), size,
-					   seed_of(trial, link->peer, slot));
-
-		if (bad == size)
-			continue;
-		fprintf(stderr,
-			PROGRAM ": wrong data from rank %d to rank %d: first "
-				"bad byte at offset %zu of %zu, iteration %ld, "
-				"window slot %d\n",
-			link->peer, link->rank, bad, size, trial->iteration,
-			slot);
-		return false;
-	}
-	return true;
-}
-
-static void fill(const struct trial *trial)
-{
-	if (trial->sweep->contents)
-		trial->sweep->contents->fill(&trial->link,
-					     seed_of(trial, 0, 0));
-	else if (trial->link.out.memory)
-		fill_window(trial);
-}
-
-static bool verify(const struct trial *trial)
-{
-	const struct contents *contents = trial->sweep->contents;
-	const struct link *link = &trial->link;
-	size_t good;
-
-	if (!contents)
-		return !link->in.memory || verify_window(trial);
-	good = contents->verify(link, seed_of(trial, 0, 0));
-	if (good < contents->bytes(link))
-		fprintf(stderr,
-			PROGRAM ": wrong data at rank %d: first bad byte near "
-				"offset %zu of %zu, iteration %ld\n",
-			link->rank, good, contents->bytes(link),
-			trial->iteration);
-	return good == contents->bytes(link);
-}
-
 static double time_rewritten(struct trial *trial, int iterations)
 {
 	double start = MPI_Wtime();
 
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
-		fill(trial);
+		trial_fill(trial);
 		trial->sweep->exchange(&trial->link);
-		trial->passed = trial->passed && verify(trial);
+		trial->passed = trial->passed && trial_verify(trial);
 	}
 	return MPI_Wtime() - start;
 }
@@ -173,7 +83,7 @@ static double time_validated(struct trial *trial, int iterations)
 	double seconds = 0;
 
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
-		fill(trial);
+		trial_fill(trial);
 		/* Start timing only when the peer has filled its buffers. */
 		barrier_and_sync(trial);
 		seconds += time_plain(trial, 1);
@@ -181,7 +91,7 @@ static double time_validated(struct trial *trial, int iterations)
 		 * The peer must not start checking while we are still timing.
 		 */
 		barrier_and_sync(trial);
-		trial->passed = trial->passed && verify(trial);
+		trial->passed = trial->passed && trial_verify(trial);
 	}
 	return seconds;
 }
@@ -194,13 +104,13 @@ static double time_paused(struct trial *trial, int iterations)
 	double seconds = 0;
 
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
-		fill(trial);
+		trial_fill(trial);
 		MPI_Barrier(link->comm);
 		if (trial->sweep->lead_in)
 			trial->sweep->lead_in(link);
 		times[i] = time_plain(trial, 1);
 		seconds += times[i];
-		trial->passed = trial->passed && verify(trial);
+		trial->passed = trial->passed && trial_verify(trial);
 	}
 	if (iterations)
 		link->median = timing_median(times, iterations);
