@@ -7,8 +7,8 @@ dist_examples_DATA = examples/Makefile examples/client.c examples/gpu.c \
 	examples/service.h
 
 api_pages = man/weft.3 man/weft-workers.3 man/weft-peers.3 \
-	man/weft-messages.3 man/weft-regions.3 man/weft-rma.3 \
-	man/weft-progress.3 man/weft-diagnostics.3
+	man/weft-layouts.3 man/weft-messages.3 man/weft-regions.3 \
+	man/weft-rma.3 man/weft-progress.3 man/weft-diagnostics.3
 library_pages = man/weft-info.1 man/weft-settings.7 \
 	man/weft-troubleshooting.7 $(api_pages)
 all_pages = $(library_pages) man/weftrun.1 man/weft-bench.1 man/weft-compare.1

@@ -32,6 +32,7 @@ extern "C" {
 /* Opaque. */
 struct weft_worker;
 struct weft_message;
+struct weft_type;
 
 /*
  * Handles are never reused, so a stale one gets -ESTALE. So does one of another
@@ -183,12 +184,97 @@ struct weft_peer_info {
 int weft_peer_info(struct weft_worker *worker, weft_peer_t peer,
 		   struct weft_peer_info *info);
 
-/* Messages: send, receive, probe and cancel. */
+/* Layouts: describe memory that is not contiguous. */
+
+/**
+ * struct weft_blocks - one entry in the description of a type.
+ * @offset: Of the first item, from the element's address. In a nested entry,
+ *          from the address of the item that it is part of.
+ * @count:  How many items there are; may be zero.
+ * @stride: From one item to the next; may be zero or negative.
+ * @len:    An item is a block of this many bytes; may be zero.
+ * @nested: If not zero, then @len must be, and an item is what this many
+ *          entries after this one describe, their own nested ones counted in.
+ *
+ * Callers pass arrays of this struct, so it never grows.
+ */
+struct weft_blocks {
+	int64_t offset;
+	uint64_t count;
+	int64_t stride;
+	uint64_t len;
+	uint64_t nested;
+};
+
+/* How many entries with nested ones may enclose each other. */
+#define WEFT_TYPE_MAX_DEPTH 64
+
+/**
+ * struct weft_type_args
+ * @blocks: @count entries that describe one element. A message has their bytes
+ *          in this order, wherever they lie in memory.
+ * @extent: From one element to the next; may be zero or negative.
+ */
+struct weft_type_args {
+	size_t size;
+	const struct weft_blocks *blocks;
+	size_t count;
+	int64_t extent;
+};
+
+/**
+ * weft_type_create() - compile a description, for use in many operations.
+ *
+ * Time and memory grow with the number of entries, and not with their counts.
+ * A type keeps no pointer to @args, belongs to no worker and never changes, so
+ * any threads and workers may use it at once.
+ *
+ * Return: 0, -ENOMEM, or -EINVAL for a malformed entry, which the reason names.
+ */
+int weft_type_create(const struct weft_type_args *args,
+		     struct weft_type **type);
+
+/* Free @type, which may be NULL. No pending operation may be using it. */
+void weft_type_free(struct weft_type *type);
+
+/**
+ * struct weft_type_info
+ * @len:       The bytes that one element adds to a message.
+ * @lower:     The offset of its lowest byte; zero if it has none.
+ * @upper:     The offset just past its highest byte; zero if it has none.
+ * @footprint: The bytes of memory that the compiled type takes.
+ */
+struct weft_type_info {
+	size_t size;
+	uint64_t len;
+	int64_t lower;
+	int64_t upper;
+	uint64_t footprint;
+};
+
+/* Fill @info with the measures of @type. */
+int weft_type_info(const struct weft_type *type, struct weft_type_info *info);
+
+/**
+ * weft_type_pack() - copy out part of the message that elements would make.
+ * @buf:    The address of the first element, in host memory.
+ * @offset: Where in the message the part begins; may be inside any block.
+ * @to:     Gets the part's @len bytes, and may not overlap the elements.
+ *
+ * Return: 0 or -EINVAL.
+ */
+int weft_type_pack(const struct weft_type *type, const void *buf, size_t offset,
+		   void *to, size_t len);
+
+/* The reverse of weft_type_pack(). It writes to no gap between blocks. */
+int weft_type_unpack(const struct weft_type *type, void *buf, size_t offset,
+		     const void *from, size_t len);
 
 enum weft_layout_kind {
 	WEFT_LAYOUT_IOV = 1,
 	WEFT_LAYOUT_STRIDED,
 	WEFT_LAYOUT_STREAM,
+	WEFT_LAYOUT_TYPE,
 };
 
 /**
@@ -200,6 +286,9 @@ enum weft_layout_kind {
  * @pack:   STREAM: produce up to @len bytes, and return how many: at least
  *          one, or a negative value to fail the operation with -EIO.
  * @unpack: STREAM: consume all @len bytes, and return 0 or a negative value.
+ * @type:   TYPE: elements of this type, starting at the operation's buffer, for
+ *          as many bytes as the operation has. The last may be incomplete. If
+ *          blocks overlap, it is not defined which of them a receive leaves.
  *
  * A stream is read or written once, front to back, on any thread that makes
  * progress, weft's own included. The layout and all that it points to must
@@ -215,7 +304,10 @@ struct weft_layout {
 	ssize_t (*pack)(void *state, size_t offset, void *to, size_t len);
 	int (*unpack)(void *state, size_t offset, const void *from, size_t len);
 	void *state;
+	const struct weft_type *type;
 };
+
+/* Messages: send, receive, probe and cancel. */
 
 /**
  * struct weft_completion - the outcome of one operation.

@@ -3,9 +3,11 @@
 #include "net/conn/buffer.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "core/log.h"
 #include "core/sized.h"
+#include "net/layout/copy.h"
 
 /*
  * Operations read the caller's own struct and not a copy, so it must have all
@@ -30,6 +32,43 @@ static int check_iov(const struct weft_layout *layout, size_t len)
 	return 0;
 }
 
+static int check_base(const void *base, size_t len)
+{
+	return base || !len ? 0 : weft_fail(-EINVAL, "the buffer is NULL");
+}
+
+/* @layout has all the fields of this release. */
+static int check_layout(const void *base, size_t len,
+			const struct weft_layout *layout)
+{
+	int err;
+
+	switch (layout->kind) {
+	case WEFT_LAYOUT_IOV:
+		return check_iov(layout, len);
+	case WEFT_LAYOUT_STRIDED:
+		if (!layout->block || !base)
+			return weft_fail(-EINVAL,
+					 "a strided layout needs a buffer and "
+					 "a block size");
+		return 0;
+	case WEFT_LAYOUT_STREAM:
+		if (!layout->pack && !layout->unpack)
+			return weft_fail(-EINVAL,
+					 "a stream layout needs a pack "
+					 "or an unpack function");
+		return 0;
+	case WEFT_LAYOUT_TYPE:
+		err = weft_type_check(layout->type, len);
+		return err ? err : check_base(base, len);
+	default:
+		return weft_fail(-EINVAL,
+				 "the layout's kind is %" PRIu64
+				 "; set it to a WEFT_LAYOUT_* value",
+				 layout->kind);
+	}
+}
+
 WEFT_NOINLINE int weft_buffer_check(const void *base, size_t len,
 				    const struct weft_layout *layout)
 {
@@ -37,53 +76,84 @@ WEFT_NOINLINE int weft_buffer_check(const void *base, size_t len,
 	int err;
 
 	if (!layout)
-		return base || !len ? 0
-				    : weft_fail(-EINVAL, "the buffer is NULL");
+		return check_base(base, len);
+	if (weft_likely(layout->size == sizeof(known)))
+		return check_layout(base, len, layout);
 	err = weft_sized_read(&known, sizeof(known), layout);
 	if (err)
 		return err;
 	if (layout->size < FIRST_LAYOUT_SIZE)
 		return weft_fail(-EINVAL, "the layout's size field is too "
 					  "small; set it to its sizeof");
-	if (known.kind == WEFT_LAYOUT_IOV)
-		return check_iov(layout, len);
-	if (known.kind == WEFT_LAYOUT_STRIDED && known.block && base)
-		return 0;
-	if (known.kind == WEFT_LAYOUT_STREAM && (known.pack || known.unpack))
-		return 0;
-	return weft_fail(-EINVAL,
-			 "the layout is incomplete: IOV needs a list, STRIDED "
-			 "a buffer and a block size, and STREAM a function");
+	/* Operations would read the rest of a pointer that is cut short. */
+	if (layout->size < sizeof(known))
+		known.type = NULL;
+	return check_layout(base, len, &known);
 }
 
 struct iovec weft_buffer_segment(struct weft_buffer *buffer, size_t offset,
 				 size_t max)
 {
-	const struct weft_layout *layout = buffer->layout;
-	struct iovec segment;
+	const struct iovec *iov = buffer->layout->iov;
 
-	if (!layout)
-		return (struct iovec){ buffer->base + offset, max };
-	if (layout->kind == WEFT_LAYOUT_STRIDED) {
-		segment.iov_base =
-			buffer->base +
-			(ptrdiff_t)(offset / layout->block) * layout->stride;
-		segment.iov_len = layout->block;
-		offset %= layout->block;
-	} else {
-		while (offset - buffer->segment_offset >=
-		       layout->iov[buffer->segment].iov_len)
-			buffer->segment_offset +=
-				layout->iov[buffer->segment++].iov_len;
-		segment = layout->iov[buffer->segment];
-		offset -= buffer->segment_offset;
-	}
-	return (struct iovec){ (char *)segment.iov_base + offset,
-			       weft_min(segment.iov_len - offset, max) };
+	while (offset - buffer->segment_offset >= iov[buffer->segment].iov_len)
+		buffer->segment_offset += iov[buffer->segment++].iov_len;
+	iov += buffer->segment;
+	offset -= buffer->segment_offset;
+	return (struct iovec){ (char *)iov->iov_base + offset,
+			       weft_min(iov->iov_len - offset, max) };
 }
 
-ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
-			 size_t len)
+static inline void copy_segment(struct iovec segment, char *packed, bool packs)
+{
+	if (packs)
+		weft_copy_block(packed, segment.iov_base, segment.iov_len);
+	else
+		weft_copy_block(segment.iov_base, packed, segment.iov_len);
+}
+
+static inline void copy_list(struct weft_buffer *buffer, size_t offset,
+			     char *packed, size_t len, bool packs)
+{
+	const struct iovec first = weft_buffer_segment(buffer, offset, len);
+	const struct iovec *iov = &buffer->layout->iov[buffer->segment + 1];
+	size_t done = first.iov_len;
+
+	copy_segment(first, packed, packs);
+	if (done == len)
+		return;
+	for (; iov->iov_len < len - done; iov++) {
+		const struct iovec segment = *iov;
+
+		copy_segment(segment, packed + done, packs);
+		done += segment.iov_len;
+	}
+	copy_segment((struct iovec){ iov->iov_base, len - done }, packed + done,
+		     packs);
+	buffer->segment = (size_t)(iov - buffer->layout->iov);
+	buffer->segment_offset = offset + done;
+}
+
+static inline void copy(struct weft_buffer *buffer, size_t offset, char *packed,
+			size_t len, bool packs)
+{
+	struct weft_walk walk = {
+		.visit = packs ? weft_run_pack : weft_run_unpack,
+		.tile = WEFT_COPY_TILE,
+	};
+
+	if (!len)
+		return;
+	if (buffer->layout->kind == WEFT_LAYOUT_IOV)
+		copy_list(buffer, offset, packed, len, packs);
+	else
+		weft_walk_layout(&walk, buffer->layout, buffer->base, offset,
+				 packed, len);
+}
+
+WEFT_HOT WEFT_NOINLINE ssize_t weft_layout_pack(struct weft_buffer *buffer,
+						size_t offset, void *to,
+						size_t len)
 {
 	const struct weft_layout *layout = buffer->layout;
 
@@ -95,13 +165,7 @@ ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
 
 		return packed > 0 && (size_t)packed <= len ? packed : -EIO;
 	}
-	for (size_t done = 0; done < len;) {
-		const struct iovec segment =
-			weft_buffer_segment(buffer, offset + done, len - done);
-
-		memcpy((char *)to + done, segment.iov_base, segment.iov_len);
-		done += segment.iov_len;
-	}
+	copy(buffer, offset, to, len, true);
 	return (ssize_t)len;
 }
 
@@ -122,8 +186,9 @@ int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len)
 	return 0;
 }
 
-int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
-		       const void *from, size_t len)
+WEFT_HOT WEFT_NOINLINE int weft_layout_unpack(struct weft_buffer *buffer,
+					      size_t offset, const void *from,
+					      size_t len)
 {
 	const struct weft_layout *layout = buffer->layout;
 
@@ -133,13 +198,6 @@ int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
 			return -EIO;
 		return 0;
 	}
-	for (size_t done = 0; done < len;) {
-		const struct iovec segment =
-			weft_buffer_segment(buffer, offset + done, len - done);
-
-		memcpy(segment.iov_base, (const char *)from + done,
-		       segment.iov_len);
-		done += segment.iov_len;
-	}
+	copy(buffer, offset, (char *)from, len, false);
 	return 0;
 }

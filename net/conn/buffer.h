@@ -19,9 +19,7 @@ struct weft_buffer {
 int weft_buffer_check(const void *base, size_t len,
 		      const struct weft_layout *layout);
 
-/*
- * Return: the contiguous bytes from @offset on, @max at most. Not for streams.
- */
+/* Return: an iovec list's contiguous bytes from @offset on, @max at most. */
 struct iovec weft_buffer_segment(struct weft_buffer *buffer, size_t offset,
 				 size_t max);
 

@@ -2,9 +2,12 @@
 /*
  * A device copy costs microseconds however short it is, so segments that repeat
  * at a fixed stride go as the rows of one copy. A pattern of several segments,
- * as in an array of structs, takes one copy for each of them.
+ * as in an array of structs, takes one copy for each of them. A type's walk
+ * yields such rows, and an iovec list is searched for them.
  */
 #include "net/gpu/rows.h"
+
+#include "net/layout/walk.h"
 
 enum {
 	MAX_PERIOD = 8,
@@ -21,7 +24,10 @@ struct pattern {
 	size_t row_len;
 };
 
+/* The copies that have not been submitted yet, and the first failure. */
 struct batch {
+	struct weft_rows *rows;
+	int err;
 	struct weft_gpu_memory memory;
 	struct weft_gpu_copy copies[MAX_COPIES];
 	size_t count;
@@ -34,6 +40,23 @@ static bool on_device(struct weft_gpu *gpu, struct weft_device_buffer *user,
 	       weft_gpu_locate(gpu, address, &user->memory);
 }
 
+static void note_address(const struct weft_run *run, void *address)
+{
+	*(char **)address = weft_run_block(run, 0);
+}
+
+/* A type's first byte need not be at the buffer's address, or near it. */
+static const void *first_byte(const struct weft_buffer *buffer)
+{
+	char *address = buffer->base, unused;
+	struct weft_walk walk = { .visit = note_address, .arg = &address };
+
+	if (buffer->layout)
+		weft_walk_layout(&walk, buffer->layout, buffer->base, 0,
+				 &unused, 1);
+	return address;
+}
+
 bool weft_rows_locate(struct weft_gpu *gpu, struct weft_device_buffer *user,
 		      size_t len)
 {
@@ -43,7 +66,7 @@ bool weft_rows_locate(struct weft_gpu *gpu, struct weft_device_buffer *user,
 	if (!len || (layout && layout->kind == WEFT_LAYOUT_STREAM))
 		return false;
 	if (!layout || layout->kind != WEFT_LAYOUT_IOV)
-		return on_device(gpu, user, user->buffer.base);
+		return on_device(gpu, user, first_byte(&user->buffer));
 	for (const struct iovec *segment = layout->iov; len; segment++) {
 		if (segment->iov_len && on_device(gpu, user, segment->iov_base))
 			return true;
@@ -95,22 +118,8 @@ static struct pattern find_pattern(const struct weft_device_buffer *user,
 	struct pattern best = { segment, 1, 1, 0, segment->iov_len };
 	size_t count;
 
-	if (!layout ||
-	    !weft_gpu_holds(memory, segment->iov_base, segment->iov_len))
+	if (!weft_gpu_holds(memory, segment->iov_base, segment->iov_len))
 		return best;
-	if (layout->kind == WEFT_LAYOUT_STRIDED) {
-		const size_t behind = memory->start + memory->size -
-				      (uintptr_t)segment->iov_base -
-				      segment->iov_len;
-
-		if (!layout->block || segment->iov_len != layout->block ||
-		    layout->stride < (ptrdiff_t)layout->block)
-			return best;
-		best.stride = (size_t)layout->stride;
-		best.rows =
-			weft_min(len / layout->block, 1 + behind / best.stride);
-		return best;
-	}
 	count = layout->iov_count - user->buffer.segment;
 	if (segment->iov_len != layout->iov[user->buffer.segment].iov_len)
 		return best;
@@ -127,82 +136,149 @@ static struct pattern find_pattern(const struct weft_device_buffer *user,
 	return best;
 }
 
-static int submit_batch(struct weft_rows *rows, struct batch *batch)
+static void submit_batch(struct batch *batch)
 {
+	struct weft_rows *rows = batch->rows;
 	const struct weft_gpu_batch whole = { &batch->memory, rows->direction,
 					      batch->copies, batch->count,
 					      rows->cookie };
-	int err;
 
-	if (!batch->count)
-		return 0;
+	if (batch->count && !batch->err) {
+		batch->err = rows->gpu->ops->copy(rows->gpu, &whole);
+		rows->batches += !batch->err;
+	}
 	batch->count = 0;
-	err = rows->gpu->ops->copy(rows->gpu, &whole);
-	rows->batches += !err;
-	return err;
 }
 
-static struct weft_gpu_copy make_copy(const struct weft_rows *rows,
-				      const struct pattern *pattern,
-				      size_t index, char *host)
+/* Add one copy for @run, which lies in the allocation last looked up. */
+static void add_copy(struct batch *batch, const struct weft_run *run)
 {
-	const struct iovec *segment = &pattern->segments[index];
-	const bool out = rows->direction == WEFT_GPU_TO_HOST;
+	const struct weft_gpu_memory *memory = &batch->rows->user->memory;
+	const bool out = batch->rows->direction == WEFT_GPU_TO_HOST;
+	char *device = (char *)run->memory;
 
-	return (struct weft_gpu_copy){
-		.to = out ? host : segment->iov_base,
-		.from = out ? segment->iov_base : host,
-		.len = segment->iov_len,
-		.rows = pattern->rows,
-		.to_pitch = out ? pattern->row_len : pattern->stride,
-		.from_pitch = out ? pattern->stride : pattern->row_len,
+	if (batch->count == MAX_COPIES || batch->memory.id != memory->id)
+		submit_batch(batch);
+	batch->memory = *memory;
+	batch->copies[batch->count++] = (struct weft_gpu_copy){
+		.to = out ? run->packed : device,
+		.from = out ? device : run->packed,
+		.len = run->len,
+		.rows = run->count,
+		.to_pitch = out ? run->pitch : run->stride,
+		.from_pitch = out ? run->stride : run->pitch,
 	};
 }
 
-static int add_pattern(struct weft_rows *rows, struct batch *batch,
-		       const struct pattern *pattern, char *host)
+/*
+ * Return: how many of the @left blocks from @address on can be the rows of one
+ * copy. They must ascend without overlap, and stay within @memory.
+ */
+static size_t count_rows(const struct weft_gpu_memory *memory,
+			 const struct weft_run *run, char *address, size_t left)
 {
-	int err = 0;
+	const size_t behind =
+		memory->start + memory->size - (uintptr_t)address - run->len;
 
-	if (batch->count + pattern->period > MAX_COPIES ||
-	    batch->memory.id != rows->user->memory.id)
-		err = submit_batch(rows, batch);
-	batch->memory = rows->user->memory;
-	for (size_t i = 0; i < pattern->period; i++) {
-		batch->copies[batch->count++] =
-			make_copy(rows, pattern, i, host);
-		host += pattern->segments[i].iov_len;
+	if (left == 1 || run->table || run->stride < run->len ||
+	    run->stride > PTRDIFF_MAX ||
+	    !weft_gpu_holds(memory, address, run->len))
+		return 1;
+	return weft_min(left, 1 + behind / run->stride);
+}
+
+static void add_run(const struct weft_run *run, void *arg)
+{
+	struct batch *batch = arg;
+	struct weft_device_buffer *user = batch->rows->user;
+
+	for (size_t i = 0; i < run->count && !batch->err;) {
+		char *address = weft_run_block(run, i);
+		struct weft_run part = *run;
+
+		on_device(batch->rows->gpu, user, address);
+		part.memory = (uintptr_t)address;
+		part.packed += i * run->pitch;
+		part.count =
+			count_rows(&user->memory, run, address, run->count - i);
+		i += part.count;
+		/* A table cuts long blocks into several: join them again. */
+		for (; run->table && i < run->count &&
+		       weft_run_block(run, i) == address + part.len &&
+		       weft_gpu_holds(&user->memory, address,
+				      part.len + run->len);
+		     i++)
+			part.len += run->len;
+		add_copy(batch, &part);
 	}
-	return err;
+}
+
+static void add_pattern(struct batch *batch, const struct pattern *pattern,
+			char *host)
+{
+	struct weft_run run = { .stride = pattern->stride,
+				.packed = host,
+				.pitch = pattern->row_len,
+				.count = pattern->rows };
+
+	for (size_t i = 0; i < pattern->period; i++) {
+		run.memory = (uintptr_t)pattern->segments[i].iov_base;
+		run.len = pattern->segments[i].iov_len;
+		add_copy(batch, &run);
+		run.packed += run.len;
+	}
+}
+
+/* Only a list may mix host and device memory. */
+static void add_list(struct batch *batch, size_t offset, char *host, size_t len)
+{
+	const struct weft_rows *rows = batch->rows;
+
+	for (size_t done = 0; !batch->err && done < len;) {
+		const struct iovec segment = weft_buffer_segment(
+			&rows->user->buffer, offset + done, len - done);
+		struct pattern pattern = { &segment, 1, 1, 0, segment.iov_len };
+
+		if (on_device(rows->gpu, rows->user, segment.iov_base)) {
+			pattern =
+				find_pattern(rows->user, &segment, len - done);
+			add_pattern(batch, &pattern, host + done);
+		} else if (rows->direction == WEFT_GPU_TO_HOST) {
+			memcpy(host + done, segment.iov_base, segment.iov_len);
+		} else {
+			memcpy(segment.iov_base, host + done, segment.iov_len);
+		}
+		done += pattern.rows * pattern.row_len;
+	}
 }
 
 int weft_rows_copy(struct weft_rows *rows, size_t offset, char *host,
 		   size_t len)
 {
-	struct weft_device_buffer *user = rows->user;
+	const struct weft_buffer *buffer = &rows->user->buffer;
 	struct batch batch;
-	int err = 0;
+	struct weft_walk walk = { .visit = add_run,
+				  .arg = &batch,
+				  .tile = SIZE_MAX };
+	const struct weft_run block = {
+		.memory = (uintptr_t)buffer->base + offset,
+		.packed = host,
+		.pitch = len,
+		.len = len,
+		.count = 1,
+	};
 
-	batch.memory = user->memory;
+	batch.rows = rows;
+	batch.err = 0;
+	batch.memory = rows->user->memory;
 	batch.count = 0;
-	for (size_t done = 0; !err && done < len;) {
-		const struct iovec segment = weft_buffer_segment(
-			&user->buffer, offset + done, len - done);
-		struct pattern pattern = { &segment, 1, 1, 0, segment.iov_len };
-
-		/* Only a list may mix host and device memory. */
-		if (on_device(rows->gpu, user, segment.iov_base) ||
-		    !user->buffer.layout ||
-		    user->buffer.layout->kind != WEFT_LAYOUT_IOV) {
-			pattern = find_pattern(user, &segment, len - done);
-			err = add_pattern(rows, &batch, &pattern, host + done);
-		} else {
-			const struct weft_gpu_copy copy =
-				make_copy(rows, &pattern, 0, host + done);
-
-			memcpy(copy.to, copy.from, copy.len);
-		}
-		done += pattern.rows * pattern.row_len;
-	}
-	return err ? err : submit_batch(rows, &batch);
+	if (!buffer->layout)
+		add_run(&block, &batch);
+	else if (buffer->layout->kind == WEFT_LAYOUT_IOV)
+		add_list(&batch, offset, host, len);
+	else
+		weft_walk_layout(&walk, buffer->layout, buffer->base, offset,
+				 host, len);
+	submit_batch(&batch);
+	return batch.err;
 }

@@ -214,6 +214,35 @@ WEFT_NOINLINE static int queue_send(struct weft_transport *transport,
 	return WEFT_PENDING;
 }
 
+/*
+ * weft_tag_send_now() for a layout. Not for a stream, which may fail, and then
+ * has to end an operation.
+ */
+WEFT_NOINLINE static bool pack_now(struct weft_transport *transport,
+				   struct weft_conn *conn,
+				   const struct weft_send_args *args)
+{
+	const struct weft_header header = { .type = WEFT_RECORD_EAGER,
+					    .data = args->data,
+					    .id = args->tag };
+	struct weft_buffer buffer = { .base = (char *)args->buf,
+				      .layout = args->layout };
+	struct weft_link *link = conn->link;
+	size_t room = WEFT_HEADER + args->len;
+	char *to = args->layout->kind == WEFT_LAYOUT_STREAM
+			   ? NULL
+			   : link->path->ops->reserve(link, &room);
+
+	if (!to || room < WEFT_HEADER + args->len)
+		return false;
+	weft_layout_pack(&buffer, 0, to + WEFT_HEADER, args->len);
+	link->path->ops->commit(
+		link, weft_record_put(to, header, NULL, 0, args->len), false);
+	link->path->counters[WEFT_BYTES_SENT] += args->len;
+	conn->sent_in = weft_transport_passes(transport);
+	return true;
+}
+
 int weft_tag_send(struct weft_transport *transport,
 		  const struct weft_send_args *args,
 		  struct weft_staging *staging)
@@ -224,11 +253,13 @@ int weft_tag_send(struct weft_transport *transport,
 		return weft_transport_refuse();
 	if (weft_unlikely(!peer))
 		return weft_peer_stale(args->peer);
-	if (!staging && !args->layout && !(args->flags & ~WEFT_BLOCKING) &&
+	if (!staging && !(args->flags & ~WEFT_BLOCKING) &&
 	    weft_tag_can_send_now(transport, peer->conn, args->flags,
 				  args->len) &&
-	    weft_tag_send_now(transport, peer->conn, args->tag, args->data,
-			      args->buf, args->len))
+	    (args->layout
+		     ? pack_now(transport, peer->conn, args)
+		     : weft_tag_send_now(transport, peer->conn, args->tag,
+					 args->data, args->buf, args->len)))
 		return WEFT_DONE;
 	return queue_send(transport, peer, args, staging);
 }

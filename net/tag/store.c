@@ -384,11 +384,13 @@ bool weft_store_take_now(struct weft_tag *tag,
 			 const struct weft_recv_args *args,
 			 struct weft_message *message)
 {
-	struct weft_buffer buffer = { .base = args->buf };
+	struct weft_buffer buffer = { .base = args->buf,
+				      .layout = args->layout };
 
 	if (args->flags & WEFT_RECV_PROBE)
 		return probe_now(tag, args, message);
-	if (message->came_by_rts || args->layout)
+	if (message->came_by_rts ||
+	    (args->layout && args->layout->kind == WEFT_LAYOUT_STREAM))
 		return false;
 	if (args->message)
 		weft_store_unclaim(tag, args->message);

@@ -16,7 +16,8 @@ cmocka() {
 unit_tests() {
 	local name
 	for name in buffer cache codec containers fork guard log machine match \
-		near reorder repost ring route settings sized stage; do
+		near reorder repost ring route settings sized stage type \
+		typed; do
 		check "$2: $name" cmocka "$1/tests/unit/$name"
 	done
 }

@@ -30,6 +30,13 @@ tests_unit_sized_LDADD = $(unit_libs)
 tests_unit_stage_LDADD = $(unit_libs)
 tests_unit_settings_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_srcdir)"'
 
+check_PROGRAMS += tests/unit/type tests/unit/typed
+described = tests/unit/described.c tests/unit/described.h
+tests_unit_type_SOURCES = tests/unit/type.c $(described)
+tests_unit_type_LDADD = $(unit_libs)
+tests_unit_typed_SOURCES = tests/unit/typed.c $(described)
+tests_unit_typed_LDADD = $(unit_libs)
+
 if HAVE_HWLOC
 check_PROGRAMS += tests/unit/near
 tests_unit_near_CPPFLAGS = $(AM_CPPFLAGS) -DSOURCE_DIR='"$(abs_srcdir)"'
