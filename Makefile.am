@@ -153,7 +153,7 @@ mca_pml_weft_la_SOURCES = \
 	mpi/pml/bsend.c mpi/pml/failure.c mpi/pml/partitioned.c \
 	mpi/pml/pool.c mpi/pml/self.c mpi/pml/slab.c mpi/pml/slab.h \
 	mpi/pml/ulfm.c mpi/pml/wait.c
-mca_pml_weft_la_SOURCES += mpi/pml/gpu.c
+mca_pml_weft_la_SOURCES += mpi/pml/compiled.c mpi/pml/gpu.c
 
 component_LTLIBRARIES += mca_btl_weft.la
 mca_btl_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)

@@ -70,18 +70,12 @@ int weft_pml_bsend_copy(struct weft_pml_request *request)
 {
 	struct weft_pml_buffer *buffer = &request->buffer;
 	void *space = allocate(buffer->len);
-	int err = OMPI_SUCCESS;
+	int err = MPI_ERR_BUFFER;
 
-	if (space)
+	if (space) {
 		allocations++;
-	if (!space)
-		err = MPI_ERR_BUFFER;
-	else if (buffer->layout && buffer->layout->pack)
-		buffer->layout->pack(buffer->convertor, 0, space, buffer->len);
-	else if (buffer->layout || weft_pml_on_gpu(buffer))
-		err = weft_pml_gpu_pack(buffer, space);
-	else
-		memcpy(space, buffer->base, buffer->len);
+		err = weft_pml_pack(buffer, space);
+	}
 	weft_pml_buffer_release(buffer);
 	if (!err) {
 		buffer->base = space;

@@ -97,6 +97,13 @@ static int register_variables(void)
 		"on Open MPI's memory hooks, which miss raw system calls",
 		MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
 		MCA_BASE_VAR_SCOPE_READONLY, &weft_mpi_wants_hooks);
+	weft_pml_compiles_datatypes = true;
+	mca_base_component_var_register(
+		self, "compile_datatypes",
+		"Pack derived datatypes in host memory with weft's own loops, "
+		"and not with Open MPI's convertor",
+		MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
+		MCA_BASE_VAR_SCOPE_READONLY, &weft_pml_compiles_datatypes);
 	for (uintptr_t i = 0; !weft_counter_info(NULL, (unsigned int)i, &info);
 	     i++)
 		mca_base_component_pvar_register(
@@ -123,6 +130,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 		ompi_rte_abort(1, NULL);
 	weft_pml_requests_init();
 	weft_pml_self_init();
+	weft_pml_compiled_init();
 #if WEFT_MPI_HAS_ULFM
 	weft_pml_ulfm_adapt(&module);
 #endif
@@ -140,6 +148,7 @@ static int finalize(void)
 #endif
 	weft_mpi_close();
 	weft_pml_requests_fini();
+	weft_pml_compiled_fini();
 	return OMPI_SUCCESS;
 }
 

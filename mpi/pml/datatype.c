@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Derived datatypes, as streams through Open MPI's convertor. The functions
- * may run on weft's service thread, and touch nothing but their own convertor.
+ * The layout of a buffer that is not contiguous. Normally that is its compiled
+ * datatype. Failing that, it is a stream through Open MPI's convertor, whose
+ * functions may run on weft's service thread and touch nothing else.
  */
 #include "mpi/pml/pml.h"
+
+bool weft_pml_compiles_datatypes;
 
 /* The convertor packs whole basic elements, so it may yield less than @len. */
 static ssize_t pack_elements(opal_convertor_t *convertor, void *to, size_t len)
@@ -45,10 +48,9 @@ static int unpack(void *convertor, size_t offset, const void *from, size_t len)
 									: 0;
 }
 
-WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
-					       const void *buf, size_t count,
-					       ompi_datatype_t *type,
-					       bool sending)
+WEFT_MPI_NOINLINE static void use_convertor(struct weft_pml_buffer *buffer,
+					    const void *buf, size_t count,
+					    ompi_datatype_t *type, bool sending)
 {
 	opal_convertor_t *convertor = buffer->convertor;
 
@@ -62,10 +64,6 @@ WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
 			ompi_mpi_local_convertor, &type->super, count, buf,
 			WEFT_CONVERTOR_FLAGS, convertor);
 	buffer->layout = &buffer->stream;
-	if (weft_pml_on_gpu(buffer)) {
-		weft_pml_gpu_layout(buffer, count, type);
-		return;
-	}
 	buffer->stream = (struct weft_layout){
 		.size = sizeof(buffer->stream),
 		.kind = WEFT_LAYOUT_STREAM,
@@ -73,4 +71,45 @@ WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
 		.unpack = unpack,
 		.state = convertor,
 	};
+}
+
+WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
+					       const void *buf, size_t count,
+					       ompi_datatype_t *type,
+					       bool sending)
+{
+	/* It lacks a type, so weft refuses the operation. */
+	static const struct weft_layout impossible = {
+		.size = sizeof(impossible),
+		.kind = WEFT_LAYOUT_TYPE,
+	};
+
+	if (OPAL_LIKELY(weft_pml_compiles_datatypes) || weft_pml_on_gpu(buffer))
+		buffer->layout = weft_pml_compiled(type);
+	if (OPAL_LIKELY(buffer->layout))
+		return;
+	/* The convertor would touch a GPU's memory with the CPU. */
+	if (weft_pml_on_gpu(buffer))
+		buffer->layout = &impossible;
+	else
+		use_convertor(buffer, buf, count, type, sending);
+}
+
+static int pack_on_host(const struct weft_pml_buffer *buffer, void *to)
+{
+	if (!buffer->layout) {
+		memcpy(to, buffer->base, buffer->len);
+		return 0;
+	}
+	if (buffer->layout == &buffer->stream)
+		return pack(buffer->convertor, 0, to, buffer->len) < 0;
+	return weft_type_pack(buffer->layout->type, buffer->base, 0, to,
+			      buffer->len);
+}
+
+int weft_pml_pack(const struct weft_pml_buffer *buffer, void *to)
+{
+	if (weft_pml_on_gpu(buffer))
+		return weft_pml_gpu_pack(buffer, to);
+	return pack_on_host(buffer, to) ? MPI_ERR_TYPE : OMPI_SUCCESS;
 }

@@ -39,7 +39,10 @@ struct mca_pml_comm_t {
 	_Atomic weft_peer_t peers[];
 };
 
-/* A buffer in weft's terms; @layout and @convertor only if not contiguous. */
+/*
+ * A buffer in weft's terms. @layout is NULL if it is contiguous. @convertor is
+ * in use only while @layout points to @stream.
+ */
 struct weft_pml_buffer {
 	void *base;
 	size_t len;
@@ -159,15 +162,27 @@ static inline void weft_pml_unretain(ompi_communicator_t *comm,
 	OBJ_RELEASE(comm);
 }
 
-/* datatype.c. Prepare the convertor and layout of a non-contiguous buffer. */
+/* compiled.c. Call weft_pml_compiled_fini() once no operation is pending. */
+void weft_pml_compiled_init(void);
+void weft_pml_compiled_fini(void);
+
+/*
+ * Return: the layout of a buffer of @type that starts at its true lower bound,
+ * valid for as long as @type is. Or NULL if it cannot be compiled.
+ */
+const struct weft_layout *weft_pml_compiled(ompi_datatype_t *type);
+
+/* datatype.c */
+extern bool weft_pml_compiles_datatypes;
+
+/* Set the layout, so far NULL, of a buffer that is not contiguous. */
 void weft_pml_derived_layout(struct weft_pml_buffer *buffer, const void *buf,
 			     size_t count, ompi_datatype_t *type, bool sending);
 
-/* gpu.c. Set the layout of a GPU @buffer, whose convertor is prepared. */
-void weft_pml_gpu_layout(struct weft_pml_buffer *buffer, size_t count,
-			 const ompi_datatype_t *type);
+/* Pack all of @buffer into host memory. Return: an Open MPI code. */
+int weft_pml_pack(const struct weft_pml_buffer *buffer, void *to);
 
-/* Pack a GPU's @buffer into host memory. Return: an Open MPI code. */
+/* gpu.c. weft_pml_pack() for a @buffer on a GPU. */
 int weft_pml_gpu_pack(const struct weft_pml_buffer *buffer, void *to);
 
 /*
@@ -210,8 +225,8 @@ static inline void weft_pml_buffer_release(struct weft_pml_buffer *buffer)
 {
 	if (OPAL_LIKELY(!buffer->layout))
 		return;
-	OBJ_DESTRUCT(buffer->convertor);
-	free((void *)buffer->stream.iov);
+	if (buffer->layout == &buffer->stream)
+		OBJ_DESTRUCT(buffer->convertor);
 	buffer->layout = NULL;
 }
 

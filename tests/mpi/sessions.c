@@ -61,6 +61,21 @@ static void stay_apart(const MPI_Comm *comms, int count)
 		message_recv(i + 1, (rank + ranks - 1) % ranks, 1, comms[i]);
 }
 
+/* The PML attaches its own state to a datatype, which outlives the session. */
+static void pass_padded_pairs(MPI_Comm comm)
+{
+	const struct pair {
+		double value;
+		int index;
+	} out[] = { { 0.5, 1 }, { 1.5, 2 } };
+	struct pair in[2] = { { 0 } };
+
+	MPI_Sendrecv(out, 2, MPI_DOUBLE_INT, (rank + 1) % ranks, 0, in, 2,
+		     MPI_DOUBLE_INT, MPI_ANY_SOURCE, 0, comm,
+		     MPI_STATUS_IGNORE);
+	CHECK(in[0].index == 1 && in[1].value == 1.5 && in[1].index == 2);
+}
+
 static MPI_Comm halves_of(MPI_Comm comm)
 {
 	int first[] = { 0 };
@@ -93,6 +108,7 @@ static void use(MPI_Session session, int round)
 	comms[1] = join(session, "mpi://WORLD", "second");
 	MPI_Comm_dup(comms[1], &comms[2]);
 	stay_apart(comms, COUNT(comms));
+	pass_padded_pairs(comms[2]);
 	MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comms[1]);
 	CHECK_EQ(sum, ranks);
 

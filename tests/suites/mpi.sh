@@ -21,6 +21,14 @@ conformance() {
 	done
 }
 
+# The fallback for a datatype that cannot be compiled.
+through_the_convertor() {
+	export OMPI_MCA_pml_weft_compile_datatypes=0
+	program 2 datatypes
+	program 2 truncation
+	program 2 typemaps random_types
+}
+
 # Each rank may reach its buffer limit, and says so once.
 random_under_pressure() {
 	need "$build/weftrun"
@@ -253,6 +261,7 @@ warning_hides_no_error() {
 
 semantics() {
 	conformance "$1" "$1"
+	check "$1: typemaps" on "$1" program 2 typemaps
 	check "$1: spawn" on "$1" program 3 spawn
 }
 
@@ -288,6 +297,7 @@ suite_mpi() {
 	path_suite shm 100 4194304 500
 	path_suite ofi 100 4194304 500
 	check 'ob1: random programs' random_under_ob1
+	check 'shm: datatypes through the convertor' on shm through_the_convertor
 	check 'shm: waitall' on shm program 2 waitall
 	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
 	check 'shm: windows: a dead target ends the job' on shm window_target_killed

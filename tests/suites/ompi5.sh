@@ -78,6 +78,7 @@ suite_ompi5_inside() {
 	local path
 	for path in shm ofi; do
 		conformance $path "5.0 $path"
+		check "5.0 $path: typemaps" on $path program 2 typemaps
 		check "5.0 $path: windows" on $path program 3 windows
 		check "5.0 $path: spawn" on $path program 2 spawn "${spawn_cases[@]}"
 		check "5.0 $path: guarantees" on $path program 2 guarantees \

@@ -67,7 +67,7 @@ suite_sanitizers() {
 	library_tests ofi "$build/asan" 'asan: ofi' threads
 	sanitized_programs shm p2p:2 modes:2 matching:3 probe:2 cancel:2 truncation:2 \
 		requests:2 datatypes:2 collectives:4 threads:2 waitall:2 windows:3 spawn:3 \
-		unmatched:2
+		unmatched:2 typemaps:2
 	sanitized_programs hca p2p:2 datatypes:2 windows:2
 	sanitized_programs ofi p2p:2
 	check 'asan: shm: MPI random programs' sanitized on shm random_programs 3 2
