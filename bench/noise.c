@@ -4,7 +4,9 @@
 #include "bench/table.h"
 #include "bench/timing.h"
 
+#include <errno.h>
 #include <sys/resource.h>
+#include <time.h>
 
 #define DEFAULT_MS 2000
 /* The launcher and the library's threads stay busy a little past MPI_Init. */
@@ -28,15 +30,26 @@ static long preemptions(void)
 	return usage.ru_nivcsw;
 }
 
+static void sleep_for(double seconds)
+{
+	struct timespec left = { .tv_sec = (time_t)seconds };
+
+	left.tv_nsec = (long)((seconds - (double)left.tv_sec) * 1e9);
+	while (nanosleep(&left, &left) && errno == EINTR)
+		continue;
+}
+
+/*
+ * Rank 0 counts. The others sleep, so that the system's own tasks find a free
+ * core and are not blamed on the library.
+ */
 static bool run_noise(void (*occupy)(double seconds),
 		      const struct options *options, MPI_Comm comm)
 {
-	static const char *const columns[MAX_COLUMNS] = { "Mean (1/s)",
-							  "Least (1/s)",
-							  "Most (1/s)" };
+	static const char *const columns[MAX_COLUMNS] = { "Preemptions/s" };
 	const double seconds =
 		(options->budget_ms ? options->budget_ms : DEFAULT_MS) / 1e3;
-	double figures[MAX_COLUMNS], rate;
+	double figures[MAX_COLUMNS] = { 0 };
 	int rank, ranks;
 	long before;
 
@@ -44,20 +57,19 @@ static bool run_noise(void (*occupy)(double seconds),
 	MPI_Comm_size(comm, &ranks);
 	/* This also makes connections, which a library may tend by a timer. */
 	MPI_Barrier(comm);
+	if (rank) {
+		/* Past the count, which the next call would disturb. */
+		sleep_for(seconds * (1 + 2 * SETTLING_SHARE));
+		return true;
+	}
 	occupy(seconds * SETTLING_SHARE);
 	before = preemptions();
 	occupy(seconds);
-	rate = (double)(preemptions() - before) / seconds;
+	figures[0] = (double)(preemptions() - before) / seconds;
 
-	MPI_Reduce(&rate, &figures[0], 1, MPI_DOUBLE, MPI_SUM, 0, comm);
-	MPI_Reduce(&rate, &figures[1], 1, MPI_DOUBLE, MPI_MIN, 0, comm);
-	MPI_Reduce(&rate, &figures[2], 1, MPI_DOUBLE, MPI_MAX, 0, comm);
-	if (rank == 0) {
-		figures[0] /= ranks;
-		job_print_title(options);
-		table_print_header(options, "Ranks", columns);
-		table_print_row(options, ranks, columns, figures, true);
-	}
+	job_print_title(options);
+	table_print_header(options, "Ranks", columns);
+	table_print_row(options, ranks, columns, figures, true);
 	return true;
 }
 

@@ -34,13 +34,14 @@ bench_pauses() {
 	((${EPOCHREALTIME/[.,]/} - start >= 800000)) || fail 'it did not pause'
 }
 
-# Two ranks that spin on one core have to preempt each other.
+# A rival that spins on the same core has to preempt the rank.
 bench_sees_noise() {
 	local cpu
 	cpu=$(grep -oP '^Cpus_allowed_list:\s*\K\d+' /proc/self/status)
+	background taskset -c "$cpu" sh -c 'while :; do :; done'
 	WEFT_PATHS=shm quietly "$build/weftrun" --bind-to none -np 2 \
-		taskset -c "$cpu" "$build/weft-bench" "$1" -t 300
-	lines 1 '^2 +[1-9][0-9]*\.[0-9]+( +[0-9]+\.[0-9]+){2}$' "$out"
+		taskset -c "$cpu" "$build/weft-bench" "$1" -t 500
+	lines 1 '^2 +[1-9][0-9]*\.[0-9]+$' "$out"
 }
 
 # refuses REGEX COMMAND...
