@@ -135,8 +135,8 @@ libweft_mpi_la_LIBADD = libweft.la $(MPI_LIBS)
 libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined $(RUN_PATH) \
 	-Wl,-z,nodelete
 libweft_mpi_la_SOURCES = \
-	mpi/common/common.h mpi/common/compat.h \
-	mpi/common/abi_check.c mpi/common/launcher.c \
+	mpi/common/common.h mpi/common/compat.h mpi/schizo/schizo.h \
+	mpi/common/abi_check.c mpi/common/launcher.c mpi/common/nodes.c \
 	mpi/common/memory_hooks.c mpi/common/peers.c mpi/common/progress.c \
 	mpi/common/restart.c mpi/common/thread.c mpi/common/worker.c mpi/common/windows.c
 

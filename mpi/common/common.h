@@ -55,6 +55,9 @@ void weft_mpi_warn_once(const char *reason);
 /* The MPI error class for weft's @status on an operation with @peer. */
 int weft_mpi_error(int status, weft_peer_t peer);
 
+/* nodes.c. Return: whether a peer can be on another node, now or later. */
+bool weft_mpi_may_span_nodes(void);
+
 /* memory_hooks.c. Return: whether unmaps are reported to weft from now on. */
 extern bool weft_mpi_wants_hooks;
 bool weft_mpi_hook_memory(void);

@@ -47,15 +47,6 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 	return true;
 }
 
-/* Return: whether mpirun itself started this process. */
-static inline bool weft_mpi_started_by_mpirun(void)
-{
-	const char *daemon = getenv("OMPI_MCA_orte_local_daemon_uri");
-	const char *mpirun = getenv("OMPI_MCA_orte_hnp_uri");
-
-	return !daemon || !mpirun || !strcmp(daemon, mpirun);
-}
-
 /* On 4.1, MPI_Init has already initialised the BTLs. */
 static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 {
@@ -74,6 +65,7 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #pragma weak PMIx_Info_destruct
 #pragma weak PMIx_Info_load
 #pragma weak PMIx_Put
+#pragma weak PMIx_Query_info
 #pragma weak PMIx_Value_free
 #pragma weak PMIx_Value_unload
 #pragma weak mca_part
@@ -115,18 +107,6 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 	}
 	*context = (uint32_t)comm->c_contextid.cid_base | UINT32_C(1) << 31;
 	return !comm->c_contextid.cid_sub.u64;
-}
-
-static inline bool weft_mpi_started_by_mpirun(void)
-{
-	const opal_process_name_t job = { OMPI_PROC_MY_NAME->jobid,
-					  OPAL_VPID_WILDCARD };
-	pmix_rank_t daemon = 0, *value = &daemon;
-	int err;
-
-	OPAL_MODEX_RECV_VALUE_OPTIONAL(err, PMIX_SERVER_RANK, &job, &value,
-				       PMIX_PROC_RANK);
-	return err || !daemon;
 }
 
 /*

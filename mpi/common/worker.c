@@ -118,35 +118,12 @@ void weft_mpi_warn_once(const char *reason)
 		print_message("warning", reason);
 }
 
-static long env_number(const char *variable)
-{
-	const char *value = getenv(variable);
-
-	return value ? strtol(value, NULL, 10) : 0;
-}
-
-/*
- * Return: whether a peer may be on another node, now or after a spawn. Only
- * Slurm gives the number of nodes. Without it, a launch by a daemon other than
- * mpirun is a sign of several, as is a universe with more slots than this node
- * has processors.
- */
-static bool may_span_nodes(void)
-{
-	const long nodes = env_number("SLURM_JOB_NUM_NODES");
-
-	return ompi_process_info.num_procs >
-		       (unsigned int)ompi_process_info.num_local_peers + 1 ||
-	       (nodes ? nodes > 1 : !weft_mpi_started_by_mpirun()) ||
-	       env_number("OMPI_UNIVERSE_SIZE") > sysconf(_SC_NPROCESSORS_CONF);
-}
-
 int weft_mpi_open(bool several_nodes)
 {
 	char name[32];
 	struct weft_worker_options options = {
 		.size = sizeof(options),
-		.flags = several_nodes || may_span_nodes()
+		.flags = several_nodes || weft_mpi_may_span_nodes()
 				 ? 0
 				 : WEFT_WORKER_ONE_NODE,
 		.name = name,

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "mpi/schizo/schizo.h"
 #include "opal/util/opal_environ.h"
 #include "orte/mca/schizo/schizo.h"
 #include "orte/runtime/orte_globals.h"
@@ -43,17 +44,17 @@ static int forward_settings(char *path, opal_cmd_line_t *command, char **from,
 }
 
 /*
- * Entry 0 of the node pool is mpirun's own node, so an entry 1 means that there
- * are others. Under Slurm, ranks read SLURM_JOB_NUM_NODES instead.
+ * Entry 0 of the node pool is mpirun's own node, under whichever names the
+ * hosts gave it, so an entry 1 means that there are others. A spawned job may
+ * have inherited an older answer.
  */
 static int tell_of_other_nodes(orte_job_t *job, orte_app_context_t *program)
 {
+	const bool others = opal_pointer_array_get_item(orte_node_pool, 1);
+
 	(void)job;
-	if (!getenv("SLURM_JOB_NUM_NODES") &&
-	    opal_pointer_array_get_item(orte_node_pool, 1))
-		opal_setenv("OMPI_MCA_pml_weft_several_nodes", "1", false,
-			    &program->env);
-	return ORTE_SUCCESS;
+	return opal_setenv(WEFT_SCHIZO_OTHER_NODES, others ? "1" : "0", true,
+			   &program->env);
 }
 
 static int query(mca_base_module_t **out, int *priority)

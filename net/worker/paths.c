@@ -12,18 +12,22 @@ static bool is_left_out(const struct weft_settings *settings,
 	       (settings->paths && !(settings->paths & 1u << id));
 }
 
-/* Return: why the open paths should reach the whole job, or NULL. */
-static const char *why_covered(const struct weft_worker *worker, uint64_t flags)
+/* Whether every peer is on this node, and shm is there to reach it. */
+static bool shm_suffices(const struct weft_worker *worker, uint64_t flags)
 {
-	const struct weft_settings *settings = &worker->transport.ctx.settings;
+	return (flags & WEFT_WORKER_ONE_NODE) &&
+	       weft_route_find(&worker->transport, WEFT_PATH_SHM) &&
+	       !*worker->transport.ctx.settings.device;
+}
 
-	if (weft_route_find(&worker->transport, WEFT_PATH_VERBS))
-		return "verbs has a port";
-	if ((flags & WEFT_WORKER_ONE_NODE) &&
-	    weft_route_find(&worker->transport, WEFT_PATH_SHM) &&
-	    !*settings->device)
-		return "the job has one node";
-	return NULL;
+static bool has_verbs(const struct weft_worker *worker)
+{
+	return weft_route_find(&worker->transport, WEFT_PATH_VERBS);
+}
+
+static bool has_ofi_nic(const struct weft_platform *platform)
+{
+	return platform->ofi_nic && platform->ofi_nic();
 }
 
 /*
@@ -34,12 +38,13 @@ static const char *why_skip_ofi(const struct weft_worker *worker,
 				const struct weft_platform *platform,
 				uint64_t flags)
 {
-	const struct weft_settings *settings = &worker->transport.ctx.settings;
-
-	if (*settings->ofi_provider ||
-	    (platform->ofi_nic && platform->ofi_nic()))
+	if (*worker->transport.ctx.settings.ofi_provider)
 		return NULL;
-	return why_covered(worker, flags);
+	if (shm_suffices(worker, flags))
+		return "the job has one node";
+	if (has_verbs(worker) && !has_ofi_nic(platform))
+		return "verbs has a port";
+	return NULL;
 }
 
 /*
@@ -64,9 +69,8 @@ static bool tcp_follows(const struct weft_worker *worker,
 	const struct weft_settings *settings = &worker->transport.ctx.settings;
 
 	return !*settings->ofi_provider &&
-	       !is_left_out(settings, WEFT_PATH_OFI) &&
-	       !(platform->ofi_nic && platform->ofi_nic()) &&
-	       !why_covered(worker, flags);
+	       !is_left_out(settings, WEFT_PATH_OFI) && !has_ofi_nic(platform) &&
+	       !why_skip_ofi(worker, platform, flags);
 }
 
 static int open_path(struct weft_worker *worker,
@@ -153,7 +157,7 @@ int weft_worker_open_paths(struct weft_worker *worker,
 			continue;
 		}
 		worker->transport.ctx.job_reachable =
-			!settings->paths && why_covered(worker, flags);
+			!settings->paths && has_verbs(worker);
 		err = open_path(worker, platform->paths[id], &report);
 		if (err) {
 			if (id == WEFT_PATH_OFI)

@@ -301,14 +301,14 @@ static void one_node_needs_no_vni(void)
 	remote = open_worker("WEFT_PATHS=ofi");
 	job_step(NULL);
 	local = open_for_one_node();
+	CHECK_HAS(report_on(local, "ofi"), "not needed: the job has one node");
 	talk(local, open_for_one_node());
 
-	reason = cannot_talk(local, remote);
-	CHECK_HAS(reason, "this process has no Slingshot VNI");
-	CHECK_HAS(reason, OPTION);
+	CHECK_HAS(cannot_talk(local, remote), "WEFT_PATHS=shm,ofi");
 	reason = cannot_talk(remote, local);
 	CHECK_HAS(reason, "SLINGSHOT_VNIS=101,7 and it is on no VNI");
 	CHECK_HAS(reason, OPTION);
+	CHECK_HAS(reason, "WEFT_PATHS=shm,ofi");
 }
 
 static void several_nodes_without_a_vni_get_a_warning(void)

@@ -101,6 +101,16 @@ static void loop(char **args)
 			false, cycle);
 }
 
+/* added KEY VALUE: spawn with add-host or add-hostfile. */
+static void added(char **args)
+{
+	if (!args[0] || !args[1])
+		FAIL("usage: added KEY VALUE");
+	merge_and_exchange(
+		spawn_with(WORLD, 1, ARGS("cycle"), args[0], args[1]), false,
+		0);
+}
+
 static void short_loop(void)
 {
 	loop(ARGS("3"));
@@ -348,6 +358,7 @@ static const struct test_case cases[] = {
 	CASE(pools_in_turn),
 	CASE(finalize_while_connected),
 	CASE_WITH_ARGS(loop),
+	CASE_WITH_ARGS(added),
 	CASE_WITH_ARGS(environment),
 	{ 0 },
 };

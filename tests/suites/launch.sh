@@ -104,16 +104,72 @@ far_spawn_with_env() {
 	far_spawn mpirun -x HOME
 }
 
-# The user's -x stands, and ranks learn that there are other nodes. On 5.0,
-# mpirun would crash if weftrun left or made a PMIX_MCA_ variable empty.
+# The user's -x stands. On 5.0, mpirun would crash if weftrun left or made a
+# PMIX_MCA_ variable empty.
 far_ranks() {
 	use_far_node
 	# shellcheck disable=SC2016 # for each rank to expand
 	PMIX_MCA_mca_base_component_path='' WEFT_LOG=info WEFT_EAGER_LIMIT=1k \
 		capture "$build/weftrun" -x WEFT_LOG=error \
 		--host "localhost,$far" --map-by node -np 2 sh -c \
-		'echo "$WEFT_LOG $WEFT_EAGER_LIMIT $OMPI_MCA_pml_weft_several_nodes"'
-	lines 2 '^error 1k 1$' "$out"
+		'echo "$WEFT_LOG $WEFT_EAGER_LIMIT"'
+	lines 2 '^error 1k$' "$out"
+}
+
+# loads_libfabric COUNT COMMAND...: of a rank that COMMAND starts and the child
+# that it spawns, so many open libfabric. The loader's log tells even where
+# libmpi is linked to it, as Debian's 5.0 is.
+loads_libfabric() {
+	local logs
+	logs=$(mktemp -d -p "$scratch")
+	LD_DEBUG=files LD_DEBUG_OUTPUT=$logs/log capture "${@:2}" \
+		"$build/tests/mpi/spawn" loop 1
+	has '^all 1 cases passed' "$out"
+	cat "$logs"/* >"$out"
+	lines 2 'calling init: .*/libweft-mpi' "$out"
+	lines "$1" 'opening file=.*/libfabric\.so' "$out"
+}
+
+one_node_loads_no_libfabric() {
+	local run=("$build/weftrun" -np 1)
+	need "$build/weftrun"
+	printf '%s\n' 'localhost slots=64' >hosts
+	loads_libfabric 0 "${run[@]}"
+	loads_libfabric 0 "${run[@]}" --host localhost:64
+	loads_libfabric 0 "${run[@]}" --host "$HOSTNAME:64"
+	loads_libfabric 0 "${run[@]}" --host 127.0.0.1:64
+	loads_libfabric 0 "${run[@]}" --hostfile hosts
+	use_env
+	loads_libfabric 0 mpirun -np 1 --hostfile hosts
+	loads_libfabric 2 mpirun -np 1 --mca pml_weft_several_nodes 1
+}
+
+# No process runs on the other node, but a spawn could put one there.
+idle_node_needs_libfabric() {
+	use_far_node
+	printf '%s\n' 'localhost slots=2' "$far slots=1" >hosts
+	loads_libfabric 2 "$build/weftrun" -np 1 --hostfile hosts
+}
+
+# add_host RUNNER KEY VALUE [OPTION...]: a job on the head node spawns on node1,
+# which shm cannot reach; see tests/doubles/nodes.
+add_host() {
+	"$1" "$source_dir/tests/doubles/nodes" 1 env -u FI_TCP_IFACE -u FI_NET_IFACE \
+		"$build/weftrun" "${@:4}" -np 1 --host localhost \
+		"$build/tests/mpi/spawn" added "$2" "$3"
+}
+
+added_host_works_after_the_remedy() {
+	PATH+=:/usr/sbin:/sbin
+	need "$build/weftrun" ip
+	echo 10.9.0.1 >hosts
+	add_host refused add-host 10.9.0.1
+	has 'no path leads to .* as with WEFT_PATHS=shm,ofi' "$err"
+	WEFT_PATHS=shm,ofi WEFT_LOG=info add_host capture add-host 10.9.0.1
+	has '^weft: rank 0 of job 1 .* reaches .* over ofi' "$err"
+	WEFT_LOG=info add_host capture add-hostfile "$PWD/hosts" \
+		--mca pml_weft_several_nodes 1
+	has '^weft: rank 0 of job 1 .* reaches .* over ofi' "$err"
 }
 
 # with_modules PACKAGE INIT_FILE SCRIPT: run it where "module" is that one's.
@@ -156,12 +212,16 @@ launch_tests() {
 	check "$1: weftrun spawns on another node" \
 		far_spawn "$build/weftrun" --mca mca_base_env_list HOME
 	check "$1: with --env, mpirun spawns on another node" far_spawn_with_env
+	check "$1: a job on one node loads no libfabric" one_node_loads_no_libfabric
+	check "$1: a job with an idle node loads libfabric" idle_node_needs_libfabric
 }
 
 suite_launch() {
 	check 'weftrun passes arguments unchanged' arguments_pass_unchanged
 	check 'weftrun refuses another PML' other_pmls_are_refused
 	launch_tests 4.1
+	check 'a spawn onto an added host names its remedy, which works' \
+		added_host_works_after_the_remedy
 	check 'Environment Modules agrees with --env' \
 		module_agrees environment-modules /usr/share/modules/init/bash
 	check 'Lmod agrees with --env' module_agrees lmod /usr/share/lmod/lmod/init/bash

@@ -79,6 +79,11 @@ spawn_loop() {
 	lines 5 '^weft: rank 0 of job 1 .* reaches .* over shm$' "$err"
 }
 
+one_node_allocation() {
+	site
+	loads_libfabric 0 salloc --quiet --ntasks 4 "$build/weftrun" -np 1
+}
+
 # Its peers need variables too, and 4.1 refuses -x beside a list.
 compare_in_a_batch_job() {
 	site 'pml = ob1' 'mca_base_env_list = HOME'
@@ -102,6 +107,7 @@ suite_slurm_4_1_inside() {
 	check 'Slurm, 4.1: weftrun within a step' weftrun_within_a_step
 	check "Slurm, 4.1: the user's choice of step stands" users_choice_stands
 	check 'Slurm, 4.1: a spawn loop' spawn_loop
+	check 'Slurm, 4.1: one node loads no libfabric' one_node_allocation
 	check 'Slurm, 4.1: weft-compare' compare_in_a_batch_job
 }
 
@@ -114,6 +120,7 @@ suite_slurm_5_0_inside() {
 		sh -ec 'mount -t tmpfs none /sys/class; mkdir /sys/class/cxi; exec "$@"' \
 		sh env LD_PRELOAD="$build/tests/doubles/.libs/plain_lo.so"
 	check 'Slurm, 5.0: a spawn loop' spawn_loop
+	check 'Slurm, 5.0: one node loads no libfabric' one_node_allocation
 }
 
 # under_slurm SUITE

@@ -388,14 +388,7 @@ static int open_best(struct weft_ofi *ofi, struct candidates *found,
 			break;
 		rule_out(found, next, !named && !ctx->job_reachable);
 	}
-	/*
-	 * A single-node job often has no VNI (-ENOSYS) and does not need this
-	 * path, so report that as having no device.
-	 */
-	return weft_fail(failure.err == -ENOSYS && ctx->job_reachable
-				 ? -ENODEV
-				 : failure.err,
-			 "%s", failure.reason);
+	return weft_fail(failure.err, "%s", failure.reason);
 }
 
 int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
