@@ -70,6 +70,13 @@ both_peers_are_measured() {
 	lines 3 '^  (weft|ob1|ucx) +[0-9.]+  \(' "$out"
 }
 
+# It is slow to answer, so it is asked only where it could have a device.
+verbs_provider_is_asked_only_with_a_device() {
+	FI_LOG_LEVEL=info WEFT_PATHS=ofi capture "$build/weft-info"
+	has '^  ofi: in use' "$out"
+	lines 0 'no RDMA devices found' "$err"
+}
+
 # Spawns are dear here. Also, under any PML, 5.0.7 crashes in spawn_multiple and
 # hangs in connect_and_accept, which uses one port again and again.
 spawn_cases=(merged_disconnected child_exits_at_once finalize_while_connected)
@@ -99,6 +106,8 @@ suite_ompi5_inside() {
 	check '5.0: no orphans when mpirun is killed' no_orphans KILL
 	check '5.0: the build for 4.1 declines' declines_the_build_for_4_1
 	check '5.0: weft-compare measures ob1 and UCX' both_peers_are_measured
+	check 'libfabric 2: the verbs provider is asked only with a device' \
+		verbs_provider_is_asked_only_with_a_device
 	installation_tests 5.0
 	launch_tests 5.0
 	under_slurm slurm_5_0_inside

@@ -33,6 +33,19 @@ enum weft_ofi_nic weft_ofi_find_nic(void)
 		       : WEFT_OFI_NO_NIC;
 }
 
+/*
+ * From 1.19 on, the verbs provider reads all of /proc/kallsyms when it is first
+ * asked, which takes 0.1 s, and only then looks for a device. Some providers
+ * take an exclusion for the name of another, so none is given beside a NIC.
+ */
+const char *weft_ofi_default_providers(void)
+{
+	if (weft_fi.version() < FI_VERSION(1, 19) || weft_ofi_find_nic() ||
+	    exists("/sys/class/infiniband_verbs/uverbs*"))
+		return "";
+	return "^verbs";
+}
+
 /* Environment defaults for libfabric. Values that the user set are kept. */
 static void set_defaults(void)
 {

@@ -246,8 +246,10 @@ static inline struct weft_ofi_link *weft_ofi_link(const struct weft_link *link)
 		   "ofi: fi_addr %" PRIu64 ": " format, \
 		   (link_)->peer->address, __VA_ARGS__)
 
-/* library.c: fill in weft_fi. */
+/* library.c. Loading fills in weft_fi. */
 int weft_ofi_load(void);
+/* Which providers to ask if the settings name none; "" is all. */
+const char *weft_ofi_default_providers(void);
 
 /* provider.c */
 int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,

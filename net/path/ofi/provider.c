@@ -63,6 +63,8 @@ static int query_providers(const char *provider, bool hmem,
 		hints->caps |= FI_HMEM;
 		hints->domain_attr->mr_mode |= FI_MR_HMEM;
 	}
+	if (!*provider)
+		provider = weft_ofi_default_providers();
 	hints->fabric_attr->prov_name = *provider ? strdup(provider) : NULL;
 	err = weft_fi.getinfo(version, NULL, NULL, 0, hints, list);
 	weft_fi.freeinfo(hints);

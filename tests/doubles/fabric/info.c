@@ -153,13 +153,20 @@ static int mr_mode_for(const struct provider *provider,
 	return provider->mr_mode;
 }
 
+/* @name is a provider's, or excludes one by a leading caret, or is NULL. */
+static bool is_named(const struct provider *provider, const char *name)
+{
+	if (name && *name == '^')
+		return strcasecmp(name + 1, provider->name) != 0;
+	return !name || !strcasecmp(name, provider->name);
+}
+
 static bool suits(const struct provider *provider, const struct fi_info *hints)
 {
-	const char *name = hints->fabric_attr->prov_name;
 	const uint64_t order =
 		hints->tx_attr->msg_order | hints->rx_attr->msg_order;
 
-	return (!name || !strcasecmp(name, provider->name)) &&
+	return is_named(provider, hints->fabric_attr->prov_name) &&
 	       hints->ep_attr->type == FI_EP_RDM &&
 	       !(hints->caps & ~provider->caps) &&
 	       !(provider->mode & ~hints->mode) &&
