@@ -341,8 +341,8 @@ struct weft_completion {
 
 /*
  * The caller will wait for this operation next, so send at once. Without it, on
- * verbs and ofi, a short send may be held back briefly to be coalesced with
- * later ones into one packet.
+ * verbs and ofi, a send that follows another may be held back briefly to be
+ * coalesced with later ones into one packet.
  */
 #define WEFT_BLOCKING (1u << 0)
 /* Complete only once a receive has matched the message. */

@@ -29,6 +29,11 @@ struct weft_conn {
 	size_t (*urgent)(struct weft_conn *conn, char *to);
 
 	size_t coalesced; /* bytes in the outbox that are being held back */
+	/* The longer messages that have followed the first of a pass. */
+	struct {
+		uint64_t pass;
+		size_t count;
+	} burst;
 	struct weft_list queues[WEFT_NQUEUES];
 
 	/* The protocols' own state, by slot. */

@@ -3,6 +3,7 @@
 #include "net/conn/link.h"
 
 #include "net/conn/failure.h"
+#include "net/conn/record.h"
 #include "net/conn/route.h"
 
 /* What the peer fails with, if the state machine decides that it has failed. */
@@ -102,7 +103,7 @@ static void on_connected(struct weft_conn *conn)
 
 	conn->connected = true;
 	conn->eager_limit = weft_min(ctx->settings.eager_limit,
-				     path->max_packet - WEFT_RECORD_HEADROOM);
+				     weft_path_max_payload(path));
 	ctx->counters[WEFT_COUNTER_CONNECTS]++;
 	if (conn->ever_connected)
 		return;

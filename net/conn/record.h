@@ -5,6 +5,13 @@
 
 #include "net/conn/conn.h"
 
+/* The longest payload that one record can carry over @path. */
+static inline size_t weft_path_max_payload(const struct weft_path *path)
+{
+	return weft_min(path->max_packet - WEFT_RECORD_HEADROOM,
+			WEFT_RECORD_PAYLOAD_MAX);
+}
+
 /* memcpy() into that space, in the way that the path finds fastest. */
 static inline void weft_link_fill(struct weft_link *link, void *to,
 				  const void *from, size_t len)

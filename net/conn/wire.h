@@ -34,6 +34,9 @@ struct weft_header {
 /* The most that a record puts in front of its payload, header included. */
 #define WEFT_RECORD_HEADROOM 48
 
+/* The longest payload of a record, whose body has a length of 16 bits. */
+#define WEFT_RECORD_PAYLOAD_MAX (65536 - WEFT_RECORD_HEADROOM)
+
 _Static_assert(WEFT_HEADER == 16, "wire format");
 
 #endif

@@ -319,7 +319,7 @@ int weft_rma_start(struct weft_rma *rma, const struct weft_get_args *args,
 		weft_stage_begin(staging, op);
 	if (begin_next(conn))
 		weft_coalesce_or_send(conn, (uint32_t)args->flags,
-				      sizeof(request->place) + tail);
+				      sizeof(request->place) + tail, tail);
 	return args->flags & WEFT_ACCESS_QUIET ? WEFT_DONE : WEFT_PENDING;
 }
 

@@ -67,9 +67,8 @@ bool weft_rndv_send_next_data(struct weft_conn *conn, struct weft_op *op)
 	struct weft_link *link = conn->link;
 	struct weft_header header = { .type = WEFT_RECORD_DATA,
 				      .id = rndv->remote_op };
-	const size_t most =
-		weft_min(op->result.len - rndv->moved,
-			 link->path->max_packet - WEFT_RECORD_HEADROOM);
+	const size_t most = weft_min(op->result.len - rndv->moved,
+				     weft_path_max_payload(link->path));
 	size_t room = WEFT_HEADER + most;
 	char *to = weft_can_pack(op) ? link->path->ops->reserve(link, &room)
 				     : NULL;

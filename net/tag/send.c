@@ -16,7 +16,7 @@ bool weft_tag_can_send_now(const struct weft_transport *transport,
 	return conn && conn->open && !weft_tag_conn(conn)->backlog &&
 	       len <= conn->eager_limit &&
 	       !weft_conn_has(conn, WEFT_QUEUE_OUTBOX) &&
-	       !weft_should_coalesce(transport, conn, flags, len);
+	       !weft_may_coalesce(transport, conn, flags, len);
 }
 
 bool weft_tag_send_now(struct weft_transport *transport, struct weft_conn *conn,
@@ -210,7 +210,11 @@ WEFT_NOINLINE static int queue_send(struct weft_transport *transport,
 		weft_conn_enqueue(conn, op, &weft_send_unsent);
 	}
 	if (weft_conn_has(conn, WEFT_QUEUE_OUTBOX))
-		weft_coalesce_or_send(conn, args->flags, args->len);
+		weft_coalesce_or_send(conn, args->flags,
+				      args->len <= conn->eager_limit
+					      ? args->len
+					      : WEFT_RTS_MAX,
+				      args->len);
 	return WEFT_PENDING;
 }
 

@@ -69,8 +69,8 @@ static bool tcp_follows(const struct weft_worker *worker,
 	const struct weft_settings *settings = &worker->transport.ctx.settings;
 
 	return !*settings->ofi_provider &&
-	       !is_left_out(settings, WEFT_PATH_OFI) && !has_ofi_nic(platform) &&
-	       !why_skip_ofi(worker, platform, flags);
+	       !is_left_out(settings, WEFT_PATH_OFI) &&
+	       !has_ofi_nic(platform) && !why_skip_ofi(worker, platform, flags);
 }
 
 static int open_path(struct weft_worker *worker,

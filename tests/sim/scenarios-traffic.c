@@ -144,6 +144,52 @@ static void longer_than_32_bits(void)
 	       order.len);
 }
 
+static void packets_longer_than_a_record(void)
+{
+	struct traits traits = plain_traits;
+
+	fabric.max_packet = 100 * WEFT_KIB;
+	fabric.roomy = 100;
+	traits.eager_limit = WEFT_MIB;
+	start_connected(&traits, 2);
+	for (size_t len = 65536 - 64; len < 300000;
+	     len += len < 65540 ? 4 : len) {
+		const struct order order = {
+			.len = len,
+			.flags = ONE_OF(0, WEFT_SEND_SYNC),
+			.shape = SHAPE_STREAM,
+		};
+
+		op_send(nodes[0], nodes[1], order);
+		op_recv(nodes[1], nodes[0], (struct order){ .len = len });
+	}
+	await_all(WEFT_SECOND);
+}
+
+/* Of longer messages, eager or not, the first four of a burst leave at once. */
+static void only_streams_of_longer_messages_are_coalesced(void)
+{
+	const struct order order = { .len = ONE_OF(10000, 100000) };
+	struct traits traits = plain_traits;
+
+	fabric.coalesces = true;
+	fabric.max_packet = 60 * WEFT_KIB;
+	fabric.roomy = 100;
+	traits.eager_limit = 32 * WEFT_KIB;
+	start_connected(&traits, 2);
+	for (int burst = 0; burst < 2; burst++) {
+		nodes[0]->packets = 0;
+		for (unsigned int i = 1; i <= 7; i++) {
+			op_send(nodes[0], nodes[1], order);
+			expect(nodes[0]->packets == weft_min(i, 4));
+		}
+		for (int i = 0; i < 7; i++)
+			op_recv(nodes[1], nodes[0], order);
+		await_all(WEFT_SECOND);
+		expect(nodes[0]->packets == 5);
+	}
+}
+
 static void order_holds_across_wrap(void)
 {
 	struct traits traits = plain_traits;
@@ -278,6 +324,9 @@ const struct scenario traffic_scenarios[] = {
 	{ "little-pinnable-memory", little_pinnable_memory, 1 },
 	{ "longer-than-one-read", longer_than_one_read, 1 },
 	{ "longer-than-32-bits", longer_than_32_bits, 1 },
+	{ "packets-longer-than-a-record", packets_longer_than_a_record, 4 },
+	{ "only-streams-of-longer-messages-are-coalesced",
+	  only_streams_of_longer_messages_are_coalesced, 8 },
 	{ "order-holds-across-wrap", order_holds_across_wrap, 300 },
 	{ "long-queues-keep-their-order", long_queues_keep_their_order, 16 },
 	{ "unmatched-send-is-cancelled-at-its-receiver",

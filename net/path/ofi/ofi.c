@@ -311,6 +311,12 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	/* Over tcp, each socket has a queue of its own. */
 	ofi->max_reads = ofi->over_tcp ? WEFT_OFI_READS
 				       : weft_min(WEFT_OFI_READS, third);
+	/*
+	 * A send on native tcp ends once the socket has a copy, so more of them
+	 * add nothing in flight. Few buffers, used again, stay in the cache.
+	 */
+	ofi->max_send_bytes =
+		ofi->multi_receive ? SIZE_MAX : 2 * ofi->message_size;
 	ofi->path.coalesces = true;
 	trace_endpoint(ofi);
 	return 0;

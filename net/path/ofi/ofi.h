@@ -29,8 +29,11 @@
 enum {
 	/* Longer untagged sends turn into rendezvous inside cxi and rxm. */
 	WEFT_OFI_MESSAGE = 16384,
-	/* Native tcp has no such limit, and a rendezvous takes four sends. */
-	WEFT_OFI_TCP_MESSAGE = 32768 + 64,
+	/*
+	 * Native tcp has no such limit, and there each send is a system call.
+	 * This holds three messages of the default eager limit.
+	 */
+	WEFT_OFI_TCP_MESSAGE = 3 * (32768 + 64),
 	/* A fifth of these is reserved; see control.c. */
 	WEFT_OFI_SENDS = 160,
 	/*
@@ -125,6 +128,7 @@ struct weft_ofi_link {
 	uint64_t total; /* packets to receive; zero until the last is seen */
 	unsigned int sends;
 	unsigned int reads;
+	size_t send_bytes; /* in its @sends */
 	struct weft_map_node by_token;
 	struct weft_list node; /* on the path's @closed list, once closed */
 
@@ -164,6 +168,7 @@ struct weft_ofi {
 	void *desc;
 	size_t inject_size;
 	size_t message_size;
+	size_t max_send_bytes; /* of one link */
 	struct weft_map links;
 	struct weft_list free_sends;
 	struct weft_list free_reads;

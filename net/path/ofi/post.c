@@ -24,6 +24,7 @@ static void count_op(struct weft_ofi *ofi, const struct weft_ofi_op *op,
 	} else {
 		ofi->sends += change;
 		op->link->sends += change;
+		op->link->send_bytes += change * op->len;
 	}
 }
 
@@ -34,13 +35,14 @@ static struct weft_ofi_op *last_op(const struct weft_list *list)
 
 static struct weft_ofi_op *alloc_op(struct weft_list *list,
 				    struct weft_ofi_link *link,
-				    enum weft_ofi_kind kind)
+				    enum weft_ofi_kind kind, size_t len)
 {
 	struct weft_ofi_op *op = last_op(list);
 
 	weft_list_remove(&op->node);
 	op->kind = kind;
 	op->link = link;
+	op->len = len;
 	count_op(weft_ofi_of(link->link.path), op, 1);
 	return op;
 }
@@ -82,12 +84,12 @@ bool weft_ofi_try_copy(struct weft_ofi_link *link, enum weft_ofi_kind kind,
 		       struct weft_ofi_header header, struct weft_bytes bytes)
 {
 	struct weft_ofi *ofi = weft_ofi_of(link->link.path);
-	struct weft_ofi_op *op = alloc_op(&ofi->free_sends, link, kind);
+	struct weft_ofi_op *op =
+		alloc_op(&ofi->free_sends, link, kind, HEADER + bytes.len);
 
 	ofi->cm_msgs += kind == WEFT_OFI_CM_MSG;
 	memcpy(op->buffer, &header, HEADER);
 	memcpy(op->buffer + HEADER, bytes.data, bytes.len);
-	op->len = HEADER + bytes.len;
 	if (try_send(ofi, op))
 		return true;
 	weft_ofi_end_op(ofi, op);
@@ -135,18 +137,22 @@ void weft_ofi_retry(struct weft_ofi *ofi)
 			retry_link(ofi, link, now);
 }
 
-static void *next_buffer(const struct weft_ofi *ofi, size_t *room)
+static void *next_buffer(const struct weft_ofi *ofi)
 {
-	*room = ofi->path.max_packet;
 	return last_op(&ofi->free_sends)->buffer + HEADER;
 }
 
 WEFT_NOINLINE static void *reserve_unshared(struct weft_ofi_link *link,
 					    size_t *room)
 {
+	const struct weft_ofi *ofi = weft_ofi_of(link->link.path);
+
 	if (link->fault || !weft_ofi_may_use_reserve(link))
 		return NULL;
-	return next_buffer(weft_ofi_of(link->link.path), room);
+	/* Keep these short: a socket must have room for a window of them. */
+	*room = weft_min(weft_max(*room, WEFT_OFI_MESSAGE),
+			 ofi->path.max_packet);
+	return next_buffer(ofi);
 }
 
 void *weft_ofi_reserve(struct weft_link *base, size_t *room)
@@ -154,12 +160,15 @@ void *weft_ofi_reserve(struct weft_link *base, size_t *room)
 	struct weft_ofi_link *link = weft_ofi_link(base);
 	const struct weft_ofi *ofi = weft_ofi_of(base->path);
 
+	if (link->send_bytes >= ofi->max_send_bytes)
+		return NULL;
 	if (!weft_has_share(link->sends,
 			    weft_until(ofi->shared_sends, ofi->sends)))
 		return reserve_unshared(link, room);
 	if (link->fault || !weft_list_empty(&link->backlog))
 		return NULL;
-	return next_buffer(ofi, room);
+	*room = ofi->path.max_packet;
+	return next_buffer(ofi);
 }
 
 /* The packet is in the buffer that weft_ofi_reserve() gave. */
@@ -171,10 +180,9 @@ void weft_ofi_commit(struct weft_link *base, size_t len, bool last)
 		link->peer_token, link->sent++ | (last ? WEFT_OFI_LAST : 0)
 	};
 	struct weft_ofi_op *op =
-		alloc_op(&ofi->free_sends, link, WEFT_OFI_DATA);
+		alloc_op(&ofi->free_sends, link, WEFT_OFI_DATA, HEADER + len);
 
 	memcpy(op->buffer, &header, HEADER);
-	op->len = HEADER + len;
 	if (weft_likely(weft_list_empty(&link->backlog) && try_send(ofi, op)))
 		return;
 	weft_ofi_retry_soon(link);
@@ -201,7 +209,7 @@ bool weft_ofi_read(struct weft_link *base, const struct weft_read *read)
 	}
 	base->reads_starved = false;
 	ofi->no_reads_since = 0;
-	op = alloc_op(&ofi->free_reads, link, WEFT_OFI_READ);
+	op = alloc_op(&ofi->free_reads, link, WEFT_OFI_READ, read->len);
 	op->cookie = read->cookie;
 	op->sink = mr;
 	err = fi_read(ofi->ep, read->to, read->len, mr ? fi_mr_desc(mr) : NULL,
