@@ -43,10 +43,11 @@ libinner_la_SOURCES = \
 	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/path/shm/shm.h \
+	net/layout/buffer.c net/layout/buffer.h \
 	net/layout/compile.c net/layout/copy.c net/layout/copy.h \
 	net/layout/type.c net/layout/type.h net/layout/walk.c \
 	net/layout/walk.h \
-	net/conn/admit.c net/conn/admit.h net/conn/buffer.c net/conn/buffer.h \
+	net/conn/admit.c net/conn/admit.h \
 	net/conn/cm_msg.c net/conn/cm_msg.h net/conn/coalesce.h \
 	net/conn/conn.c net/conn/conn.h net/conn/failure.c net/conn/failure.h \
 	net/conn/link.c net/conn/link.h net/conn/liveness.c \

@@ -255,21 +255,6 @@ struct weft_type_info {
 /* Fill @info with the measures of @type. */
 int weft_type_info(const struct weft_type *type, struct weft_type_info *info);
 
-/**
- * weft_type_pack() - copy out part of the message that elements would make.
- * @buf:    The address of the first element, in host memory.
- * @offset: Where in the message the part begins; may be inside any block.
- * @to:     Gets the part's @len bytes, and may not overlap the elements.
- *
- * Return: 0 or -EINVAL.
- */
-int weft_type_pack(const struct weft_type *type, const void *buf, size_t offset,
-		   void *to, size_t len);
-
-/* The reverse of weft_type_pack(). It writes to no gap between blocks. */
-int weft_type_unpack(const struct weft_type *type, void *buf, size_t offset,
-		     const void *from, size_t len);
-
 enum weft_layout_kind {
 	WEFT_LAYOUT_IOV = 1,
 	WEFT_LAYOUT_STRIDED,
@@ -306,6 +291,23 @@ struct weft_layout {
 	void *state;
 	const struct weft_type *type;
 };
+
+/**
+ * weft_pack() - copy out part of the message that a send would make.
+ * @layout: Of @buf, as in a send, or NULL. It must describe host memory.
+ * @offset: Where in the message the part begins; may be inside any block.
+ * @to:     Gets the part's @len bytes, and may not overlap the buffer.
+ *
+ * It needs no worker. A stream's function runs in the caller's thread.
+ *
+ * Return: 0, -EINVAL, or -EIO if that function fails.
+ */
+int weft_pack(const struct weft_layout *layout, const void *buf, size_t offset,
+	      void *to, size_t len);
+
+/* The reverse of weft_pack(). It writes to no gap between blocks. */
+int weft_unpack(const struct weft_layout *layout, void *buf, size_t offset,
+		const void *from, size_t len);
 
 /* Messages: send, receive, probe and cancel. */
 

@@ -6,15 +6,13 @@
  * Open MPI does not tell a PML when that happens. So a compiled datatype is
  * moved to a subclass that adds a destructor, and moved back when the PML is
  * finalised, before this code is unloaded. An attribute's delete function would
- * also do, but costs a hash table for each datatype, and libraries such as
- * BLACS make a datatype for each message.
+ * also do, but costs a hash table for each datatype, and some programs make a
+ * datatype for each message.
  */
 #include "mpi/pml/pml.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
-
-#include "opal/datatype/opal_datatype_internal.h"
 
 struct compiled {
 	struct weft_layout layout;
@@ -78,8 +76,7 @@ static struct weft_blocks translate(const dt_elem_desc_t *from,
 		.offset = blocks->disp - origin,
 		.count = blocks->count,
 		.stride = blocks->extent,
-		.len = blocks->blocklen *
-		       opal_datatype_basicDatatypes[blocks->common.type]->size,
+		.len = weft_pml_block_len(blocks),
 	};
 }
 

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * The layout of a buffer that is not contiguous. Normally that is its compiled
- * datatype. Failing that, it is a stream through Open MPI's convertor, whose
- * functions may run on weft's service thread and touch nothing else.
+ * The layout of a buffer that is not contiguous. Normally that is one stride or
+ * its compiled datatype. Failing that, it is a stream through Open MPI's
+ * convertor, whose functions may run on weft's service thread and touch nothing
+ * else.
  */
 #include "mpi/pml/pml.h"
 
@@ -63,14 +64,40 @@ WEFT_MPI_NOINLINE static void use_convertor(struct weft_pml_buffer *buffer,
 		opal_convertor_copy_and_prepare_for_recv(
 			ompi_mpi_local_convertor, &type->super, count, buf,
 			WEFT_CONVERTOR_FLAGS, convertor);
-	buffer->layout = &buffer->stream;
-	buffer->stream = (struct weft_layout){
-		.size = sizeof(buffer->stream),
+	buffer->layout = &buffer->own;
+	buffer->own = (struct weft_layout){
+		.size = sizeof(buffer->own),
 		.kind = WEFT_LAYOUT_STREAM,
 		.pack = pack,
 		.unpack = unpack,
 		.state = convertor,
 	};
+}
+
+/*
+ * Return: false unless @count of @type are equal blocks at one stride. That
+ * needs no compiling, which matters where a type is made for a single message,
+ * as BLACS does with vectors.
+ */
+static bool use_stride(struct weft_pml_buffer *buffer, const void *buf,
+		       size_t count, const opal_datatype_t *type)
+{
+	/* Copy a constant, since GCC zeroes a struct of this size slowly. */
+	static const struct weft_layout strided = {
+		.size = sizeof(strided),
+		.kind = WEFT_LAYOUT_STRIDED,
+	};
+	const ddt_elem_desc_t *blocks = &type->desc.desc->elem;
+	const ptrdiff_t extent = type->ub - type->lb;
+
+	if (type->desc.used != 1 || (count > 1 && blocks->count > 1 &&
+				     extent != blocks->count * blocks->extent))
+		return false;
+	buffer->base = (void *)((uintptr_t)buf + (uintptr_t)blocks->disp);
+	buffer->layout = memcpy(&buffer->own, &strided, sizeof(strided));
+	buffer->own.block = weft_pml_block_len(blocks);
+	buffer->own.stride = blocks->count > 1 ? blocks->extent : extent;
+	return true;
 }
 
 WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
@@ -84,10 +111,13 @@ WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
 		.kind = WEFT_LAYOUT_TYPE,
 	};
 
-	if (OPAL_LIKELY(weft_pml_compiles_datatypes) || weft_pml_on_gpu(buffer))
-		buffer->layout = weft_pml_compiled(type);
-	if (OPAL_LIKELY(buffer->layout))
-		return;
+	if (OPAL_LIKELY(weft_pml_compiles_datatypes) ||
+	    weft_pml_on_gpu(buffer)) {
+		if (!use_stride(buffer, buf, count, &type->super))
+			buffer->layout = weft_pml_compiled(type);
+		if (OPAL_LIKELY(buffer->layout))
+			return;
+	}
 	/* The convertor would touch a GPU's memory with the CPU. */
 	if (weft_pml_on_gpu(buffer))
 		buffer->layout = &impossible;
@@ -95,21 +125,11 @@ WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
 		use_convertor(buffer, buf, count, type, sending);
 }
 
-static int pack_on_host(const struct weft_pml_buffer *buffer, void *to)
-{
-	if (!buffer->layout) {
-		memcpy(to, buffer->base, buffer->len);
-		return 0;
-	}
-	if (buffer->layout == &buffer->stream)
-		return pack(buffer->convertor, 0, to, buffer->len) < 0;
-	return weft_type_pack(buffer->layout->type, buffer->base, 0, to,
-			      buffer->len);
-}
-
 int weft_pml_pack(const struct weft_pml_buffer *buffer, void *to)
 {
 	if (weft_pml_on_gpu(buffer))
 		return weft_pml_gpu_pack(buffer, to);
-	return pack_on_host(buffer, to) ? MPI_ERR_TYPE : OMPI_SUCCESS;
+	return weft_pack(buffer->layout, buffer->base, 0, to, buffer->len)
+		       ? MPI_ERR_TYPE
+		       : OMPI_SUCCESS;
 }

@@ -18,6 +18,7 @@
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/pml_base_request.h"
 #include "ompi/message/message.h"
+#include "opal/datatype/opal_datatype_internal.h"
 
 /*
  * The ignore mask for MPI_ANY_TAG. It leaves out the sign bit, since
@@ -40,15 +41,15 @@ struct mca_pml_comm_t {
 };
 
 /*
- * A buffer in weft's terms. @layout is NULL if it is contiguous. @convertor is
- * in use only while @layout points to @stream.
+ * A buffer in weft's terms. @layout is NULL if it is contiguous, and otherwise
+ * its datatype's or @own. @convertor is in use only if that is a stream.
  */
 struct weft_pml_buffer {
 	void *base;
 	size_t len;
 	const struct weft_layout *layout;
 	opal_convertor_t *convertor;
-	struct weft_layout stream;
+	struct weft_layout own;
 };
 
 /*
@@ -162,6 +163,13 @@ static inline void weft_pml_unretain(ompi_communicator_t *comm,
 	OBJ_RELEASE(comm);
 }
 
+/* Return: the bytes in each block of an entry of Open MPI's description. */
+static inline size_t weft_pml_block_len(const ddt_elem_desc_t *blocks)
+{
+	return blocks->blocklen *
+	       opal_datatype_basicDatatypes[blocks->common.type]->size;
+}
+
 /* compiled.c. Call weft_pml_compiled_fini() once no operation is pending. */
 void weft_pml_compiled_init(void);
 void weft_pml_compiled_fini(void);
@@ -225,7 +233,7 @@ static inline void weft_pml_buffer_release(struct weft_pml_buffer *buffer)
 {
 	if (OPAL_LIKELY(!buffer->layout))
 		return;
-	if (buffer->layout == &buffer->stream)
+	if (buffer->layout == &buffer->own && buffer->own.state)
 		OBJ_DESTRUCT(buffer->convertor);
 	buffer->layout = NULL;
 }

@@ -11,8 +11,8 @@
 #ifndef WEFT_NET_CONN_OP_H
 #define WEFT_NET_CONN_OP_H
 
-#include "net/conn/buffer.h"
 #include "net/conn/peer.h"
+#include "net/layout/buffer.h"
 
 struct weft_op;
 

@@ -52,8 +52,7 @@ static const void *first_byte(const struct weft_buffer *buffer)
 	struct weft_walk walk = { .visit = note_address, .arg = &address };
 
 	if (buffer->layout)
-		weft_walk_layout(&walk, buffer->layout, buffer->base, 0,
-				 &unused, 1);
+		weft_walk(&walk, buffer->layout, buffer->base, 0, &unused, 1);
 	return address;
 }
 
@@ -277,8 +276,8 @@ int weft_rows_copy(struct weft_rows *rows, size_t offset, char *host,
 	else if (buffer->layout->kind == WEFT_LAYOUT_IOV)
 		add_list(&batch, offset, host, len);
 	else
-		weft_walk_layout(&walk, buffer->layout, buffer->base, offset,
-				 host, len);
+		weft_walk(&walk, buffer->layout, buffer->base, offset, host,
+			  len);
 	submit_batch(&batch);
 	return batch.err;
 }

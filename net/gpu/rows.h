@@ -4,7 +4,7 @@
 #define WEFT_NET_GPU_ROWS_H
 
 #include "gpu/gpu.h"
-#include "net/conn/buffer.h"
+#include "net/layout/buffer.h"
 
 /* A user's buffer with some or all of its segments on devices. */
 struct weft_device_buffer {

@@ -8,6 +8,11 @@
 
 #define SPECIALISED static inline __attribute__((always_inline))
 
+enum {
+	LINE = 64,
+	PREFETCH_BLOCKS = 24,
+};
+
 /* Every 64-bit processor has vectors of this size. */
 typedef uint64_t two_words __attribute__((vector_size(16)));
 typedef uint32_t four_words __attribute__((vector_size(16)));
@@ -27,23 +32,36 @@ SPECIALISED char *block(const struct weft_run *run, struct variant variant,
 }
 
 /*
- * Copy the blocks from @first on. Each takes one move of @width bytes if
- * @exact, and otherwise two. A @width of zero leaves it to memcpy().
+ * A block takes one move of @width bytes if @exact, and otherwise two. A @width
+ * of zero leaves it to memcpy().
  */
-SPECIALISED void copy_blocks(const struct weft_run *run, struct variant variant,
-			     size_t first, size_t width, bool exact)
+SPECIALISED void copy_one(const struct weft_run *run, struct variant variant,
+			  size_t i, size_t width, bool exact)
 {
-	for (size_t i = first; i < run->count; i++) {
-		char *packed = run->packed + i * run->pitch;
-		char *to = variant.packs ? packed : block(run, variant, i);
-		const char *from =
-			variant.packs ? block(run, variant, i) : packed;
+	char *packed = run->packed + i * run->pitch;
+	char *to = variant.packs ? packed : block(run, variant, i);
+	const char *from = variant.packs ? block(run, variant, i) : packed;
 
-		if (width && !exact)
-			weft_copy_ends(to, from, run->len, width);
-		else
-			memcpy(to, from, width ? width : run->len);
-	}
+	if (exact)
+		memcpy(to, from, width ? width : run->len);
+	else
+		weft_copy_ends(to, from, run->len, width);
+}
+
+/* Copy the blocks from @i on. */
+SPECIALISED void copy_blocks(const struct weft_run *run, struct variant variant,
+			     size_t i, size_t width, bool exact)
+{
+	/* Counting would cost as much as copying a word does. */
+	if (exact && width && width <= sizeof(uint64_t))
+		for (; i + 4 <= run->count; i += 4) {
+			copy_one(run, variant, i, width, true);
+			copy_one(run, variant, i + 1, width, true);
+			copy_one(run, variant, i + 2, width, true);
+			copy_one(run, variant, i + 3, width, true);
+		}
+	for (; i < run->count; i++)
+		copy_one(run, variant, i, width, exact);
 }
 
 SPECIALISED uint64_t load64(const char *from)
@@ -82,22 +100,51 @@ SPECIALISED void gather(const struct weft_run *run, struct variant variant,
 }
 
 /*
- * Blocks of 4 or 8 bytes. A packet's cache lines were last read by another core
- * or a NIC, so stores to them wait. Fewer and wider ones let the store buffer
- * wait for more lines at once.
+ * A packet's cache lines were last read by another core or a NIC, so stores to
+ * them wait. Fewer and wider ones let the store buffer wait for more lines at
+ * once. Return: how many blocks are done.
  */
-SPECIALISED void copy_words(const struct weft_run *run, struct variant variant,
-			    size_t width)
+SPECIALISED size_t pack_vectors(const struct weft_run *run,
+				struct variant variant, size_t width)
 {
 	const size_t lanes = sizeof(two_words) / width;
 	size_t i = 0;
 
-	if (variant.packs && run->pitch == width)
+	if (run->pitch == width)
 		for (; i + 2 * lanes <= run->count; i += 2 * lanes) {
 			gather(run, variant, i, width);
 			gather(run, variant, i + lanes, width);
 		}
-	copy_blocks(run, variant, i, width, true);
+	return i;
+}
+
+/*
+ * Where each block has a cache line of its own, every store may miss, and
+ * unlike loads they miss one after another. The last prefetches go past the
+ * run, which is where an array's next row usually is. Return: how many blocks
+ * are done.
+ */
+SPECIALISED size_t unpack_sparse(const struct weft_run *run,
+				 struct variant variant, size_t width)
+{
+	if (variant.indexed || run->count < 2 * PREFETCH_BLOCKS ||
+	    ((intptr_t)run->stride < LINE && (intptr_t)run->stride > -LINE))
+		return 0;
+	for (size_t i = 0; i < run->count; i++) {
+		weft_prefetch_write(block(run, variant, i + PREFETCH_BLOCKS));
+		copy_one(run, variant, i, width, true);
+	}
+	return run->count;
+}
+
+/* Blocks of 4 or 8 bytes, which most numbers are. */
+SPECIALISED void copy_words(const struct weft_run *run, struct variant variant,
+			    size_t width)
+{
+	const size_t done = variant.packs ? pack_vectors(run, variant, width)
+					  : unpack_sparse(run, variant, width);
+
+	copy_blocks(run, variant, done, width, true);
 }
 
 /* @run is a copy, so that the compiler knows that no store changes it. */
@@ -121,8 +168,10 @@ SPECIALISED void copy_run(struct weft_run run, struct variant variant)
 		copy_blocks(&run, variant, 0, 8, false);
 	else if (run.len > 4)
 		copy_blocks(&run, variant, 0, 4, false);
-	else if (run.len > 1)
+	else if (run.len == 3)
 		copy_blocks(&run, variant, 0, 2, false);
+	else if (run.len == 2)
+		copy_blocks(&run, variant, 0, 2, true);
 	else
 		copy_blocks(&run, variant, 0, 1, true);
 }

@@ -8,7 +8,7 @@
 #include "net/layout/walk.h"
 
 /* A walk's tile, such that both sides of it stay in the first-level cache. */
-#define WEFT_COPY_TILE (2 * WEFT_KIB)
+#define WEFT_COPY_TILE (4 * WEFT_KIB)
 
 /* Visitors that take no argument. */
 weft_visit_fn weft_run_pack, weft_run_unpack;

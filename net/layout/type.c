@@ -7,7 +7,6 @@
 
 #include "core/log.h"
 #include "core/sized.h"
-#include "net/layout/copy.h"
 
 /* Add @entry, which repeats @item, to @span. Return: false on overflow. */
 static bool extend(struct weft_span *span, const struct weft_blocks *entry,
@@ -125,38 +124,4 @@ int weft_type_check(const struct weft_type *type, size_t len)
 				 "the type is empty, and cannot hold %zu bytes",
 				 len);
 	return 0;
-}
-
-static int copy(weft_visit_fn *visit, const struct weft_type *type,
-		const void *buf, size_t offset, const void *packed, size_t len)
-{
-	const struct weft_walk walk = { .visit = visit,
-					.tile = WEFT_COPY_TILE,
-					.type = type };
-	const int err = weft_type_check(type, len);
-
-	if (err || !len)
-		return err;
-	if (!buf || !packed)
-		return weft_fail(-EINVAL, "the buffer is NULL");
-	if (len > SIZE_MAX - offset)
-		return weft_fail(-EINVAL,
-				 "%zu bytes from offset %zu on would end past "
-				 "the last offset",
-				 len, offset);
-	weft_walk(&walk, &type->root, (uintptr_t)buf, offset, (char *)packed,
-		  len);
-	return 0;
-}
-
-int weft_type_pack(const struct weft_type *type, const void *buf, size_t offset,
-		   void *to, size_t len)
-{
-	return copy(weft_run_pack, type, buf, offset, to, len);
-}
-
-int weft_type_unpack(const struct weft_type *type, void *buf, size_t offset,
-		     const void *from, size_t len)
-{
-	return copy(weft_run_unpack, type, buf, offset, from, len);
 }

@@ -5,9 +5,12 @@
  */
 #include "net/layout/walk.h"
 
-static void visit_items(const struct weft_walk *walk,
+static void visit_loop(const struct weft_walk *walk,
+		       const struct weft_node *loop, uintptr_t base,
+		       size_t count, char *packed);
+static void visit_range(const struct weft_walk *walk,
 			const struct weft_node *node, uintptr_t base,
-			size_t index, size_t count, char *packed);
+			size_t skip, char *packed, size_t len);
 
 /* Many x86 processors take three times as long to divide 64 bits. */
 static size_t divide(uint64_t a, uint64_t b)
@@ -34,6 +37,23 @@ static uintptr_t item_at(const struct weft_walk *walk,
 			: index * node->stride);
 }
 
+static struct weft_run run_of(const struct weft_walk *walk,
+			      const struct weft_node *node, uintptr_t base,
+			      size_t index, size_t count, char *packed)
+{
+	return (struct weft_run){
+		.memory = base + node->offset + index * node->stride,
+		.stride = node->stride,
+		.table = node->kind == WEFT_NODE_INDEXED
+				 ? table_of(walk, node) + index
+				 : NULL,
+		.packed = packed,
+		.pitch = node->len,
+		.len = node->len,
+		.count = count,
+	};
+}
+
 /*
  * Visit all of @node in each of @rows->count repeats of an enclosing loop. The
  * longer of the two dimensions makes the runs.
@@ -43,9 +63,18 @@ static void visit_rows(const struct weft_walk *walk,
 		       uintptr_t base, char *packed)
 {
 	if (node->count > rows->count) {
-		for (size_t i = 0; i < rows->count; i++)
-			visit_items(walk, node, base + i * rows->stride, 0,
-				    node->count, packed + i * rows->pitch);
+		struct weft_run row =
+			run_of(walk, node, base, 0, node->count, packed);
+
+		for (size_t left = rows->count; left; left--) {
+			if (node->kind == WEFT_NODE_LOOP)
+				visit_loop(walk, node, row.memory, row.count,
+					   row.packed);
+			else
+				walk->visit(&row, walk->arg);
+			row.memory += rows->stride;
+			row.packed += rows->pitch;
+		}
 		return;
 	}
 	for (size_t i = 0; i < node->count; i++, packed += node->len) {
@@ -92,17 +121,8 @@ static void visit_items(const struct weft_walk *walk,
 			const struct weft_node *node, uintptr_t base,
 			size_t index, size_t count, char *packed)
 {
-	const struct weft_run run = {
-		.memory = base + node->offset + index * node->stride,
-		.stride = node->stride,
-		.table = node->kind == WEFT_NODE_INDEXED
-				 ? table_of(walk, node) + index
-				 : NULL,
-		.packed = packed,
-		.pitch = node->len,
-		.len = node->len,
-		.count = count,
-	};
+	const struct weft_run run =
+		run_of(walk, node, base, index, count, packed);
 
 	if (node->kind == WEFT_NODE_LOOP)
 		visit_loop(walk, node, run.memory, count, packed);
@@ -148,14 +168,16 @@ static void visit_part(const struct weft_walk *walk,
 		if (part == whole)
 			visit_items(walk, child, item, 0, child->count, packed);
 		else
-			weft_walk(walk, child, item, skip, packed, part);
+			visit_range(walk, child, item, skip, packed, part);
 		packed += part;
 		len -= part;
 	}
 }
 
-void weft_walk(const struct weft_walk *walk, const struct weft_node *node,
-	       uintptr_t base, size_t skip, char *packed, size_t len)
+/* Visit the @len bytes that follow the first @skip of @node. */
+static void visit_range(const struct weft_walk *walk,
+			const struct weft_node *node, uintptr_t base,
+			size_t skip, char *packed, size_t len)
 {
 	size_t index = divide(skip, node->len), whole;
 
@@ -177,10 +199,9 @@ void weft_walk(const struct weft_walk *walk, const struct weft_node *node,
 			   0, packed + whole * node->len, len);
 }
 
-WEFT_NOINLINE void weft_walk_layout(struct weft_walk *walk,
-				    const struct weft_layout *layout,
-				    const void *base, size_t skip, char *packed,
-				    size_t len)
+WEFT_NOINLINE void weft_walk(struct weft_walk *walk,
+			     const struct weft_layout *layout, const void *base,
+			     size_t skip, char *packed, size_t len)
 {
 	struct weft_node strided;
 	const struct weft_node *root = &strided;
@@ -195,5 +216,5 @@ WEFT_NOINLINE void weft_walk_layout(struct weft_walk *walk,
 					    .count = UINT64_MAX,
 					    .len = layout->block };
 	}
-	weft_walk(walk, root, (uintptr_t)base, skip, packed, len);
+	visit_range(walk, root, (uintptr_t)base, skip, packed, len);
 }

@@ -37,18 +37,14 @@ struct weft_walk {
 	 * runs. This many packed bytes are finished before the next are begun.
 	 */
 	size_t tile;
-	const struct weft_type *type; /* not needed for a strided node */
+	const struct weft_type *type; /* set by weft_walk() */
 };
 
 /*
- * Visit the @len bytes that follow the first @skip of @node, whose offsets
- * count from @base. The first of them belongs at @packed.
+ * Visit the @len bytes that follow the first @skip of a STRIDED or TYPE @layout
+ * at @base. The first of them belongs at @packed.
  */
-void weft_walk(const struct weft_walk *walk, const struct weft_node *node,
-	       uintptr_t base, size_t skip, char *packed, size_t len);
-
-/* weft_walk() for a STRIDED or TYPE @layout. It sets @walk's type. */
-void weft_walk_layout(struct weft_walk *walk, const struct weft_layout *layout,
-		      const void *base, size_t skip, char *packed, size_t len);
+void weft_walk(struct weft_walk *walk, const struct weft_layout *layout,
+	       const void *base, size_t skip, char *packed, size_t len);
 
 #endif

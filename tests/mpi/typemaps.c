@@ -193,12 +193,19 @@ static void seeds(char **args)
 	run_seeds(strtoull(args[0], NULL, 10), strtoull(args[1], NULL, 10));
 }
 
+/* A vector would need no compiling, so this has two halves. */
 static MPI_Datatype every_nth(int count, int n)
 {
-	MPI_Datatype type;
+	const int first = count / 2;
+	const MPI_Aint starts[] = { 0, (MPI_Aint)sizeof(int) * first * n };
+	MPI_Datatype halves[2], type;
 
-	MPI_Type_vector(count, 1, n, MPI_INT, &type);
+	MPI_Type_vector(first, 1, n, MPI_INT, &halves[0]);
+	MPI_Type_vector(count - first, 1, n, MPI_INT, &halves[1]);
+	MPI_Type_create_struct(2, (const int[]){ 1, 1 }, starts, halves, &type);
 	MPI_Type_commit(&type);
+	MPI_Type_free(&halves[0]);
+	MPI_Type_free(&halves[1]);
 	return type;
 }
 

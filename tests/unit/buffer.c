@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Buffer layouts: what is accepted, and where each byte goes. */
-#include "net/conn/buffer.h"
+#include "net/layout/buffer.h"
 
 #include "tests/unit/unit.h"
 
@@ -40,6 +40,17 @@ static void check(char *base, const struct weft_layout *layout,
 		assert_string_equal(memory, image);
 		if (layout)
 			assert_string_equal(packed, letters);
+	}
+	/* The public calls start afresh at any offset. */
+	for (size_t at = 0; at <= len; at++) {
+		char packed[sizeof(letters)] = "";
+
+		memset(memory, '.', sizeof(memory) - 1);
+		require(!weft_unpack(layout, base, at, letters + at, len - at));
+		require(!weft_unpack(layout, base, 0, letters, at));
+		assert_string_equal(memory, image);
+		require(!weft_pack(layout, base, at, packed, len - at));
+		assert_string_equal(packed, letters + at);
 	}
 }
 
@@ -99,6 +110,32 @@ static void a_streams_answers_are_checked(void **state UNUSED)
 	assert_int_equal(weft_buffer_unpack(&buffer, 0, memory, 4), -EIO);
 	buffer.layout = LAYOUT(STREAM, .unpack = unpack);
 	assert_int_equal(weft_layout_pack(&buffer, 0, memory, 4), -EIO);
+	assert_int_equal(weft_pack(buffer.layout, NULL, 0, memory, 4), -EIO);
+	assert_reason("pack function has failed");
+	answer = -1;
+	buffer.layout = LAYOUT(STREAM, .unpack = unpack, .state = &answer);
+	assert_int_equal(weft_unpack(buffer.layout, NULL, 0, memory, 4), -EIO);
+}
+
+static void a_list_with_segments_of_every_length(void **state UNUSED)
+{
+	static char spread[80 * 80], back[sizeof(spread)], packed[80 * 40];
+	struct iovec iov[80];
+	const struct weft_layout *layout =
+		LAYOUT(IOV, .iov = iov, .iov_count = 80);
+	size_t len = 0;
+
+	for (size_t i = 0; i < 80; i++) {
+		iov[i] = (struct iovec){ spread + 80 * i, i };
+		for (size_t j = 0; j < i; j++)
+			back[80 * i + j] = packed[len++] = (char)fake_random();
+	}
+	require(!weft_unpack(layout, NULL, 0, packed, len));
+	assert_memory_equal(spread, back, sizeof(spread));
+	require(!weft_pack(layout, NULL, 0, back, len));
+	assert_memory_equal(back, packed, len);
+	assert_int_equal(weft_pack(layout, NULL, len, back, 1), -EINVAL);
+	assert_reason("1 bytes shorter");
 }
 
 static void bad_layouts_are_refused(void **state UNUSED)
@@ -132,6 +169,7 @@ int main(void)
 		UNIT(contiguous),
 		UNIT(strided),
 		UNIT(list_with_empty_and_spare_segments),
+		UNIT(a_list_with_segments_of_every_length),
 		UNIT(a_streams_answers_are_checked),
 		UNIT(bad_layouts_are_refused),
 	};

@@ -11,6 +11,10 @@
 	(const struct weft_blocks[]){ __VA_ARGS__ }, \
 		WEFT_COUNT(((const struct weft_blocks[]){ __VA_ARGS__ }))
 
+#define AS_LAYOUT(of)                                                         \
+	(&(struct weft_layout){ sizeof(struct weft_layout), WEFT_LAYOUT_TYPE, \
+				.type = (of) })
+
 enum {
 	SEEDS = 1500,
 	BLANK = 0x5a,
@@ -50,13 +54,13 @@ static void check_range(const struct weft_type *type, size_t start, size_t len)
 	const int64_t *offsets = described.offsets + start;
 
 	memset(packed, BLANK, len + 32);
-	require(!weft_type_pack(type, from, start, packed + 16, len));
+	require(!weft_pack(AS_LAYOUT(type), from, start, packed + 16, len));
 	require(is_blank(packed, 16) && is_blank(packed + 16 + len, 16));
 	for (size_t i = 0; i < len; i++)
 		require(packed[16 + i] == from[offsets[i]]);
 
 	/* Blocks that overlap get equal bytes, so their order is no matter. */
-	require(!weft_type_unpack(type, to, start, packed + 16, len));
+	require(!weft_unpack(AS_LAYOUT(type), to, start, packed + 16, len));
 	for (size_t i = 0; i < len; i++)
 		require(to[offsets[i]] == from[offsets[i]]);
 	for (size_t i = 0; i < len; i++)
@@ -161,7 +165,7 @@ static void blocks_that_are_far_apart(void **state UNUSED)
 		from[at] = (char)(i % 40 ? -1 : i);
 	}
 	described.type = type_of(described.entries, 100, 0);
-	require(!weft_type_pack(described.type, from, 0, packed, 100));
+	require(!weft_pack(AS_LAYOUT(described.type), from, 0, packed, 100));
 	for (int i = 0; i < 100; i++)
 		assert_int_equal(packed[i], i);
 	weft_type_free(described.type);
@@ -187,7 +191,7 @@ static void counts_and_depth_are_not_expanded(void **state UNUSED)
 	type = type_of(entries, WEFT_COUNT(entries), 1000);
 	assert_int_equal(info_of(type).len, len);
 	assert_in_range(info_of(type).footprint, 1, 2 * sizeof(entries));
-	require(!weft_type_pack(type, from, len - 1, last, 2));
+	require(!weft_pack(AS_LAYOUT(type), from, len - 1, last, 2));
 	assert_int_equal(last[0], from[60]);
 	assert_int_equal(last[1], from[1000 - 9]);
 	weft_type_free(type);
@@ -267,13 +271,14 @@ static void bad_arguments_are_refused(void **state UNUSED)
 	assert_int_equal(weft_type_create(&none, NULL), -EINVAL);
 	assert_int_equal(weft_type_info(NULL, &info), -EINVAL);
 	assert_int_equal(weft_type_info(type, NULL), -EINVAL);
-	assert_int_equal(weft_type_pack(NULL, from, 0, to, 1), -EINVAL);
-	assert_int_equal(weft_type_pack(type, NULL, 0, to, 1), -EINVAL);
-	assert_int_equal(weft_type_unpack(type, to, 0, NULL, 1), -EINVAL);
-	assert_int_equal(weft_type_pack(type, from, SIZE_MAX, to, 2), -EINVAL);
-	assert_int_equal(weft_type_pack(empty, from, 0, to, 1), -EINVAL);
+	assert_int_equal(weft_pack(AS_LAYOUT(NULL), from, 0, to, 1), -EINVAL);
+	assert_int_equal(weft_pack(AS_LAYOUT(type), NULL, 0, to, 1), -EINVAL);
+	assert_int_equal(weft_unpack(AS_LAYOUT(type), to, 0, NULL, 1), -EINVAL);
+	assert_int_equal(weft_pack(AS_LAYOUT(type), from, SIZE_MAX, to, 2),
+			 -EINVAL);
+	assert_int_equal(weft_pack(AS_LAYOUT(empty), from, 0, to, 1), -EINVAL);
 	assert_reason("is empty");
-	assert_int_equal(weft_type_pack(empty, NULL, 5, NULL, 0), 0);
+	assert_int_equal(weft_pack(AS_LAYOUT(empty), NULL, 0, NULL, 0), 0);
 	weft_type_free(type);
 	weft_type_free(empty);
 	weft_type_free(NULL);

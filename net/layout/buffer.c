@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Buffers that are not contiguous. */
-#include "net/conn/buffer.h"
+/* Checking, packing and unpacking a buffer, for each kind of layout. */
+#include "net/layout/buffer.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 
 #include "core/log.h"
 #include "core/sized.h"
@@ -147,8 +148,8 @@ static inline void copy(struct weft_buffer *buffer, size_t offset, char *packed,
 	if (buffer->layout->kind == WEFT_LAYOUT_IOV)
 		copy_list(buffer, offset, packed, len, packs);
 	else
-		weft_walk_layout(&walk, buffer->layout, buffer->base, offset,
-				 packed, len);
+		weft_walk(&walk, buffer->layout, buffer->base, offset, packed,
+			  len);
 }
 
 WEFT_HOT WEFT_NOINLINE ssize_t weft_layout_pack(struct weft_buffer *buffer,
@@ -169,21 +170,28 @@ WEFT_HOT WEFT_NOINLINE ssize_t weft_layout_pack(struct weft_buffer *buffer,
 	return (ssize_t)len;
 }
 
-int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len)
+static int pack_range(struct weft_buffer *buffer, size_t offset, void *to,
+		      size_t len)
 {
 	if (!buffer->layout) {
-		weft_copy(to, buffer->base, len);
+		weft_copy(to, offset ? buffer->base + offset : buffer->base,
+			  len);
 		return 0;
 	}
 	for (size_t done = 0; done < len;) {
 		const ssize_t packed = weft_layout_pack(
-			buffer, done, (char *)to + done, len - done);
+			buffer, offset + done, (char *)to + done, len - done);
 
 		if (packed < 0)
 			return (int)packed;
 		done += (size_t)packed;
 	}
 	return 0;
+}
+
+int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len)
+{
+	return pack_range(buffer, 0, to, len);
 }
 
 WEFT_HOT WEFT_NOINLINE int weft_layout_unpack(struct weft_buffer *buffer,
@@ -200,4 +208,39 @@ WEFT_HOT WEFT_NOINLINE int weft_layout_unpack(struct weft_buffer *buffer,
 	}
 	copy(buffer, offset, (char *)from, len, false);
 	return 0;
+}
+
+static int check_range(const struct weft_buffer *buffer, size_t offset,
+		       const void *packed, size_t len)
+{
+	if (len > SSIZE_MAX || len > SIZE_MAX - offset)
+		return weft_fail(-EINVAL,
+				 "no message has %zu bytes from offset %zu on",
+				 len, offset);
+	if (len && !packed)
+		return weft_fail(-EINVAL, "the packed bytes are NULL");
+	return weft_buffer_check(buffer->base, offset + len, buffer->layout);
+}
+
+int weft_pack(const struct weft_layout *layout, const void *buf, size_t offset,
+	      void *to, size_t len)
+{
+	struct weft_buffer buffer = { .base = (char *)buf, .layout = layout };
+	const int err = check_range(&buffer, offset, to, len);
+
+	if (!err && pack_range(&buffer, offset, to, len))
+		return weft_fail(-EIO, "the stream's pack function has failed");
+	return err;
+}
+
+int weft_unpack(const struct weft_layout *layout, void *buf, size_t offset,
+		const void *from, size_t len)
+{
+	struct weft_buffer buffer = { .base = buf, .layout = layout };
+	const int err = check_range(&buffer, offset, from, len);
+
+	if (!err && weft_buffer_unpack(&buffer, offset, from, len))
+		return weft_fail(-EIO,
+				 "the stream's unpack function has failed");
+	return err;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A user's buffer in any layout, read or written front to back. */
-#ifndef WEFT_NET_CONN_BUFFER_H
-#define WEFT_NET_CONN_BUFFER_H
+#ifndef WEFT_NET_LAYOUT_BUFFER_H
+#define WEFT_NET_LAYOUT_BUFFER_H
 
 #include <string.h>
 #include <weft.h>
