@@ -49,7 +49,8 @@ libinner_la_SOURCES = \
 	net/layout/walk.h \
 	net/conn/admit.c net/conn/admit.h \
 	net/conn/cm_msg.c net/conn/cm_msg.h net/conn/coalesce.h \
-	net/conn/conn.c net/conn/conn.h net/conn/failure.c net/conn/failure.h \
+	net/conn/conn.c net/conn/conn.h net/conn/demand.c net/conn/demand.h \
+	net/conn/failure.c net/conn/failure.h \
 	net/conn/link.c net/conn/link.h net/conn/liveness.c \
 	net/conn/liveness.h net/conn/op.c net/conn/op.h net/conn/peer.c \
 	net/conn/peer.h net/conn/protocol.h net/conn/receive.c \
@@ -70,6 +71,7 @@ libinner_la_SOURCES = \
 	net/tag/state.h net/tag/store.c net/tag/store.h net/tag/table.c \
 	net/tag/table.h net/tag/tag.h net/tag/unexpected.c \
 	net/tag/unexpected.h net/tag/wants.h net/tag/wire.h \
+	net/worker/alarm.c \
 	net/worker/background.c net/worker/enter.c net/worker/enter.h \
 	net/worker/housekeeping.c net/worker/paths.c net/worker/peer_api.c \
 	net/worker/post.h net/worker/progress.c net/worker/report.c \
@@ -139,7 +141,7 @@ libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h mpi/schizo/schizo.h \
 	mpi/common/abi_check.c mpi/common/launcher.c mpi/common/nodes.c \
 	mpi/common/memory_hooks.c mpi/common/peers.c mpi/common/progress.c \
-	mpi/common/restart.c mpi/common/thread.c mpi/common/worker.c mpi/common/windows.c
+	mpi/common/restart.c mpi/common/spin.c mpi/common/thread.c mpi/common/worker.c mpi/common/windows.c
 
 libweft_mpi_la_SOURCES += mpi/common/accelerator.c
 

@@ -44,7 +44,7 @@ int weft_cm_decode(struct weft_bytes bytes, struct weft_cm_packet *packet,
 			"release on both sides",
 			packet->version, PACKAGE_VERSION, WEFT_WIRE_VERSION);
 	if (bytes.len < HEADER || packet->magic != MAGIC ||
-	    packet->type < WEFT_CM_HELLO || packet->type > WEFT_CM_REJECT ||
+	    packet->type < WEFT_CM_HELLO || packet->type > WEFT_CM_WAKE ||
 	    packet->refusal >= WEFT_CM_NREFUSALS)
 		return -EPROTO;
 

@@ -17,6 +17,7 @@ enum weft_cm_type {
 	WEFT_CM_CONFIRM,
 	WEFT_CM_RESET,
 	WEFT_CM_REJECT,
+	WEFT_CM_WAKE, /* only wakes the service thread: see conn/demand.h */
 };
 
 /* Why a REJECT was sent. */

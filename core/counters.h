@@ -42,7 +42,9 @@
 	X(RETRIES, "connect_retries", "connection packets sent again")         \
 	X(BAD_PACKETS, "bad_packets", "malformed or unauthorised packets")     \
 	X(NESTED, "nested_calls", "calls refused because they were nested")    \
-	X(BUFFERED, "buffered", "held-back sends that were copied to the heap")
+	X(BUFFERED, "buffered",                                                \
+	  "held-back sends that were copied to the heap")                      \
+	X(WAKES, "wakes", "times that a computing peer was asked for progress")
 
 #define WEFT_COUNTER_ENUM(id, name, help) WEFT_COUNTER_##id,
 enum weft_counter {

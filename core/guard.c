@@ -87,7 +87,10 @@ static void become_holder(struct weft_guard *guard)
 
 bool weft_guard_try(struct weft_guard *guard)
 {
-	if (!try_lock(guard))
+	/* Only a hint, but it spares an owner that is inside its bias. */
+	if (atomic_load_explicit(&guard->bias_owner_inside,
+				 memory_order_relaxed) ||
+	    !try_lock(guard))
 		return false;
 	revoke_bias(guard);
 	if (atomic_load_explicit(&guard->bias_owner_inside,

@@ -14,19 +14,22 @@ enum {
 	LIBEVENT_FDS = 4
 };
 
-/*
- * Data and timer events need no action here. They end the pass of the loop,
- * after which between_passes() runs.
- */
+/* Each event ends the pass of the loop, after which between_passes() runs. */
 static void on_event(evutil_socket_t fd, short what, void *arg)
 {
 	struct weft_service *service = arg;
 
 	(void)what;
-	if (fd == service->watcher->control_fd)
+	if (fd == service->watcher->control_fd) {
+		service->causes |= WEFT_WOKEN_BY_CONTROL;
 		weft_queue_post(service->queue, service->on_control);
-	else if (fd == service->wake_fd)
+	} else if (fd == service->watcher->alarm_fd) {
+		service->causes |= WEFT_WOKEN_BY_ALARM;
 		weft_eventfd_drain(fd);
+	} else if (fd == service->wake_fd) {
+		service->causes |= WEFT_WOKEN_BY_KICK;
+		weft_eventfd_drain(fd);
+	}
 }
 
 static void watch_if(struct event *event, bool wanted)
@@ -41,9 +44,10 @@ static void *service_main(void *arg)
 {
 	struct weft_service *service = arg;
 
+	weft_thread_ask_for_short_slices();
 	while (!atomic_load(&service->stopping)) {
 		const struct weft_service_plan plan =
-			service->between_passes(service);
+			service->between_passes(service, service->causes);
 		const struct timeval timeout = {
 			.tv_sec = (time_t)(plan.timeout / WEFT_SECOND),
 			.tv_usec = (suseconds_t)(plan.timeout % WEFT_SECOND /
@@ -57,7 +61,11 @@ static void *service_main(void *arg)
 		watch_if(service->control,
 			 !atomic_load(&service->on_control->posted));
 		watch_if(service->data, plan.watch_data);
-		event_add(service->timer, &timeout);
+		if (plan.timeout == WEFT_NEVER)
+			event_del(service->timer);
+		else
+			event_add(service->timer, &timeout);
+		service->causes = 0;
 		event_base_loop(service->base, EVLOOP_ONCE);
 	}
 	return NULL;
@@ -118,9 +126,11 @@ int weft_service_start(struct weft_service *service, struct weft_undo *undo)
 	service->kick = new_event(service, service->wake_fd, undo);
 	service->control = new_event(service, watcher->control_fd, undo);
 	service->data = new_event(service, watcher->data_fd, undo);
+	service->alarm = new_event(service, watcher->alarm_fd, undo);
 	service->timer = new_event(service, -1, undo);
 	if (!service->kick || !service->control || !service->data ||
-	    !service->timer || event_add(service->kick, NULL))
+	    !service->alarm || !service->timer ||
+	    event_add(service->kick, NULL) || event_add(service->alarm, NULL))
 		return weft_fail_memory();
 
 	err = weft_thread_start(&service->thread, "weft-service", service_main,

@@ -12,16 +12,23 @@
 #include "core/queue.h"
 #include "core/watch.h"
 
-/* What the next pass of the loop sleeps on, besides the control set. */
+/* Why the loop has woken. With none of these, it was the data set or time. */
+enum {
+	WEFT_WOKEN_BY_CONTROL = 1 << 0,
+	WEFT_WOKEN_BY_ALARM = 1 << 1,
+	WEFT_WOKEN_BY_KICK = 1 << 2,
+};
+
+/* What the next pass sleeps on, besides the control set and the alarm. */
 struct weft_service_plan {
-	uint64_t timeout;
+	uint64_t timeout; /* or WEFT_NEVER */
 	bool watch_data;
 };
 
 struct weft_service {
 	/* Set by the owner before the start. */
-	struct weft_service_plan (*between_passes)(
-		struct weft_service *service);
+	struct weft_service_plan (*between_passes)(struct weft_service *service,
+						   unsigned int causes);
 	struct weft_queue *queue;
 	struct weft_task *on_control;
 	const struct weft_watcher *watcher;
@@ -30,10 +37,12 @@ struct weft_service {
 	bool running;
 	atomic_bool stopping;
 	int wake_fd;
+	unsigned int causes;
 	struct event_base *base;
 	struct event *kick;
 	struct event *control;
 	struct event *data;
+	struct event *alarm;
 	struct event *timer;
 };
 

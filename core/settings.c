@@ -114,6 +114,24 @@ static int parse_watchdog(const char *text, void *out)
 	return err;
 }
 
+static int parse_sleep_after(const char *text, void *out)
+{
+	*(uint64_t *)out = WEFT_SLEEP_AUTO;
+	if (weft_parse_is(text, "forever"))
+		*(uint64_t *)out = WEFT_NEVER;
+	else if (strcasecmp(text, "auto") != 0)
+		return weft_parse_time(text, out);
+	return 0;
+}
+
+static int parse_switch(const char *text, void *out)
+{
+	static const char *const states[] = { WEFT_WORDS_OFF,
+					      (WEFT_WORDS_ON " auto"), NULL };
+
+	return weft_parse_choice(text, states, out);
+}
+
 /* "off" is about the cache, but "none" is about the limit, as for any size. */
 static int parse_cache_limit(const char *text, void *out)
 {
@@ -206,6 +224,10 @@ static const struct setting {
 	{ "WEFT_BUFFER_LIMIT", "1GiB", weft_parse_size, FIELD(buffer_limit),
 	  "The memory for copies of short sends that their receivers hold "
 	  "back; past it, sends wait" },
+	{ "WEFT_SLEEP_AFTER", "auto", parse_sleep_after, FIELD(sleep_after),
+	  "How long a wait spins before it sleeps; never spins for ever" },
+	{ "WEFT_BACKGROUND", "on", parse_switch, FIELD(background),
+	  "Whether a thread makes progress while the program computes" },
 };
 
 static bool has_weft_prefix(const char *entry)

@@ -2,8 +2,11 @@
 /* Starting the library's own threads. */
 #include "core/thread.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/log.h"
 
@@ -35,4 +38,26 @@ int weft_thread_start(pthread_t *thread, const char *name,
 				 name, strerror(err));
 	pthread_setname_np(*thread, name);
 	return 0;
+}
+
+/*
+ * Since Linux 6.12, a waking thread preempts one with a longer time slice. It
+ * gets no more processor time for that. Earlier kernels ignore the slice. The
+ * struct is spelt out, since <linux/sched/types.h> clashes with <sched.h>.
+ */
+void weft_thread_ask_for_short_slices(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) ||
+	    attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = 100 * WEFT_US;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
 }

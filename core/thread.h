@@ -12,4 +12,7 @@
 int weft_thread_start(pthread_t *thread, const char *name,
 		      void *(*run)(void *arg), void *arg);
 
+/* Let the calling thread preempt a busy one sooner, where the kernel can. */
+void weft_thread_ask_for_short_slices(void);
+
 #endif

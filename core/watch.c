@@ -4,6 +4,7 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 #include "core/fork.h"
 #include "core/log.h"
@@ -26,6 +27,16 @@ static int add(int set, int fd, struct weft_watch *watch)
 	return 0;
 }
 
+static int open_alarm(int *fd, struct weft_undo *undo)
+{
+	*fd = weft_fd_private(
+		timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+	if (*fd < 0)
+		return weft_fail_errno("create a timerfd");
+	weft_undo_push(undo, weft_fd_close, fd);
+	return 0;
+}
+
 int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo)
 {
 	int err = open_set(&watcher->control_fd, undo);
@@ -34,6 +45,8 @@ int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo)
 		err = open_set(&watcher->data_fd, undo);
 	if (!err)
 		err = open_set(&watcher->caller_fd, undo);
+	if (!err)
+		err = open_alarm(&watcher->alarm_fd, undo);
 	if (!err)
 		err = weft_eventfd_open(&watcher->wake_fd, undo);
 	return err ? err : add(watcher->caller_fd, watcher->wake_fd, NULL);
@@ -55,6 +68,23 @@ int weft_watch_data(struct weft_watcher *watcher, int fd)
 	const int err = add(watcher->data_fd, fd, NULL);
 
 	return err ? err : add(watcher->caller_fd, fd, NULL);
+}
+
+int weft_watcher_leave_all_to_callers(struct weft_watcher *watcher)
+{
+	const int err = add(watcher->caller_fd, watcher->control_fd, NULL);
+
+	return err ? err : add(watcher->caller_fd, watcher->alarm_fd, NULL);
+}
+
+void weft_watcher_set_alarm(const struct weft_watcher *watcher, uint64_t when)
+{
+	const struct itimerspec alarm = {
+		.it_value.tv_sec = (time_t)(when / WEFT_SECOND),
+		.it_value.tv_nsec = (long)(when % WEFT_SECOND),
+	};
+
+	timerfd_settime(watcher->alarm_fd, TFD_TIMER_ABSTIME, &alarm, NULL);
 }
 
 void weft_watcher_dispatch(struct weft_watcher *watcher)

@@ -26,6 +26,7 @@ struct weft_watcher {
 	int data_fd;
 	int caller_fd;
 	int wake_fd;
+	int alarm_fd; /* a timerfd that wakes the service thread */
 };
 
 int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo);
@@ -33,6 +34,12 @@ int weft_watch_control(struct weft_watcher *watcher, int fd,
 		       struct weft_watch *watch);
 void weft_unwatch_control(struct weft_watcher *watcher, int fd);
 int weft_watch_data(struct weft_watcher *watcher, int fd);
+
+/* With no service thread, sleeping callers must wake for what it would. */
+int weft_watcher_leave_all_to_callers(struct weft_watcher *watcher);
+
+/* Make @alarm_fd unreadable until @when, on the clock of weft_system_now(). */
+void weft_watcher_set_alarm(const struct weft_watcher *watcher, uint64_t when);
 
 /* Call the watches whose control descriptors are readable. */
 void weft_watcher_dispatch(struct weft_watcher *watcher) WEFT_NOINLINE;

@@ -691,6 +691,15 @@ int weft_poll(struct weft_worker *worker, struct weft_completion *completions,
 int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 	      int max, int timeout_ms);
 
+/**
+ * weft_sleep_after() - how long the user wants an idle wait to spin.
+ *
+ * For a caller that spins in a loop of its own before it calls weft_wait().
+ * Stores WEFT_SLEEP_AFTER in *@ns, with UINT64_MAX for "never". If that is
+ * "auto", *@ns stays as it is, so put your own default there first.
+ */
+int weft_sleep_after(struct weft_worker *worker, uint64_t *ns);
+
 /* End one weft_wait() that is in progress, or else the next one. */
 int weft_wake(struct weft_worker *worker);
 

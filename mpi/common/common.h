@@ -131,6 +131,15 @@ static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 	}
 }
 
+/* spin.c. Call the first once the worker is open. */
+void weft_mpi_spin_init(void);
+
+/* For a wait that has been @idle until @now: whether it should sleep. */
+bool weft_mpi_spin_is_over(uint64_t idle, uint64_t now);
+
+/* If not, call this, which lets others run if they want our core. */
+void weft_mpi_spin(uint64_t idle, uint64_t now);
+
 /* windows.c. The BTL sets the two variables. */
 extern bool weft_mpi_has_btl;
 extern _Atomic unsigned int weft_mpi_regions;

@@ -11,10 +11,6 @@
 
 enum {
 	BATCH = 32,
-	/* A peer that shares our core cannot answer while we spin. */
-	YIELD_AFTER_NS = 20000,
-	/* Much longer than a wake-up takes, so that waking adds little. */
-	SLEEP_AFTER_NS = 2000000,
 	/*
 	 * The longest sleep, and so the longest delay for other components'
 	 * progress callbacks. The second applies when we wait for libnbc.
@@ -233,12 +229,12 @@ void weft_mpi_idle(struct weft_mpi_wait *wait)
 	now = weft_mpi_now();
 	if (has_served(wait) || !wait->idle_since)
 		wait->idle_since = now;
-	wait->sleeping = now - wait->idle_since > SLEEP_AFTER_NS &&
+	wait->sleeping = weft_mpi_spin_is_over(now - wait->idle_since, now) &&
 			 !weft_mpi_windows_need_spinning();
-	if (wait->sleeping && sleep_once(wait)) {
+	if (!wait->sleeping) {
+		weft_mpi_spin(now - wait->idle_since, now);
+	} else if (sleep_once(wait)) {
 		wait->idle_since = 0;
 		wait->sleeping = false;
-	} else if (!wait->sleeping && now - wait->idle_since > YIELD_AFTER_NS) {
-		sched_yield();
 	}
 }

@@ -146,6 +146,7 @@ int weft_mpi_open(bool several_nodes)
 		weft_mpi_unhook_memory();
 		return OMPI_ERR_NOT_AVAILABLE;
 	}
+	weft_mpi_spin_init();
 	weft_mpi_watch_launcher();
 	err = weft_mpi_peers_open();
 	if (!err)

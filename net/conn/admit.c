@@ -72,6 +72,8 @@ void weft_admit_cm_msg(struct weft_transport *transport, struct weft_path *path,
 	} else if (!weft_secret_equal(msg.packet.secret, transport->secret)) {
 		++*bad;
 		refusal = WEFT_CM_WRONG_SECRET;
+	} else if (msg.packet.type == WEFT_CM_WAKE) {
+		return;
 	} else if (msg.packet.type == WEFT_CM_HELLO) {
 		conn = admit_hello(transport, &msg, &refusal);
 	} else {

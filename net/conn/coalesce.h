@@ -56,8 +56,7 @@ static inline void weft_coalesce_or_send(struct weft_conn *conn, uint32_t flags,
 		conn->coalesced += WEFT_HEADER + len;
 		if (conn->coalesced + WEFT_HEADER + len <=
 		    conn->link->path->max_packet) {
-			atomic_store_explicit(&transport->coalescing, true,
-					      memory_order_relaxed);
+			transport->coalescing = true;
 			return;
 		}
 	}

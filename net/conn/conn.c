@@ -45,6 +45,7 @@ struct weft_conn *weft_conn_of(struct weft_transport *transport,
 	for (unsigned int i = 0; i < WEFT_NQUEUES; i++)
 		weft_list_init(&conn->queues[i]);
 	weft_list_init(&conn->in_active);
+	weft_list_init(&conn->in_engaged);
 	weft_list_init(&conn->in_handshakes);
 	weft_list_init(&conn->in_watched);
 	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
@@ -79,8 +80,24 @@ void weft_conn_activate(struct weft_conn *conn)
 	if (weft_unlikely(!conn->watched))
 		weft_conn_watch(conn);
 	conn->transport->ctx.wake_sleepers = true;
-	if (!weft_list_linked(&conn->in_active))
-		weft_list_append(&conn->transport->active, &conn->in_active);
+	if (weft_list_linked(&conn->in_active))
+		return;
+	weft_list_append(&conn->transport->active, &conn->in_active);
+	weft_transport_flag(conn->transport, WEFT_CHANGED);
+}
+
+void weft_conn_engage(struct weft_conn *conn)
+{
+	weft_transport_flag(conn->transport, WEFT_CHANGED);
+	if (conn->link && !weft_list_linked(&conn->in_engaged))
+		weft_list_append(&conn->link->path->engaged, &conn->in_engaged);
+}
+
+void weft_conn_disengage(struct weft_conn *conn)
+{
+	weft_list_remove(&conn->in_engaged);
+	conn->demand.ask = WEFT_ASKS_NOTHING;
+	conn->demand.blocked = false;
 }
 
 void weft_conn_enqueue(struct weft_conn *conn, struct weft_op *op,
@@ -93,6 +110,8 @@ void weft_conn_enqueue(struct weft_conn *conn, struct weft_op *op,
 		weft_conn_activate(conn);
 	else if (weft_unlikely(!conn->watched))
 		weft_conn_watch(conn);
+	if (state->queue == WEFT_QUEUE_AWAITING)
+		weft_conn_engage(conn);
 }
 
 bool weft_conn_resumes(const struct weft_conn *conn)

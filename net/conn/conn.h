@@ -18,6 +18,7 @@ struct weft_conn {
 	bool open;	    /* new records may be sent */
 	bool connected;	    /* the link has finished its handshake */
 	bool heard;	    /* a packet came since this was last cleared */
+	bool answered;	    /* the same, for demand.c to clear */
 	bool watched;	    /* see weft_conn_watch() */
 	unsigned int reads; /* RDMA reads in flight */
 
@@ -43,8 +44,16 @@ struct weft_conn {
 	struct weft_peer *peer;
 	struct weft_cm cm;
 	struct weft_list in_active;
+	struct weft_list in_engaged;
 	struct weft_list in_handshakes;
 	struct weft_list in_watched; /* or in the list of unadded ones */
+
+	/* See demand.h. */
+	struct {
+		uint64_t due; /* a WAKE, unless the peer has answered by then */
+		uint8_t ask;  /* a weft_ask */
+		bool blocked; /* the last attempt to transmit found no room */
+	} demand;
 
 	/* Evidence that the link is broken: see weft_link_suspect(). */
 	struct {
@@ -71,6 +80,13 @@ void weft_conn_activate(struct weft_conn *conn);
 
 /* Have housekeeping check on the peer for as long as anything waits for it. */
 void weft_conn_watch(struct weft_conn *conn) WEFT_NOINLINE;
+
+/*
+ * List @conn on its link's path as being in the middle of an exchange, which
+ * will need progress also if the caller goes away.
+ */
+void weft_conn_engage(struct weft_conn *conn);
+void weft_conn_disengage(struct weft_conn *conn);
 
 /* Put @op in @state, and last on the queue of @conn that the state names. */
 void weft_conn_enqueue(struct weft_conn *conn, struct weft_op *op,

@@ -55,6 +55,7 @@ static void close_link(struct weft_conn *conn)
 	link->path->links--;
 	link->conn = NULL;
 	link->path->ops->close_link(link);
+	weft_conn_disengage(conn);
 	conn->link = NULL;
 	conn->connected = false;
 	conn->suspect.status = 0;
@@ -105,6 +106,7 @@ static void on_connected(struct weft_conn *conn)
 	conn->eager_limit = weft_min(ctx->settings.eager_limit,
 				     weft_path_max_payload(path));
 	ctx->counters[WEFT_COUNTER_CONNECTS]++;
+	weft_conn_engage(conn);
 	if (conn->ever_connected)
 		return;
 	conn->ever_connected = true;

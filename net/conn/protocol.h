@@ -25,8 +25,18 @@ struct weft_record {
 	const char *body;
 };
 
+/* What we need of a peer, with the most pressing last: see demand.h. */
+enum weft_ask {
+	WEFT_ASKS_NOTHING,
+	WEFT_ASKS_MATCH,  /* an answer that waits for its program's receive */
+	WEFT_ASKS_ROOM,	  /* to take packets off a full link */
+	WEFT_ASKS_ANSWER, /* for an operation of ours that awaits it */
+	WEFT_ASKS_ACTION, /* for which no operation of ours waits */
+};
+
 struct weft_record_type {
 	uint8_t type; /* zero ends a list of types */
+	enum weft_ask asks;
 	const char *name;
 	/* Return: 0, or -EPROTO or -ENOMEM, either of which fails the peer. */
 	int (*handle)(struct weft_conn *conn, const struct weft_record *record);

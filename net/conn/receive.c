@@ -15,7 +15,8 @@ static int on_disconnect(struct weft_conn *conn,
 }
 
 const struct weft_record_type weft_conn_records[] = {
-	{ WEFT_RECORD_DISCONNECT, "DISCONNECT", on_disconnect, NULL },
+	{ WEFT_RECORD_DISCONNECT, WEFT_ASKS_ACTION, "DISCONNECT", on_disconnect,
+	  NULL },
 	{ 0 },
 };
 

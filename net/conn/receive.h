@@ -27,6 +27,7 @@ static inline bool weft_receive_begin(const struct weft_link *link)
 	    !weft_receive_confirm(link))
 		return false;
 	link->conn->heard = true;
+	link->conn->answered = true;
 	return true;
 }
 

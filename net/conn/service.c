@@ -71,8 +71,7 @@ WEFT_NOINLINE bool weft_conn_service_all(struct weft_transport *transport)
 	struct weft_list round;
 	bool moved = false;
 
-	atomic_store_explicit(&transport->coalescing, false,
-			      memory_order_relaxed);
+	transport->coalescing = false;
 	weft_list_take(&round, &transport->active);
 	while (!weft_list_empty(&round)) {
 		struct weft_conn *conn =

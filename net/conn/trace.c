@@ -81,7 +81,7 @@ static void log_cm_msg(const struct weft_path *path, bool sent,
 	static const char *const types[] = {
 		[WEFT_CM_HELLO] = "HELLO",     [WEFT_CM_ACCEPT] = "ACCEPT",
 		[WEFT_CM_CONFIRM] = "CONFIRM", [WEFT_CM_RESET] = "RESET",
-		[WEFT_CM_REJECT] = "REJECT",
+		[WEFT_CM_REJECT] = "REJECT",   [WEFT_CM_WAKE] = "WAKE",
 	};
 	static const char *const refusals[WEFT_CM_NREFUSALS] = {
 		"",

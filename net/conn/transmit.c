@@ -2,6 +2,7 @@
 /* Filling packets from the outbox, and giving the bulk queue its turn. */
 #include "net/conn/transmit.h"
 
+#include "net/conn/demand.h"
 #include "net/conn/record.h"
 
 enum {
@@ -26,6 +27,10 @@ bool weft_transmit_disconnect(struct weft_conn *conn)
 	if (to)
 		link->path->ops->commit(
 			link, weft_record_put(to, header, NULL, 0, 0), true);
+	/* A peer must be awake to make room for it, too. */
+	if (to || !conn->demand.blocked)
+		weft_demand_note_record(conn, header.type);
+	conn->demand.blocked = !to;
 	return to;
 }
 
@@ -34,10 +39,13 @@ static bool send_urgent(struct weft_conn *conn)
 	struct weft_link *link = conn->link;
 	size_t room = WEFT_URGENT_MAX;
 	char *to = link->path->ops->reserve(link, &room);
+	size_t written;
 
 	if (!to)
 		return false;
-	link->path->ops->commit(link, conn->urgent(conn, to), false);
+	written = conn->urgent(conn, to);
+	weft_demand_note_record(conn, (uint8_t)*to);
+	link->path->ops->commit(link, written, false);
 	conn->urgent = NULL;
 	return true;
 }
@@ -66,6 +74,8 @@ static bool send_outbox(struct weft_conn *conn, size_t least)
 		const size_t written =
 			op->state->write(conn, op, to + used, size <= room);
 
+		if (written)
+			weft_demand_note_record(conn, (uint8_t)to[used]);
 		used += written;
 		size = next_record(conn, &op);
 		/* It is short of memory, and may do better in a later pass. */
@@ -97,5 +107,6 @@ bool weft_transmit(struct weft_conn *conn)
 		if (!send_outbox(conn, least) && !advance_bulk(conn))
 			break;
 	}
+	weft_demand_note_transmit(conn, packets);
 	return packets;
 }

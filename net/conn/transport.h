@@ -35,11 +35,23 @@ struct weft_past_sessions {
 
 _Static_assert(WEFT_ADDRESS_ROOM <= WEFT_ADDRESS_MAX, "weft.h promises it");
 
+/* What a call must do before it leaves. One byte, so that one test covers all.
+ */
+enum {
+	/* A thread may be asleep on the data descriptors. */
+	WEFT_NOTIFY = 1 << 0,
+	/* There is new work or a new deadline, so review the alarm. */
+	WEFT_CHANGED = 1 << 1,
+	/* Every poll reviews the alarm. */
+	WEFT_ATTENTIVE = 1 << 2,
+};
+
 struct weft_transport {
 	enum weft_phase phase;
+	uint8_t flags;
+	bool coalescing; /* records are held back to share a packet */
 
 	/* Written under the guard; the service thread reads them without it. */
-	atomic_bool coalescing;	   /* records are held back to share a packet */
 	_Atomic uint64_t passes;   /* of progress */
 	_Atomic uint64_t deadline; /* when the timer task must run next */
 
@@ -66,6 +78,7 @@ struct weft_transport {
 	/* Connections that liveness looks at in each round, and in some. */
 	struct weft_list watched;
 	struct weft_list unadded;
+	uint64_t demands_due; /* no WAKE is due before this */
 	struct weft_cm_context cm;
 	struct weft_past_sessions past;
 
@@ -120,18 +133,25 @@ weft_transport_passes(const struct weft_transport *transport)
 	return atomic_load_explicit(&transport->passes, memory_order_relaxed);
 }
 
+static inline void weft_transport_flag(struct weft_transport *transport,
+				       unsigned int flags)
+{
+	transport->flags |= (uint8_t)flags;
+}
+
+static inline void weft_transport_unflag(struct weft_transport *transport,
+					 unsigned int flags)
+{
+	transport->flags &= (uint8_t)~flags;
+}
+
 static inline void weft_transport_run_timer_by(struct weft_transport *transport,
 					       uint64_t when)
 {
-	if (when < atomic_load(&transport->deadline))
-		atomic_store(&transport->deadline, when);
-}
-
-static inline bool
-weft_transport_coalescing(const struct weft_transport *transport)
-{
-	return atomic_load_explicit(&transport->coalescing,
-				    memory_order_relaxed);
+	if (when >= atomic_load(&transport->deadline))
+		return;
+	atomic_store(&transport->deadline, when);
+	weft_transport_flag(transport, WEFT_CHANGED);
 }
 
 /* Return: NULL if no protocol has a record of @type. */

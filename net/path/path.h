@@ -15,6 +15,7 @@
 #include "cm/machine.h"
 #include "core/counters.h"
 #include "core/env.h"
+#include "core/list.h"
 #include "core/watch.h"
 #include "mem/cache.h"
 
@@ -44,6 +45,11 @@ struct weft_context {
 	bool wake_sleepers;
 	bool job_reachable; /* the paths opened so far should reach the whole
 			       job */
+	/*
+	 * Where peers on this node can read when we last polled with work
+	 * pending, or NULL. It is zero once the caller has done anything else.
+	 */
+	_Atomic uint64_t *polled_at;
 	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
 	struct weft_undo undo;
@@ -64,6 +70,7 @@ struct weft_path {
 	uint64_t full_polls; /* polls that returned fewer than @max events */
 	uint64_t *counters;
 	size_t links;
+	struct weft_list engaged; /* see weft_conn_engage() */
 };
 
 /* The first member of each path's own link. */
@@ -103,8 +110,19 @@ struct weft_read {
 	void *cookie;
 };
 
+/*
+ * How long a peer may be silent before it gets a WAKE, by what we wait for. All
+ * are zero if a cm_msg on this path would not wake the service thread.
+ */
+struct weft_patience {
+	uint64_t match; /* of an RTS, which may have no receive yet */
+	uint64_t room;	/* on the link */
+	uint64_t answer;
+};
+
 struct weft_path_ops {
 	enum weft_path_id id;
+	struct weft_patience patience;
 
 	/*
 	 * Open the path. Push each teardown step on @ctx->undo, and describe in
@@ -174,6 +192,9 @@ struct weft_path_ops {
 	/* Optional. Return: whether it started; if so, an event follows. */
 	bool (*read)(struct weft_link *link, const struct weft_read *read);
 
+	/* Optional: whether the peer has handled all our packets. */
+	bool (*has_caught_up)(struct weft_link *link);
+
 	/* Optional: make a dead peer show as WEFT_EVENT_BROKEN. */
 	void (*probe)(struct weft_link *link);
 
@@ -224,6 +245,16 @@ enum weft_ofi_nic {
 
 /* Which NIC this node has that only libfabric drives. Loads nothing. */
 enum weft_ofi_nic weft_ofi_find_nic(void);
+
+static inline bool weft_path_is_network(const struct weft_path *path)
+{
+	return path->ops->id >= WEFT_PATH_VERBS;
+}
+
+static inline bool weft_path_hears_wakes(const struct weft_path *path)
+{
+	return path->ops->patience.answer;
+}
 
 /*
  * Whether a link that holds @held items of a shared pool may take another. The

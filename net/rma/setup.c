@@ -50,10 +50,14 @@ static void describe_result(const struct weft_record *record,
 }
 
 static const struct weft_record_type records[] = {
-	{ WEFT_RECORD_PUT, "PUT", weft_rma_on_request, describe_request },
-	{ WEFT_RECORD_GET, "GET", weft_rma_on_request, describe_request },
-	{ WEFT_RECORD_ATOMIC, "ATOMIC", weft_rma_on_request, describe_request },
-	{ WEFT_RECORD_RESULT, "RESULT", weft_rma_on_result, describe_result },
+	{ WEFT_RECORD_PUT, WEFT_ASKS_ANSWER, "PUT", weft_rma_on_request,
+	  describe_request },
+	{ WEFT_RECORD_GET, WEFT_ASKS_ANSWER, "GET", weft_rma_on_request,
+	  describe_request },
+	{ WEFT_RECORD_ATOMIC, WEFT_ASKS_ANSWER, "ATOMIC", weft_rma_on_request,
+	  describe_request },
+	{ WEFT_RECORD_RESULT, WEFT_ASKS_ANSWER, "RESULT", weft_rma_on_result,
+	  describe_result },
 	{ 0 },
 };
 

@@ -291,11 +291,13 @@ static void describe_step(const struct weft_record *record,
 }
 
 const struct weft_record_type weft_rndv_records[] = {
-	{ WEFT_RECORD_CTS, "CTS", on_cts, describe_step },
-	{ WEFT_RECORD_DATA, "DATA", weft_rndv_on_data, describe_step },
-	{ WEFT_RECORD_ABORT, "ABORT", weft_rndv_on_abort, describe_step },
-	{ WEFT_RECORD_FIN, "FIN", on_fin, describe_step },
-	{ WEFT_RECORD_FRAGMENT, "FRAGMENT", weft_rndv_on_fragment,
+	{ WEFT_RECORD_CTS, WEFT_ASKS_ANSWER, "CTS", on_cts, describe_step },
+	{ WEFT_RECORD_DATA, WEFT_ASKS_NOTHING, "DATA", weft_rndv_on_data,
 	  describe_step },
+	{ WEFT_RECORD_ABORT, WEFT_ASKS_NOTHING, "ABORT", weft_rndv_on_abort,
+	  describe_step },
+	{ WEFT_RECORD_FIN, WEFT_ASKS_NOTHING, "FIN", on_fin, describe_step },
+	{ WEFT_RECORD_FRAGMENT, WEFT_ASKS_ANSWER, "FRAGMENT",
+	  weft_rndv_on_fragment, describe_step },
 	{ 0 },
 };

@@ -59,6 +59,11 @@ struct weft_op *weft_posted_match(struct weft_posted *posted,
 /* The bits of a tag that the posted receive @op ignores. */
 uint64_t weft_posted_ignore(const struct weft_op *op);
 
+static inline bool weft_posted_any(const struct weft_posted *posted)
+{
+	return posted->exact.keys || !weft_list_empty(&posted->classes);
+}
+
 static inline struct weft_op *weft_posted_op(struct weft_table_node *node)
 {
 	return &weft_container(node, struct weft_tag_op, posted.node)->rndv.op;

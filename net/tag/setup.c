@@ -54,14 +54,18 @@ static void describe_cancel(const struct weft_record *record,
 }
 
 static const struct weft_record_type records[] = {
-	{ WEFT_RECORD_EAGER, "EAGER", weft_tag_on_eager, describe_message },
-	{ WEFT_RECORD_RTS, "RTS", weft_tag_on_rts, describe_message },
-	{ WEFT_RECORD_XOFF, "XOFF", on_xoff, describe_xoff },
-	{ WEFT_RECORD_XON, "XON", on_xon, NULL },
-	{ WEFT_RECORD_FLUSH, "FLUSH", weft_store_on_flush, NULL },
-	{ WEFT_RECORD_CANCEL, "CANCEL", weft_tag_on_cancel, describe_cancel },
-	{ WEFT_RECORD_CANCELLED, "CANCELLED", weft_tag_on_cancelled,
+	{ WEFT_RECORD_EAGER, WEFT_ASKS_NOTHING, "EAGER", weft_tag_on_eager,
+	  describe_message },
+	{ WEFT_RECORD_RTS, WEFT_ASKS_MATCH, "RTS", weft_tag_on_rts,
+	  describe_message },
+	{ WEFT_RECORD_XOFF, WEFT_ASKS_ACTION, "XOFF", on_xoff, describe_xoff },
+	{ WEFT_RECORD_XON, WEFT_ASKS_ACTION, "XON", on_xon, NULL },
+	{ WEFT_RECORD_FLUSH, WEFT_ASKS_ACTION, "FLUSH", weft_store_on_flush,
+	  NULL },
+	{ WEFT_RECORD_CANCEL, WEFT_ASKS_ANSWER, "CANCEL", weft_tag_on_cancel,
 	  describe_cancel },
+	{ WEFT_RECORD_CANCELLED, WEFT_ASKS_NOTHING, "CANCELLED",
+	  weft_tag_on_cancelled, describe_cancel },
 	{ 0 },
 };
 

@@ -4,6 +4,27 @@
 
 #include "net/conn/service.h"
 
+/* After so many calls other than polls, a biased guard will pay. */
+enum {
+	BUSY_CALLS = 2000
+};
+
+/*
+ * The bias needs membarrier(), and registering for that can take milliseconds.
+ * So the service thread does it, and only for a worker that has proved busy.
+ */
+static void request_bias_if_busy(struct weft_worker *worker)
+{
+	struct weft_background *background = &worker->background;
+
+	if (background->bias_requested || !background->service.running ||
+	    worker->calls <
+		    weft_transport_passes(&worker->transport) + BUSY_CALLS)
+		return;
+	background->bias_requested = true;
+	weft_service_kick(&background->service);
+}
+
 int weft_worker_lock(struct weft_worker *worker)
 {
 	int err;
@@ -20,9 +41,11 @@ int weft_worker_lock(struct weft_worker *worker)
 		return err;
 	}
 	weft_bump(&worker->calls);
-	if (worker->background.dormant) {
-		worker->background.dormant = false;
-		weft_service_kick(&worker->background.service);
+	request_bias_if_busy(worker);
+	/* This call may disarm the paths, so the alarm takes over. */
+	if (atomic_load(&worker->background.dormant)) {
+		atomic_store(&worker->background.dormant, false);
+		weft_transport_flag(&worker->transport, WEFT_CHANGED);
 	}
 	return 0;
 }
@@ -53,15 +76,23 @@ static bool has_lasting_reason_to_wake(const struct weft_worker *worker)
  * A thread that made progress may have consumed the event for which a sleeper
  * had armed a path. That path is then no longer armed, so wake the sleeper.
  */
-void weft_worker_notify(struct weft_worker *worker)
+static void notify(struct weft_worker *worker)
 {
 	struct weft_context *ctx = &worker->transport.ctx;
 
 	if (!ctx->wake_sleepers && !has_lasting_reason_to_wake(worker))
 		return;
-	worker->waiting.notify_on_unlock = false;
+	weft_transport_unflag(&worker->transport, WEFT_NOTIFY);
 	worker->waiting.signalled = true;
 	weft_eventfd_signal(ctx->watcher.wake_fd);
+}
+
+void weft_worker_before_leaving(struct weft_worker *worker)
+{
+	if (worker->transport.flags & WEFT_CHANGED)
+		weft_alarm_after_call(worker);
+	if (worker->transport.flags & WEFT_NOTIFY)
+		notify(worker);
 }
 
 /*

@@ -6,7 +6,7 @@
 #include "net/worker/worker.h"
 
 int weft_worker_lock(struct weft_worker *worker) WEFT_NOINLINE;
-void weft_worker_notify(struct weft_worker *worker) WEFT_NOINLINE;
+void weft_worker_before_leaving(struct weft_worker *worker) WEFT_NOINLINE;
 
 /* Whether a shutdown has nothing left to wait for. */
 bool weft_worker_drained(const struct weft_worker *worker);
@@ -29,15 +29,12 @@ static inline void weft_bump(_Atomic uint64_t *counter)
 /* Return: whether this thread has the guard's bias, and so has entered. */
 static inline bool weft_worker_enter_biased(struct weft_worker *worker)
 {
-	if (weft_unlikely(!worker || !weft_guard_enter_biased(&worker->guard)))
-		return false;
-	weft_bump(&worker->calls);
-	return true;
+	return weft_likely(worker && weft_guard_enter_biased(&worker->guard));
 }
 
 /*
  * Take the guard for a caller. The service thread revokes the bias before it
- * goes dormant, so only weft_worker_lock() can find it so and has to wake it.
+ * goes dormant, so only weft_worker_lock() can find it so.
  */
 static inline int weft_worker_enter(struct weft_worker *worker)
 {
@@ -46,8 +43,9 @@ static inline int weft_worker_enter(struct weft_worker *worker)
 
 static inline void weft_worker_leave(struct weft_worker *worker)
 {
-	if (weft_unlikely(worker->waiting.notify_on_unlock))
-		weft_worker_notify(worker);
+	if (weft_unlikely(worker->transport.flags &
+			  (WEFT_NOTIFY | WEFT_CHANGED)))
+		weft_worker_before_leaving(worker);
 	weft_guard_leave(&worker->guard);
 }
 

@@ -96,6 +96,7 @@ static void on_timer(struct weft_task *task)
 	next = weft_min(next, weft_link_expire(transport, now));
 	next = weft_min(next, weft_backlog_expire(&worker->tag, now));
 	atomic_store(&transport->deadline, next);
+	weft_transport_flag(transport, WEFT_CHANGED);
 }
 
 void weft_housekeeping_init(struct weft_worker *worker)

@@ -94,6 +94,9 @@ static int open_path(struct weft_worker *worker,
 		shortage = weft_check_descriptors(WEFT_AMPLE_DESCRIPTORS);
 		return shortage ? shortage : err;
 	}
+	weft_list_init(&path->engaged);
+	/* Nobody would send what a caller leaves behind. */
+	path->coalesces &= ctx->settings.background != 0;
 	path->counters = &ctx->counters[ops->id * WEFT_PER_PATH];
 	worker->transport.paths[worker->transport.path_count++] = path;
 	if (ops->list_facts)

@@ -7,18 +7,15 @@
 #include "net/worker/enter.h"
 
 /*
- * weft_worker_leave() for a call with the caller's @flags. Coalesced records
- * must not be forgotten: one who will block next sends them now.
+ * weft_worker_leave() for a call with the caller's @flags. One who will block
+ * next has nothing to add to the coalesced records, so they leave now.
  */
 static inline void weft_worker_leave_posted(struct weft_worker *worker,
 					    uint64_t flags)
 {
-	if (weft_unlikely(weft_transport_coalescing(&worker->transport))) {
-		if (flags & WEFT_BLOCKING)
-			weft_conn_service_all(&worker->transport);
-		else
-			weft_background_watch_coalescing(worker);
-	}
+	if (weft_unlikely(worker->transport.coalescing) &&
+	    flags & WEFT_BLOCKING)
+		weft_conn_service_all(&worker->transport);
 	weft_worker_leave(worker);
 }
 

@@ -19,7 +19,8 @@ enum {
 	/*
 	 * A spinning caller can keep the service thread off its core for a
 	 * whole time slice. So once in this many idle polls, the caller looks
-	 * at the control descriptors itself, for connection requests.
+	 * at the control descriptors itself, for connection requests. It also
+	 * runs the timer task, which spares that thread the wake-up.
 	 */
 	CONTROL_PERIOD = 1024,
 };
@@ -120,16 +121,31 @@ WEFT_HOT WEFT_NOINLINE bool weft_progress(struct weft_worker *worker,
 	return moved;
 }
 
+WEFT_NOINLINE static void after_many_idle_polls(struct weft_worker *worker)
+{
+	if (!worker->waiting.idle_since)
+		worker->waiting.idle_since =
+			weft_transport_now(&worker->transport);
+	if (!worker->threadless && worker->transport.phase != WEFT_STOPPED)
+		weft_watcher_dispatch(&worker->transport.ctx.watcher);
+	weft_alarm_after_poll(worker);
+}
+
 bool weft_progress_for_caller(struct weft_worker *worker)
 {
-	if (weft_progress(worker, false)) {
+	const bool moved = weft_progress(worker, false);
+
+	if (moved) {
 		worker->waiting.idle_polls = 0;
-		return true;
+		worker->waiting.idle_since = 0;
+	} else if (weft_unlikely(
+			   !(++worker->waiting.idle_polls % CONTROL_PERIOD))) {
+		after_many_idle_polls(worker);
 	}
-	if (weft_unlikely(!(++worker->waiting.idle_polls % CONTROL_PERIOD)) &&
-	    !worker->threadless && worker->transport.phase != WEFT_STOPPED)
-		weft_watcher_dispatch(&worker->transport.ctx.watcher);
-	return false;
+	if (weft_unlikely(worker->transport.flags &
+			  (WEFT_CHANGED | WEFT_ATTENTIVE)))
+		weft_alarm_after_poll(worker);
+	return moved;
 }
 
 int weft_progress_collect(struct weft_worker *worker,

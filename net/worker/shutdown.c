@@ -55,7 +55,7 @@ int weft_shutdown_finish(struct weft_worker *worker)
 	weft_undo_to(&transport->ctx.undo, worker->undo_before_paths);
 	transport->path_count = 0;
 	transport->phase = WEFT_STOPPED;
-	worker->background.dormant = false;
+	atomic_store(&worker->background.dormant, false);
 	if (!busy)
 		return 0;
 	return weft_fail(-ETIMEDOUT,
@@ -117,7 +117,8 @@ int weft_worker_shutdown(struct weft_worker *worker, int timeout_ms)
 		/* The thread only ever tries the guard, so it can be joined. */
 		weft_service_stop(&worker->background.service);
 		err = weft_shutdown_finish(worker);
-		worker->waiting.notify_on_unlock = !worker->threadless;
+		if (!worker->threadless)
+			weft_transport_flag(transport, WEFT_NOTIFY);
 		transport->ctx.wake_sleepers = true;
 	}
 	weft_worker_leave(worker);

@@ -67,7 +67,7 @@ WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 	sent = weft_likely(
 		       peer && (buf || !len) &&
 		       transport->phase == WEFT_RUNNING &&
-		       !weft_transport_coalescing(transport) &&
+		       !transport->coalescing &&
 		       weft_tag_can_send_now(transport, peer->conn, 0, len) &&
 		       (!weft_gpu_possible(&transport->ctx.gpu) ||
 			is_surely_on_host(worker, buf, len))) &&
@@ -177,6 +177,9 @@ WEFT_HOT int weft_recv_ex(struct weft_worker *worker,
 	if (op && args->op)
 		*args->op = op;
 	result = op ? WEFT_PENDING : receive(worker, args);
+	if (weft_unlikely(args->len > worker->alarm.long_receive) &&
+	    !(args->flags & WEFT_BLOCKING))
+		weft_alarm_expect_rts(worker, args->peer);
 	weft_worker_leave_posted(worker, args->flags);
 	return result;
 }
@@ -192,6 +195,8 @@ try_recv_entered(struct weft_worker *worker, weft_peer_t handle, uint64_t tag,
 	const weft_op_t op =
 		buf ? post_plain(worker, handle, tag, buf, len, context) : 0;
 
+	if (op && len > worker->alarm.long_receive)
+		weft_alarm_expect_rts(worker, handle);
 	weft_worker_leave(worker);
 	return op;
 }
@@ -216,7 +221,7 @@ WEFT_HOT weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t handle,
 	if (weft_unlikely(!weft_worker_enter_biased(worker)))
 		return try_recv_locking(worker, handle, tag, buf, len, context);
 	peer = weft_tag_plain_peer(&worker->transport, &worker->tag, handle);
-	if (weft_unlikely(!peer || !buf))
+	if (weft_unlikely(!peer || !buf || len > worker->alarm.long_receive))
 		return try_recv_entered(worker, handle, tag, buf, len, context);
 	op = weft_tag_post_plain(&worker->transport, &worker->tag, peer, tag,
 				 buf, len, context);

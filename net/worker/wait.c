@@ -3,42 +3,46 @@
 #include <poll.h>
 #include <sched.h>
 
+#include "net/conn/demand.h"
 #include "net/worker/enter.h"
 
-/* About what a sleep and a wake-up would cost. */
+/* The default for WEFT_SLEEP_AFTER: about what a sleep and a wake-up cost. */
 #define SPIN (50 * WEFT_US)
 /* A GPU's copy ends without any descriptor turning readable. */
 #define DEVICE_NAP (20 * WEFT_US)
 
-/* Empty polls in a row, after which one more spin is unlikely to pay. */
-enum {
-	LONG_IDLE = 4096
-};
-
 /* Return: how long the paths let us sleep, or 0 if there was work after all. */
-static uint64_t arm_and_poll(struct weft_worker *worker)
+static uint64_t arm_and_poll(struct weft_worker *worker, bool all)
 {
 	uint64_t nap = WEFT_NEVER;
 
-	for (unsigned int i = 0; i < worker->transport.path_count; i++)
-		nap = weft_min(nap, worker->transport.paths[i]->ops->arm(
-					    worker->transport.paths[i]));
+	for (unsigned int i = 0; i < worker->transport.path_count; i++) {
+		struct weft_path *path = worker->transport.paths[i];
+
+		if (all || !weft_path_hears_wakes(path))
+			nap = weft_min(nap, path->ops->arm(path));
+	}
 	return weft_progress(worker, true) ? 0 : nap;
 }
 
-uint64_t weft_wait_arm(struct weft_worker *worker)
+uint64_t weft_wait_arm(struct weft_worker *worker, bool all)
 {
-	uint64_t nap = arm_and_poll(worker);
+	struct weft_transport *transport = &worker->transport;
+	uint64_t nap = arm_and_poll(worker, all), now, due;
 
 	/*
 	 * A path asks to be woken for room only on links that it has found
 	 * full, and that pass may have been the first to find one.
 	 */
-	if (nap && !weft_list_empty(&worker->transport.active))
-		nap = arm_and_poll(worker);
+	if (nap && !weft_list_empty(&transport->active))
+		nap = arm_and_poll(worker, true);
 	if (!nap)
 		return 0;
-	worker->transport.ctx.wake_sleepers = false;
+	transport->ctx.wake_sleepers = false;
+	now = weft_transport_now(transport);
+	due = weft_demand_review(transport, now);
+	if (due != WEFT_NEVER)
+		nap = weft_min(nap, weft_until(due, now));
 	return worker->staging.copies ? weft_min(nap, DEVICE_NAP) : nap;
 }
 
@@ -51,11 +55,8 @@ void weft_wait_sleep(struct weft_worker *worker, uint64_t duration)
 		.tv_nsec = (long)(duration % WEFT_SECOND),
 	};
 
-	if (!duration)
-		return;
-	atomic_fetch_add(&worker->waiting.sleepers, 1);
-	ppoll(&fd, 1, &timeout, NULL);
-	atomic_fetch_sub(&worker->waiting.sleepers, 1);
+	if (duration)
+		ppoll(&fd, 1, &timeout, NULL);
 }
 
 uint64_t weft_wait_prepare(struct weft_worker *worker)
@@ -67,8 +68,28 @@ uint64_t weft_wait_prepare(struct weft_worker *worker)
 	 * Draining the eventfd may have consumed another thread's wake-up, so
 	 * signal again on unlock, even if this thread does not go to sleep.
 	 */
-	worker->waiting.notify_on_unlock = true;
-	return weft_wait_arm(worker);
+	weft_transport_flag(&worker->transport, WEFT_NOTIFY);
+	/* Without the thread, its descriptors would end every sleep at once. */
+	if (!worker->background.enabled &&
+	    worker->transport.phase != WEFT_STOPPED) {
+		weft_watcher_dispatch(&worker->transport.ctx.watcher);
+		weft_alarm_after_poll(worker);
+	}
+	return weft_wait_arm(worker, true);
+}
+
+/*
+ * Call after an empty poll. The idle time carries over from earlier waits, or
+ * a loop of short timeouts would never sleep.
+ */
+static bool has_spun_enough(struct weft_worker *worker, uint64_t now)
+{
+	const uint64_t limit = worker->transport.ctx.settings.sleep_after;
+
+	if (!worker->waiting.idle_since)
+		worker->waiting.idle_since = now;
+	return weft_until(now, worker->waiting.idle_since) >=
+	       (limit == WEFT_SLEEP_AUTO ? SPIN : limit);
 }
 
 int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
@@ -93,14 +114,13 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 		worker->waiting.waiters += first;
 		if (weft_progress_for_caller(worker)) {
 			busy_at = now;
-		} else if ((now - busy_at > SPIN ||
-			    worker->waiting.idle_polls > LONG_IDLE) &&
+		} else if (has_spun_enough(worker, now) &&
 			   !worker->waiting.wakes && now < deadline &&
 			   weft_list_empty(&worker->transport.completions)) {
 			nap = weft_wait_prepare(worker);
 			if (!nap) {
 				busy_at = now;
-				worker->waiting.idle_polls = 0;
+				worker->waiting.idle_since = 0;
 			}
 		}
 		count = weft_progress_collect(worker, completions, max);
@@ -109,6 +129,8 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 		over = count || worker->waiting.wakes || now >= deadline;
 		worker->waiting.wakes -= !count && worker->waiting.wakes;
 		worker->waiting.waiters -= over;
+		if (over)
+			weft_transport_flag(&worker->transport, WEFT_CHANGED);
 		weft_worker_leave(worker);
 		if (over)
 			return count;
@@ -117,6 +139,19 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 		else if (busy_at != now)
 			sched_yield();
 	}
+}
+
+int weft_sleep_after(struct weft_worker *worker, uint64_t *ns)
+{
+	const int err = ns ? weft_worker_enter(worker)
+			   : weft_fail_null("the place for the time");
+
+	if (err)
+		return err;
+	if (worker->transport.ctx.settings.sleep_after != WEFT_SLEEP_AUTO)
+		*ns = worker->transport.ctx.settings.sleep_after;
+	weft_worker_leave(worker);
+	return 0;
 }
 
 int weft_wake(struct weft_worker *worker)
@@ -144,15 +179,16 @@ int weft_worker_fd(struct weft_worker *worker)
 int weft_arm(struct weft_worker *worker)
 {
 	const int err = weft_worker_enter(worker);
+	uint64_t nap;
 
 	if (err)
 		return err;
-	/*
-	 * The caller's loop cannot be told to limit its sleep. That is safe,
-	 * since the service thread takes over while the caller is away.
-	 */
-	if (!weft_wait_prepare(worker))
+	nap = weft_wait_prepare(worker);
+	/* The caller's loop cannot be told to limit its sleep. */
+	if (!nap)
 		worker->transport.ctx.wake_sleepers = true;
+	else if (nap != WEFT_NEVER)
+		weft_alarm_set_by(worker, weft_system_now() + nap);
 	weft_worker_leave(worker);
 	return 0;
 }

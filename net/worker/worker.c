@@ -148,6 +148,7 @@ int weft_worker_create(const struct weft_platform *platform,
 		return weft_fail_memory();
 	worker->transport.ctx.env = platform->env;
 	worker->threadless = platform->threadless;
+	worker->alarm.long_receive = SIZE_MAX;
 	worker->transport.ctx.reports_unmaps =
 		known.flags & WEFT_WORKER_REPORTS_UNMAPS;
 	err = start_parts(worker, platform, &known);

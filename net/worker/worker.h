@@ -26,32 +26,42 @@ struct weft_platform {
 
 /* Callers that sleep until there is work: wait.c. */
 struct weft_waiting {
-	bool notify_on_unlock; /* one may be asleep on the data descriptors */
-	bool signalled;	       /* their eventfd is readable */
-	unsigned int idle_polls;
+	uint64_t idle_polls;  /* in a row */
+	uint64_t idle_since;  /* zero until some of those have read the clock */
+	bool signalled;	      /* their eventfd is readable */
 	unsigned int waiters; /* threads in weft_wait() */
 	unsigned int wakes;   /* that weft_wake() has left for them */
-	atomic_uint
-		sleepers; /* the service thread reads it without the guard */
+};
+
+/* How soon the work that is pending needs progress. */
+enum weft_need {
+	WEFT_NEEDS_NOTHING,
+	WEFT_NEEDS_LATER,
+	WEFT_NEEDS_SOON,
+};
+
+/* alarm.c */
+struct weft_alarm {
+	enum weft_need need; /* that the alarm is set for */
+	bool expects_rts;    /* over a network, for a receive that is posted */
+	bool has_deaf_path;  /* one on which no peer can wake the thread */
+	size_t long_receive; /* a receive of more bytes may get such an RTS */
+	uint64_t at;
+	uint64_t prompt_until;
+	uint64_t moves_until;
+	uint64_t control_at;
 };
 
 /* The service thread: background.c. */
 struct weft_background {
-	/* Under the guard. */
-	bool dormant; /* it sleeps on the data descriptors until the next call
-		       */
-	bool had_coalescing; /* since it last looked */
+	bool enabled;
+	bool bias_requested;
+	/* Written under the guard; the thread also reads it without. */
+	atomic_bool dormant;
 
-	atomic_bool fast_ticks; /* it wakes often, to send coalesced records */
-
-	/* Only the thread itself touches the rest. */
-	uint64_t calls; /* the worker's count, when it last looked */
-	uint64_t called_at;
-	uint64_t passes; /* likewise */
-	uint64_t polled_at;
-	uint64_t awake_at; /* when it last saw no caller asleep */
-	uint64_t fast_ticks_reviewed_at;
-	bool bias_allowed;
+	/* Only the thread itself touches these two. */
+	uint64_t retry;	 /* its last pause for a busy guard, or zero */
+	uint64_t passes; /* the worker's count when it was woken */
 
 	struct weft_service service;
 	struct weft_task on_control;
@@ -74,10 +84,11 @@ struct weft_status {
 
 struct weft_worker {
 	struct weft_guard guard;
-	/* Written under the guard; the service thread reads it without. */
+	/* Entries without the bias. The service thread reads it unguarded. */
 	_Atomic uint64_t calls;
 	struct weft_queue queue;
 	struct weft_waiting waiting;
+	struct weft_alarm alarm;
 
 	struct weft_staging staging;
 	struct weft_tag tag;
@@ -117,16 +128,29 @@ bool weft_progress_for_caller(struct weft_worker *worker);
 int weft_progress_collect(struct weft_worker *worker,
 			  struct weft_completion *completions, int max);
 
-/* wait.c. Arm the paths and poll once more. Return: the longest safe sleep. */
-uint64_t weft_wait_arm(struct weft_worker *worker);
+/*
+ * wait.c. Arm @all the paths, or only those that hear no WAKE, and poll once
+ * more. Return: the longest safe sleep.
+ */
+uint64_t weft_wait_arm(struct weft_worker *worker, bool all);
 /* The same for a caller, whom weft_worker_leave() will then wake. */
 uint64_t weft_wait_prepare(struct weft_worker *worker);
 void weft_wait_sleep(struct weft_worker *worker, uint64_t duration);
 
 /* background.c */
 int weft_background_start(struct weft_worker *worker);
-/* Have the service thread send the coalesced records, if no caller does. */
-void weft_background_watch_coalescing(struct weft_worker *worker);
+
+/* alarm.c. Call the first once the paths are open. */
+void weft_alarm_start(struct weft_worker *worker);
+enum weft_need weft_alarm_need(struct weft_worker *worker);
+void weft_alarm_set_by(struct weft_worker *worker, uint64_t when);
+/* A receive of more than @long_receive bytes has been posted for @handle. */
+void weft_alarm_expect_rts(struct weft_worker *worker,
+			   weft_peer_t handle) WEFT_NOINLINE;
+/* Review it after a caller's poll, its other calls, and the thread's work. */
+void weft_alarm_after_poll(struct weft_worker *worker) WEFT_NOINLINE;
+void weft_alarm_after_call(struct weft_worker *worker) WEFT_NOINLINE;
+void weft_alarm_after_takeover(struct weft_worker *worker, uint64_t now);
 
 /* housekeeping.c. Post the timer task if it is due; any thread may. */
 void weft_worker_tick(struct weft_worker *worker, uint64_t now);

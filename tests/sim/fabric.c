@@ -162,7 +162,7 @@ static enum weft_cm_type type_of(const struct parcel *cm_msg, const char *verb)
 	static const char *const names[] = {
 		[WEFT_CM_HELLO] = "HELLO",     [WEFT_CM_ACCEPT] = "ACCEPT",
 		[WEFT_CM_CONFIRM] = "CONFIRM", [WEFT_CM_RESET] = "RESET",
-		[WEFT_CM_REJECT] = "REJECT",
+		[WEFT_CM_REJECT] = "REJECT",   [WEFT_CM_WAKE] = "WAKE",
 	};
 	struct weft_cm_packet packet;
 	struct weft_address sender;

@@ -142,6 +142,13 @@ void weft_shm_commit(struct weft_link *base, size_t len, bool last)
 		after_commit(link, last);
 }
 
+bool weft_shm_has_caught_up(struct weft_link *base)
+{
+	struct weft_ring_writer *out = &weft_shm_link(base)->out;
+
+	return weft_ring_refresh(out) == out->position;
+}
+
 void weft_shm_describe(const struct weft_link *base, struct weft_text *text)
 {
 	const struct weft_ring_writer *out = &weft_shm_link(base)->out;

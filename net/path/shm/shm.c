@@ -126,6 +126,10 @@ static int shm_open_path(struct weft_context *ctx, struct weft_text *report,
 
 const struct weft_path_ops weft_shm_ops = {
 	.id = WEFT_PATH_SHM,
+	/* A WAKE costs the peer about 15 us, also if it has no receive yet. */
+	.patience = { .match = 400 * WEFT_US,
+		      .room = 60 * WEFT_US,
+		      .answer = 30 * WEFT_US },
 	.open = shm_open_path,
 	.reaches = shm_reaches,
 	.open_link = weft_shm_open_link,
@@ -137,6 +141,7 @@ const struct weft_path_ops weft_shm_ops = {
 	.fill = weft_shm_fill,
 #endif
 	.commit = weft_shm_commit,
+	.has_caught_up = weft_shm_has_caught_up,
 	.presence = weft_shm_presence,
 	.describe = weft_shm_describe,
 	.poll = weft_shm_poll,

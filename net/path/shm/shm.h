@@ -190,6 +190,7 @@ void weft_shm_fill(struct weft_link *link, void *to, const void *from,
 void *weft_shm_reserve(struct weft_link *link, size_t *room);
 void weft_shm_commit(struct weft_link *link, size_t len, bool last);
 void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read);
+bool weft_shm_has_caught_up(struct weft_link *link);
 void weft_shm_describe(const struct weft_link *link, struct weft_text *text);
 unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max);

@@ -347,6 +347,10 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 
 const struct weft_path_ops weft_verbs_ops = {
 	.id = WEFT_PATH_VERBS,
+	/* A peer that is reading, or a congested link, is silent too. */
+	.patience = { .match = 8 * WEFT_MS,
+		      .room = 4 * WEFT_MS,
+		      .answer = 250 * WEFT_US },
 	.open = verbs_open,
 	.list_facts = verbs_list_facts,
 	.reaches = verbs_reaches,
