@@ -42,8 +42,8 @@ libinner_la_SOURCES = \
 	net/path/path.h net/path/self.c \
 	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
-	net/path/shm/shm.h \
 	net/layout/buffer.c net/layout/buffer.h \
+	net/path/shm/shm.h net/path/shm/fetch.c net/path/shm/wake.c \
 	net/layout/compile.c net/layout/copy.c net/layout/copy.h \
 	net/layout/type.c net/layout/type.h net/layout/walk.c \
 	net/layout/walk.h \
@@ -61,7 +61,7 @@ libinner_la_SOURCES = \
 	net/gpu/chunk.c net/gpu/chunk.h net/gpu/direct.c net/gpu/direct.h \
 	net/gpu/rows.c net/gpu/rows.h net/gpu/stage.c net/gpu/stage.h \
 	net/rndv/copy.c net/rndv/pipeline.c net/rndv/read.c net/rndv/rndv.c \
-	net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
+	net/rndv/fetch.c net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
 	net/rma/origin.c net/rma/region.c net/rma/region.h net/rma/rma.h \
 	net/rma/setup.c net/rma/target.c net/rma/wire.h \
 	net/tag/arrive.c net/tag/backlog.c net/tag/backlog.h net/tag/bundle.c \

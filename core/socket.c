@@ -25,14 +25,26 @@ static socklen_t make_address(struct sockaddr_un *address, const char *service,
 			"weft/%s/%016" PRIx64, service, id);
 }
 
-/* The kernel translates the id into our own user namespace. */
+/* The kernel translates the ids into our own namespaces. */
+static bool get_credentials(int fd, struct ucred *peer)
+{
+	socklen_t len = sizeof(*peer);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &len);
+}
+
 static bool same_user(int fd)
 {
 	struct ucred peer;
-	socklen_t len = sizeof(peer);
 
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) &&
-	       peer.uid == geteuid();
+	return get_credentials(fd, &peer) && peer.uid == geteuid();
+}
+
+pid_t weft_socket_peer_pid(int fd)
+{
+	struct ucred peer;
+
+	return get_credentials(fd, &peer) ? peer.pid : 0;
 }
 
 static int new_socket(void)
@@ -104,4 +116,36 @@ int weft_socket_accept(struct weft_listener *listener)
 			return fd;
 		weft_fd_close(&fd);
 	}
+}
+
+int weft_socket_bind_datagrams(int *fd, const char *service, uint64_t id,
+			       struct weft_undo *undo)
+{
+	struct sockaddr_un address;
+	const socklen_t len = make_address(&address, service, id);
+
+	*fd = weft_fd_private(socket(AF_UNIX, SOCK_DGRAM | FLAGS, 0));
+	weft_undo_push(undo, weft_fd_close, fd);
+	if (*fd < 0 || bind(*fd, (struct sockaddr *)&address, len))
+		return weft_fail_errno("bind a local socket");
+	return 0;
+}
+
+int weft_socket_signal(int fd, const char *service, uint64_t id)
+{
+	struct sockaddr_un address;
+	const socklen_t len = make_address(&address, service, id);
+
+	return sendto(fd, "", 0, MSG_NOSIGNAL, (struct sockaddr *)&address,
+		      len) < 0
+		       ? -errno
+		       : 0;
+}
+
+/* Bounded, since more may keep coming. What is left only ends a sleep early. */
+void weft_socket_drain(int fd)
+{
+	struct mmsghdr signals[4] = { 0 };
+
+	recvmmsg(fd, signals, WEFT_COUNT(signals), 0, NULL);
 }

@@ -9,6 +9,8 @@
 
 #include <stdint.h>
 
+#include <sys/types.h>
+
 #include "core/undo.h"
 
 /* Every worker has this one; see net/worker/status.c. */
@@ -31,5 +33,18 @@ int weft_socket_connect(const char *service, uint64_t id);
 
 /* Rejects other users. Return: a descriptor, -EAGAIN, or another error. */
 int weft_socket_accept(struct weft_listener *listener);
+
+/* The process that @fd is connected to, or 0 if our PID namespace hides it. */
+pid_t weft_socket_peer_pid(int fd);
+
+/*
+ * Datagram sockets as named eventfds. One is readable from a signal until the
+ * next drain. Other users can signal it too, so it must cause no more than a
+ * look for work. A signal is sent from any such @fd, and returns an errno.
+ */
+int weft_socket_bind_datagrams(int *fd, const char *service, uint64_t id,
+			       struct weft_undo *undo);
+int weft_socket_signal(int fd, const char *service, uint64_t id);
+void weft_socket_drain(int fd);
 
 #endif

@@ -162,6 +162,20 @@ static bool traced_read(struct weft_link *link, const struct weft_read *read)
 	return true;
 }
 
+static bool traced_fetch(struct weft_link *link, void *to, uint64_t address,
+			 size_t len)
+{
+	const bool worked =
+		tracer_of(link->path)->real->fetch(link, to, address, len);
+	char line[256];
+
+	weft_text_add(&WEFT_TEXT(line),
+		      "fetch len=%zu address=%#" PRIx64 " into=%p%s", len,
+		      address, to, worked ? "" : " refused");
+	log_line(link->path, "<-", peer_of(link), line);
+	return worked;
+}
+
 static void traced_probe(struct weft_link *link)
 {
 	log_line(link->path, "->", peer_of(link), "probe, since it is silent");
@@ -233,6 +247,7 @@ static int install(struct weft_transport *transport, struct weft_path *path)
 	tracer->ops.poll = traced_poll;
 	tracer->ops.send_cm_msg = real->send_cm_msg ? traced_send_cm_msg : NULL;
 	tracer->ops.read = real->read ? traced_read : NULL;
+	tracer->ops.fetch = real->fetch ? traced_fetch : NULL;
 	tracer->ops.probe = real->probe ? traced_probe : NULL;
 	path->ops = &tracer->ops;
 	weft_undo_push(&transport->ctx.undo, uninstall, tracer);

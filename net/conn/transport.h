@@ -44,6 +44,8 @@ enum {
 	WEFT_CHANGED = 1 << 1,
 	/* Every poll reviews the alarm. */
 	WEFT_ATTENTIVE = 1 << 2,
+	/* Peers on this node take us to be away, with work pending. */
+	WEFT_SEEMS_AWAY = 1 << 3,
 };
 
 struct weft_transport {

@@ -192,6 +192,16 @@ struct weft_path_ops {
 	/* Optional. Return: whether it started; if so, an event follows. */
 	bool (*read)(struct weft_link *link, const struct weft_read *read);
 
+	/*
+	 * Optional, for a path without read(): copy from the peer's @address
+	 * within the call. Return: false if that was refused, in which case @to
+	 * may hold anything. should_fetch() says whether it is worth a try,
+	 * because the peer is not polling.
+	 */
+	bool (*fetch)(struct weft_link *link, void *to, uint64_t address,
+		      size_t len);
+	bool (*should_fetch)(const struct weft_link *link, uint64_t now);
+
 	/* Optional: whether the peer has handled all our packets. */
 	bool (*has_caught_up)(struct weft_link *link);
 

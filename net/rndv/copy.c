@@ -19,6 +19,7 @@ void weft_rndv_send_data(struct weft_conn *conn, struct weft_op *op,
 void weft_rndv_expect_data(struct weft_conn *conn, struct weft_op *op)
 {
 	weft_rndv_op(op)->moved = 0;
+	weft_rndv_op(op)->fetched = 0;
 	weft_rndv_op(op)->pipelined = false;
 	weft_conn_enqueue(conn, op, &weft_rndv_states[WEFT_RNDV_WAIT_DATA]);
 }
@@ -101,16 +102,18 @@ int weft_rndv_on_data(struct weft_conn *conn, const struct weft_record *record)
 	const size_t len = record->header.len;
 	struct weft_rndv_op *rndv;
 
-	if (!op || len > op->result.len - weft_rndv_op(op)->moved)
+	if (!op)
 		return -EPROTO;
 	rndv = weft_rndv_op(op);
+	if (len > op->result.len - rndv->fetched - rndv->moved)
+		return -EPROTO;
 	/* After a failed unpack the rest still comes, and is dropped. */
 	if (op->result.status != -EIO &&
 	    weft_buffer_unpack(&op->buffer, rndv->moved, record->body, len))
 		op->result.status = -EIO;
 	conn->link->path->counters[WEFT_BYTES_RECEIVED] += len;
 	rndv->moved += len;
-	if (rndv->moved == op->result.len)
+	if (rndv->moved + rndv->fetched == op->result.len)
 		end_copy(conn, op);
 	return 0;
 }

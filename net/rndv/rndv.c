@@ -35,7 +35,10 @@ size_t weft_rndv_write_rts(struct weft_conn *conn, struct weft_op *op, char *to,
 	const bool pipelined = weft_rndv_can_pipeline(conn, op) &&
 			       !weft_cache_works(conn->link->path->cache);
 
-	if (!pipelined && weft_rndv_register(conn, op, WEFT_MR_SOURCE)) {
+	if (weft_rndv_is_fetchable(conn, op)) {
+		header->flags |= WEFT_RTS_RKEY;
+		rts.address = (uintptr_t)op->buffer.base;
+	} else if (!pipelined && weft_rndv_register(conn, op, WEFT_MR_SOURCE)) {
 		const struct weft_mr *mr = op->mr;
 
 		header->flags |= WEFT_RTS_RKEY;
@@ -124,12 +127,16 @@ void weft_rndv_receive(struct weft_op *op,
 	}
 	rndv->remote_op = source->rts.op;
 	rndv->moved = 0;
+	rndv->fetched = 0;
 	if (source->flags & WEFT_RTS_RKEY) {
 		rndv->remote.path = source->path;
 		rndv->remote.address = source->rts.address;
 		rndv->remote.rkey = source->rts.rkey;
 		rndv->remote.more_rkeys = source->more_rkeys;
-		weft_rndv_enter(op, WEFT_RNDV_POST_READS);
+		if (source->path->ops->fetch)
+			weft_rndv_begin_fetch(op);
+		else
+			weft_rndv_enter(op, WEFT_RNDV_POST_READS);
 	} else if (source->flags & WEFT_RTS_IPC && weft_stage_of(op) &&
 		   weft_direct_fetch(op, source->path, source->rts.address,
 				     source->ipc_handle, on_gpu_copy_done)) {
@@ -150,13 +157,14 @@ static size_t write_cts(struct weft_conn *conn, struct weft_op *op, char *to,
 			bool fits)
 {
 	struct weft_rndv_op *rndv = weft_rndv_op(op);
-	const struct weft_cts cts = { .len = op->result.len - rndv->moved,
+	const struct weft_cts cts = { .len = op->result.len - rndv->moved -
+					     rndv->fetched,
 				      .op = op->slot.id };
 	struct weft_header header = { .type = WEFT_RECORD_CTS,
 				      .id = rndv->remote_op };
 
 	(void)fits;
-	rndv->pipelined = weft_rndv_can_pipeline(conn, op);
+	rndv->pipelined = !rndv->fetched && weft_rndv_can_pipeline(conn, op);
 	header.flags = rndv->pipelined ? WEFT_CTS_FRAGMENTS : 0;
 	weft_rndv_enter(op, WEFT_RNDV_WAIT_DATA);
 	return weft_record_put(to, header, &cts, sizeof(cts), 0);
@@ -243,6 +251,8 @@ const struct weft_op_state weft_rndv_states[WEFT_RNDV_NSTATES] = {
 				       .advance = weft_rndv_send_fragment },
 	[WEFT_RNDV_WAIT_FRAGMENTS] = { "sending data",
 				       .queue = WEFT_QUEUE_AWAITING },
+	[WEFT_RNDV_FETCH] = { "reading data", .queue = WEFT_QUEUE_BULK,
+			      .advance = weft_rndv_fetch },
 	[WEFT_RNDV_POST_READS] = { "matched", .queue = WEFT_QUEUE_BULK,
 				   .advance = weft_rndv_post_read },
 	[WEFT_RNDV_WAIT_READS] = { "reading data",

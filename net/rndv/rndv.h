@@ -39,6 +39,7 @@ struct weft_rndv_source {
 struct weft_rndv_op {
 	struct weft_op op;
 	size_t moved;	    /* bytes sent, received, or asked for by reads */
+	size_t fetched;	    /* bytes at the end that a receiver has already */
 	uint64_t remote_op; /* the peer's name for its side */
 	bool pipelined;	    /* or, before the CTS, willing to be */
 	struct weft_op *parent; /* of a fragment */
@@ -47,7 +48,10 @@ struct weft_rndv_op {
 		const struct weft_path *path;
 		uint64_t address;
 		uint64_t rkey;
-		uint64_t more_rkeys;
+		union {
+			uint64_t more_rkeys;
+			uint64_t fetch_at; /* unless the sender polls by then */
+		};
 	} remote;
 };
 

@@ -14,6 +14,7 @@ enum weft_rndv_state {
 	WEFT_RNDV_WAIT_FRAGMENTS, /* WEFT_FRAGMENTS_AHEAD are under way */
 
 	/* The receiver. */
+	WEFT_RNDV_FETCH,
 	WEFT_RNDV_POST_READS,
 	WEFT_RNDV_WAIT_READS, /* or for a copy from GPU to GPU */
 	WEFT_RNDV_SEND_CTS,
@@ -58,6 +59,12 @@ weft_rndv_kind(const struct weft_op *op)
 bool weft_rndv_register(struct weft_conn *conn, struct weft_op *op,
 			enum weft_mr_access access);
 bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op);
+
+/* fetch.c */
+bool weft_rndv_is_fetchable(const struct weft_conn *conn,
+			    const struct weft_op *op);
+void weft_rndv_begin_fetch(struct weft_op *op);
+bool weft_rndv_fetch(struct weft_conn *conn, struct weft_op *op);
 
 /* copy.c */
 size_t weft_rndv_short_size(const struct weft_conn *conn, struct weft_op *op);

@@ -5,6 +5,7 @@
  * has a buffer, it chooses among:
  *
  *   by read     RTS ->, <- RDMA reads, <- FIN
+ *   by fetch    RTS ->, <- cross-memory attach, <- FIN
  *   by copy     RTS ->, <- CTS (clear to send), DATA -> ... DATA ->
  *   pipelined   RTS ->, <- CTS, FRAGMENT -> ... each a rendezvous of its own
  *   GPU to GPU  RTS ->, a copy on the device, <- CTS for no bytes, FIN ->
@@ -33,8 +34,9 @@ enum {
  */
 enum {
 	/*
-	 * @address and @rkey are good for RDMA reads over this path. Eight
-	 * bytes may follow: the rkeys of ports that @rkey has no room for.
+	 * @address and @rkey are good for reads or fetches over this path.
+	 * Eight bytes may follow: the rkeys of ports that @rkey has no room
+	 * for.
 	 */
 	WEFT_RTS_RKEY = 1 << 1,
 	/* @address is on a GPU, and a weft_gpu_ipc_handle follows. */
@@ -55,7 +57,7 @@ struct weft_rts {
 };
 
 struct weft_cts {
-	uint64_t len; /* less than the RTS's if the receiver truncates */
+	uint64_t len; /* less than the RTS's if it truncates or has fetched */
 	uint64_t op;  /* the receiver's */
 };
 

@@ -142,6 +142,13 @@ static bool move_after_poll(struct weft_worker *worker, uint64_t now)
 	return false;
 }
 
+/* This poll may be long, and a receiver waits only microseconds for us. */
+void weft_alarm_before_poll(struct weft_worker *worker)
+{
+	weft_transport_unflag(&worker->transport, WEFT_SEEMS_AWAY);
+	publish_poll(worker, weft_transport_now(&worker->transport));
+}
+
 void weft_alarm_after_poll(struct weft_worker *worker)
 {
 	struct weft_transport *transport = &worker->transport;
@@ -184,6 +191,8 @@ void weft_alarm_after_call(struct weft_worker *worker)
 		return;
 	publish_poll(worker, 0);
 	alarm->need = weft_alarm_need(worker);
+	if (alarm->need)
+		weft_transport_flag(transport, WEFT_SEEMS_AWAY);
 	/* Most calls in a stream of sends end here, without the clock. */
 	if (before == WEFT_NEEDS_SOON && alarm->need == before)
 		weft_alarm_set_by(worker, timer_due(worker));

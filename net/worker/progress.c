@@ -133,8 +133,11 @@ WEFT_NOINLINE static void after_many_idle_polls(struct weft_worker *worker)
 
 bool weft_progress_for_caller(struct weft_worker *worker)
 {
-	const bool moved = weft_progress(worker, false);
+	bool moved;
 
+	if (weft_unlikely(worker->transport.flags & WEFT_SEEMS_AWAY))
+		weft_alarm_before_poll(worker);
+	moved = weft_progress(worker, false);
 	if (moved) {
 		worker->waiting.idle_polls = 0;
 		worker->waiting.idle_since = 0;

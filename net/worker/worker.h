@@ -147,6 +147,8 @@ void weft_alarm_set_by(struct weft_worker *worker, uint64_t when);
 /* A receive of more than @long_receive bytes has been posted for @handle. */
 void weft_alarm_expect_rts(struct weft_worker *worker,
 			   weft_peer_t handle) WEFT_NOINLINE;
+/* Call first in a poll, if WEFT_SEEMS_AWAY is set. */
+void weft_alarm_before_poll(struct weft_worker *worker) WEFT_NOINLINE;
 /* Review it after a caller's poll, its other calls, and the thread's work. */
 void weft_alarm_after_poll(struct weft_worker *worker) WEFT_NOINLINE;
 void weft_alarm_after_call(struct weft_worker *worker) WEFT_NOINLINE;

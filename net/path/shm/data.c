@@ -1,19 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Moving packets through rings and cells, and waking a reader who sleeps. */
+/* Moving packets through rings and cells. */
 #include <errno.h>
 #include <inttypes.h>
 
 #include "net/path/shm/shm.h"
-
-/*
- * A sender stores its record and then loads our @sleeping flag, with no fence
- * between them, since that would cost every message. So there is a race: the
- * sender reads the flag just before we set it, while its record is still in its
- * store buffer and our last poll misses it. Nobody would wake us. The first
- * sleep after setting the flag is therefore short, and the poll after it finds
- * the record.
- */
-#define FIRST_SLEEP WEFT_MS
 
 /* Every so many polls, check for idle rings; see unwatch_idle_rings(). */
 #define REVIEW_PERIOD 4096
@@ -31,7 +21,7 @@ static struct weft_shm_link *link_at(struct weft_list *node)
 /*
  * Wake the peer if it sleeps waiting for @why. The load of @sleeping pairs with
  * the exchange in weft_shm_arm(). There is only a compiler barrier before it;
- * see FIRST_SLEEP for the race that this leaves.
+ * see FIRST_SLEEP there for the race that this leaves.
  */
 static inline void wake_peer(const struct weft_shm_link *link, uint32_t why)
 {
@@ -39,9 +29,8 @@ static inline void wake_peer(const struct weft_shm_link *link, uint32_t why)
 
 	atomic_signal_fence(memory_order_seq_cst);
 	if (weft_unlikely(atomic_load_explicit(sleeping,
-					       memory_order_relaxed) >= why) &&
-	    atomic_exchange(sleeping, WEFT_SHM_AWAKE))
-		weft_eventfd_signal(link->peer_fds[WEFT_SHM_WAKE_FD]);
+					       memory_order_relaxed) >= why))
+		weft_shm_wake(link);
 }
 
 void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read)
@@ -100,15 +89,20 @@ void *weft_shm_reserve(struct weft_link *base, size_t *room)
 			? weft_ring_reserve(&link->out, *room)
 			: reserve_long(link, room);
 	link->refused = !space;
+	if (weft_unlikely(!space))
+		weft_shm_of(base->path)->refused = true;
 	return space;
 }
 
 WEFT_NOINLINE static void after_commit(struct weft_shm_link *link, bool last)
 {
-	if (atomic_load_explicit(&link->out.ring->unwatched,
-				 memory_order_relaxed)) {
-		atomic_store(&link->out.ring->unwatched, false);
-		atomic_store(&link->peer_board->doorbell, true);
+	const uint32_t bell = atomic_load_explicit(&link->out.ring->unwatched,
+						   memory_order_relaxed);
+
+	if (bell) {
+		atomic_store(&link->out.ring->unwatched, 0);
+		atomic_fetch_or(&link->peer_board->doorbell,
+				UINT64_C(1) << (bell - 1) % WEFT_SHM_BELLS);
 	}
 	wake_peer(link, WEFT_SHM_WANTS_DATA);
 	if (link->reserved_cell) {
@@ -235,41 +229,55 @@ WEFT_NOINLINE static void unwatch_idle_rings(struct weft_shm *shm)
 			return;
 		link->reviewed_at = link->in.position;
 		if (silent &&
-		    atomic_exchange(&link->in.ring->unwatched, true) &&
+		    atomic_exchange(&link->in.ring->unwatched,
+				    link->bell + 1) &&
 		    link->idle)
-			weft_list_remove(node);
+			weft_list_move(&shm->unwatched[link->bell], node);
 		link->idle = silent;
 	}
 }
 
-/*
- * Resume polling each ring that has a record, or whose writer has cleared
- * @unwatched. Clear the doorbell first: after_commit() clears @unwatched and
- * then sets the doorbell, so either this scan sees the former or the next poll
- * sees the latter.
- */
-WEFT_NOINLINE static void rewatch_active_rings(struct weft_shm *shm)
+static void rewatch(struct weft_shm *shm, struct weft_shm_link *link)
 {
-	atomic_store(&shm->board->doorbell, false);
-	weft_list_for_each(node, &shm->joined) {
-		struct weft_shm_link *link = link_at(node);
-
-		if (atomic_load(&link->in.ring->unwatched) &&
-		    !weft_ring_peek(&link->in))
-			continue;
-		link->idle = false;
-		if (!weft_list_linked(&link->watched))
-			weft_list_append(&shm->watched, &link->watched);
-	}
+	link->idle = false;
+	weft_list_move(&shm->watched, &link->watched);
 }
 
-static bool link_event(struct weft_shm_link *link, struct weft_event *event)
+/*
+ * Resume polling the rings whose writers have cleared @unwatched. Clear the
+ * doorbell first: after_commit() clears @unwatched and then rings, so either
+ * this scan sees the former or the next poll sees the latter.
+ */
+WEFT_NOINLINE static void answer_doorbell(struct weft_shm *shm)
+{
+	for (uint64_t bells = atomic_exchange(&shm->board->doorbell, 0); bells;
+	     bells &= bells - 1)
+		weft_list_for_each_entry(
+			struct weft_shm_link, link,
+			&shm->unwatched[__builtin_ctzll(bells)], watched)
+			if (!atomic_load(&link->in.ring->unwatched))
+				rewatch(shm, link);
+}
+
+/* @space is for a cm_msg. Return: whether there was an event. */
+static bool link_event(struct weft_shm_link *link, struct weft_event *event,
+		       uint8_t *space)
 {
 	*event = (struct weft_event){ .link = &link->link };
-	if (link->readable && weft_shm_receive(link, &event->bytes)) {
+	if (link->readable)
+		event->bytes =
+			(struct weft_bytes){ space,
+					     weft_shm_receive(link, space) };
+	if (event->bytes.len) {
 		event->kind = WEFT_EVENT_CM_MSG;
 		return true;
 	}
+	/*
+	 * A sender can die after writing a record but before ringing the
+	 * doorbell, and its hang-up must not hide the record.
+	 */
+	if (link->fault && weft_list_linked(&link->watched))
+		rewatch(weft_shm_of(link->link.path), link);
 	if (link->fault) {
 		*event = weft_event_broken(&link->link, link->fault,
 					   link->fault_why);
@@ -288,30 +296,34 @@ static bool link_event(struct weft_shm_link *link, struct weft_event *event)
 		return true;
 	}
 	link->refused |= link->flushing;
+	weft_shm_of(link->link.path)->refused |= link->flushing;
 	if (!link->flushing)
 		weft_list_remove(&link->pending);
 	return false;
 }
 
-/* Return at most one event, since all cm_msgs are read into the same buffer. */
-WEFT_NOINLINE static bool poll_pending(struct weft_shm *shm,
-				       struct weft_event *event)
+/*
+ * Each link yields one event at most, since acting on it may close the link.
+ * Return: how many were stored.
+ */
+WEFT_NOINLINE static unsigned int
+poll_pending(struct weft_shm *shm, struct weft_event *events, unsigned int max)
 {
-	/*
-	 * A sender can die after writing a record but before ringing the
-	 * doorbell. Scan now, so that its hang-up does not hide the record.
-	 */
-	rewatch_active_rings(shm);
-	weft_list_for_each_safe(node, &shm->pending) {
-		struct weft_shm_link *link =
-			weft_container(node, struct weft_shm_link, pending);
+	struct weft_list round;
+	unsigned int count = 0;
 
-		if (link_event(link, event)) {
-			weft_list_move(&shm->pending, node);
-			return true;
-		}
+	weft_list_take(&round, &shm->pending);
+	while (count < max && !weft_list_empty(&round)) {
+		struct weft_shm_link *link = weft_container(
+			round.next, struct weft_shm_link, pending);
+
+		weft_list_move(&shm->pending, &link->pending);
+		count += link_event(link, &events[count], shm->cm_msgs[count]);
 	}
-	return false;
+	/* Those that had no turn go first in the next poll. */
+	weft_list_splice(&round, &shm->pending);
+	weft_list_splice(&shm->pending, &round);
+	return count;
 }
 
 unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
@@ -323,12 +335,14 @@ unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 	if (weft_unlikely(!weft_list_empty(&shm->closed)))
 		weft_shm_free_closed(shm);
 	if (weft_unlikely(!weft_list_empty(&shm->pending)))
-		next += poll_pending(shm, events);
+		next += poll_pending(shm, events,
+				     (unsigned int)weft_min((max + 1) / 2,
+							    WEFT_SHM_CM_MSGS));
 	if (weft_unlikely(!(++shm->polls % REVIEW_PERIOD)))
 		unwatch_idle_rings(shm);
 	if (weft_unlikely(atomic_load_explicit(&shm->board->doorbell,
 					       memory_order_relaxed)))
-		rewatch_active_rings(shm);
+		answer_doorbell(shm);
 	weft_list_for_each_safe(node, &shm->watched) {
 		struct weft_shm_link *link = watched_at(node);
 		const struct weft_ring_record *record =
@@ -355,6 +369,13 @@ unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 	return (unsigned int)(next - events);
 }
 
+WEFT_NOINLINE static void close_offered(struct weft_shm *shm)
+{
+	weft_list_for_each_entry(struct weft_shm_link, link, &shm->offered,
+				 offered)
+		weft_shm_close_link(&link->link);
+}
+
 void weft_shm_release(struct weft_path *path)
 {
 	struct weft_shm *shm = weft_shm_of(path);
@@ -367,21 +388,6 @@ void weft_shm_release(struct weft_path *path)
 		wake_peer(link, WEFT_SHM_WANTS_ROOM_TOO);
 	}
 	weft_list_init(&shm->unreleased);
-	if (weft_unlikely(shm->offered))
-		weft_shm_close_link(&shm->offered->link);
-}
-
-uint64_t weft_shm_arm(struct weft_path *path)
-{
-	struct weft_shm *shm = weft_shm_of(path);
-	uint32_t wants = WEFT_SHM_WANTS_DATA;
-
-	weft_list_for_each(node, &shm->joined)
-		if (link_at(node)->refused)
-			wants = WEFT_SHM_WANTS_ROOM_TOO;
-	weft_eventfd_drain(shm->wake_fd);
-	rewatch_active_rings(shm);
-	if (atomic_exchange(&shm->board->sleeping, wants) >= wants)
-		return WEFT_NEVER;
-	return FIRST_SLEEP;
+	if (weft_unlikely(!weft_list_empty(&shm->offered)))
+		close_offered(shm);
 }

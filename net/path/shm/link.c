@@ -59,6 +59,7 @@ static struct weft_shm_link *new_link(struct weft_shm *shm)
 		link->peer_fds[i] = -1;
 	weft_list_init(&link->watched);
 	weft_list_init(&link->pending);
+	weft_list_init(&link->offered);
 	weft_list_init(&link->unreleased);
 	weft_list_append(&shm->unjoined, &link->node);
 	return link;
@@ -70,7 +71,7 @@ static int watch_socket(struct weft_shm_link *link, int fd)
 					   &link->watch);
 
 	link->socket = fd;
-	link->fds_sent = false;
+	link->greeting = 0;
 	trace_link(link, "%s%s%s", link->initiator ? "connected" : "accepted",
 		   err ? ", but " : "", err ? weft_last_error() : "");
 	if (err)
@@ -96,19 +97,27 @@ void weft_shm_accept(struct weft_watch *watch)
 {
 	struct weft_shm *shm =
 		weft_container(watch, struct weft_shm, listener_watch);
-	int fd;
+	int fd = 0;
 
-	while ((fd = weft_socket_accept(&shm->listener)) >= 0) {
-		struct weft_shm_link *link = new_link(shm);
+	/*
+	 * No more than a poll will read. Each may be from a peer that we are
+	 * connecting to as well, and so cost a second descriptor until then.
+	 */
+	for (int i = 0; i < WEFT_SHM_CM_MSGS / 2; i++) {
+		struct weft_shm_link *link;
 
+		fd = weft_socket_accept(&shm->listener);
+		if (fd < 0)
+			break;
+		link = new_link(shm);
 		if (!link)
-			weft_fd_close(&fd);
+			weft_fd_close(&(int){ fd });
 		else if (watch_socket(link, fd))
 			weft_shm_close_link(&link->link);
 		else
 			on_readable(&link->watch);
 	}
-	if (fd != -EAGAIN && !shm->warned) {
+	if (fd < 0 && fd != -EAGAIN && !shm->warned) {
 		shm->warned = true;
 		weft_log(&shm->path.ctx->log, WEFT_LOG_ERROR, "%s",
 			 weft_last_error());
@@ -123,25 +132,20 @@ int weft_shm_open_link(struct weft_path *path, struct weft_bytes peer,
 	struct weft_shm_link *link;
 
 	if (offered) {
-		if (weft_shm_link(offered) != shm->offered ||
-		    shm->offered->peer_board)
+		link = weft_shm_link(offered);
+		if (!weft_list_linked(&link->offered) || link->peer_board)
 			return weft_fail(-EPROTO, "it connected over a socket "
 						  "that is already in use");
-		shm->offered = NULL;
-		*out = offered;
-		return 0;
+		weft_list_remove(&link->offered);
+	} else {
+		link = new_link(shm);
+		if (!link)
+			return weft_fail_memory();
+		link->initiator = true;
 	}
-	link = new_link(shm);
-	if (!link)
-		return weft_fail_memory();
 	memcpy(&address, peer.data, sizeof(address));
 	link->peer_id = address.id;
-	link->initiator = true;
-	link->pair = weft_shm_create(sizeof(*link->pair), &link->pair_fd);
-	if (!link->pair) {
-		weft_shm_close_link(&link->link);
-		return -ENOMEM;
-	}
+	weft_shm_offer_token(link);
 	*out = &link->link;
 	return 0;
 }
@@ -152,10 +156,13 @@ int weft_shm_join_link(struct weft_link *base,
 	struct weft_shm_link *link = weft_shm_link(base);
 	int *fds = link->peer_fds;
 
-	(void)params;
-	if (!link->initiator)
+	memcpy(&link->peer_token, params, sizeof(link->peer_token));
+	if (link->initiator)
 		link->pair = weft_shm_attach(fds[WEFT_SHM_PAIR_FD],
 					     sizeof(*link->pair));
+	else
+		link->pair =
+			weft_shm_create(sizeof(*link->pair), &link->pair_fd);
 	if (link->pair)
 		link->peer_board = weft_shm_attach(fds[WEFT_SHM_BOARD_FD],
 						   sizeof(*link->peer_board));
@@ -163,7 +170,7 @@ int weft_shm_join_link(struct weft_link *base,
 		return -ENOMEM;
 	weft_fd_close(&fds[WEFT_SHM_PAIR_FD]);
 	weft_fd_close(&fds[WEFT_SHM_BOARD_FD]);
-	weft_fd_close(&link->pair_fd);
+	link->bell = weft_shm_of(base->path)->joins++ % WEFT_SHM_BELLS;
 
 	trace_link(link, "mapped the rings at %p and the peer's board at %p",
 		   (void *)link->pair, (void *)link->peer_board);
@@ -185,8 +192,8 @@ void weft_shm_close_link(struct weft_link *base)
 		weft_shm_reclaim(link, link->hung_up
 					       ? link->out.position
 					       : weft_ring_refresh(&link->out));
-	if (shm->offered == link)
-		shm->offered = NULL;
+	weft_shm_revoke_token(link);
+	weft_list_remove(&link->offered);
 	weft_list_remove(&link->watched);
 	weft_list_remove(&link->pending);
 	link->flushing = false;
@@ -246,10 +253,10 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 {
 	const struct weft_shm *shm = weft_shm_of(path);
 	struct weft_shm_link *link = weft_shm_link(base);
-	const int fds[WEFT_SHM_FDS] = { shm->board_fd, shm->wake_fd,
-					link->pair_fd };
+	const int fds[WEFT_SHM_FDS] = { shm->board_fd, link->pair_fd };
 	const size_t fd_bytes =
-		sizeof(fds) - (link->initiator ? 0 : sizeof(int));
+		sizeof(fds) - (link->initiator ? sizeof(int) : 0);
+	const uint64_t hash = weft_hash(bytes.data, bytes.len) | 1;
 	struct iovec iov = { (void *)bytes.data, bytes.len };
 	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
 	union fd_space space = { 0 };
@@ -258,13 +265,14 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 	if (link->socket < 0 && base->conn && link->initiator &&
 	    !link->peer_board)
 		connect_socket(link);
-	if (link->socket < 0)
+	/* A socket loses nothing, so a retry is needed only on a new one. */
+	if (link->socket < 0 || hash == link->greeting)
 		return;
 	/*
 	 * The first cm_msg on a link that we own carries our descriptors. A
 	 * peer that is being rejected must not get access to our memory.
 	 */
-	if (base->conn && !link->fds_sent) {
+	if (base->conn && !link->greeting) {
 		space.header.cmsg_level = SOL_SOCKET;
 		space.header.cmsg_type = SCM_RIGHTS;
 		space.header.cmsg_len = CMSG_LEN(fd_bytes);
@@ -272,10 +280,18 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 		message.msg_control = &space;
 		message.msg_controllen = CMSG_SPACE(fd_bytes);
 	}
-	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) < 0)
+	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) < 0) {
 		trace_link(link, "dropped a cm_msg: %s", strerror(errno));
-	else if (base->conn)
-		link->fds_sent = true;
+		/*
+		 * A user may have only 'ulimit -n' descriptors in flight. Do
+		 * not cost the peer one of its own until the retry.
+		 */
+		if (message.msg_control && link->initiator)
+			drop_socket(link);
+	} else if (message.msg_control) {
+		link->greeting = hash;
+		weft_fd_close(&link->pair_fd);
+	}
 }
 
 /*
@@ -340,10 +356,11 @@ static void on_hang_up(struct weft_shm_link *link)
 	}
 }
 
-bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg)
+size_t weft_shm_receive(struct weft_shm_link *link,
+			uint8_t to[WEFT_CM_PACKET_MAX])
 {
 	struct weft_shm *shm = weft_shm_of(link->link.path);
-	struct iovec iov = { shm->cm_msg, sizeof(shm->cm_msg) };
+	struct iovec iov = { to, WEFT_CM_PACKET_MAX };
 	union fd_space space;
 	struct msghdr message = {
 		.msg_iov = &iov,
@@ -360,18 +377,17 @@ bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg)
 	do
 		len = recvmsg(link->socket, &message, MSG_CMSG_CLOEXEC);
 	while (len < 0 && errno == ECONNRESET);
-	if (len < 0 && errno == EAGAIN) {
-		link->readable = false;
-		return false;
-	}
+	/* If more is queued, the socket stays readable in the control set. */
+	link->readable = false;
+	if (len < 0 && errno == EAGAIN)
+		return 0;
 	if (len >= 0)
 		store_peer_fds(link, &message);
-	if (len <= 0) {
+	if (len <= 0)
 		on_hang_up(link);
-		return false;
-	}
+	if (len <= WEFT_SHM_WAKE_BYTES)
+		return 0;
 	if (!link->link.conn)
-		shm->offered = link;
-	*cm_msg = (struct weft_bytes){ shm->cm_msg, (size_t)len };
-	return true;
+		weft_list_move(&shm->offered, &link->offered);
+	return (size_t)len;
 }

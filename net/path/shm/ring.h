@@ -39,8 +39,9 @@ struct weft_ring {
 	 */
 	_Alignas(2 * WEFT_LINE) _Atomic uint64_t read;
 	/*
-	 * The reader may have stopped polling this ring, so the writer must set
-	 * the doorbell on the reader's board.
+	 * Unless zero, the reader may have stopped polling this ring. The
+	 * writer must then set the bit of this number, less one, in its
+	 * doorbell.
 	 */
 	_Alignas(2 * WEFT_LINE) _Atomic uint32_t unwatched;
 	_Alignas(2 *

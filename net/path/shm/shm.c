@@ -48,9 +48,12 @@ static bool shm_reaches(const struct weft_path *path, struct weft_bytes peer)
 	return false;
 }
 
-static void unmap_board(void *board)
+static void unmap_board(void *arg)
 {
-	munmap(board, sizeof(struct weft_shm_board));
+	struct weft_shm *shm = arg;
+
+	shm->path.ctx->polled_at = NULL;
+	munmap(shm->board, sizeof(*shm->board));
 }
 
 static int open_board(struct weft_shm *shm, struct weft_undo *undo)
@@ -59,7 +62,8 @@ static int open_board(struct weft_shm *shm, struct weft_undo *undo)
 	weft_undo_push(undo, weft_fd_close, &shm->board_fd);
 	if (!shm->board)
 		return -ENOMEM;
-	weft_undo_push(undo, unmap_board, shm->board);
+	weft_undo_push(undo, unmap_board, shm);
+	shm->path.ctx->polled_at = &shm->board->polled_at;
 	for (uint16_t cell = WEFT_SHM_CELLS; cell-- > 0;)
 		shm->free_cells[shm->free_count++] = cell;
 	return 0;
@@ -95,6 +99,9 @@ static int shm_open_path(struct weft_context *ctx, struct weft_text *report,
 	weft_list_init(&shm->unreleased);
 	weft_list_init(&shm->unjoined);
 	weft_list_init(&shm->closed);
+	weft_list_init(&shm->offered);
+	for (size_t i = 0; i < WEFT_SHM_BELLS; i++)
+		weft_list_init(&shm->unwatched[i]);
 	shm->listener_watch.ready = weft_shm_accept;
 	shm->address.id = ctx->id;
 
@@ -102,12 +109,10 @@ static int shm_open_path(struct weft_context *ctx, struct weft_text *report,
 	if (!err)
 		err = open_board(shm, &ctx->undo);
 	if (!err)
-		err = weft_eventfd_open(&shm->wake_fd, &ctx->undo);
+		err = weft_shm_open_wake(shm);
 	if (!err)
 		err = weft_socket_listen(&shm->listener, WEFT_SHM_SERVICE,
 					 ctx->id, &ctx->undo);
-	if (!err)
-		err = weft_watch_data(&ctx->watcher, shm->wake_fd);
 	if (!err)
 		err = weft_watch_control(&ctx->watcher, shm->listener.fd,
 					 &shm->listener_watch);
@@ -141,6 +146,8 @@ const struct weft_path_ops weft_shm_ops = {
 	.fill = weft_shm_fill,
 #endif
 	.commit = weft_shm_commit,
+	.fetch = weft_shm_fetch,
+	.should_fetch = weft_shm_should_fetch,
 	.has_caught_up = weft_shm_has_caught_up,
 	.presence = weft_shm_presence,
 	.describe = weft_shm_describe,

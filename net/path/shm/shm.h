@@ -11,8 +11,8 @@
  * are too long for a ring. All of a sender's links share its cells, so each
  * further peer costs only a pair of small rings.
  *
- * A long message is copied through the cells by both cores at once. That is as
- * fast as cross-memory attach from both ends, and needs no ptrace rights.
+ * A long message is copied through the cells by both cores at once, unless its
+ * sender is away: see fetch.c.
  */
 #ifndef WEFT_NET_PATH_SHM_SHM_H
 #define WEFT_NET_PATH_SHM_SHM_H
@@ -28,6 +28,14 @@ enum {
 	/* So that a few stopped peers cannot take them all. */
 	WEFT_SHM_CELLS_PER_LINK = 8,
 	WEFT_SHM_MAX_PACKET = (32 << 10) + 48,
+	/* The bits of a board's doorbell. Links share them if there are more.
+	 */
+	WEFT_SHM_BELLS = 64,
+	/* The cm_msgs that one poll may yield. */
+	WEFT_SHM_CM_MSGS = 16,
+	/* The length of what is sent on a link's socket only to wake the peer.
+	 */
+	WEFT_SHM_WAKE_BYTES = 1,
 };
 
 /* Why a worker is about to sleep. */
@@ -45,7 +53,10 @@ struct weft_shm_cell {
 
 struct weft_shm_board {
 	_Alignas(2 * WEFT_LINE) _Atomic uint32_t sleeping;
-	_Atomic uint32_t doorbell; /* set after writing to an unwatched ring */
+	/* A ring's bit is set after writing to it while it is unwatched. */
+	_Atomic uint64_t doorbell;
+	_Alignas(2 *
+		 WEFT_LINE) _Atomic uint64_t polled_at; /* see weft_context */
 	_Alignas(2 * WEFT_LINE) struct weft_shm_cell cells[WEFT_SHM_CELLS];
 };
 
@@ -61,13 +72,18 @@ struct weft_shm_address {
 
 /*
  * The descriptors that go with the first cm_msg on a socket. Only the side that
- * connects sends the ring pair's.
+ * accepts sends the ring pair's, so an attempt that loses a race makes none.
  */
 enum {
 	WEFT_SHM_BOARD_FD,
-	WEFT_SHM_WAKE_FD,
 	WEFT_SHM_PAIR_FD,
 	WEFT_SHM_FDS
+};
+
+/* A link's params: see fetch.c. */
+struct weft_shm_token {
+	uint64_t address;
+	uint64_t value;
 };
 
 /* What it costs a sender to fill shared memory; see copy.c. */
@@ -82,8 +98,9 @@ struct weft_shm_link {
 	struct weft_ring_writer out;
 	struct weft_shm_board *peer_board; /* NULL until joined */
 	struct weft_list node;		   /* joined, unjoined or closed */
-	struct weft_list watched;
+	struct weft_list watched; /* or, while it is not, on its bell's list */
 	struct weft_list unreleased;
+	uint32_t bell;
 	uint64_t reviewed_at; /* @in's position at the last review */
 	bool idle;	      /* had no packet between the last two reviews */
 	struct weft_shm_copy_cost
@@ -109,9 +126,17 @@ struct weft_shm_link {
 	int fault;
 	const char *fault_why;
 
+	_Atomic uint64_t token;
+	struct weft_shm_token
+		peer_token; /* its value is zero after a refusal */
+	pid_t peer_pid;	    /* zero until it is needed */
+
 	uint64_t peer_id;
+	/* A hash of the cm_msg that took our descriptors, or zero before that.
+	 */
+	uint64_t greeting;
+	struct weft_list offered;
 	bool initiator;
-	bool fds_sent;
 	bool hung_up;
 	bool backlog_full; /* at the last attempt to connect */
 	int socket;
@@ -126,11 +151,16 @@ struct weft_shm {
 	struct weft_list joined;
 	struct weft_list watched; /* those of them that each poll looks at */
 	unsigned int polls;
+	bool refused; /* some link may be */
 	struct weft_list pending;
 	struct weft_list unreleased;
 	struct weft_list unjoined;
 	struct weft_list closed;
-	struct weft_shm_link *offered;
+	/* Links without an owner whose cm_msg the last poll has yielded. */
+	struct weft_list offered;
+	struct weft_list unwatched[WEFT_SHM_BELLS];
+	unsigned int joins;
+	uint64_t tokens; /* made so far */
 
 	struct weft_shm_board *board;
 	/*
@@ -147,7 +177,7 @@ struct weft_shm {
 	struct weft_listener listener;
 	struct weft_watch listener_watch;
 	struct weft_shm_address address;
-	uint8_t cm_msg[WEFT_CM_PACKET_MAX];
+	uint8_t cm_msgs[WEFT_SHM_CM_MSGS][WEFT_CM_PACKET_MAX];
 };
 
 static inline struct weft_shm *weft_shm_of(const struct weft_path *path)
@@ -179,8 +209,21 @@ void weft_shm_accept(struct weft_watch *watch);
 /* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
 void weft_shm_mark_pending(struct weft_shm_link *link);
 
-/* Return: whether a cm_msg was read. It is valid until the next call. */
-bool weft_shm_receive(struct weft_shm_link *link, struct weft_bytes *cm_msg);
+/* Return: the length of the cm_msg that was read into @to, or 0 for none. */
+size_t weft_shm_receive(struct weft_shm_link *link,
+			uint8_t to[WEFT_CM_PACKET_MAX]);
+
+/* fetch.c */
+void weft_shm_offer_token(struct weft_shm_link *link);
+void weft_shm_revoke_token(struct weft_shm_link *link);
+bool weft_shm_should_fetch(const struct weft_link *link, uint64_t now);
+bool weft_shm_fetch(struct weft_link *link, void *to, uint64_t address,
+		    size_t len);
+
+/* wake.c */
+int weft_shm_open_wake(struct weft_shm *shm);
+void weft_shm_wake(const struct weft_shm_link *link) WEFT_NOINLINE;
+uint64_t weft_shm_arm(struct weft_path *path);
 
 /* copy.c */
 void weft_shm_fill(struct weft_link *link, void *to, const void *from,
@@ -195,6 +238,5 @@ void weft_shm_describe(const struct weft_link *link, struct weft_text *text);
 unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max);
 void weft_shm_release(struct weft_path *path);
-uint64_t weft_shm_arm(struct weft_path *path);
 
 #endif
