@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define weft_likely(x) __builtin_expect(!!(x), 1)
 #define weft_unlikely(x) __builtin_expect(!!(x), 0)
@@ -67,6 +68,17 @@ static inline uint64_t weft_until(uint64_t deadline, uint64_t now)
 static inline bool weft_before(uint64_t a, uint64_t b)
 {
 	return (int64_t)(a - b) < 0;
+}
+
+/* memcpy() that allows NULL for no bytes, and copies 8 to 16 without a call. */
+static inline void weft_copy(void *to, const void *from, size_t len)
+{
+	if (len >= 8 && len <= 16) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
+	} else if (len) {
+		memcpy(to, from, len);
+	}
 }
 
 /* Fibonacci hashing: the high bits of the result are the well-mixed ones. */

@@ -459,6 +459,18 @@ weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t peer,
 			uint64_t tag, void *buf, size_t len, void *context);
 
 /**
+ * weft_try_take() - a fast path for a receive whose message has just arrived.
+ *
+ * For a caller that would wait for the receive anyway. It makes no operation
+ * and needs no poll. The arguments are those of weft_try_recv().
+ *
+ * Return: 1 if the message was received, and @result has its completion, with a
+ * NULL context. Or 0 if the fast path does not apply. Then nothing was done.
+ */
+int weft_try_take(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,
+		  void *buf, size_t len, struct weft_completion *result);
+
+/**
  * weft_cancel() - withdraw an unmatched receive, or a send that has not left.
  *
  * Return: 0        It completes with -ECANCELED.

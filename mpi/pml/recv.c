@@ -112,6 +112,11 @@ WEFT_MPI_HOT int weft_pml_recv(void *buf, size_t count, ompi_datatype_t *type,
 	const weft_peer_t peer = weft_pml_plain_peer(type, src, tag, comm);
 	struct weft_pml_call call;
 
+	if (peer &&
+	    weft_try_take(weft_mpi_worker, peer, weft_pml_tag(comm, tag), buf,
+			  count * type->super.size, &call.completion))
+		return weft_pml_status(&call.completion, call.completion.len,
+				       src, tag, status);
 	/* Once the receive is posted, another thread may free @comm. */
 	OBJ_RETAIN(comm);
 	weft_pml_call_init(&call);

@@ -20,14 +20,19 @@ bool weft_receive_confirm(const struct weft_link *link) WEFT_NOINLINE;
 size_t weft_receive_record(const struct weft_link *link, const char *at,
 			   size_t left) WEFT_NOINLINE;
 
+static inline void weft_receive_note(struct weft_conn *conn)
+{
+	conn->heard = true;
+	conn->answered = true;
+}
+
 /* Call for each packet. Return: whether its records should be handled. */
 static inline bool weft_receive_begin(const struct weft_link *link)
 {
 	if (weft_unlikely(!link->conn->connected) &&
 	    !weft_receive_confirm(link))
 		return false;
-	link->conn->heard = true;
-	link->conn->answered = true;
+	weft_receive_note(link->conn);
 	return true;
 }
 

@@ -245,6 +245,9 @@ static int install(struct weft_transport *transport, struct weft_path *path)
 	tracer->ops.reserve = traced_reserve;
 	tracer->ops.commit = traced_commit;
 	tracer->ops.poll = traced_poll;
+	/* These shortcuts would bypass the trace. */
+	tracer->ops.inject = NULL;
+	tracer->ops.peek = NULL;
 	tracer->ops.send_cm_msg = real->send_cm_msg ? traced_send_cm_msg : NULL;
 	tracer->ops.read = real->read ? traced_read : NULL;
 	tracer->ops.fetch = real->fetch ? traced_fetch : NULL;

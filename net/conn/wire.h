@@ -37,6 +37,13 @@ struct weft_header {
 /* The longest payload of a record, whose body has a length of 16 bits. */
 #define WEFT_RECORD_PAYLOAD_MAX (65536 - WEFT_RECORD_HEADROOM)
 
+/* The eight bytes before @id, put together in a register. */
+static inline uint64_t weft_header_word(struct weft_header header)
+{
+	return header.type | (uint64_t)header.flags << 8 |
+	       (uint64_t)header.len << 16 | (uint64_t)header.data << 32;
+}
+
 _Static_assert(WEFT_HEADER == 16, "wire format");
 
 #endif

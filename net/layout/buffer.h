@@ -32,17 +32,6 @@ int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
 /* Copy the first @len bytes of @buffer. Return: 0 or -EIO. */
 int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len);
 
-/* memcpy() that allows NULL for no bytes, and copies 8 to 16 without a call. */
-static inline void weft_copy(void *to, const void *from, size_t len)
-{
-	if (len >= 8 && len <= 16) {
-		memcpy(to, from, 8);
-		memcpy((char *)to + len - 8, (const char *)from + len - 8, 8);
-	} else if (len) {
-		memcpy(to, from, len);
-	}
-}
-
 /* Return: 0 or -EIO. */
 static inline int weft_buffer_unpack(struct weft_buffer *buffer, size_t offset,
 				     const void *from, size_t len)

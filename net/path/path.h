@@ -21,6 +21,8 @@
 
 /* Every link can reserve a packet of this size, though it may have to wait. */
 #define WEFT_PACKET_GUARANTEED 4160
+/* Such a packet fills one cache line of a ring. */
+#define WEFT_INJECT_MAX 40
 /* The shortest copy for which fill() is used. */
 #define WEFT_FILL_MIN 2048
 /* A pool that stays empty for this long is held by peers that are stopped. */
@@ -188,6 +190,22 @@ struct weft_path_ops {
 	 * asks for WEFT_EVENT_FLUSHED when it has been delivered.
 	 */
 	void (*commit)(struct weft_link *link, size_t len, bool last);
+
+	/*
+	 * Optional: reserve(), copy and commit() in one call, for a packet of
+	 * two words and then @len bytes, WEFT_INJECT_MAX at most.
+	 * Return: whether there was room.
+	 */
+	bool (*inject)(struct weft_link *link, uint64_t first, uint64_t second,
+		       const void *rest, size_t len);
+
+	/*
+	 * Optional, outside a poll: @link's next packet, or no bytes if it
+	 * takes a poll to get one. pop() consumes the packet that peek() has
+	 * given.
+	 */
+	struct weft_bytes (*peek)(struct weft_link *link);
+	void (*pop)(struct weft_link *link, size_t len);
 
 	/* Optional. Return: whether it started; if so, an event follows. */
 	bool (*read)(struct weft_link *link, const struct weft_read *read);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* A message has arrived: give it to a posted receive, or store it. */
+#include "net/conn/receive.h"
 #include "net/tag/store.h"
 #include "net/tag/tag.h"
 
@@ -79,6 +80,44 @@ bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 			 result);
 	weft_slot_push(&tag->spare_receives, &op->slot);
 	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
+	return true;
+}
+
+/* Whether an older receive would get a message with this envelope. */
+static bool is_spoken_for(const struct weft_tag *tag,
+			  const struct weft_peer *peer, uint64_t wanted)
+{
+	return weft_unlikely(weft_posted_any(&tag->posted)) &&
+	       (!weft_list_empty(&tag->posted.classes) ||
+		*weft_table_find(&tag->posted.exact,
+				 (struct weft_table_key){ peer, wanted }));
+}
+
+bool weft_tag_take_next(const struct weft_tag *tag, struct weft_peer *peer,
+			uint64_t wanted, void *buf, size_t len,
+			struct weft_completion *result)
+{
+	struct weft_link *link = peer->conn->link;
+	struct weft_buffer buffer = { .base = buf };
+	struct weft_envelope envelope;
+	struct weft_header header;
+	struct weft_bytes packet;
+
+	if (!peer->conn->open || !link->path->ops->peek)
+		return false;
+	packet = link->path->ops->peek(link);
+	if (!weft_receive_header(packet.data, packet.len, &header) ||
+	    header.type != WEFT_RECORD_EAGER || header.id != wanted ||
+	    WEFT_HEADER + header.len != packet.len || header.len > len ||
+	    is_spoken_for(tag, peer, wanted))
+		return false;
+	envelope = eager_envelope(peer, header);
+	weft_receive_note(peer->conn);
+	weft_tag_begin_result(result, NULL);
+	weft_tag_deliver(&buffer, len, &envelope,
+			 (const char *)packet.data + WEFT_HEADER, result);
+	link->path->counters[WEFT_BYTES_RECEIVED] += header.len;
+	link->path->ops->pop(link, packet.len);
 	return true;
 }
 

@@ -19,25 +19,40 @@ bool weft_tag_can_send_now(const struct weft_transport *transport,
 	       !weft_may_coalesce(transport, conn, flags, len);
 }
 
+static bool copy_now(struct weft_link *link, struct weft_header header,
+		     const void *buf)
+{
+	const struct weft_path_ops *ops = link->path->ops;
+	const size_t size = WEFT_HEADER + header.len;
+	size_t room = size;
+	char *to = ops->reserve(link, &room);
+
+	if (weft_unlikely(!to || room < size))
+		return false;
+	memcpy(to, &header, WEFT_HEADER);
+	weft_link_fill(link, to + WEFT_HEADER, buf, header.len);
+	ops->commit(link, size, false);
+	return true;
+}
+
 bool weft_tag_send_now(struct weft_transport *transport, struct weft_conn *conn,
 		       uint64_t tag, uint32_t data, const void *buf, size_t len)
 {
+	struct weft_link *link = conn->link;
+	const struct weft_path *path = link->path;
 	const struct weft_header header = {
 		.type = WEFT_RECORD_EAGER,
 		.len = (uint16_t)len,
 		.data = data,
 		.id = tag,
 	};
-	struct weft_link *link = conn->link;
-	const struct weft_path *path = link->path;
-	size_t room = WEFT_HEADER + len;
-	char *to = path->ops->reserve(link, &room);
 
-	if (weft_unlikely(!to || room < WEFT_HEADER + len))
+	if (weft_unlikely(len <= WEFT_INJECT_MAX && path->ops->inject
+				  ? !path->ops->inject(link,
+						       weft_header_word(header),
+						       tag, buf, len)
+				  : !copy_now(link, header, buf)))
 		return false;
-	memcpy(to, &header, WEFT_HEADER);
-	weft_link_fill(link, to + WEFT_HEADER, buf, len);
-	path->ops->commit(link, WEFT_HEADER + len, false);
 	path->counters[WEFT_BYTES_SENT] += len;
 	conn->sent_in = weft_transport_passes(transport);
 	return true;

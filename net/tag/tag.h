@@ -79,6 +79,15 @@ void weft_tag_end_receives_from_any(struct weft_tag *tag, int status);
 bool weft_tag_try_eager(struct weft_transport *transport, struct weft_tag *tag,
 			const struct weft_link *link, struct weft_header header,
 			const char *payload);
+
+/*
+ * Do a plain receive without an operation, if its message is the next packet on
+ * @peer's link. Return: whether it was.
+ */
+bool weft_tag_take_next(const struct weft_tag *tag, struct weft_peer *peer,
+			uint64_t wanted, void *buf, size_t len,
+			struct weft_completion *result);
+
 int weft_tag_on_eager(struct weft_conn *conn, const struct weft_record *record);
 int weft_tag_on_rts(struct weft_conn *conn, const struct weft_record *record);
 

@@ -12,7 +12,7 @@
 #define SPIN (20 * WEFT_US)
 /* Before it tries a busy guard again. The pause doubles each time. */
 #define FIRST_RETRY (50 * WEFT_US)
-#define LAST_RETRY (8 * WEFT_MS)
+#define LAST_RETRY (64 * WEFT_MS)
 
 /* A caller that has made so many passes has seen what woke the thread. */
 enum {

@@ -23,6 +23,7 @@ enum {
 	 * runs the timer task, which spares that thread the wake-up.
 	 */
 	CONTROL_PERIOD = 1024,
+	BUSY_ALARM_PERIOD = 8,
 };
 
 /* Return: the size of the record at @at if the fast path took it, or 0. */
@@ -131,6 +132,13 @@ WEFT_NOINLINE static void after_many_idle_polls(struct weft_worker *worker)
 	weft_alarm_after_poll(worker);
 }
 
+/* With nothing pending the alarm is far off, and busy polls may skip it. */
+static bool alarm_needs_review(const struct weft_worker *worker)
+{
+	return worker->alarm.need || worker->transport.flags & WEFT_CHANGED ||
+	       !(weft_transport_passes(&worker->transport) % BUSY_ALARM_PERIOD);
+}
+
 bool weft_progress_for_caller(struct weft_worker *worker)
 {
 	bool moved;
@@ -146,7 +154,8 @@ bool weft_progress_for_caller(struct weft_worker *worker)
 		after_many_idle_polls(worker);
 	}
 	if (weft_unlikely(worker->transport.flags &
-			  (WEFT_CHANGED | WEFT_ATTENTIVE)))
+			  (WEFT_CHANGED | WEFT_ATTENTIVE)) &&
+	    (!moved || alarm_needs_review(worker)))
 		weft_alarm_after_poll(worker);
 	return moved;
 }

@@ -3,6 +3,11 @@
 #include "core/sized.h"
 #include "net/worker/post.h"
 
+/* In a row. A caller that never had to poll would starve its other peers. */
+enum {
+	MAX_TAKES = 32
+};
+
 static inline int check_and_send(struct weft_worker *worker,
 				 const struct weft_send_args *args)
 {
@@ -227,6 +232,28 @@ WEFT_HOT weft_op_t weft_try_recv(struct weft_worker *worker, weft_peer_t handle,
 				 buf, len, context);
 	weft_worker_leave(worker);
 	return op;
+}
+
+WEFT_HOT int weft_try_take(struct weft_worker *worker, weft_peer_t handle,
+			   uint64_t tag, void *buf, size_t len,
+			   struct weft_completion *result)
+{
+	struct weft_transport *transport;
+	struct weft_peer *peer;
+	bool taken;
+
+	if (weft_unlikely(weft_worker_enter(worker)))
+		return 0;
+	transport = &worker->transport;
+	peer = weft_peer_of(transport, handle);
+	taken = weft_likely(peer && peer->checked && buf && result &&
+			    !weft_gpu_possible(&transport->ctx.gpu) &&
+			    weft_list_empty(&transport->active) &&
+			    worker->waiting.takes < MAX_TAKES) &&
+		weft_tag_take_next(&worker->tag, peer, tag, buf, len, result);
+	worker->waiting.takes = taken ? worker->waiting.takes + 1 : 0;
+	weft_worker_leave(worker);
+	return taken;
 }
 
 int weft_recv(struct weft_worker *worker, weft_peer_t peer, uint64_t tag,

@@ -29,6 +29,7 @@ struct weft_waiting {
 	uint64_t idle_polls;  /* in a row */
 	uint64_t idle_since;  /* zero until some of those have read the clock */
 	bool signalled;	      /* their eventfd is readable */
+	unsigned int takes;   /* by weft_try_take(), in a row */
 	unsigned int waiters; /* threads in weft_wait() */
 	unsigned int wakes;   /* that weft_wake() has left for them */
 };

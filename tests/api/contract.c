@@ -195,8 +195,9 @@ static const struct test tests[] = {
 
 int main(int argc, char **argv)
 {
-	return run_pair_tests(argc > 1 ? argv[1] : NULL,
-			      (const struct test *[]){ tests, message_tests,
-						       refusal_tests,
-						       waiting_tests, NULL });
+	return run_pair_tests(
+		argc > 1 ? argv[1] : NULL,
+		(const struct test *[]){ tests, message_tests, refusal_tests,
+					 waiting_tests, background_tests,
+					 node_tests, NULL });
 }

@@ -143,6 +143,9 @@ static void a_null_worker_gets_an_error(void)
 	IS_NULL(weft_recv(NULL, 1, 0, &len, 1, NULL));
 	CHECK(!weft_try_send(NULL, 1, 0, 0, "", 1));
 	CHECK(!weft_try_recv(NULL, 1, 0, &len, 1, NULL));
+	CHECK(!weft_try_take(NULL, 1, 0, &len, 1,
+			     &(struct weft_completion){ 0 }));
+	IS_NULL(weft_sleep_after(NULL, &handle));
 	IS_NULL(weft_cancel(NULL, 1));
 	IS_NULL(weft_cancel_remote(NULL, 1));
 	IS_NULL(weft_on_gpu(NULL, ""));

@@ -151,7 +151,7 @@ static void take_turn(void *arg)
 	worker = enter(node);
 	node->room_soon = false;
 	weft_worker_tick(worker, world.now);
-	nap = collect(node) ? 0 : weft_wait_arm(worker);
+	nap = collect(node) ? 0 : weft_wait_arm(worker, true);
 	if (node->life == NODE_CLOSING &&
 	    (weft_worker_drained(worker) || world.now >= node->close_by)) {
 		finish(node);

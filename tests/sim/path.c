@@ -445,6 +445,7 @@ static int open_far(struct weft_context *ctx, struct weft_text *report,
 
 const struct weft_path_ops near_ops = {
 	.id = WEFT_PATH_SHM,
+	.patience = { 400 * WEFT_US, 60 * WEFT_US, 30 * WEFT_US },
 	.open = open_near,
 	.presence = presence,
 	COMMON_OPS,

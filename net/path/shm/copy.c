@@ -33,7 +33,7 @@ static void copy_non_temporal(char *to, const char *from, size_t len)
 				_mm_loadu_si128((const void *)(from + at + i)));
 	memcpy(to + end, from + end, len - end);
 	/*
-	 * The release store in weft_ring_commit() does not order non-temporal
+	 * The release store in weft_ring_publish() does not order non-temporal
 	 * stores, so fence them before the record is published.
 	 */
 	_mm_sfence();

@@ -122,18 +122,93 @@ WEFT_NOINLINE static void after_commit(struct weft_shm_link *link, bool last)
 	}
 }
 
+/* Whether a record that has been committed needs more than its ring. */
+static inline bool needs_notice(const struct weft_shm_link *link)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	return atomic_load_explicit(&link->out.ring->unwatched,
+				    memory_order_relaxed) |
+	       atomic_load_explicit(&link->peer_board->sleeping,
+				    memory_order_relaxed);
+}
+
 void weft_shm_commit(struct weft_link *base, size_t len, bool last)
 {
 	struct weft_shm_link *link = weft_shm_link(base);
 
 	weft_ring_commit(&link->out, len, link->reserved_cell);
-	atomic_signal_fence(memory_order_seq_cst);
-	if (weft_unlikely(link->reserved_cell | last |
-			  atomic_load_explicit(&link->out.ring->unwatched,
-					       memory_order_relaxed) |
-			  atomic_load_explicit(&link->peer_board->sleeping,
-					       memory_order_relaxed)))
+	if (weft_unlikely(link->reserved_cell | last | needs_notice(link)))
 		after_commit(link, last);
+}
+
+/* Return: true, so that the fast path can end in a tail call. */
+WEFT_NOINLINE static bool after_inject(struct weft_shm_link *link)
+{
+	link->reserved_cell = 0;
+	after_commit(link, false);
+	return true;
+}
+
+/* Copies without a call, around which registers would have to be saved. */
+static inline void copy_short(char *to, const char *from, size_t len)
+{
+	if (weft_likely(len >= 8)) {
+		for (size_t at = 0; at + 8 < len; at += 8) {
+			memcpy(to + at, from + at, 8);
+			/* Or the compiler makes the loop a call again. */
+			atomic_signal_fence(memory_order_seq_cst);
+		}
+		memcpy(to + len - 8, from + len - 8, 8);
+	} else if (len >= 4) {
+		memcpy(to, from, 4);
+		memcpy(to + len - 4, from + len - 4, 4);
+	} else if (len) {
+		to[0] = from[0];
+		to[len / 2] = from[len / 2];
+		to[len - 1] = from[len - 1];
+	}
+}
+
+bool weft_shm_inject(struct weft_link *base, uint64_t first, uint64_t second,
+		     const void *rest, size_t len)
+{
+	struct weft_shm_link *link = weft_shm_link(base);
+	const size_t head = sizeof(first) + sizeof(second);
+	char *to = weft_ring_reserve_line(&link->out);
+
+	_Static_assert(sizeof(struct weft_ring_record) + 16 + WEFT_INJECT_MAX ==
+			       WEFT_LINE,
+		       "one line");
+	if (weft_unlikely(!to))
+		return false;
+	memcpy(to, &first, sizeof(first));
+	memcpy(to + sizeof(first), &second, sizeof(second));
+	copy_short(to + head, rest, len);
+	weft_ring_publish(&link->out, link->out.position + WEFT_LINE,
+			  head + len, 0);
+	return weft_likely(!needs_notice(link)) || after_inject(link);
+}
+
+struct weft_bytes weft_shm_peek(struct weft_link *base)
+{
+	const struct weft_ring_record *record =
+		weft_ring_peek(&weft_shm_link(base)->in);
+	uint16_t len;
+
+	if (!record || record->cell)
+		return (struct weft_bytes){ 0 };
+	len = *(const volatile uint16_t *)&record->len;
+	return (struct weft_bytes){ record + 1,
+				    len <= WEFT_PACKET_GUARANTEED ? len : 0 };
+}
+
+void weft_shm_pop(struct weft_link *base, size_t len)
+{
+	struct weft_shm_link *link = weft_shm_link(base);
+
+	link->in.position = weft_ring_after(link->in.position, len);
+	weft_ring_release(&link->in);
+	wake_peer(link, WEFT_SHM_WANTS_ROOM_TOO);
 }
 
 bool weft_shm_has_caught_up(struct weft_link *base)
@@ -312,6 +387,7 @@ poll_pending(struct weft_shm *shm, struct weft_event *events, unsigned int max)
 	struct weft_list round;
 	unsigned int count = 0;
 
+	weft_shm_limit_strangers(shm);
 	weft_list_take(&round, &shm->pending);
 	while (count < max && !weft_list_empty(&round)) {
 		struct weft_shm_link *link = weft_container(

@@ -15,6 +15,10 @@
 	weft_trace(&(link_)->link.path->ctx->log, "shm: socket %d: " format, \
 		   (link_)->socket, __VA_ARGS__)
 
+enum {
+	MAX_STRANGERS = 128
+};
+
 union fd_space {
 	struct cmsghdr header;
 	char bytes[CMSG_SPACE(WEFT_SHM_FDS * sizeof(int))];
@@ -93,16 +97,44 @@ static void drop_socket(struct weft_shm_link *link)
 	weft_fd_close(&link->socket);
 }
 
+/* It goes first in the next poll, since its HELLO has most likely come. */
+static void add_stranger(struct weft_shm *shm, struct weft_shm_link *link)
+{
+	link->stranger = true;
+	shm->stranger_count++;
+	weft_list_append(&shm->strangers, &link->offered);
+	weft_list_append(shm->pending.next, &link->pending);
+	on_readable(&link->watch);
+}
+
+static void forget_stranger(struct weft_shm_link *link)
+{
+	weft_shm_of(link->link.path)->stranger_count -= link->stranger;
+	link->stranger = false;
+	weft_list_remove(&link->offered);
+}
+
+/*
+ * On a crowded node, many peers lose their core between connecting and sending
+ * the HELLO. If we are connecting to them too, each costs a second descriptor.
+ * One that is dropped connects again at its next retry.
+ */
+void weft_shm_limit_strangers(struct weft_shm *shm)
+{
+	while (shm->stranger_count > MAX_STRANGERS)
+		weft_shm_close_link(&weft_container(shm->strangers.next,
+						    struct weft_shm_link,
+						    offered)
+					     ->link);
+}
+
 void weft_shm_accept(struct weft_watch *watch)
 {
 	struct weft_shm *shm =
 		weft_container(watch, struct weft_shm, listener_watch);
 	int fd = 0;
 
-	/*
-	 * No more than a poll will read. Each may be from a peer that we are
-	 * connecting to as well, and so cost a second descriptor until then.
-	 */
+	/* No more than the next poll will read. */
 	for (int i = 0; i < WEFT_SHM_CM_MSGS / 2; i++) {
 		struct weft_shm_link *link;
 
@@ -115,7 +147,7 @@ void weft_shm_accept(struct weft_watch *watch)
 		else if (watch_socket(link, fd))
 			weft_shm_close_link(&link->link);
 		else
-			on_readable(&link->watch);
+			add_stranger(shm, link);
 	}
 	if (fd < 0 && fd != -EAGAIN && !shm->warned) {
 		shm->warned = true;
@@ -193,7 +225,7 @@ void weft_shm_close_link(struct weft_link *base)
 					       ? link->out.position
 					       : weft_ring_refresh(&link->out));
 	weft_shm_revoke_token(link);
-	weft_list_remove(&link->offered);
+	forget_stranger(link);
 	weft_list_remove(&link->watched);
 	weft_list_remove(&link->pending);
 	link->flushing = false;
@@ -387,7 +419,8 @@ size_t weft_shm_receive(struct weft_shm_link *link,
 		on_hang_up(link);
 	if (len <= WEFT_SHM_WAKE_BYTES)
 		return 0;
+	forget_stranger(link);
 	if (!link->link.conn)
-		weft_list_move(&shm->offered, &link->offered);
+		weft_list_append(&shm->offered, &link->offered);
 	return (size_t)len;
 }

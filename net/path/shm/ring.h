@@ -87,25 +87,39 @@ static inline uint64_t weft_ring_refresh(struct weft_ring_writer *writer)
 	return writer->read;
 }
 
+static inline bool weft_ring_has_room(struct weft_ring_writer *writer,
+				      uint64_t end)
+{
+	return weft_likely(end - writer->read <= WEFT_RING_BYTES) ||
+	       end - weft_ring_refresh(writer) <= WEFT_RING_BYTES;
+}
+
+/* Return: the space behind the header of a record of one line, or NULL. */
+static inline void *weft_ring_reserve_line(struct weft_ring_writer *writer)
+{
+	return weft_ring_has_room(writer, writer->position + WEFT_LINE)
+		       ? weft_ring_at(writer->ring, writer->position) + 1
+		       : NULL;
+}
+
 /* Return: space for @len bytes, WEFT_PACKET_GUARANTEED at most, or NULL. */
 static inline void *weft_ring_reserve(struct weft_ring_writer *writer,
 				      size_t len)
 {
 	const uint64_t end = weft_ring_after(writer->position, len);
 
-	if (weft_unlikely(end - writer->read > WEFT_RING_BYTES) &&
-	    end - weft_ring_refresh(writer) > WEFT_RING_BYTES)
+	if (!weft_ring_has_room(writer, end))
 		return NULL;
 	if (end - writer->position > WEFT_LINE)
 		writer->payload_until = end + WEFT_RING_BYTES;
 	return weft_ring_at(writer->ring, writer->position) + 1;
 }
 
-static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
-				    uint16_t cell)
+/* Hand over the reserved record, which ends at @end. */
+static inline void weft_ring_publish(struct weft_ring_writer *writer,
+				     uint64_t end, size_t len, uint16_t cell)
 {
 	const uint64_t at = writer->position;
-	const uint64_t end = weft_ring_after(at, cell ? 0 : len);
 	struct weft_ring_record *record = weft_ring_at(writer->ring, at);
 	struct weft_ring_record *next = weft_ring_at(writer->ring, end);
 
@@ -132,9 +146,17 @@ static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
 			weft_ring_at(writer->ring, end + WEFT_RING_AHEAD));
 }
 
+static inline void weft_ring_commit(struct weft_ring_writer *writer, size_t len,
+				    uint16_t cell)
+{
+	weft_ring_publish(writer,
+			  weft_ring_after(writer->position, cell ? 0 : len),
+			  len, cell);
+}
+
 /*
  * Return: the next record, or NULL. Its fields come from another process, so
- * validate them. The acquire pairs with the release in weft_ring_commit().
+ * validate them. The acquire pairs with the release in weft_ring_publish().
  */
 static inline const struct weft_ring_record *
 weft_ring_peek(const struct weft_ring_reader *reader)

@@ -99,6 +99,7 @@ static int shm_open_path(struct weft_context *ctx, struct weft_text *report,
 	weft_list_init(&shm->unreleased);
 	weft_list_init(&shm->unjoined);
 	weft_list_init(&shm->closed);
+	weft_list_init(&shm->strangers);
 	weft_list_init(&shm->offered);
 	for (size_t i = 0; i < WEFT_SHM_BELLS; i++)
 		weft_list_init(&shm->unwatched[i]);
@@ -146,6 +147,9 @@ const struct weft_path_ops weft_shm_ops = {
 	.fill = weft_shm_fill,
 #endif
 	.commit = weft_shm_commit,
+	.inject = weft_shm_inject,
+	.peek = weft_shm_peek,
+	.pop = weft_shm_pop,
 	.fetch = weft_shm_fetch,
 	.should_fetch = weft_shm_should_fetch,
 	.has_caught_up = weft_shm_has_caught_up,

@@ -135,7 +135,8 @@ struct weft_shm_link {
 	/* A hash of the cm_msg that took our descriptors, or zero before that.
 	 */
 	uint64_t greeting;
-	struct weft_list offered;
+	struct weft_list offered; /* or among the strangers */
+	bool stranger;
 	bool initiator;
 	bool hung_up;
 	bool backlog_full; /* at the last attempt to connect */
@@ -156,6 +157,9 @@ struct weft_shm {
 	struct weft_list unreleased;
 	struct weft_list unjoined;
 	struct weft_list closed;
+	/* Accepted links that have sent nothing yet, oldest first. */
+	struct weft_list strangers;
+	unsigned int stranger_count;
 	/* Links without an owner whose cm_msg the last poll has yielded. */
 	struct weft_list offered;
 	struct weft_list unwatched[WEFT_SHM_BELLS];
@@ -206,6 +210,7 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 enum weft_cm_presence weft_shm_presence(struct weft_link *link,
 					uint64_t peer_id);
 void weft_shm_accept(struct weft_watch *watch);
+void weft_shm_limit_strangers(struct weft_shm *shm);
 /* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
 void weft_shm_mark_pending(struct weft_shm_link *link);
 
@@ -232,6 +237,10 @@ void weft_shm_fill(struct weft_link *link, void *to, const void *from,
 /* data.c */
 void *weft_shm_reserve(struct weft_link *link, size_t *room);
 void weft_shm_commit(struct weft_link *link, size_t len, bool last);
+bool weft_shm_inject(struct weft_link *link, uint64_t first, uint64_t second,
+		     const void *rest, size_t len);
+struct weft_bytes weft_shm_peek(struct weft_link *link);
+void weft_shm_pop(struct weft_link *link, size_t len);
 void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read);
 bool weft_shm_has_caught_up(struct weft_link *link);
 void weft_shm_describe(const struct weft_link *link, struct weft_text *text);
