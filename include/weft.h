@@ -326,8 +326,8 @@ int weft_unpack(const struct weft_layout *layout, void *buf, size_t offset,
  * @reserved: Zero. Callers pass arrays of this struct, so it never grows.
  *
  * Also after a failure, neither weft nor the peer touches the buffer again.
- * The exception is a failed send from a GPU to one on the same node: a copy
- * that was under way may still read the buffer, and that receive then fails.
+ * The exception is a failed send to a peer on the same node: a copy that was
+ * under way may still read the buffer, and that receive then fails.
  */
 struct weft_completion {
 	void *context;

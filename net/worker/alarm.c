@@ -8,6 +8,7 @@
  * computes with nothing pending, keeps its core.
  */
 #include "net/conn/demand.h"
+#include "net/conn/record.h"
 #include "net/worker/worker.h"
 
 /* How long each need may go unattended. */
@@ -238,10 +239,10 @@ void weft_alarm_start(struct weft_worker *worker)
 		if (!weft_path_is_network(path))
 			continue;
 		alarm->has_deaf_path |= !weft_path_hears_wakes(path);
-		alarm->long_receive = weft_min(
-			alarm->long_receive,
-			weft_min(transport->ctx.settings.eager_limit,
-				 path->max_packet - WEFT_RECORD_HEADROOM));
+		alarm->long_receive =
+			weft_min(alarm->long_receive,
+				 weft_min(transport->ctx.settings.eager_limit,
+					  weft_path_max_payload(path)));
 	}
 	keep_attentive(worker, false);
 	set(worker, wanted(worker, weft_transport_now(transport)));

@@ -4,9 +4,11 @@
 
 #include "net/conn/service.h"
 
-/* After so many calls other than polls, a biased guard will pay. */
+/* After so many calls, a biased guard will pay. Any short wait has many polls.
+ */
 enum {
-	BUSY_CALLS = 2000
+	BUSY_CALLS = 2000,
+	BUSY_POLLS = 1 << 20,
 };
 
 /*
@@ -18,8 +20,9 @@ static void request_bias_if_busy(struct weft_worker *worker)
 	struct weft_background *background = &worker->background;
 
 	if (background->bias_requested || !background->service.running ||
-	    worker->calls <
-		    weft_transport_passes(&worker->transport) + BUSY_CALLS)
+	    worker->calls < weft_min(weft_transport_passes(&worker->transport),
+				     BUSY_POLLS) +
+				    BUSY_CALLS)
 		return;
 	background->bias_requested = true;
 	weft_service_kick(&background->service);

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "../refuse.h"
 #include "../tasks.h"
 #include "census.h"
 
@@ -208,6 +209,9 @@ static void close_while_reading_from_a_stopped_peer(void)
 		RECV(&pair, &request, .flags = WEFT_RECV_PEEK);
 		CHECK_EQ(await(&pair, &request), 0);
 		stop_child(&pair.other);
+		/* Or the receive would end without the peer. */
+		if (on_path(SHM))
+			CHECK(refuse_syscall(SYS_process_vm_readv));
 		RECV(&pair, &request, .buf = buf, .len = len);
 		CHECK_EQ(close_on_stopped_child(&pair, &request), -ETIMEDOUT);
 	}

@@ -131,11 +131,11 @@ void check_cma(struct findings *found, double limit)
 			     "sibling processes may copy each other's memory");
 		return;
 	}
-	findings_add(found, FOUND(SKIPPED, .check = "cma"),
-		     "sibling processes cannot copy each other's memory: %s; "
-		     "weft does without, but other transports need "
-		     "kernel.yama.ptrace_scope=0 for their full speed",
-		     status > 0 && WIFEXITED(status)
-			     ? strerror(WEXITSTATUS(status))
-			     : "the call does not return");
+	findings_add(
+		found, FOUND(SKIPPED, .check = "cma"),
+		"sibling processes cannot copy each other's memory: %s; "
+		"weft does without, but a sender that computes must "
+		"then be interrupted; kernel.yama.ptrace_scope=0 allows it",
+		status > 0 && WIFEXITED(status) ? strerror(WEXITSTATUS(status))
+						: "the call does not return");
 }
