@@ -39,12 +39,15 @@ static struct shape around(MPI_Datatype type, struct shape *inner,
 	return measured(type, inner->reach + distance);
 }
 
+/*
+ * No complex types: Open MPI 5.0's convertor rounds their stride down to a
+ * multiple of their size, so it would be a false oracle.
+ */
 static struct shape basic(uint64_t *state)
 {
 	const MPI_Datatype types[] = {
-		MPI_CHAR,      MPI_SHORT,      MPI_INT,
-		MPI_DOUBLE,    MPI_DOUBLE,     MPI_C_DOUBLE_COMPLEX,
-		MPI_SHORT_INT, MPI_DOUBLE_INT,
+		MPI_CHAR,   MPI_SHORT, MPI_INT,	      MPI_DOUBLE,
+		MPI_DOUBLE, MPI_FLOAT, MPI_SHORT_INT, MPI_DOUBLE_INT,
 	};
 	MPI_Datatype type;
 
@@ -151,6 +154,12 @@ static struct shape structure(uint64_t *state, int depth)
 
 		members[i] = member.type;
 		lens[i] = draw(state, 2) ? 1 : draw(state, 4);
+		/*
+		 * An empty member widens the extent, yet Open MPI goes on
+		 * calling the type dense, and 5.0 is at odds with itself.
+		 */
+		if (!member.size)
+			lens[i] = 0;
 		starts[i] = at;
 		at += lens[i] * labs(member.extent) +
 		      (draw(state, 2) ? draw(state, 9) : 0);

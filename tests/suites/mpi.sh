@@ -26,7 +26,6 @@ through_the_convertor() {
 	export OMPI_MCA_pml_weft_compile_datatypes=0
 	program 2 datatypes
 	program 2 truncation
-	program 2 typemaps random_types
 }
 
 # Each rank may reach its buffer limit, and says so once.
