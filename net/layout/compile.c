@@ -101,8 +101,13 @@ static size_t make_loop(struct compiler *compiler, struct weft_node *to,
 	for (size_t period = 1;
 	     period <= MAX_PERIOD && period * MIN_REPEATS <= n; period++) {
 		const uint64_t stride = from[period].offset - from->offset;
+		const struct weft_node *last =
+			&from[period * (MIN_REPEATS - 1)];
 		size_t end = period;
 
+		/* Irregular blocks nearly always fail this, predictably. */
+		if (last->offset - from->offset != stride * (MIN_REPEATS - 1))
+			continue;
 		while (end < n &&
 		       is_shifted(&from[end - period], &from[end], stride))
 			end++;
@@ -115,10 +120,13 @@ static size_t make_loop(struct compiler *compiler, struct weft_node *to,
 	return 0;
 }
 
-static uint64_t common_divisor(uint64_t a, uint64_t b)
+static uint32_t common_divisor(uint32_t a, uint32_t b)
 {
-	while (b && a != b) {
-		const uint64_t rest = a % b;
+	/* Usually @b is a power of two that divides @a. */
+	if (!((a | b) & (b - 1)))
+		return b;
+	while (b) {
+		const uint32_t rest = a % b;
 
 		a = b;
 		b = rest;
@@ -153,8 +161,8 @@ static size_t make_table(struct compiler *compiler, struct weft_node *to,
 	if (n < MIN_TABLE_NODES)
 		return 0;
 	for (; taken < n && is_in_reach(&from[taken], table.offset); taken++) {
-		const uint64_t unit =
-			common_divisor(from[taken].len, table.len);
+		const uint64_t unit = common_divisor((uint32_t)from[taken].len,
+						     (uint32_t)table.len);
 
 		longest =
 			weft_max(longest, from[taken].count * from[taken].len);
