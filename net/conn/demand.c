@@ -77,7 +77,8 @@ static void review(struct weft_conn *conn, uint64_t now)
 	if (now < conn->demand.due) {
 		conn->transport->demands_due = weft_min(
 			conn->transport->demands_due, conn->demand.due);
-	} else if (conn->answered) {
+	} else if (conn->answered ||
+ (ops->is_polling && ops->is_polling(conn->link, now))) {
 		start_timer(conn, now);
 	} else {
 		conn->demand.ask = WEFT_ASKS_NOTHING;

@@ -211,16 +211,15 @@ struct weft_path_ops {
 	bool (*read)(struct weft_link *link, const struct weft_read *read);
 
 	/*
-	 * Optional, for a path without read(): copy from the peer's @address
-	 * within the call. Return: false if that was refused, in which case @to
-	 * may hold anything. should_fetch() says whether it is worth a try,
-	 * because the peer is not polling.
+	 * These three are for a path within a node, which can look at the peer.
+	 * fetch() copies from the peer's @address within the call. It returns
+	 * false if that was refused, in which case @to may hold anything.
 	 */
 	bool (*fetch)(struct weft_link *link, void *to, uint64_t address,
 		      size_t len);
-	bool (*should_fetch)(const struct weft_link *link, uint64_t now);
-
-	/* Optional: whether the peer has handled all our packets. */
+	/* A peer shows that it polls only while it has work pending. */
+	bool (*is_polling)(const struct weft_link *link, uint64_t now);
+	/* Whether the peer has handled all our packets. */
 	bool (*has_caught_up)(struct weft_link *link);
 
 	/* Optional: make a dead peer show as WEFT_EVENT_BROKEN. */

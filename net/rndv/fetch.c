@@ -28,7 +28,7 @@ static bool should_fetch(const struct weft_conn *conn, const struct weft_op *op,
 	/* The RTS may have come over an earlier link, on another path. */
 	return conn->open && conn->link->path == path &&
 	       weft_rndv_is_fetchable(conn, op) &&
-	       path->ops->should_fetch(conn->link, now);
+	       !path->ops->is_polling(conn->link, now);
 }
 
 void weft_rndv_begin_fetch(struct weft_op *op)

@@ -42,14 +42,14 @@ void weft_shm_revoke_token(struct weft_shm_link *link)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-bool weft_shm_should_fetch(const struct weft_link *base, uint64_t now)
+bool weft_shm_is_polling(const struct weft_link *link, uint64_t now)
 {
-	const struct weft_shm_link *link = weft_shm_link(base);
+	const uint64_t polled_at = atomic_load_explicit(
+		&weft_shm_link(link)->peer_board->polled_at,
+		memory_order_relaxed);
 
-	return link->peer_token.value &&
-	       weft_until(now, atomic_load_explicit(
-				       &link->peer_board->polled_at,
-				       memory_order_relaxed)) > RECENTLY;
+	/* A peer in another time namespace may seem to be in the future. */
+	return now - polled_at < RECENTLY || polled_at - now < RECENTLY;
 }
 
 bool weft_shm_fetch(struct weft_link *base, void *to, uint64_t address,
@@ -64,6 +64,8 @@ bool weft_shm_fetch(struct weft_link *base, void *to, uint64_t address,
 	};
 	ssize_t copied;
 
+	if (!link->peer_token.value)
+		return false;
 	if (!link->peer_pid)
 		link->peer_pid = weft_socket_peer_pid(link->socket);
 	copied = process_vm_readv(link->peer_pid, local, WEFT_COUNT(local),

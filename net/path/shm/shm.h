@@ -221,7 +221,7 @@ size_t weft_shm_receive(struct weft_shm_link *link,
 /* fetch.c */
 void weft_shm_offer_token(struct weft_shm_link *link);
 void weft_shm_revoke_token(struct weft_shm_link *link);
-bool weft_shm_should_fetch(const struct weft_link *link, uint64_t now);
+bool weft_shm_is_polling(const struct weft_link *link, uint64_t now);
 bool weft_shm_fetch(struct weft_link *link, void *to, uint64_t address,
 		    size_t len);
 
