@@ -86,10 +86,17 @@ struct weft_shm_token {
 	uint64_t value;
 };
 
+enum weft_shm_copy {
+	WEFT_SHM_MEMCPY,
+	WEFT_SHM_PREFETCHING,
+	WEFT_SHM_NON_TEMPORAL,
+	WEFT_SHM_NCOPIES,
+};
+
 /* What it costs a sender to fill shared memory; see copy.c. */
 struct weft_shm_copy_cost {
 	uint32_t copies;
-	uint32_t ns_per_mib[2]; /* ordinary stores, and non-temporal */
+	uint32_t ns_per_mib[WEFT_SHM_NCOPIES];
 };
 
 struct weft_shm_link {
