@@ -4,11 +4,25 @@
 
 #include "ompi/mca/pml/base/base.h"
 
-/* Peers are added on first use, so only check that they chose this PML too. */
+/*
+ * Peers are added on first use, except this job's ranks on this node. Their
+ * addresses are at hand, but each look-up waits for PMIx's thread. That thread
+ * has the rank's core to itself now, and later shares it with traffic.
+ */
 int weft_pml_add_procs(ompi_proc_t **procs, size_t count)
 {
-	return count ? mca_pml_base_pml_check_selected("weft", procs, count)
-		     : OMPI_SUCCESS;
+	int err = count ? mca_pml_base_pml_check_selected("weft", procs, count)
+			: OMPI_SUCCESS;
+
+	for (size_t i = 0; !err && i < count; i++) {
+		const opal_proc_t *proc = &procs[i]->super;
+		weft_peer_t unused;
+
+		if (OPAL_PROC_ON_LOCAL_NODE(proc->proc_flags) &&
+		    proc->proc_name.jobid == OMPI_PROC_MY_NAME->jobid)
+			err = weft_mpi_peer(procs[i], &unused);
+	}
+	return err;
 }
 
 static int rank_count(const ompi_communicator_t *comm)
