@@ -61,7 +61,7 @@ libinner_la_SOURCES = \
 	net/gpu/chunk.c net/gpu/chunk.h net/gpu/direct.c net/gpu/direct.h \
 	net/gpu/rows.c net/gpu/rows.h net/gpu/stage.c net/gpu/stage.h \
 	net/rndv/copy.c net/rndv/pipeline.c net/rndv/read.c net/rndv/rndv.c \
-	net/rndv/fetch.c net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
+	net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
 	net/rma/origin.c net/rma/region.c net/rma/region.h net/rma/rma.h \
 	net/rma/setup.c net/rma/target.c net/rma/wire.h \
 	net/tag/arrive.c net/tag/backlog.c net/tag/backlog.h net/tag/bundle.c \

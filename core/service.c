@@ -44,7 +44,6 @@ static void *service_main(void *arg)
 {
 	struct weft_service *service = arg;
 
-	weft_thread_ask_for_short_slices();
 	while (!atomic_load(&service->stopping)) {
 		const struct weft_service_plan plan =
 			service->between_passes(service, service->causes);
@@ -61,6 +60,7 @@ static void *service_main(void *arg)
 		watch_if(service->control,
 			 !atomic_load(&service->on_control->posted));
 		watch_if(service->data, plan.watch_data);
+		watch_if(service->deaf, plan.watch_deaf);
 		if (plan.timeout == WEFT_NEVER)
 			event_del(service->timer);
 		else
@@ -126,10 +126,11 @@ int weft_service_start(struct weft_service *service, struct weft_undo *undo)
 	service->kick = new_event(service, service->wake_fd, undo);
 	service->control = new_event(service, watcher->control_fd, undo);
 	service->data = new_event(service, watcher->data_fd, undo);
+	service->deaf = new_event(service, watcher->deaf_fd, undo);
 	service->alarm = new_event(service, watcher->alarm_fd, undo);
 	service->timer = new_event(service, -1, undo);
 	if (!service->kick || !service->control || !service->data ||
-	    !service->alarm || !service->timer ||
+	    !service->deaf || !service->alarm || !service->timer ||
 	    event_add(service->kick, NULL) || event_add(service->alarm, NULL))
 		return weft_fail_memory();
 

@@ -12,7 +12,7 @@
 #include "core/queue.h"
 #include "core/watch.h"
 
-/* Why the loop has woken. With none of these, it was the data set or time. */
+/* Why the loop has woken. With none of these, it was a data set or time. */
 enum {
 	WEFT_WOKEN_BY_CONTROL = 1 << 0,
 	WEFT_WOKEN_BY_ALARM = 1 << 1,
@@ -23,6 +23,7 @@ enum {
 struct weft_service_plan {
 	uint64_t timeout; /* or WEFT_NEVER */
 	bool watch_data;
+	bool watch_deaf;
 };
 
 struct weft_service {
@@ -42,6 +43,7 @@ struct weft_service {
 	struct event *kick;
 	struct event *control;
 	struct event *data;
+	struct event *deaf;
 	struct event *alarm;
 	struct event *timer;
 };

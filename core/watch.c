@@ -44,6 +44,8 @@ int weft_watcher_open(struct weft_watcher *watcher, struct weft_undo *undo)
 	if (!err)
 		err = open_set(&watcher->data_fd, undo);
 	if (!err)
+		err = open_set(&watcher->deaf_fd, undo);
+	if (!err)
 		err = open_set(&watcher->caller_fd, undo);
 	if (!err)
 		err = open_alarm(&watcher->alarm_fd, undo);
@@ -63,11 +65,21 @@ void weft_unwatch_control(struct weft_watcher *watcher, int fd)
 	epoll_ctl(watcher->control_fd, EPOLL_CTL_DEL, fd, NULL);
 }
 
-int weft_watch_data(struct weft_watcher *watcher, int fd)
+static int add_data(const struct weft_watcher *watcher, int set, int fd)
 {
-	const int err = add(watcher->data_fd, fd, NULL);
+	const int err = add(set, fd, NULL);
 
 	return err ? err : add(watcher->caller_fd, fd, NULL);
+}
+
+int weft_watch_data(struct weft_watcher *watcher, int fd)
+{
+	return add_data(watcher, watcher->data_fd, fd);
+}
+
+int weft_watch_deaf_data(struct weft_watcher *watcher, int fd)
+{
+	return add_data(watcher, watcher->deaf_fd, fd);
 }
 
 int weft_watcher_leave_all_to_callers(struct weft_watcher *watcher)

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A worker's descriptors, in three epoll sets. Other code adds and removes
+ * A worker's descriptors, in four epoll sets. Other code adds and removes
  * descriptors under the guard. The service thread's event base watches only the
  * sets themselves, so no other thread ever touches that base.
  *
  * - The control set is always watched: connection requests, hang-ups and device
  *   events.
- * - The data set is watched only while the paths are armed for a sleep.
+ * - The data sets are watched only while their paths are armed for a sleep. The
+ *   deaf one is for paths on which no cm_msg reaches the control set, since
+ *   those must also be armed while nothing is pending.
  * - The caller set is what application threads sleep on. It holds the data
  *   descriptors and @wake_fd, an eventfd with which other threads wake them.
  */
@@ -24,6 +26,7 @@ struct weft_watch {
 struct weft_watcher {
 	int control_fd;
 	int data_fd;
+	int deaf_fd;
 	int caller_fd;
 	int wake_fd;
 	int alarm_fd; /* a timerfd that wakes the service thread */
@@ -34,6 +37,7 @@ int weft_watch_control(struct weft_watcher *watcher, int fd,
 		       struct weft_watch *watch);
 void weft_unwatch_control(struct weft_watcher *watcher, int fd);
 int weft_watch_data(struct weft_watcher *watcher, int fd);
+int weft_watch_deaf_data(struct weft_watcher *watcher, int fd);
 
 /* With no service thread, sleeping callers must wake for what it would. */
 int weft_watcher_leave_all_to_callers(struct weft_watcher *watcher);

@@ -704,6 +704,18 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 	      int max, int timeout_ms);
 
 /**
+ * weft_attend() - say that this thread keeps polling, or no longer does.
+ * @attends: 1 before a loop of weft_poll() that yields the core, and 0 after.
+ *
+ * A thread that waits for its turn on a core looks like one that computes, so
+ * peers and the worker would start the service thread, which only adds to the
+ * crowd. This prevents that. Calls nest, and weft_wait() needs none.
+ *
+ * Return: 0, or -EINVAL for a 0 without its 1.
+ */
+int weft_attend(struct weft_worker *worker, int attends);
+
+/**
  * weft_sleep_after() - how long the user wants an idle wait to spin.
  *
  * For a caller that spins in a loop of its own before it calls weft_wait().

@@ -103,11 +103,19 @@ struct weft_mpi_wait {
 	enum weft_mpi_driver driver;
 	uint64_t idle_since; /* in ns; zero after any activity */
 	bool sleeping;
+	bool attends;	 /* it has called weft_attend() */
 	uint64_t served; /* weft_mpi_rma_served() at the last check */
 };
 
 /* Run Open MPI's progress, and sleep if the wait has been long. */
 void weft_mpi_idle(struct weft_mpi_wait *wait);
+
+/* Call at the end of any wait that may have called weft_mpi_idle(). */
+static inline void weft_mpi_wait_end(const struct weft_mpi_wait *wait)
+{
+	if (OPAL_UNLIKELY(wait->attends))
+		weft_attend(weft_mpi_worker, 0);
+}
 
 /*
  * Make progress until @is_over(@arg). Open MPI's own progress runs on every
@@ -117,7 +125,9 @@ void weft_mpi_idle(struct weft_mpi_wait *wait);
 static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 				 const void *arg, enum weft_mpi_driver driver)
 {
-	struct weft_mpi_wait wait = { is_over, arg, driver, 0, false, 0 };
+	struct weft_mpi_wait wait = { .is_over = is_over,
+				      .arg = arg,
+				      .driver = driver };
 	const unsigned int turns = driver == WEFT_MPI_BY_WEFT ? 64 : 1;
 
 	for (unsigned int turn = 1; !is_over(arg); turn++) {
@@ -129,10 +139,14 @@ static inline void weft_mpi_wait(bool (*is_over)(const void *arg),
 			turn = 0;
 		}
 	}
+	weft_mpi_wait_end(&wait);
 }
 
 /* spin.c. Call the first once the worker is open. */
 void weft_mpi_spin_init(void);
+
+/* Whether this thread has lately had to share its core. */
+bool weft_mpi_core_is_shared(void);
 
 /* For a wait that has been @idle until @now: whether it should sleep. */
 bool weft_mpi_spin_is_over(uint64_t idle, uint64_t now);

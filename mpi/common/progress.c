@@ -217,6 +217,8 @@ void weft_mpi_idle(struct weft_mpi_wait *wait)
 {
 	uint64_t now;
 
+	if (!wait->attends && weft_mpi_core_is_shared())
+		wait->attends = !weft_attend(weft_mpi_worker, 1);
 	if (!wait->sleeping) {
 		run_others();
 	} else if (others_are_busy(wait)) {

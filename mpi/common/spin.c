@@ -48,6 +48,11 @@ static bool is_shared(uint64_t now)
 	return now < core.shared_until || opal_progress_yield_when_idle;
 }
 
+bool weft_mpi_core_is_shared(void)
+{
+	return is_shared(core.yielded_at);
+}
+
 bool weft_mpi_spin_is_over(uint64_t idle, uint64_t now)
 {
 	return idle >= (is_shared(now) ? shared_core_spin : own_core_spin);

@@ -189,6 +189,7 @@ static void wait_for_any_of_many(const struct requests *requests,
 			weft_mpi_idle(&wait);
 		}
 	} while (!any_is_over(requests));
+	weft_mpi_wait_end(&wait);
 }
 
 static void wait_for_any(size_t count, ompi_request_t **list)

@@ -52,7 +52,8 @@ struct weft_conn {
 	struct {
 		uint64_t due; /* a WAKE, unless the peer has answered by then */
 		uint8_t ask;  /* a weft_ask */
-		bool blocked; /* the last attempt to transmit found no room */
+		uint8_t looks; /* that have found the peer silent */
+		bool blocked;  /* the last attempt to transmit found no room */
 	} demand;
 
 	/* Evidence that the link is broken: see weft_link_suspect(). */

@@ -30,6 +30,13 @@
 /* If receives cannot be posted for this long, the links fail. */
 #define WEFT_REPOST_PATIENCE WEFT_SECOND
 
+/* What peers on this node can see of a worker's callers. These are hints. */
+struct weft_activity {
+	/* The last poll with work pending. Zero after any other call. */
+	_Atomic uint64_t polled_at;
+	_Atomic uint32_t attendants; /* threads that poll until a wait ends */
+};
+
 /* The part of a worker that its paths may use. */
 struct weft_context {
 	uint64_t id;
@@ -47,11 +54,8 @@ struct weft_context {
 	bool wake_sleepers;
 	bool job_reachable; /* the paths opened so far should reach the whole
 			       job */
-	/*
-	 * Where peers on this node can read when we last polled with work
-	 * pending, or NULL. It is zero once the caller has done anything else.
-	 */
-	_Atomic uint64_t *polled_at;
+	struct weft_activity
+		*activity; /* NULL without a path within the node */
 	struct weft_gpu gpu;
 	uint64_t counters[WEFT_NCOUNTERS];
 	struct weft_undo undo;
@@ -217,8 +221,7 @@ struct weft_path_ops {
 	 */
 	bool (*fetch)(struct weft_link *link, void *to, uint64_t address,
 		      size_t len);
-	/* A peer shows that it polls only while it has work pending. */
-	bool (*is_polling)(const struct weft_link *link, uint64_t now);
+	const struct weft_activity *(*activity)(const struct weft_link *link);
 	/* Whether the peer has handled all our packets. */
 	bool (*has_caught_up)(struct weft_link *link);
 
@@ -276,6 +279,21 @@ enum weft_ofi_nic weft_ofi_find_nic(void);
 static inline bool weft_path_is_network(const struct weft_path *path)
 {
 	return path->ops->id >= WEFT_PATH_VERBS;
+}
+
+/* Whether the peer of @link, which is within the node, is polling now. */
+static inline bool weft_link_peer_polls(const struct weft_link *link,
+					uint64_t now)
+{
+	/* Longer than a pass of progress that fills the cells of a few links.
+	 */
+	const uint64_t recently = 200 * WEFT_US;
+	const uint64_t polled_at = atomic_load_explicit(
+		&link->path->ops->activity(link)->polled_at,
+		memory_order_relaxed);
+
+	/* It may have polled since @now, or be in another time namespace. */
+	return now - polled_at < recently || polled_at - now < recently;
 }
 
 static inline bool weft_path_hears_wakes(const struct weft_path *path)

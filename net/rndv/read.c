@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Rendezvous by read: the receiver's NIC fetches from the sender's buffer. */
+/*
+ * Rendezvous in which the receiver takes the bytes from the sender's buffer:
+ * its NIC reads them, or on a node its processor fetches them.
+ */
 #include "net/rndv/steps.h"
 
 #include "net/conn/link.h"
@@ -9,6 +12,10 @@
 enum {
 	MAX_READS = 8
 };
+
+/* A sender that goes from its send straight to a wait has polled by then. */
+#define FETCH_GRACE (3 * WEFT_US)
+#define FETCH_STEP (256 * WEFT_KIB)
 
 bool weft_rndv_register(struct weft_conn *conn, struct weft_op *op,
 			enum weft_mr_access access)
@@ -94,4 +101,62 @@ void weft_rndv_read_done(struct weft_op *op, int status)
 			weft_direct_flush(op);
 		weft_rndv_enter(op, WEFT_RNDV_SEND_FIN);
 	}
+}
+
+bool weft_rndv_is_fetchable(const struct weft_conn *conn,
+			    const struct weft_op *op)
+{
+	return conn->link->path->ops->fetch && !op->buffer.layout &&
+	       !weft_stage_of(op);
+}
+
+static bool should_fetch(const struct weft_conn *conn, const struct weft_op *op,
+			 uint64_t now)
+{
+	const struct weft_path *path = weft_rndv_op(op)->remote.path;
+
+	/* The RTS may have come over an earlier link, on another path. */
+	return conn->open && conn->link->path == path &&
+	       weft_rndv_is_fetchable(conn, op) &&
+	       !weft_link_peer_polls(conn->link, now);
+}
+
+void weft_rndv_begin_fetch(struct weft_op *op)
+{
+	const struct weft_conn *conn = op->peer->conn;
+	const uint64_t now = weft_transport_now(conn->transport);
+
+	weft_rndv_op(op)->remote.fetch_at = now + FETCH_GRACE;
+	weft_rndv_enter(op, should_fetch(conn, op, now) ? WEFT_RNDV_FETCH
+							: WEFT_RNDV_SEND_CTS);
+}
+
+/*
+ * Copying with both cores is faster, so a sender that returns meanwhile gets a
+ * CTS for the rest. A CTS can only ask for a message's first bytes, so the
+ * fetch goes from back to front. Waiting out the grace counts as a step, since
+ * no descriptor would end a sleep in it.
+ */
+bool weft_rndv_fetch(struct weft_conn *conn, struct weft_op *op)
+{
+	struct weft_rndv_op *rndv = weft_rndv_op(op);
+	struct weft_link *link = conn->link;
+	const uint64_t now = weft_transport_now(conn->transport);
+	const size_t end = op->result.len - rndv->fetched;
+	const size_t len = weft_min(end, FETCH_STEP);
+	const bool away = should_fetch(conn, op, now);
+
+	if (away && now < rndv->remote.fetch_at)
+		return true;
+	if (!away ||
+	    !link->path->ops->fetch(link, op->buffer.base + end - len,
+				    rndv->remote.address + end - len, len)) {
+		weft_rndv_enter(op, WEFT_RNDV_SEND_CTS);
+		return true;
+	}
+	link->path->counters[WEFT_BYTES_READ] += len;
+	rndv->fetched += len;
+	if (rndv->fetched == op->result.len)
+		weft_rndv_enter(op, WEFT_RNDV_SEND_FIN);
+	return true;
 }

@@ -59,8 +59,6 @@ weft_rndv_kind(const struct weft_op *op)
 bool weft_rndv_register(struct weft_conn *conn, struct weft_op *op,
 			enum weft_mr_access access);
 bool weft_rndv_post_read(struct weft_conn *conn, struct weft_op *op);
-
-/* fetch.c */
 bool weft_rndv_is_fetchable(const struct weft_conn *conn,
 			    const struct weft_op *op);
 void weft_rndv_begin_fetch(struct weft_op *op);

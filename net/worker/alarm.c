@@ -11,8 +11,7 @@
 #include "net/conn/record.h"
 #include "net/worker/worker.h"
 
-/* How long each need may go unattended. */
-#define LATER (8 * WEFT_MS)
+/* How long WEFT_NEEDS_SOON may go unattended. */
 #define SOON (2 * WEFT_MS)
 /*
  * In place of SOON, for a program that has lately been away for that long. It
@@ -48,11 +47,12 @@ static bool expects_rts(struct weft_worker *worker)
 enum weft_need weft_alarm_need(struct weft_worker *worker)
 {
 	const struct weft_transport *transport = &worker->transport;
-	enum weft_need need = WEFT_NEEDS_NOTHING;
+	enum weft_need need = weft_list_empty(&transport->active)
+				      ? WEFT_NEEDS_NOTHING
+				      : WEFT_NEEDS_LATER;
 
-	if (!weft_list_empty(&transport->active) ||
-	    !weft_list_empty(&transport->draining) || worker->staging.copies ||
-	    expects_rts(worker))
+	if (transport->coalescing || !weft_list_empty(&transport->draining) ||
+	    worker->staging.copies || expects_rts(worker))
 		return WEFT_NEEDS_SOON;
 	for (unsigned int i = 0; i < transport->path_count; i++) {
 		struct weft_path *path = transport->paths[i];
@@ -99,23 +99,24 @@ static uint64_t wanted(const struct weft_worker *worker, uint64_t now)
 	const struct weft_alarm *alarm = &worker->alarm;
 	uint64_t when = timer_due(worker);
 
-	/* A thread in weft_wait() sees to everything. */
-	if (!worker->background.enabled || worker->waiting.waiters)
+	/* A thread that waits sees to everything. */
+	if (!worker->background.enabled || worker->waiting.attendants)
 		return when;
 	if (alarm->need == WEFT_NEEDS_SOON)
 		when = weft_min(when, now + soon(alarm, now));
 	else if (alarm->need == WEFT_NEEDS_LATER || alarm->has_deaf_path)
-		when = weft_min(when, now + LATER);
+		when = weft_min(when, now + WEFT_NO_HURRY);
 	return when;
 }
 
 /* Tell peers on this node whether we would answer a CTS without delay. */
 static void publish_poll(struct weft_worker *worker, uint64_t when)
 {
-	_Atomic uint64_t *polled_at = worker->transport.ctx.polled_at;
+	struct weft_activity *activity = worker->transport.ctx.activity;
 
-	if (polled_at)
-		atomic_store_explicit(polled_at, when, memory_order_relaxed);
+	if (activity)
+		atomic_store_explicit(&activity->polled_at, when,
+				      memory_order_relaxed);
 }
 
 static void keep_attentive(struct weft_worker *worker, bool attentive)
@@ -160,7 +161,7 @@ void weft_alarm_after_poll(struct weft_worker *worker)
 		return;
 	alarm->need = weft_alarm_need(worker);
 	if (alarm->need)
-		weft_demand_review(transport, now);
+		weft_demand_review(transport, now, 0);
 	publish_poll(worker, alarm->need ? now : 0);
 	if (worker->threadless) {
 		keep_attentive(worker, false);
@@ -191,7 +192,14 @@ void weft_alarm_after_call(struct weft_worker *worker)
 	if (worker->threadless || transport->phase == WEFT_STOPPED)
 		return;
 	publish_poll(worker, 0);
-	alarm->need = weft_alarm_need(worker);
+	/*
+	 * A receiver cannot know of sends that are queued here. After a poll
+	 * they can wait longer, as the caller is likely to be waiting for them
+	 * itself.
+	 */
+	alarm->need = weft_list_empty(&transport->active)
+			      ? weft_alarm_need(worker)
+			      : WEFT_NEEDS_SOON;
 	if (alarm->need)
 		weft_transport_flag(transport, WEFT_SEEMS_AWAY);
 	/* Most calls in a stream of sends end here, without the clock. */
@@ -200,6 +208,22 @@ void weft_alarm_after_call(struct weft_worker *worker)
 	else
 		weft_alarm_set_by(
 			worker, wanted(worker, weft_transport_now(transport)));
+}
+
+void weft_alarm_count_attendant(struct weft_worker *worker, bool attends)
+{
+	struct weft_activity *activity = worker->transport.ctx.activity;
+
+	worker->waiting.attendants += attends ? 1 : -1;
+	if (activity)
+		atomic_store_explicit(&activity->attendants,
+				      worker->waiting.attendants,
+				      memory_order_relaxed);
+	if (attends)
+		return;
+	/* Meanwhile, the alarm was set for no need. */
+	worker->alarm.need = WEFT_NEEDS_NOTHING;
+	weft_transport_flag(&worker->transport, WEFT_CHANGED);
 }
 
 void weft_alarm_expect_rts(struct weft_worker *worker, weft_peer_t handle)
@@ -218,7 +242,9 @@ void weft_alarm_after_takeover(struct weft_worker *worker, uint64_t now)
 {
 	struct weft_alarm *alarm = &worker->alarm;
 
-	if (alarm->need == WEFT_NEEDS_SOON && now >= alarm->at)
+	/* After a poll, the caller may merely have lost its core. */
+	if (alarm->need == WEFT_NEEDS_SOON && now >= alarm->at &&
+	    worker->transport.flags & WEFT_SEEMS_AWAY)
 		alarm->prompt_until = now + PROMPT_MEMORY;
 	alarm->need = WEFT_NEEDS_NOTHING;
 	alarm->expects_rts = false;

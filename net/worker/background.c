@@ -5,7 +5,7 @@
  * still pending after that, it goes dormant: it arms the paths, and wakes for
  * each of their events until the caller's next call.
  */
-#include "net/conn/demand.h"
+#include "core/thread.h"
 #include "net/worker/enter.h"
 
 /* The next packet of a transfer usually comes sooner than a wake-up would. */
@@ -59,15 +59,28 @@ static struct weft_service_plan go_to_sleep(struct weft_worker *worker)
 	struct weft_service_plan plan = { .timeout = WEFT_NEVER };
 
 	/*
-	 * A caller that sleeps in weft_wait() wakes for each event by itself.
+	 * A caller that waits sees each event by itself.
 	 * Going dormant would make every event wake both threads.
 	 */
-	plan.watch_data = (pending || worker->alarm.has_deaf_path) &&
-			  !worker->waiting.waiters;
-	if (plan.watch_data)
+	if (!worker->waiting.attendants) {
+		plan.watch_data = pending;
+		plan.watch_deaf = pending || worker->alarm.has_deaf_path;
+	}
+	if (plan.watch_deaf)
 		plan.timeout = weft_wait_arm(worker, pending);
-	atomic_store(&worker->background.dormant, plan.watch_data);
+	/* Or the threads of a crowded node would keep waking each other. */
+	if (plan.watch_data)
+		plan.timeout =
+			weft_min(plan.timeout,
+				 weft_wait_wake_peers(worker, WEFT_NO_HURRY));
+	atomic_store(&worker->background.dormant, plan.watch_deaf);
 	weft_alarm_after_takeover(worker, weft_system_now());
+	/* Not sooner: preempting for each handshake slows a crowded node. */
+	if (worker->alarm.prompt_until &&
+	    !worker->background.has_short_slices) {
+		worker->background.has_short_slices = true;
+		weft_thread_ask_for_short_slices();
+	}
 	weft_worker_leave(worker);
 	return plan;
 }

@@ -94,6 +94,9 @@ static void drain(struct weft_worker *worker, int timeout_ms)
 		left = weft_until(deadline, weft_transport_now(transport));
 		if (!left || weft_worker_drained(worker))
 			return;
+		/* The service thread takes our passes for polls, which set it.
+		 */
+		weft_alarm_after_poll(worker);
 		weft_guard_leave(&worker->guard);
 		weft_wait_sleep(worker, weft_min(nap, left));
 		weft_worker_enter(worker);

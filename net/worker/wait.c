@@ -28,7 +28,7 @@ static uint64_t arm_and_poll(struct weft_worker *worker, bool all)
 uint64_t weft_wait_arm(struct weft_worker *worker, bool all)
 {
 	struct weft_transport *transport = &worker->transport;
-	uint64_t nap = arm_and_poll(worker, all), now, due;
+	uint64_t nap = arm_and_poll(worker, all);
 
 	/*
 	 * A path asks to be woken for room only on links that it has found
@@ -39,11 +39,15 @@ uint64_t weft_wait_arm(struct weft_worker *worker, bool all)
 	if (!nap)
 		return 0;
 	transport->ctx.wake_sleepers = false;
-	now = weft_transport_now(transport);
-	due = weft_demand_review(transport, now);
-	if (due != WEFT_NEVER)
-		nap = weft_min(nap, weft_until(due, now));
 	return worker->staging.copies ? weft_min(nap, DEVICE_NAP) : nap;
+}
+
+uint64_t weft_wait_wake_peers(struct weft_worker *worker, uint64_t slack)
+{
+	const uint64_t now = weft_transport_now(&worker->transport);
+	const uint64_t due = weft_demand_review(&worker->transport, now, slack);
+
+	return due == WEFT_NEVER ? due : weft_until(due + slack, now);
 }
 
 void weft_wait_sleep(struct weft_worker *worker, uint64_t duration)
@@ -61,6 +65,8 @@ void weft_wait_sleep(struct weft_worker *worker, uint64_t duration)
 
 uint64_t weft_wait_prepare(struct weft_worker *worker)
 {
+	uint64_t nap;
+
 	if (worker->waiting.signalled)
 		weft_eventfd_drain(worker->transport.ctx.watcher.wake_fd);
 	worker->waiting.signalled = false;
@@ -75,7 +81,8 @@ uint64_t weft_wait_prepare(struct weft_worker *worker)
 		weft_watcher_dispatch(&worker->transport.ctx.watcher);
 		weft_alarm_after_poll(worker);
 	}
-	return weft_wait_arm(worker, true);
+	nap = weft_wait_arm(worker, true);
+	return weft_min(nap, weft_wait_wake_peers(worker, 0));
 }
 
 /*
@@ -112,6 +119,8 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 		if (count)
 			return count;
 		worker->waiting.waiters += first;
+		if (first)
+			weft_alarm_count_attendant(worker, true);
 		if (weft_progress_for_caller(worker)) {
 			busy_at = now;
 		} else if (has_spun_enough(worker, now) &&
@@ -130,7 +139,7 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 		worker->waiting.wakes -= !count && worker->waiting.wakes;
 		worker->waiting.waiters -= over;
 		if (over)
-			weft_transport_flag(&worker->transport, WEFT_CHANGED);
+			weft_alarm_count_attendant(worker, false);
 		weft_worker_leave(worker);
 		if (over)
 			return count;
@@ -139,6 +148,22 @@ int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
 		else if (busy_at != now)
 			sched_yield();
 	}
+}
+
+int weft_attend(struct weft_worker *worker, int attends)
+{
+	int err = weft_worker_enter(worker);
+
+	if (err)
+		return err;
+	if (attends || worker->waiting.attendants > worker->waiting.waiters)
+		weft_alarm_count_attendant(worker, attends);
+	else
+		err = weft_fail(-EINVAL,
+				"no thread attends this worker; call "
+				"weft_attend() with 1 before each call with 0");
+	weft_worker_leave(worker);
+	return err;
 }
 
 int weft_sleep_after(struct weft_worker *worker, uint64_t *ns)

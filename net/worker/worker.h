@@ -31,8 +31,12 @@ struct weft_waiting {
 	bool signalled;	      /* their eventfd is readable */
 	unsigned int takes;   /* by weft_try_take(), in a row */
 	unsigned int waiters; /* threads in weft_wait() */
-	unsigned int wakes;   /* that weft_wake() has left for them */
+	unsigned int attendants; /* those, and others by weft_attend() */
+	unsigned int wakes;	 /* that weft_wake() has left for them */
 };
+
+/* How long work may go unattended if nobody is known to wait for it. */
+#define WEFT_NO_HURRY (8 * WEFT_MS)
 
 /* How soon the work that is pending needs progress. */
 enum weft_need {
@@ -60,7 +64,8 @@ struct weft_background {
 	/* Written under the guard; the thread also reads it without. */
 	atomic_bool dormant;
 
-	/* Only the thread itself touches these two. */
+	/* Only the thread itself touches these three. */
+	bool has_short_slices;
 	uint64_t retry;	 /* its last pause for a busy guard, or zero */
 	uint64_t passes; /* the worker's count when it was woken */
 
@@ -134,7 +139,9 @@ int weft_progress_collect(struct weft_worker *worker,
  * more. Return: the longest safe sleep.
  */
 uint64_t weft_wait_arm(struct weft_worker *worker, bool all);
-/* The same for a caller, whom weft_worker_leave() will then wake. */
+/* weft_demand_review() before a sleep. Return: the longest that it may be. */
+uint64_t weft_wait_wake_peers(struct weft_worker *worker, uint64_t slack);
+/* Both for a caller, whom weft_worker_leave() will then wake. */
 uint64_t weft_wait_prepare(struct weft_worker *worker);
 void weft_wait_sleep(struct weft_worker *worker, uint64_t duration);
 
@@ -144,13 +151,16 @@ int weft_background_start(struct weft_worker *worker);
 /* alarm.c. Call the first once the paths are open. */
 void weft_alarm_start(struct weft_worker *worker);
 enum weft_need weft_alarm_need(struct weft_worker *worker);
+/* A thread begins, or ends, a wait in which it keeps making progress. */
+void weft_alarm_count_attendant(struct weft_worker *worker, bool attends);
 void weft_alarm_set_by(struct weft_worker *worker, uint64_t when);
 /* A receive of more than @long_receive bytes has been posted for @handle. */
 void weft_alarm_expect_rts(struct weft_worker *worker,
 			   weft_peer_t handle) WEFT_NOINLINE;
 /* Call first in a poll, if WEFT_SEEMS_AWAY is set. */
 void weft_alarm_before_poll(struct weft_worker *worker) WEFT_NOINLINE;
-/* Review it after a caller's poll, its other calls, and the thread's work. */
+/* Review it after a caller's poll, its other calls, and the thread's
+ * work. */
 void weft_alarm_after_poll(struct weft_worker *worker) WEFT_NOINLINE;
 void weft_alarm_after_call(struct weft_worker *worker) WEFT_NOINLINE;
 void weft_alarm_after_takeover(struct weft_worker *worker, uint64_t now);

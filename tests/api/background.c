@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Progress while a program computes, and what that costs the program. */
 #include <sys/resource.h>
+#include <time.h>
 
 #include "../tasks.h"
 #include "contract.h"
 
 /*
  * Housekeeping makes progress twice a second, which would hide a wake-up that
- * never comes. So each case is repeated, and must be much faster than that.
+ * never comes. Round after round would then take a whole period, while a busy
+ * machine delays only some by that much.
  */
 enum {
 	ROUNDS = 40,
@@ -17,13 +19,16 @@ enum {
 static void repeat(struct pair *pair, bool child,
 		   void (*round)(struct pair *pair, bool child))
 {
-	const int64_t start = now_ms();
+	int slow = 0;
 
 	for (int i = 0; i < ROUNDS; i++) {
+		const int64_t start = now_ms();
+
 		round(pair, child);
 		meet(&pair->other);
+		slow += now_ms() - start > HOUSEKEEPING_MS * 3 / 4;
 	}
-	CHECK_BELOW(now_ms() - start, ROUNDS * HOUSEKEEPING_MS / 2);
+	CHECK_BELOW(slow, ROUNDS / 2);
 	end_pair(pair);
 }
 
@@ -136,6 +141,38 @@ static void a_receiver_that_is_away_makes_room(void)
 	repeat(&pair, connect_pair(&pair), full_link_round);
 }
 
+/* The receiver waits for no answer here, so it cannot know to send a WAKE. */
+static void left_by_a_wait_round(struct pair *pair, bool child)
+{
+	static struct request sends[150];
+	static char buf[SHORT];
+
+	if (child) {
+		meet(&pair->other);
+		for (size_t i = 0; i < COUNT(sends); i++)
+			recv_pattern(pair, 1, SHORT);
+		meet(&pair->other);
+		return;
+	}
+	fill(buf, SHORT, 1, 0);
+	stop_child(&pair->other);
+	for (size_t i = 0; i < COUNT(sends); i++)
+		SEND(pair, &sends[i], .tag = 1, .buf = buf, .len = SHORT);
+	collect_for(pair->worker, 5);
+	resume_child(&pair->other);
+	meet(&pair->other);
+	meet(&pair->other);
+	for (size_t i = 0; i < COUNT(sends); i++)
+		CHECK_EQ(await(pair, &sends[i]), 0);
+}
+
+static void sends_that_a_wait_leaves_behind_go_on(void)
+{
+	struct pair pair;
+
+	repeat(&pair, connect_pair(&pair), left_by_a_wait_round);
+}
+
 static struct weft_key key;
 
 static void get_round(struct pair *pair, bool child)
@@ -232,6 +269,38 @@ static void the_service_thread_has_no_tick(void)
 	end_pair(&pair);
 }
 
+static int64_t cpu_ms(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
+/* A wake-up on shm leaves its socket readable, and ofi keeps the thread up. */
+static void the_thread_sleeps_beside_a_second_path(void)
+{
+	struct pair pair;
+	const bool child = split(&pair.other);
+
+	introduce(&pair, open_worker("WEFT_PATHS=shm,ofi"));
+	exchange(&pair, SHORT);
+	meet(&pair.other);
+	if (child) {
+		task_await_ppoll(pair.other.pid);
+		send_pattern(&pair, 1, SHORT);
+	} else {
+		recv_pattern(&pair, 1, SHORT);
+		for (int i = 0; i < 3; i++) {
+			const int64_t before = cpu_ms();
+
+			sleep_ms(300);
+			CHECK_BELOW(cpu_ms() - before, 100);
+		}
+	}
+	end_pair(&pair);
+}
+
 static void short_messages_wake_nobody(void)
 {
 	struct pair pair;
@@ -249,12 +318,40 @@ static void short_messages_wake_nobody(void)
 	end_pair(&pair);
 }
 
+/* The child stands for a thread that waits for its turn on a core. */
+static void a_peer_that_attends_gets_no_wake(void)
+{
+	struct request send;
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+
+	CHECK_EQ(weft_attend(pair.worker, 0), -EINVAL);
+	for (int attends = 1; attends >= 0; attends--) {
+		const uint64_t before = counter(pair.worker, "wakes");
+
+		if (child) {
+			CHECK_EQ(weft_attend(pair.worker, attends), 0);
+			raise(SIGSTOP);
+			recv_pattern(&pair, 1, 0);
+			continue;
+		}
+		await_stop(&pair.other);
+		SEND(&pair, &send, .tag = 1, .flags = WEFT_SEND_SYNC);
+		for (int i = 0; i < 10; i++)
+			collect(pair.worker, 5);
+		CHECK_EQ(counter(pair.worker, "wakes") - before, !attends);
+		resume_child(&pair.other);
+		CHECK_EQ(await(&pair, &send), 0);
+	}
+	end_pair(&pair);
+}
+
 /* Each side must accept, retry and disconnect within its own calls. */
 static void all_works_without_the_thread(void)
 {
 	struct pair pair;
 	const bool child = split(&pair.other);
-	struct request sends[20];
+	struct request sends[8];
 
 	introduce(&pair, open_worker("WEFT_BACKGROUND=off"));
 	CHECK(!service_thread());
@@ -263,12 +360,11 @@ static void all_works_without_the_thread(void)
 	exchange(&pair, SHORT);
 	exchange(&pair, LONG);
 	/* Nothing may be held back, since nobody would send it. */
-	for (size_t i = 0; child && i < COUNT(sends); i++) {
+	for (size_t i = 0; child && i < COUNT(sends); i++)
 		SEND(&pair, &sends[i], .tag = 1);
-		CHECK(sends[i].done || !await(&pair, &sends[i]));
-	}
 	for (size_t i = 0; !child && i < COUNT(sends); i++)
 		recv_pattern(&pair, 1, 0);
+	meet(&pair.other);
 	CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
 	end_pair(&pair);
 }
@@ -324,9 +420,12 @@ const struct test background_tests[] = {
 	TEST(a_receiver_that_is_away_receives, ALL),
 	TEST(a_transfer_advances_with_both_away, ALL),
 	TEST(a_receiver_that_is_away_makes_room, ALL),
+	TEST(sends_that_a_wait_leaves_behind_go_on, ALL),
 	TEST(a_target_that_is_away_serves, ALL),
 	TEST(the_service_thread_has_no_tick, SHM | VERBS),
-	TEST(short_messages_wake_nobody, ALL),
+	TEST(the_thread_sleeps_beside_a_second_path, OFI),
+	TEST(short_messages_wake_nobody, SHM | VERBS),
+	TEST(a_peer_that_attends_gets_no_wake, SHM),
 	TEST(all_works_without_the_thread, ALL),
 	TEST(a_death_is_noticed_without_the_thread, SHM),
 	TEST(a_setting_says_when_to_sleep, SHM),

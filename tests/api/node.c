@@ -219,6 +219,30 @@ static void talk_to_the_parent(struct pair *pair)
 	end_pair(pair);
 }
 
+/* There is room for the socket and the peer's board, but not for the rings. */
+static void a_peer_without_descriptors_says_so(void)
+{
+	struct request send;
+	struct pair pair;
+
+	if (start_pair(&pair)) {
+		const struct rlimit limit = { OTHER_FDS, OTHER_FDS };
+
+		CHECK(!setrlimit(RLIMIT_NOFILE, &limit));
+		while (dup(STDIN_FILENO) >= 0)
+			;
+		close(OTHER_FDS - 1);
+		close(OTHER_FDS - 2);
+		meet(&pair.other);
+	} else {
+		meet(&pair.other);
+		SEND(&pair, &send, .tag = 1);
+		CHECK_EQ(await(&pair, &send), -ECONNREFUSED);
+		CHECK_HAS(take_log(), "raise 'ulimit -n'");
+	}
+	end_pair(&pair);
+}
+
 /* All connect from both ends at once, as an ordinary user. */
 static void each_peer_costs_one_descriptor(void)
 {
@@ -275,6 +299,7 @@ const struct test node_tests[] = {
 	TEST(a_fetch_that_faults_leaves_the_rest_to_a_copy, SHM),
 	TEST(a_send_that_has_failed_is_not_fetched, SHM),
 	TEST(taking_keeps_the_order_of_matching, SHM),
+	TEST(a_peer_without_descriptors_says_so, SHM),
 	TEST(each_peer_costs_one_descriptor, SHM),
 	{ 0 },
 };

@@ -145,6 +145,7 @@ static void a_null_worker_gets_an_error(void)
 	CHECK(!weft_try_recv(NULL, 1, 0, &len, 1, NULL));
 	CHECK(!weft_try_take(NULL, 1, 0, &len, 1,
 			     &(struct weft_completion){ 0 }));
+	IS_NULL(weft_attend(NULL, 1));
 	IS_NULL(weft_sleep_after(NULL, &handle));
 	IS_NULL(weft_cancel(NULL, 1));
 	IS_NULL(weft_cancel_remote(NULL, 1));

@@ -152,6 +152,7 @@ static void take_turn(void *arg)
 	node->room_soon = false;
 	weft_worker_tick(worker, world.now);
 	nap = collect(node) ? 0 : weft_wait_arm(worker, true);
+	nap = weft_min(nap, weft_wait_wake_peers(worker, 0));
 	if (node->life == NODE_CLOSING &&
 	    (weft_worker_drained(worker) || world.now >= node->close_by)) {
 		finish(node);

@@ -122,7 +122,7 @@ static int open_cq(struct weft_ofi *ofi)
 	ofi->has_fd = attr.wait_obj != FI_WAIT_NONE &&
 		      !fi_control(ofi->wait_set ? ofi->wait_set : &ofi->cq->fid,
 				  FI_GETWAIT, &fd) &&
-		      !weft_watch_data(&ofi->path.ctx->watcher, fd);
+		      !weft_watch_deaf_data(&ofi->path.ctx->watcher, fd);
 	return 0;
 }
 

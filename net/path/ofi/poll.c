@@ -8,8 +8,12 @@
  */
 #define MIN_POLL_INTERVAL (50 * WEFT_US)
 #define MAX_POLL_INTERVAL WEFT_MS
-/* Providers can miss a wake-up, and some connect only when polled. */
-#define MAX_SLEEP (100 * WEFT_MS)
+/*
+ * Providers can miss a wake-up, and some connect only when polled. So a sleep
+ * lasts this long, or as long as the path has been idle. Housekeeping polls
+ * too.
+ */
+#define FIRST_SLEEP (100 * WEFT_MS)
 
 /*
  * How long closing polls for our last cm_msgs to leave. It is enough for the
@@ -317,11 +321,12 @@ uint64_t weft_ofi_arm(struct weft_path *path)
 {
 	struct weft_ofi *ofi = weft_ofi_of(path);
 	const uint64_t now = path->ctx->env->now();
-	uint64_t timeout = MAX_SLEEP;
+	uint64_t timeout;
 
 	if (ofi->active)
 		ofi->active_at = now;
 	ofi->active = false;
+	timeout = weft_max(FIRST_SLEEP, now - ofi->active_at);
 	if (ofi->has_fd && !try_wait(ofi))
 		return 0;
 	/*

@@ -14,9 +14,6 @@
 #include "core/socket.h"
 #include "net/path/shm/shm.h"
 
-/* Longer than a pass of progress that fills all the cells of a few links. */
-#define RECENTLY (200 * WEFT_US)
-
 _Static_assert(sizeof(struct weft_shm_token) == sizeof(struct weft_link_params),
 	       "wire format");
 
@@ -40,16 +37,6 @@ void weft_shm_revoke_token(struct weft_shm_link *link)
 {
 	atomic_store(&link->token, 0);
 	atomic_thread_fence(memory_order_seq_cst);
-}
-
-bool weft_shm_is_polling(const struct weft_link *link, uint64_t now)
-{
-	const uint64_t polled_at = atomic_load_explicit(
-		&weft_shm_link(link)->peer_board->polled_at,
-		memory_order_relaxed);
-
-	/* A peer in another time namespace may seem to be in the future. */
-	return now - polled_at < RECENTLY || polled_at - now < RECENTLY;
 }
 
 bool weft_shm_fetch(struct weft_link *base, void *to, uint64_t address,

@@ -304,7 +304,8 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 	 * The first cm_msg on a link that we own carries our descriptors. A
 	 * peer that is being rejected must not get access to our memory.
 	 */
-	if (base->conn && !link->greeting) {
+	if (base->conn && !link->greeting &&
+	    (link->initiator || link->peer_board)) {
 		space.header.cmsg_level = SOL_SOCKET;
 		space.header.cmsg_type = SCM_RIGHTS;
 		space.header.cmsg_len = CMSG_LEN(fd_bytes);
@@ -315,11 +316,15 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) < 0) {
 		trace_link(link, "dropped a cm_msg: %s", strerror(errno));
 		/*
-		 * A user may have only 'ulimit -n' descriptors in flight. Do
-		 * not cost the peer one of its own until the retry.
+		 * A user may have only 'ulimit -n' descriptors in flight. Give
+		 * up this socket, so that neither side holds one until the
+		 * retry.
 		 */
 		if (message.msg_control && link->initiator)
 			drop_socket(link);
+		else if (message.msg_control)
+			fail_link(link, -EAGAIN,
+				  "our descriptors did not leave");
 	} else if (message.msg_control) {
 		link->greeting = hash;
 		weft_fd_close(&link->pair_fd);

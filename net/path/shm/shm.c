@@ -48,11 +48,16 @@ static bool shm_reaches(const struct weft_path *path, struct weft_bytes peer)
 	return false;
 }
 
+static const struct weft_activity *peer_activity(const struct weft_link *link)
+{
+	return &weft_shm_link(link)->peer_board->activity;
+}
+
 static void unmap_board(void *arg)
 {
 	struct weft_shm *shm = arg;
 
-	shm->path.ctx->polled_at = NULL;
+	shm->path.ctx->activity = NULL;
 	munmap(shm->board, sizeof(*shm->board));
 }
 
@@ -63,7 +68,7 @@ static int open_board(struct weft_shm *shm, struct weft_undo *undo)
 	if (!shm->board)
 		return -ENOMEM;
 	weft_undo_push(undo, unmap_board, shm);
-	shm->path.ctx->polled_at = &shm->board->polled_at;
+	shm->path.ctx->activity = &shm->board->activity;
 	for (uint16_t cell = WEFT_SHM_CELLS; cell-- > 0;)
 		shm->free_cells[shm->free_count++] = cell;
 	return 0;
@@ -151,7 +156,7 @@ const struct weft_path_ops weft_shm_ops = {
 	.peek = weft_shm_peek,
 	.pop = weft_shm_pop,
 	.fetch = weft_shm_fetch,
-	.is_polling = weft_shm_is_polling,
+	.activity = peer_activity,
 	.has_caught_up = weft_shm_has_caught_up,
 	.presence = weft_shm_presence,
 	.describe = weft_shm_describe,

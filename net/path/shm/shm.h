@@ -55,8 +55,7 @@ struct weft_shm_board {
 	_Alignas(2 * WEFT_LINE) _Atomic uint32_t sleeping;
 	/* A ring's bit is set after writing to it while it is unwatched. */
 	_Atomic uint64_t doorbell;
-	_Alignas(2 *
-		 WEFT_LINE) _Atomic uint64_t polled_at; /* see weft_context */
+	_Alignas(2 * WEFT_LINE) struct weft_activity activity;
 	_Alignas(2 * WEFT_LINE) struct weft_shm_cell cells[WEFT_SHM_CELLS];
 };
 
@@ -228,7 +227,6 @@ size_t weft_shm_receive(struct weft_shm_link *link,
 /* fetch.c */
 void weft_shm_offer_token(struct weft_shm_link *link);
 void weft_shm_revoke_token(struct weft_shm_link *link);
-bool weft_shm_is_polling(const struct weft_link *link, uint64_t now);
 bool weft_shm_fetch(struct weft_link *link, void *to, uint64_t address,
 		    size_t len);
 
