@@ -108,12 +108,15 @@ static bool is_stuck(const struct op *op)
 	       (op->is_send && op->arrived && !op->taken);
 }
 
-static void check_timeout(const struct node *node)
+/* A send that was @buffered has completed, and may still wait for its peer. */
+static void check_timeout(const struct node *node, bool buffered)
 {
 	if (node->starved || node->cut_until || rma_is_stuck(node))
 		return;
 	for (uint32_t i = 0; i < op_count; i++)
-		if (all_ops[i]->owner == node && !all_ops[i]->done &&
+		if (all_ops[i]->owner == node &&
+		    (!all_ops[i]->done || (buffered && all_ops[i]->is_send &&
+					   !all_ops[i]->arrived)) &&
 		    is_stuck(all_ops[i]))
 			return;
 	fail("nothing held worker %d up, yet its shutdown timed out",
@@ -122,12 +125,14 @@ static void check_timeout(const struct node *node)
 
 static void finish(struct node *node)
 {
+	const bool buffered = node->worker->tag.buffering.used;
+
 	node->life = NODE_GONE;
 	node->timed_out = weft_shutdown_finish(node->worker);
 	trace("%d is gone%s", node->index, node->timed_out ? ", too late" : "");
 	if (node->timed_out && node->close_timeout >= AMPLE_TIMEOUT &&
 	    !any_paused)
-		check_timeout(node);
+		check_timeout(node, buffered);
 	while (collect(node))
 		;
 	if (node->pending)
