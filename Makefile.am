@@ -40,10 +40,11 @@ libinner_la_SOURCES = \
 	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
 	cm/machine.h cm/nearby.c cm/nearby.h \
 	net/path/path.h net/path/self.c \
-	net/path/shm/copy.c net/path/shm/data.c net/path/shm/link.c \
+	net/path/shm/copy.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/layout/buffer.c net/layout/buffer.h \
-	net/path/shm/shm.h net/path/shm/fetch.c net/path/shm/wake.c \
+	net/path/shm/shm.h net/path/shm/fetch.c \
+	net/path/shm/poll.c net/path/shm/post.c net/path/shm/wake.c \
 	net/layout/compile.c net/layout/copy.c net/layout/copy.h \
 	net/layout/type.c net/layout/type.h net/layout/walk.c \
 	net/layout/walk.h \

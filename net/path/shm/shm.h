@@ -239,18 +239,42 @@ uint64_t weft_shm_arm(struct weft_path *path);
 void weft_shm_fill(struct weft_link *link, void *to, const void *from,
 		   size_t len);
 
-/* data.c */
+/* post.c */
 void *weft_shm_reserve(struct weft_link *link, size_t *room);
 void weft_shm_commit(struct weft_link *link, size_t len, bool last);
 bool weft_shm_inject(struct weft_link *link, uint64_t first, uint64_t second,
 		     const void *rest, size_t len);
-struct weft_bytes weft_shm_peek(struct weft_link *link);
-void weft_shm_pop(struct weft_link *link, size_t len);
 void weft_shm_reclaim(struct weft_shm_link *link, uint64_t read);
 bool weft_shm_has_caught_up(struct weft_link *link);
 void weft_shm_describe(const struct weft_link *link, struct weft_text *text);
+
+/* poll.c */
 unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max);
 void weft_shm_release(struct weft_path *path);
+struct weft_bytes weft_shm_peek(struct weft_link *link);
+void weft_shm_pop(struct weft_link *link, size_t len);
+
+/*
+ * Wake the peer if it sleeps waiting for @why. The load of @sleeping pairs with
+ * the exchange in weft_shm_arm(). There is only a compiler barrier before it;
+ * see FIRST_SLEEP there for the race that this leaves.
+ */
+static inline void weft_shm_wake_if(const struct weft_shm_link *link,
+				    uint32_t why)
+{
+	_Atomic uint32_t *sleeping = &link->peer_board->sleeping;
+
+	atomic_signal_fence(memory_order_seq_cst);
+	if (weft_unlikely(atomic_load_explicit(sleeping,
+					       memory_order_relaxed) >= why))
+		weft_shm_wake(link);
+}
+
+static inline void weft_shm_reclaim_read(struct weft_shm_link *link)
+{
+	if (link->cell_count)
+		weft_shm_reclaim(link, weft_ring_refresh(&link->out));
+}
 
 #endif
