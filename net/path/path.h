@@ -249,6 +249,12 @@ struct weft_path_ops {
 	unsigned int (*poll)(struct weft_path *path, struct weft_event *events,
 			     unsigned int max);
 
+	/*
+	 * Optional, after a poll that found nothing: a cheap stand-in for the
+	 * next. Return: true only if that would find nothing either.
+	 */
+	bool (*is_quiet)(struct weft_path *path);
+
 	/* Called after the events of a poll are handled, if there were any. */
 	void (*release)(struct weft_path *path);
 

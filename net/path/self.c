@@ -101,6 +101,11 @@ static unsigned int self_poll(struct weft_path *path, struct weft_event *events,
 	return count;
 }
 
+static bool self_is_quiet(struct weft_path *path)
+{
+	return !self_of(path)->head && !self_of(path)->flushed;
+}
+
 static void self_release(struct weft_path *path)
 {
 	struct self *self = self_of(path);
@@ -172,6 +177,7 @@ const struct weft_path_ops weft_self_ops = {
 	.commit = self_commit,
 	.read = self_read,
 	.poll = self_poll,
+	.is_quiet = self_is_quiet,
 	.release = self_release,
 	.arm = self_arm,
 };

@@ -181,18 +181,43 @@ WEFT_NOINLINE static int poll_without_array(struct weft_worker *worker, int max)
 		       : weft_poll(worker, &unused, 0);
 }
 
-WEFT_HOT int weft_poll(struct weft_worker *worker,
-		       struct weft_completion *completions, int max)
+/*
+ * Programs that call MPI_Test between small steps of work make far more empty
+ * polls than anything else. Return: whether this is another one, in which case
+ * it has been counted. Those that have a periodic duty take the full way.
+ */
+static inline bool skip_empty_poll(struct weft_worker *worker)
 {
-	struct weft_transport *transport;
-	int count;
+	struct weft_transport *transport = &worker->transport;
+	const uint64_t idle_polls = worker->waiting.idle_polls;
 
-	if (weft_unlikely(!completions))
-		return poll_without_array(worker, max);
-	count = weft_worker_enter(worker);
-	if (weft_unlikely(count))
-		return count == -EDEADLK ? 0 : count;
-	transport = &worker->transport;
+	if (!idle_polls || !((idle_polls + 1) % CONTROL_PERIOD) ||
+	    !((weft_transport_passes(transport) + 1) % UNLINKED_PATH_PERIOD) ||
+	    transport->flags || worker->staging.copies ||
+	    !weft_list_empty(&transport->completions) ||
+	    !weft_list_empty(&transport->active) ||
+	    weft_queue_pending(&worker->queue))
+		return false;
+	for (unsigned int i = 0; i < transport->path_count; i++) {
+		struct weft_path *path = transport->paths[i];
+
+		if (path->links &&
+		    !(path->ops->is_quiet && path->ops->is_quiet(path)))
+			return false;
+	}
+	weft_bump(&transport->passes);
+	worker->waiting.idle_polls++;
+	return true;
+}
+
+/* Holds the guard on entry, and gives it up. */
+WEFT_HOT WEFT_NOINLINE static int
+poll_entered(struct weft_worker *worker, struct weft_completion *completions,
+	     int max)
+{
+	struct weft_transport *transport = &worker->transport;
+	int count = 0;
+
 	if (weft_list_empty(&transport->completions) && max > 0) {
 		transport->results = completions;
 		transport->results_end = completions + max;
@@ -210,4 +235,20 @@ WEFT_HOT int weft_poll(struct weft_worker *worker,
 	if (weft_unlikely(!count && weft_guard_wanted(&worker->guard)))
 		sched_yield();
 	return count;
+}
+
+WEFT_HOT int weft_poll(struct weft_worker *worker,
+		       struct weft_completion *completions, int max)
+{
+	int err;
+
+	if (weft_unlikely(!completions))
+		return poll_without_array(worker, max);
+	err = weft_worker_enter(worker);
+	if (weft_unlikely(err))
+		return err == -EDEADLK ? 0 : err;
+	if (weft_guard_wanted(&worker->guard) || !skip_empty_poll(worker))
+		return poll_entered(worker, completions, max);
+	weft_guard_leave(&worker->guard);
+	return 0;
 }

@@ -229,6 +229,21 @@ unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 	return (unsigned int)(next - events);
 }
 
+bool weft_shm_is_quiet(struct weft_path *path)
+{
+	struct weft_shm *shm = weft_shm_of(path);
+
+	if (!weft_list_empty(&shm->pending) ||
+	    !((shm->polls + 1) % REVIEW_PERIOD) ||
+	    atomic_load_explicit(&shm->board->doorbell, memory_order_relaxed))
+		return false;
+	weft_list_for_each(node, &shm->watched)
+		if (weft_ring_peek(&watched_at(node)->in))
+			return false;
+	shm->polls++;
+	return true;
+}
+
 WEFT_NOINLINE static void close_offered(struct weft_shm *shm)
 {
 	weft_list_for_each_entry(struct weft_shm_link, link, &shm->offered,

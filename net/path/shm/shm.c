@@ -161,6 +161,7 @@ const struct weft_path_ops weft_shm_ops = {
 	.presence = weft_shm_presence,
 	.describe = weft_shm_describe,
 	.poll = weft_shm_poll,
+	.is_quiet = weft_shm_is_quiet,
 	.release = weft_shm_release,
 	.arm = weft_shm_arm,
 };

@@ -251,6 +251,7 @@ void weft_shm_describe(const struct weft_link *link, struct weft_text *text);
 /* poll.c */
 unsigned int weft_shm_poll(struct weft_path *path, struct weft_event *events,
 			   unsigned int max);
+bool weft_shm_is_quiet(struct weft_path *path);
 void weft_shm_release(struct weft_path *path);
 struct weft_bytes weft_shm_peek(struct weft_link *link);
 void weft_shm_pop(struct weft_link *link, size_t len);
