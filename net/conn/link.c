@@ -6,6 +6,10 @@
 #include "net/conn/record.h"
 #include "net/conn/route.h"
 
+/* Between scans, for each handshake, so that many are retried in batches. */
+#define EXPIRE_PAUSE (100 * WEFT_US)
+#define MAX_EXPIRE_PAUSE (50 * WEFT_MS)
+
 /* What the peer fails with, if the state machine decides that it has failed. */
 struct cause {
 	int status;
@@ -321,7 +325,7 @@ static void on_retry_timer(struct weft_conn *conn, uint64_t now)
 uint64_t weft_link_expire(struct weft_transport *transport, uint64_t now)
 {
 	struct weft_list round;
-	uint64_t next = WEFT_NEVER;
+	uint64_t next = WEFT_NEVER, earliest = now;
 
 	weft_list_take(&round, &transport->handshakes);
 	while (!weft_list_empty(&round)) {
@@ -334,8 +338,9 @@ uint64_t weft_link_expire(struct weft_transport *transport, uint64_t now)
 			on_retry_timer(conn, now);
 		}
 		next = weft_min(next, conn->cm.retry_at);
+		earliest += EXPIRE_PAUSE;
 	}
-	return next;
+	return weft_max(next, weft_min(earliest, now + MAX_EXPIRE_PAUSE));
 }
 
 void weft_link_suspect(struct weft_conn *conn, int status, const char *why)

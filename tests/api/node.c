@@ -2,6 +2,7 @@
 /* What only shm does: fetching, taking from a ring, and many local peers. */
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "../refuse.h"
 #include "../tasks.h"
@@ -243,6 +244,67 @@ static void a_peer_without_descriptors_says_so(void)
 	end_pair(&pair);
 }
 
+/* Return: a socket that keeps too many descriptors in flight until it closes.
+ */
+static int exceed_descriptors_in_flight(void)
+{
+	const struct rlimit limit = { OTHER_FDS, OTHER_FDS };
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE((OTHER_FDS + 1) * sizeof(int))];
+	} space = { 0 };
+	struct msghdr message = { .msg_control = &space,
+				  .msg_controllen = sizeof(space) };
+	int ends[2];
+
+	/* All of them are descriptor 0. */
+	space.header.cmsg_level = SOL_SOCKET;
+	space.header.cmsg_type = SCM_RIGHTS;
+	space.header.cmsg_len = CMSG_LEN((OTHER_FDS + 1) * sizeof(int));
+	CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
+	CHECK(!sendmsg(ends[0], &message, 0));
+	CHECK(!setrlimit(RLIMIT_NOFILE, &limit));
+	close(ends[0]);
+	return ends[1];
+}
+
+static void connect_past_the_limit(bool at_initiator)
+{
+	struct request send;
+	struct pair pair;
+	bool child, limited;
+	int holder;
+
+	drop_privileges();
+	child = start_pair(&pair);
+	limited = child != at_initiator;
+	holder = limited ? exceed_descriptors_in_flight() : -1;
+	meet(&pair.other);
+	if (!child) {
+		SEND(&pair, &send, .tag = 1);
+		collect_for(pair.worker, 200);
+		CHECK(!send.done);
+	}
+	meet(&pair.other);
+	if (limited)
+		close(holder);
+	if (child)
+		recv_pattern(&pair, 1, 0);
+	else
+		CHECK_EQ(await(&pair, &send), 0);
+	end_pair(&pair);
+}
+
+static void a_hello_waits_for_descriptors_in_flight(void)
+{
+	connect_past_the_limit(true);
+}
+
+static void an_accept_waits_for_descriptors_in_flight(void)
+{
+	connect_past_the_limit(false);
+}
+
 /* All connect from both ends at once, as an ordinary user. */
 static void each_peer_costs_one_descriptor(void)
 {
@@ -300,6 +362,8 @@ const struct test node_tests[] = {
 	TEST(a_send_that_has_failed_is_not_fetched, SHM),
 	TEST(taking_keeps_the_order_of_matching, SHM),
 	TEST(a_peer_without_descriptors_says_so, SHM),
+	TEST(a_hello_waits_for_descriptors_in_flight, SHM),
+	TEST(an_accept_waits_for_descriptors_in_flight, SHM),
 	TEST(each_peer_costs_one_descriptor, SHM),
 	{ 0 },
 };

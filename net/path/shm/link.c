@@ -16,8 +16,11 @@
 		   (link_)->socket, __VA_ARGS__)
 
 enum {
-	MAX_STRANGERS = 128
+	MAX_STRANGERS = 128,
+	MAX_DELAYED = 32,
 };
+
+#define CONNECT_PAUSE (20 * WEFT_MS)
 
 union fd_space {
 	struct cmsghdr header;
@@ -215,6 +218,12 @@ int weft_shm_join_link(struct weft_link *base,
 	return 0;
 }
 
+static void end_delay(struct weft_shm_link *link)
+{
+	weft_shm_of(link->link.path)->delayed -= link->delayed;
+	link->delayed = false;
+}
+
 void weft_shm_close_link(struct weft_link *base)
 {
 	struct weft_shm_link *link = weft_shm_link(base);
@@ -225,6 +234,7 @@ void weft_shm_close_link(struct weft_link *base)
 					       ? link->out.position
 					       : weft_ring_refresh(&link->out));
 	weft_shm_revoke_token(link);
+	end_delay(link);
 	forget_stranger(link);
 	weft_list_remove(&link->watched);
 	weft_list_remove(&link->pending);
@@ -280,6 +290,34 @@ static void connect_socket(struct weft_shm_link *link)
 			  "if it is too low");
 }
 
+/*
+ * A user may have only 'ulimit -n' descriptors in flight, which the first
+ * contact of a few dozen ranks can reach. An ACCEPT that is refused then has
+ * most of a handshake behind it, so it waits for its retry, and new HELLOs wait
+ * for that.
+ */
+static void on_greeting_failed(struct weft_shm_link *link)
+{
+	struct weft_shm *shm = weft_shm_of(link->link.path);
+
+	if (errno == ETOOMANYREFS)
+		shm->connect_at = shm->path.ctx->env->now() + CONNECT_PAUSE;
+	if (link->initiator) {
+		drop_socket(link);
+	} else if (!link->delayed) {
+		link->delayed = true;
+		/* Each holds a second descriptor meanwhile. */
+		if (++shm->delayed > MAX_DELAYED)
+			fail_link(link, -EAGAIN,
+				  "our descriptors did not leave");
+	}
+}
+
+static bool may_connect(const struct weft_shm *shm)
+{
+	return shm->path.ctx->env->now() >= shm->connect_at;
+}
+
 void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			  struct weft_link *base, struct weft_bytes bytes)
 {
@@ -295,7 +333,7 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 
 	(void)peer;
 	if (link->socket < 0 && base->conn && link->initiator &&
-	    !link->peer_board)
+	    !link->peer_board && may_connect(shm))
 		connect_socket(link);
 	/* A socket loses nothing, so a retry is needed only on a new one. */
 	if (link->socket < 0 || hash == link->greeting)
@@ -315,17 +353,10 @@ void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 	}
 	if (sendmsg(link->socket, &message, MSG_NOSIGNAL) < 0) {
 		trace_link(link, "dropped a cm_msg: %s", strerror(errno));
-		/*
-		 * A user may have only 'ulimit -n' descriptors in flight. Give
-		 * up this socket, so that neither side holds one until the
-		 * retry.
-		 */
-		if (message.msg_control && link->initiator)
-			drop_socket(link);
-		else if (message.msg_control)
-			fail_link(link, -EAGAIN,
-				  "our descriptors did not leave");
+		if (message.msg_control)
+			on_greeting_failed(link);
 	} else if (message.msg_control) {
+		end_delay(link);
 		link->greeting = hash;
 		weft_fd_close(&link->pair_fd);
 	}

@@ -143,6 +143,7 @@ struct weft_shm_link {
 	uint64_t greeting;
 	struct weft_list offered; /* or among the strangers */
 	bool stranger;
+	bool delayed; /* its ACCEPT could not take our descriptors yet */
 	bool initiator;
 	bool hung_up;
 	bool backlog_full; /* at the last attempt to connect */
@@ -166,6 +167,8 @@ struct weft_shm {
 	/* Accepted links that have sent nothing yet, oldest first. */
 	struct weft_list strangers;
 	unsigned int stranger_count;
+	unsigned int delayed; /* links */
+	uint64_t connect_at;  /* not before */
 	/* Links without an owner whose cm_msg the last poll has yielded. */
 	struct weft_list offered;
 	struct weft_list unwatched[WEFT_SHM_BELLS];
