@@ -19,7 +19,8 @@ void weft_demand_note_record(struct weft_conn *conn, uint8_t type);
 void weft_demand_note_transmit(struct weft_conn *conn, bool moved);
 
 /* Send the WAKEs that were due @slack ago. Return: when the next one may be. */
-uint64_t weft_demand_review(struct weft_transport *transport, uint64_t now, uint64_t slack);
+uint64_t weft_demand_review(struct weft_transport *transport, uint64_t now,
+			    uint64_t slack);
 
 /* Whether an exchange is under way with any peer on @path. */
 bool weft_demand_is_open(struct weft_path *path);

@@ -108,7 +108,8 @@ static void a_fetch_that_faults_leaves_the_rest_to_a_copy(void)
 		       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	CHECK(guarded != MAP_FAILED);
 	fill(guarded, HUGE, 1, 0);
-	signal(SIGSEGV, unprotect);
+	CHECK(!sigaction(SIGSEGV,
+			 &(struct sigaction){ .sa_handler = unprotect }, NULL));
 	CHECK(!mprotect(guarded + MIB, 64 * KIB, PROT_NONE));
 	if (!send_and_stop(&pair, guarded, HUGE))
 		CHECK(finish_by_copy(&pair) > MIB);
