@@ -5,7 +5,7 @@ import re
 import subprocess
 from typing import Dict, List, NamedTuple, Optional
 
-from .measures import Series
+from .measures import FIRST_CONTACT, Series
 
 WEFT = "weft"
 
@@ -152,6 +152,10 @@ class Site:
             # A child's start-up includes opening the paths that it never uses.
             transport = Transport(WEFT, {}, {"WEFT_PATHS": "auto"})
         placement = self._placement(ranks, series.bound, series.hosts)
+        if series == FIRST_CONTACT:
+            # Under this mapping Open MPI does not see that ranks share cores,
+            # and the peers would spin through their time slices.
+            placement += ["--mca", "mpi_yield_when_idle", "1"]
         return self._launch(transport, placement, program, series.spawns)
 
     def _placement(self, ranks: int, bind: bool, named: str = "") -> List[str]:
