@@ -41,6 +41,9 @@ static void set_the_scene(void)
 	weft_list_init(&shm.unreleased);
 	weft_list_init(&shm.unjoined);
 	weft_list_init(&shm.closed);
+	weft_list_init(&shm.offered);
+	for (size_t bell = 0; bell < WEFT_SHM_BELLS; bell++)
+		weft_list_init(&shm.unwatched[bell]);
 	for (int cell = 0; cell < WEFT_SHM_CELLS; cell++)
 		shm.free_cells[shm.free_count++] = (uint16_t)cell;
 	memset(&rogue_out, 0, sizeof(rogue_out));
@@ -111,6 +114,16 @@ static void send_to_rogue(struct input *input)
 	check(shm.free_count + rogue.cell_count == WEFT_SHM_CELLS);
 }
 
+static void take_from_rogue(void)
+{
+	const struct weft_bytes packet = weft_shm_peek(&rogue.link);
+
+	if (!packet.len)
+		return;
+	check(lies_within(packet, rogue_in.data, sizeof(rogue_in.data)));
+	weft_shm_pop(&rogue.link, packet.len);
+}
+
 static void bystander_sends(void)
 {
 	void *to = weft_ring_reserve(&bystander_writer, sizeof(sent));
@@ -147,7 +160,10 @@ static void step(struct input *input)
 		bystander_sends();
 		break;
 	default:
-		poll_path(rest % 8 + 1);
+		if (rest / 8 == 3)
+			take_from_rogue();
+		else
+			poll_path(rest % 8 + 1);
 	}
 }
 
