@@ -4,9 +4,18 @@
  *
  *   hca-run COMMAND...
  *     Run it, and all that it starts, on one fabric.
- *   hca-run -e EVENT NAME:PORT [PID]
- *     From inside, change a port for one process or for all. EVENT is down, up,
- *     fatal, lid, pkey, gid or sm; the last four only raise their event.
+ *   hca-run -e EVENT NAME[@NODE]:PORT [PID]
+ *     From inside, change a port for one process or for all, now and later. An
+ *     empty NAME means every device, and no NODE every node.
+ *       down, up   the state changes, with its asynchronous event
+ *       cut        all packets are lost, in silence; the port stays active
+ *       mute       only those that it sends: RC requests to it take effect,
+ *                  and yet end in IBV_WC_RETRY_EXC_ERR
+ *       restore    ends cut and mute
+ *       fatal      the event, and every queue pair fails
+ *       lid, pkey, gid, sm   only the event
+ *   hca-run -c [NAME[@NODE]]
+ *     From inside, print the counters below.
  *
  * hca-run preloads library/ into the command and itself plays the adapters and
  * the switch (fabric/), so traffic flows while a process computes or is
@@ -18,8 +27,13 @@
  * mapped there later. Another user's are only counted, and follow the address.
  *
  * HCA_FABRIC  names the fabric. A second hca-run with that name joins it.
- * HCA_LOG     a file that gets a line for each queue pair that connects, and
- *             for the bytes that each port moved when its device is closed.
+ * HCA_LOG     a file that gets a line for each RC queue pair that connects
+ *             (with its traffic class) or disconnects (with its bytes and its
+ *             member of a bond), for the bytes of each port when a device is
+ *             closed, and at the end for the counters of each adapter.
+ * HCA_SEED    of loss, dup, reorder and arp_loss; 0 if unset.
+ * HCA_NODE    the number of this process's node; 0 if unset. Devices of one
+ *             name and node are one adapter.
  * HCA_OLD_KERNEL  if set, ibv_fork_init() is needed, as before Linux 5.12.
  * HCA_DEVICES the devices of this process; "hca0" if unset, and none if empty:
  *
@@ -38,7 +52,14 @@
  *   max_cqe=   65535
  *   max_wr=    8192      of a queue pair
  *   max_srq_wr=8192      0: no shared receive queues
- *   max_qp=    4096      of one process
+ *   max_qp=    131072    of the adapter, for all its processes; then ENOMEM
+ *   vectors=   16        completion vectors
+ *   bond=      0         members of a RoCE bond. Needs pci=, and makes
+ *                        ibdev_path/device/net/eth0/master/bonding/slaves and
+ *                        ad_num_ports, and ibdev_path/ports/1/gid_attrs/ndevs.
+ *                        Queue pairs take the members in turn
+ *   relaxed_gap=0        A message into a region that has relaxed ordering is
+ *                        placed second half first, this many microseconds apart
  *   max_mr=    4096
  *   pin=                 bytes that a process may pin, queues included;
  *                        RLIMIT_MEMLOCK holds too, except for root
@@ -51,10 +72,12 @@
  *   link=      ib        or roce
  *   state=     active    or down, init
  *   down_after=          bytes, in and out, after which it goes down
- *   speed=     100       Gb/s: 10, 25, 40, 50, 56, 100, 200 or 400
+ *   cut_after=           the same for a cut. The last RC request takes effect,
+ *                        and its acknowledgement is lost
+ *   speed=     100       Gb/s: 10, 25, 40, 50, 56, 100, 200 or 400 (NDR)
  *   mtu=       4096
  *   net=       0         ports on different nets have no cable between them
- *   lid=                 by default from the name, so alike in all processes
+ *   lid=                 by default from the name and the node
  *   subnet=    0         the low bits of the prefix; another takes a GRH
  *   grh=       0         1: the port has IBV_QPF_GRH_REQUIRED
  *   pkeys=     0xffff    the table; 0 is an empty slot
@@ -62,6 +85,10 @@
  *                        hole. Ends need one version and one /24 or /64
  *   router=    0         1: RoCE v2 leaves the subnet, given hops
  *   arp_loss=  0         percent of connects that fail with ETIMEDOUT
+ *   arp_delay= 0         milliseconds for which ibv_create_ah() and RTR block
+ *                        toward this RoCE port, each time. At 1000, or if a
+ *                        port is down, cut or mute, or if no port ever had the
+ *                        GID, they fail with ETIMEDOUT after 1 s, as Linux does
  *   sl=, tclass=         the switch drops what is sent with any other
  *   loss=, dup=, reorder=   percent of the datagrams sent
  */
@@ -69,6 +96,7 @@
 #define TESTS_DOUBLES_VERBS_HCA_H
 
 #include <stdint.h>
+#include <sys/types.h>
 
 /* What the kernel would count for this process. */
 struct hca_usage {
@@ -76,7 +104,34 @@ struct hca_usage {
 	int64_t pinned_bytes;
 };
 
-/* Null unless the double is loaded. */
+/* Of an adapter, for all its processes since the fabric started. */
+#define HCA_COUNTERS(X)                                                       \
+	X(queue_pairs)	       /* now */                                      \
+	X(peak_queue_pairs)    /* of several adapters, the highest */         \
+	X(refused_queue_pairs) /* at max_qp */                                \
+	X(connects)	       /* RC queue pairs that reached RTR */          \
+	X(requests)	       /* RC requests that reached their responder */ \
+	X(datagrams)	       /* sent, even if lost */                       \
+	X(rnr_naks)	       /* sent for want of a receive */               \
+	X(dropped_datagrams)   /* arrived, and found no receive */            \
+	X(lookups)	       /* of RoCE neighbours */                       \
+	X(regions)	       /* registrations made */                       \
+	X(relaxed_regions)     /* those with IBV_ACCESS_RELAXED_ORDERING */   \
+	X(vectors) /* a bit for each that a queue with a channel used */
+
+struct hca_counters {
+#define HCA_FIELD(name) uint64_t name;
+	HCA_COUNTERS(HCA_FIELD)
+#undef HCA_FIELD
+};
+
+/* These are null unless the double is loaded. */
 struct hca_usage hca_usage(void) __attribute__((weak));
+/* As hca-run -e; @pid 0 is every process. Return: 0 or a negative errno. */
+int hca_inject(const char *event, const char *port, pid_t pid)
+	__attribute__((weak));
+/* As hca-run -c; "" sums all adapters. Return: 0 or a negative errno. */
+int hca_count(const char *device, struct hca_counters *counters)
+	__attribute__((weak));
 
 #endif

@@ -16,6 +16,7 @@
 
 #include "core/list.h"
 #include "core/util.h"
+#include "hca.h"
 
 enum {
 	HCA_PORTS = 4,
@@ -27,6 +28,15 @@ enum {
 	HCA_PIN_SLOTS = 4096,
 	HCA_MESSAGE = 256,
 	HCA_JUNK = 0xa5,
+	/* As in Linux's rdma_addr_find_l2_eth_by_grh(). */
+	HCA_ARP_TIMEOUT_MS = 1000,
+};
+
+/* What can be injected beside an ibv_event_type. */
+enum {
+	HCA_EVENT_CUT = 64,
+	HCA_EVENT_MUTE,
+	HCA_EVENT_RESTORE,
 };
 
 /* The most that io_uring pins in one slot. */
@@ -54,7 +64,9 @@ struct hca_gid {
 
 struct hca_port {
 	uint64_t roce, state, speed, mtu, net, lid, subnet, grh, router;
-	uint64_t sl, tclass, loss, dup, reorder, down_after, arp_loss;
+	uint64_t sl, tclass, loss, dup, reorder, down_after, cut_after;
+	uint64_t arp_loss, arp_delay;
+	bool deaf, mute; /* it loses what comes in, and what goes out */
 	uint16_t pkey_count, gid_count;
 	uint16_t pkeys[HCA_PKEYS];
 	struct hca_gid gids[HCA_GIDS];
@@ -64,6 +76,7 @@ struct hca_device {
 	char name[IBV_SYSFS_NAME_MAX];
 	uint64_t max_inline, reads, max_msg, max_cqe, max_wr, max_srq_wr;
 	uint64_t max_qp, max_mr, pin, dmabuf, peermem, atomics, lag;
+	uint64_t node, vectors, bond, relaxed_gap;
 	unsigned int port_count;
 	struct hca_port ports[HCA_PORTS];
 };
@@ -125,7 +138,9 @@ enum hca_command {
 	HCA_REGISTER, /* with a descriptor, or else of the process's memory */
 	HCA_DEREGISTER,
 	HCA_PORT_STATE,
-	HCA_INJECT,
+	HCA_LOOK_UP, /* answers with the milliseconds that it takes */
+	HCA_INJECT,  /* id is the event */
+	HCA_COUNT,   /* answers with a struct hca_tally */
 	HCA_BREACH,
 	HCA_DOORBELL, /* has no answer */
 };
@@ -134,6 +149,18 @@ struct hca_region {
 	uint64_t iova, len;
 	uint64_t start; /* an address, or an offset in the descriptor */
 	uint32_t pd, access, lkey, rkey;
+};
+
+struct hca_target {
+	char name[IBV_SYSFS_NAME_MAX];
+	uint64_t node;
+	unsigned int port;
+	pid_t pid;
+};
+
+struct hca_tally {
+	uint64_t cards;
+	struct hca_counters counters;
 };
 
 /* The answer is an int: a result, or a negative errno. */
@@ -149,18 +176,14 @@ struct hca_request {
 		struct {
 			uint64_t offset, bytes;
 			void *owner;
-			uint32_t pd, channel, send_cq, recv_cq, rq;
+			uint32_t pd, channel, vector, send_cq, recv_cq, rq;
 			enum ibv_qp_type type;
 			bool shared;
 		} queue;
 		struct ibv_qp_attr attr;
 		struct hca_region region;
-		struct {
-			char name[IBV_SYSFS_NAME_MAX];
-			enum ibv_event_type type;
-			unsigned int port;
-			pid_t pid;
-		} inject;
+		struct ibv_ah_attr route;
+		struct hca_target target;
 		char text[HCA_MESSAGE];
 	};
 };

@@ -2,13 +2,14 @@
 # The strict double of libibverbs; see hca.h.
 
 hca_flags = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
-hca_shared = tests/doubles/verbs/protocol.c tests/doubles/verbs/protocol.h
+hca_shared = tests/doubles/verbs/protocol.c tests/doubles/verbs/protocol.h \
+	tests/doubles/verbs/control.c tests/doubles/verbs/hca.h
 
 check_LTLIBRARIES += tests/doubles/verbs/hca.la
 tests_doubles_verbs_hca_la_CPPFLAGS = $(hca_flags)
 tests_doubles_verbs_hca_la_LDFLAGS = -module -avoid-version -rpath $(libdir) \
-	-export-symbols-regex '^(_?ibv_|hca_usage)'
-tests_doubles_verbs_hca_la_SOURCES = $(hca_shared) tests/doubles/verbs/hca.h \
+	-export-symbols-regex '^(_?ibv_|hca_(usage|inject|count))'
+tests_doubles_verbs_hca_la_SOURCES = $(hca_shared) \
 	tests/doubles/verbs/library/context.c \
 	tests/doubles/verbs/library/describe.c \
 	tests/doubles/verbs/library/events.c \
@@ -16,13 +17,15 @@ tests_doubles_verbs_hca_la_SOURCES = $(hca_shared) tests/doubles/verbs/hca.h \
 	tests/doubles/verbs/library/memory.c \
 	tests/doubles/verbs/library/post.c tests/doubles/verbs/library/qp.c \
 	tests/doubles/verbs/library/query.c \
-	tests/doubles/verbs/library/queues.c
+	tests/doubles/verbs/library/queues.c \
+	tests/doubles/verbs/library/sysfs.c
 
 check_PROGRAMS += tests/doubles/verbs/hca-run
 tests_doubles_verbs_hca_run_CPPFLAGS = $(hca_flags) \
 	-DLIBRARY_PATH='"$(abs_builddir)/tests/doubles/verbs/.libs/hca.so"'
 EXTRA_tests_doubles_verbs_hca_run_DEPENDENCIES = tests/doubles/verbs/hca.la
 tests_doubles_verbs_hca_run_SOURCES = $(hca_shared) \
+	tests/doubles/verbs/fabric/card.c tests/doubles/verbs/fabric/fault.c \
 	tests/doubles/verbs/fabric/commands.c \
 	tests/doubles/verbs/fabric/complete.c tests/doubles/verbs/fabric/dma.c \
 	tests/doubles/verbs/fabric/fabric.h tests/doubles/verbs/fabric/main.c \
@@ -37,7 +40,8 @@ tests_doubles_verbs_selftest_behaviour_CPPFLAGS = $(hca_flags)
 tests_doubles_verbs_selftest_behaviour_LDADD = tests/api/libprocess.la \
 	$(VERBS_LIBS)
 tests_doubles_verbs_selftest_behaviour_SOURCES = $(hca_rig) \
-	tests/doubles/verbs/selftest/behaviour.c
+	tests/doubles/verbs/selftest/behaviour.c \
+	tests/doubles/verbs/selftest/scale.c
 
 check_PROGRAMS += tests/doubles/verbs/selftest/breaches
 tests_doubles_verbs_selftest_breaches_CPPFLAGS = $(hca_flags)

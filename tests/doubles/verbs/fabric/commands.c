@@ -10,17 +10,13 @@
 #include "fabric.h"
 
 enum {
-	FIRST_QPN = 0x100,
-	MAX_INJECTIONS = 1024
+	FIRST_QPN = 0x100
 };
 
 struct weft_list queue_pairs = { &queue_pairs, &queue_pairs };
-static struct weft_list adapters = { &adapters, &adapters };
-/* Kept for the devices that are opened later. */
-static struct hca_request *injections[MAX_INJECTIONS];
-static size_t injection_count;
+struct weft_list adapters = { &adapters, &adapters };
 
-static void write_event(struct adapter *adapter, int fd, struct hca_event event)
+void write_event(struct adapter *adapter, int fd, struct hca_event event)
 {
 	if (fd >= 0 && write(fd, &event, sizeof(event)) < 0 && errno == EAGAIN)
 		breach(adapter, "thousands of events are left unread");
@@ -72,9 +68,20 @@ static struct object *create(struct adapter *adapter,
 	return object;
 }
 
+static void record_disconnection(struct qp *qp)
+{
+	if (qp->epoch)
+		record(adapter_of(qp), qp->attr.port_num,
+		       "disconnect qpn=%u member=%u bytes=%zu", qp->qpn,
+		       qp->member, (size_t)qp->bytes);
+	qp->epoch = qp->bytes = 0;
+}
+
 static void destroy(struct object *object)
 {
 	if (object->kind == HCA_QP) {
+		record_disconnection((struct qp *)object);
+		object->adapter->card->counters.queue_pairs--;
 		weft_list_remove(&((struct qp *)object)->node);
 		free(((struct qp *)object)->held);
 	}
@@ -87,14 +94,22 @@ static void destroy(struct object *object)
 }
 
 /*
- * The lowest number that is free on devices of this name: so numbers return at
+ * The lowest number that is free on the physical adapter: so numbers return at
  * once, and collide between devices. The list is kept in their order.
  */
 static int create_qp(struct adapter *adapter, const struct hca_request *request)
 {
-	struct qp *qp = (struct qp *)create(adapter, request, sizeof(*qp), -1);
+	struct hca_counters *counters = &adapter->card->counters;
 	struct weft_list *next = queue_pairs.next;
+	struct qp *qp;
 
+	if (counters->queue_pairs >= adapter->is.max_qp) {
+		counters->refused_queue_pairs++;
+		return -ENOMEM;
+	}
+	if (++counters->queue_pairs > counters->peak_queue_pairs)
+		counters->peak_queue_pairs++;
+	qp = (struct qp *)create(adapter, request, sizeof(*qp), -1);
 	qp->send_cq = find(adapter, request->queue.send_cq);
 	qp->recv_cq = find(adapter, request->queue.recv_cq);
 	qp->receives = find(adapter, request->queue.rq);
@@ -103,8 +118,7 @@ static int create_qp(struct adapter *adapter, const struct hca_request *request)
 	qp->qpn = FIRST_QPN;
 	for (; next != &queue_pairs && qp_at(next)->qpn <= qp->qpn;
 	     next = next->next)
-		qp->qpn += !strcmp(adapter_of(qp_at(next))->is.name,
-				   adapter->is.name);
+		qp->qpn += adapter_of(qp_at(next))->card == adapter->card;
 	weft_list_append(next, &qp->node);
 	return (int)qp->qpn;
 }
@@ -127,6 +141,7 @@ static void record_connection(const struct qp *qp)
 
 static void reset(struct qp *qp)
 {
+	record_disconnection(qp);
 	qp->retired = qp->sends.taken = qp->sends.ring->head;
 	if (!qp->receives->shared)
 		qp->receives->taken = qp->receives->ring->head;
@@ -134,7 +149,7 @@ static void reset(struct qp *qp)
 	qp->verdict = IBV_WC_SUCCESS;
 	qp->paused_until = 0;
 	qp->wake_at = NEVER;
-	qp->established = false;
+	qp->established = qp->unanswered = false;
 	qp->sends.ring->signal = 0;
 }
 
@@ -151,7 +166,7 @@ static int modify(struct qp *qp, struct ibv_qp_attr attr)
 	else if (qp->attr.qp_state == IBV_QPS_ERR)
 		return -EINVAL;
 	if (attr.qp_state == IBV_QPS_RTR && qp->type == IBV_QPT_RC &&
-	    happens(port_of(qp)->arp_loss))
+	    happens(qp, port_of(qp)->arp_loss))
 		return -ETIMEDOUT;
 	if (attr.qp_state == IBV_QPS_RTS)
 		attr.rq_psn = qp->attr.rq_psn;
@@ -160,7 +175,12 @@ static int modify(struct qp *qp, struct ibv_qp_attr attr)
 	qp->attr = attr;
 	qp->sends.ring->state = attr.qp_state;
 	if (attr.qp_state == IBV_QPS_RTR && qp->type == IBV_QPT_RC) {
+		struct adapter *adapter = adapter_of(qp);
+
 		qp->epoch = ++epoch;
+		if (adapter->is.bond)
+			qp->member = adapter->next_member++ % adapter->is.bond;
+		counters_of(qp)->connects++;
 		record_connection(qp);
 	}
 	return 0;
@@ -194,11 +214,15 @@ static int add_region(struct adapter *adapter, const struct hca_region *is,
 		err = map_region(region, fd);
 		close(fd);
 	}
-	if (err)
+	if (err) {
 		free(region);
-	else
-		adapter->regions[hca_slot_of(is->lkey)] = region;
-	return err;
+		return err;
+	}
+	adapter->regions[hca_slot_of(is->lkey)] = region;
+	adapter->card->counters.regions++;
+	if (is->access & IBV_ACCESS_RELAXED_ORDERING)
+		adapter->card->counters.relaxed_regions++;
+	return 0;
 }
 
 static void remove_region(struct adapter *adapter, uint32_t slot)
@@ -209,41 +233,6 @@ static void remove_region(struct adapter *adapter, uint32_t slot)
 		munmap(region->mapping, region->mapped);
 	free(region);
 	adapter->regions[slot] = NULL;
-}
-
-void port_event(struct adapter *adapter, unsigned int port,
-		enum ibv_event_type type)
-{
-	if (type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR)
-		adapter->is.ports[port - 1].state =
-			type == IBV_EVENT_PORT_ERR ? HCA_DOWN : HCA_ACTIVE;
-	write_event(adapter, adapter->events,
-		    (struct hca_event){ .type = type, .port = port });
-}
-
-static void apply(struct adapter *adapter, const struct hca_request *request)
-{
-	const unsigned int port = request->inject.port;
-	const enum ibv_event_type type = request->inject.type;
-
-	if (strcmp(adapter->is.name, request->inject.name) != 0 ||
-	    port > adapter->is.port_count ||
-	    (request->inject.pid && request->inject.pid != adapter->pid))
-		return;
-	port_event(adapter, port, type);
-	weft_list_for_each(node, &queue_pairs)
-		if (type == IBV_EVENT_DEVICE_FATAL &&
-		    adapter_of(qp_at(node)) == adapter)
-			enter_error(qp_at(node));
-}
-
-static void inject(const struct hca_request *request)
-{
-	must(injection_count < MAX_INJECTIONS, "remember another event");
-	injections[injection_count++] =
-		memcpy(allocate(sizeof(*request)), request, sizeof(*request));
-	weft_list_for_each(node, &adapters)
-		apply(weft_container(node, struct adapter, node), request);
 }
 
 struct adapter *open_adapter(int socket)
@@ -273,6 +262,7 @@ static void close_adapter(struct adapter *adapter)
 		destroy(weft_container(node, struct object, node));
 	for (uint32_t slot = 0; slot < HCA_PIN_SLOTS; slot++)
 		remove_region(adapter, slot);
+	remember_ports(adapter);
 	if (adapter->pins)
 		close_pins(adapter->pins);
 	close(adapter->memory);
@@ -282,20 +272,32 @@ static void close_adapter(struct adapter *adapter)
 	free(adapter);
 }
 
+static void start_adapter(struct adapter *adapter,
+			  const struct hca_request *request, int memory)
+{
+	static unsigned short opened;
+	const char *text = getenv("HCA_SEED");
+	const unsigned long seed = text ? strtoul(text, NULL, 0) : 0;
+
+	adapter->is = request->open.device;
+	adapter->card = card_for(&adapter->is);
+	adapter->random[0] = opened++;
+	adapter->random[1] = (unsigned short)seed;
+	adapter->random[2] = (unsigned short)(seed >> 16);
+	adapter->memory = memory;
+	if (request->open.pins >= 0)
+		adapter->pins = open_pins(adapter->pid, request->open.pins,
+					  &request->open.params);
+	repeat_injections(adapter);
+}
+
 /* @fd is the request's descriptor, which this takes. */
 static int obey(struct adapter *adapter, const struct hca_request *request,
 		int fd)
 {
 	switch (request->command) {
 	case HCA_OPEN:
-		adapter->is = request->open.device;
-		adapter->memory = fd;
-		if (request->open.pins >= 0)
-			adapter->pins =
-				open_pins(adapter->pid, request->open.pins,
-					  &request->open.params);
-		for (size_t i = 0; i < injection_count; i++)
-			apply(adapter, injections[i]);
+		start_adapter(adapter, request, fd);
 		return 0;
 	case HCA_CHANNEL:
 		fcntl(fd, F_SETFL, O_NONBLOCK);
@@ -306,6 +308,9 @@ static int obey(struct adapter *adapter, const struct hca_request *request,
 		return 0;
 	case HCA_CQ:
 	case HCA_RQ:
+		if (request->queue.channel)
+			adapter->card->counters.vectors |=
+				UINT64_C(1) << request->queue.vector;
 		create(adapter, request, sizeof(struct object),
 		       request->queue.channel
 			       ? find(adapter, request->queue.channel)->fd
@@ -326,8 +331,10 @@ static int obey(struct adapter *adapter, const struct hca_request *request,
 		return 0;
 	case HCA_PORT_STATE:
 		return (int)adapter->is.ports[request->id - 1].state;
+	case HCA_LOOK_UP:
+		return look_up(adapter, &request->route);
 	case HCA_INJECT:
-		inject(request);
+		inject(request->id, &request->target);
 		return 0;
 	case HCA_BREACH:
 		breach(adapter, "%s", request->text);
@@ -349,6 +356,10 @@ void serve(struct adapter *adapter)
 
 		qp->wake_at = weft_min(qp->wake_at,
 				       now + adapter->is.lag * MICROSECOND);
+	} else if (request.command == HCA_COUNT) {
+		const struct hca_tally sum = tally(&request.target);
+
+		hca_tell(adapter->socket, &sum, sizeof(sum), -1);
 	} else {
 		answer = obey(adapter, &request, fd);
 		hca_tell(adapter->socket, &answer, sizeof(answer), -1);

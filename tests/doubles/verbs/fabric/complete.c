@@ -94,10 +94,15 @@ static bool fill(const struct object *queue, struct buffer from, uint64_t len)
 	return len <= room && copy(to, from, len);
 }
 
+bool has_receive(const struct qp *qp)
+{
+	return qp->receives->taken != qp->receives->ring->head;
+}
+
 bool deliver(struct qp *qp, const struct ibv_send_wr *wr, struct buffer from,
 	     struct ibv_wc wc)
 {
-	if (qp->receives->taken == qp->receives->ring->head)
+	if (!has_receive(qp))
 		return false;
 	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
@@ -141,16 +146,23 @@ static void wear(const struct qp *qp)
 {
 	struct adapter *adapter = adapter_of(qp);
 	const unsigned int i = qp->attr.port_num - 1;
+	const uint64_t bytes = adapter->bytes_in[i] + adapter->bytes_out[i];
+	struct hca_port *port = &adapter->is.ports[i];
 
-	if (adapter->bytes_in[i] + adapter->bytes_out[i] <
-	    port_of(qp)->down_after)
-		return;
-	adapter->is.ports[i].down_after = HCA_ANY;
-	port_event(adapter, i + 1, IBV_EVENT_PORT_ERR);
+	if (bytes >= port->down_after) {
+		port->down_after = HCA_ANY;
+		port_event(adapter, i + 1, IBV_EVENT_PORT_ERR);
+	}
+	if (bytes >= port->cut_after) {
+		port->cut_after = HCA_ANY;
+		port_event(adapter, i + 1, HCA_EVENT_CUT);
+	}
 }
 
-void count_bytes(const struct qp *from, const struct qp *to, uint64_t len)
+void count_bytes(struct qp *from, struct qp *to, uint64_t len)
 {
+	from->bytes += len;
+	to->bytes += len;
 	adapter_of(from)->bytes_out[from->attr.port_num - 1] += len;
 	adapter_of(to)->bytes_in[to->attr.port_num - 1] += len;
 	wear(from);

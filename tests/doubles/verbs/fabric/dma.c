@@ -13,7 +13,8 @@
 #include "fabric.h"
 
 enum {
-	CHUNK = 128 << 10
+	CHUNK = 128 << 10,
+	CACHE_LINE = 64,
 };
 
 /* An io_uring of one entry. */
@@ -147,7 +148,7 @@ static bool move(struct segment *segment, uint64_t len, bool outward)
 	return moved;
 }
 
-bool copy(struct buffer to, struct buffer from, uint64_t len)
+static bool copy_in_order(struct buffer to, struct buffer from, uint64_t len)
 {
 	struct segment *source = from.segments, *sink = to.segments;
 	bool moved = true;
@@ -163,6 +164,37 @@ bool copy(struct buffer to, struct buffer from, uint64_t len)
 		len -= part;
 	}
 	return moved;
+}
+
+static struct buffer skip(struct buffer buffer, uint64_t len)
+{
+	struct buffer rest = { 0 };
+
+	for (int i = 0; i < buffer.count; i++) {
+		struct segment segment = buffer.segments[i];
+		const uint64_t part = weft_min(len, segment.len);
+
+		len -= part;
+		segment.at += part;
+		segment.len -= part;
+		if (segment.len)
+			rest.segments[rest.count++] = segment;
+	}
+	return rest;
+}
+
+/* Relaxed ordering lets PCIe writes pass each other. Each is a line or more. */
+bool copy(struct buffer to, struct buffer from, uint64_t len)
+{
+	const uint64_t half = len / 2 / CACHE_LINE * CACHE_LINE;
+
+	if (!half || !to.segments->relaxed)
+		return copy_in_order(to, from, len);
+	if (!copy_in_order(skip(to, half), skip(from, half), len - half))
+		return false;
+	if (to.segments->adapter->is.relaxed_gap)
+		usleep(to.segments->adapter->is.relaxed_gap);
+	return copy_in_order(to, from, half);
 }
 
 /* Return: what is wrong with the access, or NULL. */
@@ -187,6 +219,7 @@ static const char *resolve(const struct object *queue, uint32_t key,
 		.region = region->mapping ? NULL : region,
 		.at = (uintptr_t)region->mapping + region->is.start + offset,
 		.len = len,
+		.relaxed = region->is.access & IBV_ACCESS_RELAXED_ORDERING,
 	};
 	return NULL;
 }

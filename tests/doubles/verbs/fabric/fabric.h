@@ -16,11 +16,21 @@ struct region {
 	size_t mapped;
 };
 
+/* One physical adapter. */
+struct card {
+	struct weft_list node;
+	struct hca_device is; /* as its first process described it */
+	struct hca_counters counters;
+};
+
 /* One open device of one process. */
 struct adapter {
 	struct weft_list node;
 	struct weft_list objects;
 	struct hca_device is;
+	struct card *card;
+	unsigned short random[3];
+	unsigned int next_member;
 	pid_t pid;
 	int socket, memory, events;
 	bool halted;
@@ -53,9 +63,12 @@ struct qp {
 	/* Tells the owners of one number apart. */
 	uint64_t epoch, responder_epoch;
 	bool established;
+	unsigned int member; /* of a bond */
+	uint64_t bytes;	     /* since it connected */
 
 	/* Requests from here to sends.taken have left, and await an answer. */
 	uint64_t retired;
+	bool unanswered; /* an acknowledgement was lost */
 	unsigned int reads, timeouts, refusals;
 	enum ibv_wc_status verdict;
 	uint64_t wake_at, paused_until, reads_due;
@@ -69,6 +82,7 @@ struct buffer {
 		struct adapter *adapter;
 		const struct region *region;
 		uint64_t at, len;
+		bool relaxed;
 	} segments[HCA_SGES];
 };
 
@@ -92,9 +106,16 @@ static inline struct buffer plain(const void *bytes, size_t len)
 	return (struct buffer){ 1, { { .at = (uintptr_t)bytes, .len = len } } };
 }
 
-static inline bool happens(uint64_t percent)
+static inline struct hca_counters *counters_of(const struct qp *qp)
 {
-	return (uint64_t)lrand48() % 100 < percent;
+	return &adapter_of(qp)->card->counters;
+}
+
+/* Each open device draws from its own sequence, so others do not disturb it. */
+static inline bool happens(const struct qp *qp, uint64_t percent)
+{
+	return percent &&
+	       (uint64_t)nrand48(adapter_of(qp)->random) % 100 < percent;
 }
 
 /* main.c */
@@ -109,15 +130,35 @@ void record(const struct adapter *adapter, unsigned int port,
 	    const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 /* commands.c */
-extern struct weft_list queue_pairs;
+extern struct weft_list queue_pairs, adapters;
 struct adapter *open_adapter(int socket);
 /* Obey a command, or free @adapter if its socket has closed. */
 void serve(struct adapter *adapter);
 void raise_event(const struct object *object, enum ibv_event_type type);
-void port_event(struct adapter *adapter, unsigned int port,
-		enum ibv_event_type type);
+void write_event(struct adapter *adapter, int fd, struct hca_event event);
 
-/* route.c: Return: the queue pair that a packet would arrive at, or NULL. */
+/* card.c */
+struct card *card_for(const struct hca_device *is);
+bool is_target(const struct hca_device *is, const struct hca_target *target);
+struct hca_tally tally(const struct hca_target *target);
+void print_counters(int fd, const struct hca_counters *counters);
+void record_cards(int fd);
+
+/* fault.c */
+void port_event(struct adapter *adapter, unsigned int port, unsigned int event);
+void inject(unsigned int event, const struct hca_target *target);
+void repeat_injections(struct adapter *adapter);
+void remember_ports(const struct adapter *adapter);
+/* Return: the milliseconds until the neighbour answers, or the kernel gives up.
+ */
+int look_up(struct adapter *adapter, const struct ibv_ah_attr *route);
+
+/* route.c */
+bool has_gid(const struct hca_port *port, const union ibv_gid *gid,
+	     uint32_t type);
+/* Return: whether a packet survives the faults of both ports. */
+bool passes(const struct qp *from, const struct qp *to);
+/* Return: the queue pair that a packet is routed to, or NULL. */
 struct qp *route_to(const struct qp *from, const struct ibv_ah_attr *route,
 		    uint32_t qpn);
 
@@ -138,12 +179,13 @@ bool copy(struct buffer to, struct buffer from, uint64_t len);
 
 /* complete.c */
 void retire(struct qp *qp, enum ibv_wc_status status);
+bool has_receive(const struct qp *qp);
 /* Return: whether a receive was posted. @wc says what is special about it. */
 bool deliver(struct qp *qp, const struct ibv_send_wr *wr, struct buffer from,
 	     struct ibv_wc wc);
 void enter_error(struct qp *qp);
 void flush(struct qp *qp);
-void count_bytes(const struct qp *from, const struct qp *to, uint64_t len);
+void count_bytes(struct qp *from, struct qp *to, uint64_t len);
 
 /* rc.c and ud.c: do what is due, and set wake_at. */
 void run_connected(struct qp *qp);

@@ -83,42 +83,33 @@ void record(const struct adapter *adapter, unsigned int port,
 static int usage(void)
 {
 	fputs("Usage: hca-run COMMAND...\n"
-	      "       hca-run -e down|up|fatal|lid|pkey|gid|sm NAME:PORT "
-	      "[PID]\n",
+	      "       hca-run -e EVENT NAME[@NODE]:PORT [PID]\n"
+	      "       hca-run -c [NAME[@NODE]]\n"
+	      "EVENT is down, up, cut, mute, restore, fatal, lid, pkey, gid or "
+	      "sm.\n",
 	      stderr);
 	return STATUS_USAGE;
 }
 
-static int inject(int argc, char **argv)
+/* -e and -c, which ask a fabric that is running. */
+static int control(int argc, char **argv)
 {
-	static const char *const names[] = {
-		[IBV_EVENT_DEVICE_FATAL] = "fatal",
-		[IBV_EVENT_PORT_ACTIVE] = "up",
-		[IBV_EVENT_PORT_ERR] = "down",
-		[IBV_EVENT_LID_CHANGE] = "lid",
-		[IBV_EVENT_PKEY_CHANGE] = "pkey",
-		[IBV_EVENT_SM_CHANGE] = "sm",
-		[IBV_EVENT_GID_CHANGE] = "gid",
-	};
-	struct hca_request request = { .command = HCA_INJECT };
-	const char *colon = argc >= 2 ? strchr(argv[1], ':') : NULL;
-	int socket, answer;
+	struct hca_counters counters;
+	int err = -EINVAL;
 
-	if (!colon || argc > 3)
+	if (!strcmp(argv[0], "-e") && (argc == 3 || argc == 4)) {
+		err = hca_inject(argv[1], argv[2],
+				 argv[3] ? (pid_t)strtol(argv[3], NULL, 10)
+					 : 0);
+	} else if (!strcmp(argv[0], "-c") && argc <= 2) {
+		err = hca_count(argv[1] ? argv[1] : "", &counters);
+		if (!err)
+			print_counters(STDOUT_FILENO, &counters);
+	}
+	if (err == -EINVAL)
 		return usage();
-	for (size_t i = 0; i < WEFT_COUNT(names); i++)
-		if (names[i] && !strcmp(names[i], argv[0]))
-			request.inject.type = (enum ibv_event_type)i;
-	snprintf(request.inject.name, sizeof(request.inject.name), "%.*s",
-		 (int)(colon - argv[1]), argv[1]);
-	request.inject.port = strtoul(colon + 1, NULL, 10);
-	request.inject.pid = argc == 3 ? (pid_t)strtol(argv[2], NULL, 10) : 0;
-	if (!request.inject.type || !request.inject.port)
-		return usage();
-	socket = hca_connect();
-	must(socket >= 0 && hca_tell(socket, &request, sizeof(request), -1) &&
-		     hca_hear(socket, &answer, sizeof(answer), NULL) > 0,
-	     "reach the fabric that HCA_FABRIC names");
+	errno = -err;
+	must(!err, "ask the fabric that HCA_FABRIC names");
 	return 0;
 }
 
@@ -302,10 +293,10 @@ int main(int argc, char **argv)
 	int status = -1;
 	pid_t child;
 
-	if (argc > 1 && !strcmp(argv[1], "-e"))
-		return inject(argc - 2, argv + 2);
-	if (argc < 2 || argv[1][0] == '-')
+	if (argc < 2)
 		return usage();
+	if (argv[1][0] == '-')
+		return control(argc - 1, argv + 1);
 	if (!open_listener())
 		run_command(argv + 1);
 	if (log) {
@@ -325,5 +316,7 @@ int main(int argc, char **argv)
 	/* The last devices to close have yet to be recorded. */
 	while (turn(0, child, &status) > 0)
 		;
+	if (log)
+		record_cards(log_fd);
 	return breached ? STATUS_SIGNAL + SIGABRT : status;
 }

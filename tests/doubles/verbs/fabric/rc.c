@@ -36,6 +36,9 @@ static bool not_ready(struct qp *qp, const struct qp *target)
 		target->attr.min_rnr_timer ? target->attr.min_rnr_timer : 32;
 	const uint64_t units = code == 1 ? 1 : (2 + code % 2) << (code / 2 - 1);
 
+	counters_of(target)->rnr_naks++;
+	if (!passes(target, qp))
+		return time_out(qp);
 	if (qp->attr.rnr_retry != RNR_FOREVER &&
 	    qp->refusals++ == qp->attr.rnr_retry)
 		return fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
@@ -57,12 +60,24 @@ static struct qp *peer_of(const struct qp *qp)
 	return route_to(qp, &qp->attr.ah_attr, qp->attr.dest_qp_num);
 }
 
-/* Return: the queue pair whose answer would come back, or NULL. */
+/* Return: the queue pair that gets requests and answers to @qp, or NULL. */
 static struct qp *responder(const struct qp *qp)
 {
 	struct qp *target = peer_of(qp);
 
-	return target && peer_of(target) == qp ? target : NULL;
+	return target && passes(qp, target) && peer_of(target) == qp ? target
+								     : NULL;
+}
+
+/* The same, if it still has the requests that left, and its answers arrive. */
+static struct qp *answerer(const struct qp *qp)
+{
+	struct qp *target = responder(qp);
+
+	return target && target->epoch == qp->responder_epoch &&
+			       passes(target, qp)
+		       ? target
+		       : NULL;
 }
 
 static bool ends_agree(struct qp *qp, const struct qp *target,
@@ -124,8 +139,7 @@ static bool do_send_or_write(struct qp *qp, struct qp *target,
 
 	if (!source_of(qp, send, &from))
 		return false;
-	if (wr->opcode != IBV_WR_RDMA_WRITE &&
-	    target->receives->taken == target->receives->ring->head)
+	if (wr->opcode != IBV_WR_RDMA_WRITE && !has_receive(target))
 		return not_ready(qp, target);
 	if (wr->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM) {
 		if (!remote_buffer(target, wr->wr.rdma.rkey,
@@ -150,14 +164,15 @@ static bool issue(struct qp *qp, const struct hca_send *send)
 
 	if (!target || target->attr.rq_psn != qp->attr.sq_psn)
 		return time_out(qp);
-	qp->timeouts = 0;
+	if (passes(target, qp))
+		qp->timeouts = 0;
 	if (!ends_agree(qp, target, send))
 		return false;
 	if (target->attr.qp_state == IBV_QPS_RTR && !target->established)
 		raise_event(&target->sends, IBV_EVENT_COMM_EST);
 	target->established = true;
+	qp->responder_epoch = target->epoch;
 	if (send->wr.opcode == IBV_WR_RDMA_READ) {
-		qp->responder_epoch = target->epoch;
 		if (!qp->reads++)
 			qp->reads_due = now + READ_TIME +
 					adapter_of(qp)->is.lag * MICROSECOND;
@@ -167,6 +182,8 @@ static bool issue(struct qp *qp, const struct hca_send *send)
 		return false;
 	}
 	qp->refusals = 0;
+	qp->unanswered = !passes(target, qp);
+	counters_of(qp)->requests++;
 	qp->attr.sq_psn += weft_max(1, (send->len + mtu - 1) / mtu);
 	target->attr.rq_psn = qp->attr.sq_psn &= PSN_MASK;
 	return true;
@@ -174,10 +191,10 @@ static bool issue(struct qp *qp, const struct hca_send *send)
 
 static bool fetch(struct qp *qp, const struct hca_send *send)
 {
-	struct qp *target = responder(qp);
+	struct qp *target = answerer(qp);
 	struct buffer from, to;
 
-	if (!target || target->epoch != qp->responder_epoch)
+	if (!target)
 		return time_out(qp);
 	qp->timeouts = 0;
 	if (!sink_of(qp, send, &to))
@@ -199,7 +216,12 @@ static bool step(struct qp *qp, uint64_t head)
 	struct hca_ring *ring = qp->sends.ring;
 	const struct hca_send *send;
 
-	if (qp->retired < qp->sends.taken) {
+	/* The responder acknowledges a repeated request without obeying it. */
+	if (qp->unanswered && answerer(qp)) {
+		qp->unanswered = false;
+		qp->timeouts = 0;
+	}
+	if (qp->retired < qp->sends.taken && !qp->unanswered) {
 		send = hca_entry(ring, qp->retired);
 		if (send->wr.opcode != IBV_WR_RDMA_READ ||
 		    qp->reads_due <= now) {
@@ -211,12 +233,13 @@ static bool step(struct qp *qp, uint64_t head)
 		}
 	}
 	if (qp->sends.taken == head)
-		return false;
+		return qp->unanswered && time_out(qp);
 	send = hca_entry(ring, qp->sends.taken);
 	if ((send->wr.send_flags & IBV_SEND_FENCE && qp->reads) ||
 	    (send->wr.opcode >= IBV_WR_RDMA_READ &&
-	     qp->reads == qp->attr.max_rd_atomic) ||
-	    !issue(qp, send))
+	     qp->reads == qp->attr.max_rd_atomic))
+		return qp->unanswered && time_out(qp);
+	if (!issue(qp, send))
 		return false;
 	qp->sends.taken++;
 	return true;

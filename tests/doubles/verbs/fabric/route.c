@@ -8,8 +8,8 @@ enum {
 	IPV6_SUBNET_BYTES = 8
 };
 
-static bool has_gid(const struct hca_port *port, const union ibv_gid *gid,
-		    uint32_t type)
+bool has_gid(const struct hca_port *port, const union ibv_gid *gid,
+	     uint32_t type)
 {
 	for (int i = 0; i < HCA_GIDS; i++)
 		if (port->gids[i].valid && port->gids[i].type == type &&
@@ -71,6 +71,11 @@ static bool is_on_line(const struct qp *qp)
 	return (qp->attr.qp_state == IBV_QPS_RTR ||
 		qp->attr.qp_state == IBV_QPS_RTS) &&
 	       !adapter_of(qp)->halted && port_of(qp)->state == HCA_ACTIVE;
+}
+
+bool passes(const struct qp *from, const struct qp *to)
+{
+	return !port_of(from)->mute && !port_of(to)->deaf;
 }
 
 struct qp *route_to(const struct qp *from, const struct ibv_ah_attr *route,

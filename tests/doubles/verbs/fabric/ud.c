@@ -46,9 +46,12 @@ static void transmit(struct qp *qp, const struct datagram *datagram)
 	/* In a request, the top bit stands for the queue pair's own. */
 	if (qkey > INT32_MAX)
 		qkey = qp->attr.qkey;
-	if (!to || to->attr.qkey != qkey || send->len > port_of(to)->mtu)
+	if (!to || !passes(qp, to) || to->attr.qkey != qkey ||
+	    send->len > port_of(to)->mtu)
 		return;
 	count_bytes(qp, to, send->len);
+	if (!has_receive(to))
+		counters_of(to)->dropped_datagrams++;
 	deliver(to, &send->wr, plain(&datagram->header, len),
 		(struct ibv_wc){
 			.byte_len = (uint32_t)len,
@@ -71,9 +74,10 @@ static void launch(struct qp *qp, const struct datagram *datagram)
 {
 	const struct hca_port *port = port_of(qp);
 
-	if (happens(port->loss))
+	counters_of(qp)->datagrams++;
+	if (happens(qp, port->loss))
 		return;
-	if (!qp->held && happens(port->reorder)) {
+	if (!qp->held && happens(qp, port->reorder)) {
 		qp->held = allocate(sizeof(*datagram));
 		*qp->held = *datagram;
 		qp->held->due = now + HOLD_TIME;
@@ -81,7 +85,7 @@ static void launch(struct qp *qp, const struct datagram *datagram)
 	}
 	transmit(qp, datagram);
 	release_held(qp);
-	if (happens(port->dup))
+	if (happens(qp, port->dup))
 		transmit(qp, datagram);
 }
 

@@ -8,7 +8,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "../hca.h"
 #include "library.h"
 
 /* Sparse, and so large that no offset is ever used twice. */
@@ -172,12 +171,8 @@ void destroy(struct object *object, struct queue *queue)
 		&(struct hca_request){ .command = HCA_DESTROY,
 				       .id = object->id },
 		-1);
-	if (queue) {
-		munmap(queue->ring, queue->bytes);
-		fallocate(object->context->memory,
-			  FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-			  (off_t)queue->offset, (off_t)queue->bytes);
-	}
+	if (queue)
+		close_queue(object, queue);
 	free(object->ibv);
 }
 
@@ -292,7 +287,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *ibv)
 	device->users++;
 	context->ibv.device = ibv;
 	context->ibv.ops = data_ops;
-	context->ibv.num_comp_vectors = 1;
+	context->ibv.num_comp_vectors = (int)device->is.vectors;
 	context->ibv.async_fd = context->memory = context->pins = -1;
 	context->is = &device->is;
 	context->pid = getpid();

@@ -2,8 +2,6 @@
 /* Reading HCA_DEVICES, whose syntax is in hca.h. */
 #include <arpa/inet.h>
 #include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "library.h"
 
@@ -24,7 +22,10 @@ static const struct key {
 	{ "max_cqe", DEVICE(max_cqe), 65535, 1 << 22, { 0 } },
 	{ "max_wr", DEVICE(max_wr), 8192, 1 << 15, { 0 } },
 	{ "max_srq_wr", DEVICE(max_srq_wr), 8192, 1 << 15, { 0 } },
-	{ "max_qp", DEVICE(max_qp), 4096, 1 << 15, { 0 } },
+	{ "max_qp", DEVICE(max_qp), 1 << 17, 1 << 24, { 0 } },
+	{ "vectors", DEVICE(vectors), 16, 63, { 0 } },
+	{ "bond", DEVICE(bond), 0, 8, { 0 } },
+	{ "relaxed_gap", DEVICE(relaxed_gap), 0, 1000000, { 0 } },
 	{ "max_mr", DEVICE(max_mr), HCA_PIN_SLOTS, HCA_PIN_SLOTS, { 0 } },
 	{ "pin", DEVICE(pin), HCA_ANY, HCA_ANY, { 0 } },
 	{ "dmabuf", DEVICE(dmabuf), 1, 1, { 0 } },
@@ -34,6 +35,7 @@ static const struct key {
 	{ "link", PORT(roce), 0, 0, { "ib", "roce" } },
 	{ "state", PORT(state), 0, 0, { "active", "down", "init" } },
 	{ "down_after", PORT(down_after), HCA_ANY, HCA_ANY, { 0 } },
+	{ "cut_after", PORT(cut_after), HCA_ANY, HCA_ANY, { 0 } },
 	{ "speed", PORT(speed), 100, 400, { 0 } },
 	{ "mtu", PORT(mtu), HCA_MTU, HCA_MTU, { 0 } },
 	{ "net", PORT(net), 0, HCA_ANY, { 0 } },
@@ -45,6 +47,7 @@ static const struct key {
 	{ "tclass", PORT(tclass), HCA_ANY, 255, { 0 } },
 	{ "loss", PORT(loss), 0, 100, { 0 } },
 	{ "arp_loss", PORT(arp_loss), 0, 100, { 0 } },
+	{ "arp_delay", PORT(arp_delay), 0, HCA_ARP_TIMEOUT_MS, { 0 } },
 	{ "dup", PORT(dup), 0, 100, { 0 } },
 	{ "reorder", PORT(reorder), 0, 100, { 0 } },
 };
@@ -122,26 +125,6 @@ static void add_gid(struct hca_port *port, const char *text)
 		       "GID", text);
 }
 
-/* As in sysfs: PCI/infiniband/NAME/device leads back to PCI. */
-static void place(struct ibv_device *device, const char *pci)
-{
-	const char *root = getenv("HCA_SYSFS");
-	char *path = device->ibdev_path;
-	char link[sizeof(device->ibdev_path) + 8], target[32];
-
-	expect(root && strlen(pci) == strlen("0000:00:00.0"), "pci", pci);
-	snprintf(path, sizeof(device->ibdev_path), "%s/%s/infiniband/%s", root,
-		 pci, device->name);
-	snprintf(link, sizeof(link), "%s/device", path);
-	for (char *end = link + strlen(root); (end = strchr(end + 1, '/'));) {
-		*end = '\0';
-		mkdir(link, 0755);
-		*end = '/';
-	}
-	snprintf(target, sizeof(target), "../../../%s", pci);
-	expect(!symlink(target, link) || errno == EEXIST, "folder", link);
-}
-
 static void set(struct device *device, struct hca_port *port, const char *name,
 		char *value)
 {
@@ -165,7 +148,8 @@ static void set(struct device *device, struct hca_port *port, const char *name,
 		while (value)
 			add_gid(port, strsep(&value, ","));
 	} else if (!strcmp(name, "pci")) {
-		place(&device->ibv, value);
+		expect(strlen(value) == sizeof(device->pci) - 1, name, value);
+		memcpy(device->pci, value, sizeof(device->pci));
 	} else {
 		expect(!strcmp(name, "path"), "setting", name);
 		snprintf(device->ibv.ibdev_path, sizeof(device->ibv.ibdev_path),
@@ -173,9 +157,10 @@ static void set(struct device *device, struct hca_port *port, const char *name,
 	}
 }
 
-static void finish_port(struct hca_port *port, const char *name,
-			unsigned int index)
+static void finish_port(struct hca_device *is, unsigned int index)
 {
+	struct hca_port *port = &is->ports[index];
+	const char *name = is->name;
 	uint32_t hash = 0;
 	char text[64];
 
@@ -188,7 +173,8 @@ static void finish_port(struct hca_port *port, const char *name,
 	for (const char *at = name; *at; at++)
 		hash = hash * 31 + (uint8_t)*at;
 	if (!port->lid)
-		port->lid = 1 + hash % 0x2fff * HCA_PORTS + index;
+		port->lid = 1 + (hash + is->node * 257) % 0x2fff * HCA_PORTS +
+			    index;
 	if (!port->pkey_count)
 		port->pkeys[port->pkey_count++] = 0xffff;
 	if (!port->roce) {
@@ -214,6 +200,7 @@ void describe(struct device *device, char *text)
 {
 	struct hca_device *is = &device->is;
 	struct hca_port *port = is->ports;
+	const char *node = getenv("HCA_NODE");
 	const char *name = strtok_r(text, SPACE, &text);
 
 	expect(!strchr(name, '=') && strlen(name) < sizeof(is->name), "name",
@@ -224,6 +211,7 @@ void describe(struct device *device, char *text)
 		 "/sys/class/infiniband/%s", name);
 	device->ibv.node_type = IBV_NODE_CA;
 	device->ibv.transport_type = IBV_TRANSPORT_IB;
+	is->node = node ? number("HCA_NODE", node, 4095) : 0;
 	set_defaults(is, false);
 	set_defaults(port, true);
 	for (char *word; (word = strtok_r(NULL, SPACE, &text));) {
@@ -239,5 +227,9 @@ void describe(struct device *device, char *text)
 	}
 	is->port_count = port - is->ports + 1;
 	for (unsigned int i = 0; i < is->port_count; i++)
-		finish_port(&is->ports[i], name, i);
+		finish_port(is, i);
+	expect(!is->bond || (*device->pci && is->ports->roce),
+	       "bond, without pci= and link=roce, in", name);
+	if (*device->pci)
+		place(device);
 }

@@ -12,6 +12,7 @@ struct device {
 	/* Real providers look here to see whether a device is theirs. */
 	void *provider[16];
 	struct hca_device is;
+	char pci[sizeof("0000:00:00.0")];
 	atomic_uint users;
 };
 
@@ -104,6 +105,15 @@ void describe(struct device *device, char *text);
 /* Return: whether a port can have @gbps. */
 bool encode_speed(uint64_t gbps, struct ibv_port_attr *attr);
 
+/* sysfs.c: paths are relative to the root, and get their folders made. */
+const char *sysfs_root(void);
+void sysfs_link(const char *target, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+void sysfs_file(const char *line, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+/* Give a device that has a PCI address its ibdev_path. */
+void place(struct device *device);
+
 /* context.c */
 _Noreturn void breach(const char *format, ...)
 	__attribute__((format(printf, 1, 2)));
@@ -137,6 +147,7 @@ int open_events(struct context *context, uint32_t id);
 /* queues.c */
 int open_queue(struct object *object, struct queue *queue, uint32_t size,
 	       uint32_t stride, struct hca_request *request);
+void close_queue(struct object *object, struct queue *queue);
 struct srq *open_receives(struct ibv_pd *pd, uint32_t size, uint32_t max_sge,
 			  bool shared);
 

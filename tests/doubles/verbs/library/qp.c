@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Queue pairs, their states, and address handles. */
+#include <time.h>
+
 #include "library.h"
 
 enum {
@@ -94,11 +96,32 @@ static void check_route(const struct context *context,
 		"a route joins an IPv4 GID and an IPv6 one");
 }
 
+/* On RoCE the kernel keeps the caller until ARP has found the next hop. */
+static bool find_neighbour(struct context *context,
+			   const struct ibv_ah_attr *route)
+{
+	const struct hca_request request = { .command = HCA_LOOK_UP,
+					     .route = *route };
+	struct timespec left;
+	long ms;
+
+	if (!port_of(context, route->port_num)->roce)
+		return true;
+	ms = command(context, &request, -1);
+	left = (struct timespec){ ms / 1000, ms % 1000 * 1000000 };
+	while (ms && nanosleep(&left, &left))
+		;
+	return ms < HCA_ARP_TIMEOUT_MS;
+}
+
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *route)
 {
-	struct ah *ah = allocate(sizeof(*ah));
+	struct ah *ah;
 
 	check_route(CONTEXT(pd->context), route);
+	if (!find_neighbour(CONTEXT(pd->context), route))
+		return refuse(ETIMEDOUT);
+	ah = allocate(sizeof(*ah));
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
 	ah->route = *route;
 	OBJECT(pd, pd)->users++;
@@ -143,12 +166,23 @@ static bool reserve(struct qp *qp, struct ibv_pd *pd,
 	return qp->receives;
 }
 
+/* Undo a queue pair that the adapter has refused. */
+static void abandon(struct qp *qp)
+{
+	count_uses(qp, -1);
+	if (!qp->ibv.srq)
+		ibv_destroy_srq(&qp->receives->ibv);
+	close_queue(&qp->object, &qp->sends);
+	disown(&qp->object);
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 {
 	struct context *context = CONTEXT(pd->context);
 	const struct ibv_qp_cap *cap = &init->cap;
 	struct hca_request request = { .command = HCA_QP };
 	struct qp *qp;
+	int qpn;
 
 	if (init->qp_type != IBV_QPT_RC && init->qp_type != IBV_QPT_UD)
 		return refuse(EOPNOTSUPP);
@@ -166,8 +200,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	if (cap->max_inline_data > context->is->max_inline)
 		return refuse(EINVAL);
 	qp = allocate(sizeof(*qp));
-	if (context->qp_count >= context->is->max_qp ||
-	    !reserve(qp, pd, init)) {
+	if (!reserve(qp, pd, init)) {
 		free(qp);
 		return refuse(ENOMEM);
 	}
@@ -189,8 +222,13 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	request.queue.recv_cq = OBJECT(cq, init->recv_cq)->id;
 	request.queue.rq = qp->receives->object.id;
 	request.queue.type = init->qp_type;
-	qp->ibv.qp_num = open_queue(&qp->object, &qp->sends, cap->max_send_wr,
-				    sizeof(struct hca_send), &request);
+	qpn = open_queue(&qp->object, &qp->sends, cap->max_send_wr,
+			 sizeof(struct hca_send), &request);
+	if (qpn < 0) {
+		abandon(qp);
+		return refuse(-qpn);
+	}
+	qp->ibv.qp_num = qpn;
 	return &qp->ibv;
 }
 
@@ -284,6 +322,9 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	merge(&qp->attr, attr, mask);
 	if (to != IBV_QPS_RESET && to != IBV_QPS_ERR)
 		check_attributes(qp->object.context, &qp->attr, mask);
+	if (mask & IBV_QP_AV &&
+	    !find_neighbour(qp->object.context, &attr->ah_attr))
+		return ETIMEDOUT;
 	return tell_fabric(qp, to);
 }
 

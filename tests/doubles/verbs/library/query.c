@@ -55,14 +55,15 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_mr = (int)is->max_mr,
 		.max_pd = INT32_MAX,
 		.max_qp_rd_atom = (int)is->reads,
-		.max_res_rd_atom = (int)(is->reads * is->max_qp),
+		.max_res_rd_atom =
+			(int)weft_min(is->reads * is->max_qp, INT32_MAX),
 		.max_qp_init_rd_atom = (int)is->reads,
 		.atomic_cap = is->atomics == HCA_ATOMICS_NONE ? IBV_ATOMIC_NONE
 							      : IBV_ATOMIC_HCA,
 		.max_ah = INT32_MAX,
 		.max_srq = is->max_srq_wr ? INT32_MAX : 0,
 		.max_srq_wr = (int)is->max_srq_wr,
-		.max_srq_sge = HCA_SGES,
+		.max_srq_sge = is->max_srq_wr ? HCA_SGES : 0,
 		.max_pkeys = HCA_PKEYS,
 		.phys_port_cnt = (uint8_t)is->port_count,
 	};

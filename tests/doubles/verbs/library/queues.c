@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Completion queues and receive queues. */
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -36,17 +37,27 @@ int open_queue(struct object *object, struct queue *queue, uint32_t size,
 	return command(context, request, -1);
 }
 
+void close_queue(struct object *object, struct queue *queue)
+{
+	munmap(queue->ring, queue->bytes);
+	fallocate(object->context->memory,
+		  FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+		  (off_t)queue->offset, (off_t)queue->bytes);
+}
+
 /* It holds what was asked for, and not an entry more. */
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size,
 			     void *cq_context, struct ibv_comp_channel *channel,
 			     int vector)
 {
-	struct hca_request request = { .command = HCA_CQ };
+	struct hca_request request = { .command = HCA_CQ,
+				       .queue.vector = vector };
 	struct cq *cq;
 
 	REQUIRE(size > 0 && (uint64_t)size <= CONTEXT(context)->is->max_cqe,
 		"a completion queue of %d entries is outside max_cqe", size);
-	REQUIRE(!vector, "there is no completion vector %d", vector);
+	REQUIRE(vector >= 0 && vector < context->num_comp_vectors,
+		"there is no completion vector %d", vector);
 	cq = allocate(sizeof(*cq));
 	if (!charge(CONTEXT(context), &cq->object, (size_t)size * CQE_BYTES)) {
 		free(cq);

@@ -38,13 +38,6 @@ static bool reaches_gid(const char *first, int ours, const char *second,
 	return carries();
 }
 
-static int drain(struct end *end)
-{
-	struct ibv_wc wc[SLOTS];
-
-	return ibv_poll_cq(end->cq, SLOTS, wc);
-}
-
 static void infiniband_routes_by_lid_partition_and_policy(void)
 {
 	CHECK(reaches("a", "b"));
@@ -394,5 +387,5 @@ static const struct test tests[] = {
 int main(int argc, char **argv)
 {
 	return run_tables(argc > 1 ? argv[1] : NULL, NULL,
-			  (const struct test *[]){ tests, NULL });
+			  (const struct test *[]){ tests, scale_tests, NULL });
 }

@@ -20,6 +20,7 @@ void create_qp(struct end *end, enum ibv_qp_type type)
 void open_end(struct end *end, enum ibv_qp_type type, const char *device)
 {
 	struct ibv_srq_init_attr srq = { .attr = { SLOTS, 1, 0 } };
+	struct ibv_device_attr limits;
 	struct ibv_device **list;
 
 	*end = (struct end){ 0 };
@@ -31,7 +32,8 @@ void open_end(struct end *end, enum ibv_qp_type type, const char *device)
 	CHECK((end->channel = ibv_create_comp_channel(end->context)));
 	CHECK((end->cq = ibv_create_cq(end->context, SLOTS, NULL, end->channel,
 				       0)));
-	if (type == IBV_QPT_RC)
+	CHECK(!ibv_query_device(end->context, &limits));
+	if (type == IBV_QPT_RC && limits.max_srq)
 		CHECK((end->srq = ibv_create_srq(end->pd, &srq)));
 	create_qp(end, type);
 	end->area = mmap(NULL, AREA, PROT_READ | PROT_WRITE,
@@ -86,7 +88,7 @@ void set_state(struct end *end, enum ibv_qp_state state)
 	modify(end, state, 0);
 }
 
-void connect_end(struct end *end)
+int try_to_connect(struct end *end)
 {
 	const bool rc = end->qp->qp_type == IBV_QPT_RC;
 	const int receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -94,12 +96,22 @@ void connect_end(struct end *end)
 			      IBV_QP_MIN_RNR_TIMER;
 	const int sending = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
 			    IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	int err;
 
 	modify(end, IBV_QPS_INIT,
 	       IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
-	modify(end, IBV_QPS_RTR, rc ? receiving : 0);
-	modify(end, IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc ? sending : 0));
+	end->attr.qp_state = IBV_QPS_RTR;
+	err = ibv_modify_qp(end->qp, &end->attr,
+			    IBV_QP_STATE | (rc ? receiving : 0));
+	if (!err)
+		modify(end, IBV_QPS_RTS, IBV_QP_SQ_PSN | (rc ? sending : 0));
+	return err;
+}
+
+void connect_end(struct end *end)
+{
+	CHECK_EQ(try_to_connect(end), 0);
 }
 
 void open_ends(enum ibv_qp_type type, const char *first, const char *second)
@@ -131,6 +143,7 @@ struct ibv_ah *post(struct end *end, enum ibv_wr_opcode opcode, uint32_t len,
 		.sg_list = &sge,
 		.num_sge = len > 0,
 		.opcode = opcode,
+		.imm_data = IMMEDIATE,
 		.send_flags = flags,
 		.wr.rdma = { end->remote_address, end->remote_key },
 	};
@@ -165,6 +178,13 @@ struct ibv_wc completion(struct end *end)
 	for (; !ibv_poll_cq(end->cq, 1, &wc); sleep_ms(1))
 		CHECK_BELOW(now_ms(), deadline);
 	return wc;
+}
+
+int drain(struct end *end)
+{
+	struct ibv_wc wc[SLOTS];
+
+	return ibv_poll_cq(end->cq, SLOTS, wc);
 }
 
 enum ibv_wc_status perform(struct end *end, enum ibv_wr_opcode opcode,

@@ -12,6 +12,7 @@ enum {
 	AREA = 16384,
 	QKEY = 0x1234,
 	GRH = 40,
+	IMMEDIATE = 0x11223344,
 	ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
 		     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
 };
@@ -32,6 +33,7 @@ struct end {
 };
 
 extern struct end a, b;
+extern const struct test scale_tests[];
 
 /*
  * Open a and b, as HCA_DEVICES would describe them, and aim each at the other.
@@ -45,6 +47,8 @@ void start(enum ibv_qp_type type);
 void open_end(struct end *end, enum ibv_qp_type type, const char *device);
 void aim(struct end *end, const struct end *other);
 void connect_end(struct end *end);
+/* Return: the errno of the step to RTR. */
+int try_to_connect(struct end *end);
 void create_qp(struct end *end, enum ibv_qp_type type);
 /* Address @other's GID number @theirs from our number @ours. */
 void use_gids(struct end *end, int ours, const struct end *other, int theirs);
@@ -55,6 +59,8 @@ struct ibv_ah *post(struct end *end, enum ibv_wr_opcode opcode, uint32_t len,
 		    unsigned int flags);
 void post_receive(struct end *end, uint32_t len);
 struct ibv_wc completion(struct end *end);
+/* Return: how many completions there were. */
+int drain(struct end *end);
 /* Post it signalled, and wait. */
 enum ibv_wc_status perform(struct end *end, enum ibv_wr_opcode opcode,
 			   uint32_t len);
