@@ -122,13 +122,17 @@ background() {
 }
 
 # on PATH COMMAND...: "rxm" is ofi through the provider with multi-receive,
-# "hca" is verbs on its strict double, and "cxi" and "efa+opx" are ofi on its.
+# "hca" is verbs on its strict double, "mlx5" is the same through the real
+# libmlx5, and "cxi" and "efa+opx" are ofi on its double.
 on() {
 	export WEFT_PATHS=$1
 	if [[ $1 == rxm ]]; then
 		export WEFT_PATHS=ofi WEFT_OFI_PROVIDER='tcp;ofi_rxm'
 	elif [[ $1 == hca ]]; then
 		use_hca
+	elif [[ $1 == mlx5 ]]; then
+		use_hca
+		export HCA_DRIVER=mlx5
 	elif [[ $1 == cxi* || $1 == efa+opx ]]; then
 		use_fabric_double "$1"
 	fi

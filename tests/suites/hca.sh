@@ -33,21 +33,48 @@ hca_catches_breaches() {
 	done <breaches
 }
 
-# hca_beside PROGRAM...: library tests that mostly sleep, waiting for retries.
+# The same seed loses the same datagrams, and another seed loses others.
+hca_repeats_a_seed() {
+	local seed program=$build/tests/doubles/verbs/selftest/behaviour
+	for seed in 1 1 2; do
+		HCA_SEED=$seed cmocka "$program" some_datagrams_are_lost
+		grep '^arrived' "$out"
+	done >patterns
+	[[ $(uniq -c patterns | awk '{ printf $1 }') == 21 ]] || fail "$(<patterns)"
+}
+
+# Two ranks on each of three nodes, which have an adapter and a LID each.
+hca_spans_nodes() {
+	local node
+	on_nodes 3 true
+	rm -f hca.log
+	WEFT_PATHS=shm,verbs HCA_LOG=$PWD/hca.log quietly "${job[@]}" -np 6 \
+		"$build/tests/mpi/collectives"
+	has '^all [1-9][0-9]* cases passed' "$out"
+	for node in 1 2 3; do
+		has "^counters mlx5_0@$node queue_pairs=0 .* requests=[1-9]" hca.log
+	done
+	grep -o 'dlid=[0-9]*' hca.log | sort -u >lids
+	lines 3 . lids
+}
+
+# hca_beside PATH PROGRAM...: library tests that mostly sleep, waiting for retries.
 hca_beside() (
 	isolate
-	HCA_DEVICES=$hca_cluster library_tests hca "$build" 'hca: library' "$@"
+	HCA_DEVICES=$hca_cluster library_tests "$1" "$build" "$1: library" "${@:2}"
 )
 
 suite_hca() {
 	local -x HCA_DEVICES=$hca_cluster
 	local lanes=()
-	hca_beside failure stopped &
+	hca_beside hca failure stopped &
 	lanes+=($!)
-	hca_beside teardown contract unload threads memory access &
+	hca_beside hca teardown contract unload threads memory access &
 	lanes+=($!)
 	check 'hca double: behaves as an adapter' on hca hca_behaves
 	check 'hca double: catches each breach' on hca hca_catches_breaches
+	check 'hca double: a seed repeats its losses' on hca hca_repeats_a_seed
+	check 'hca: a job on three nodes' on hca hca_spans_nodes
 	path_suite hca 10 1048576 200
 	check 'hca: parent killed' on hca parent_killed
 	endings hca
@@ -58,4 +85,24 @@ suite_hca() {
 	library_tests hca "$build" 'hca: library' limits
 	library_spawns hca 200
 	wait "${lanes[@]}"
+}
+
+# The real libibverbs and libmlx5, with the double as their kernel and adapter.
+suite_mlx5() {
+	local -x HCA_DEVICES=$hca_cluster
+	local lane
+	hca_beside mlx5 failure stopped &
+	lane=$!
+	check 'mlx5 double: behaves as an adapter' on mlx5 hca_behaves
+	TEST_EXTENDED=1 check 'mlx5 double: the same by the extended verbs' \
+		on mlx5 hca_behaves
+	check 'mlx5 double: catches each breach' on mlx5 hca_catches_breaches
+	library_tests mlx5 "$build" 'mlx5: library' \
+		contract teardown unload threads memory access limits
+	semantics mlx5
+	check 'mlx5: windows' on mlx5 program 3 windows
+	check 'mlx5: random programs' on mlx5 random_programs 3 2
+	HCA_DEVICES='mlx5_0 link=roce' check 'mlx5: p2p on RoCE' on mlx5 program 2 p2p
+	check 'mlx5: a job on three nodes' on mlx5 hca_spans_nodes
+	wait "$lane"
 }

@@ -57,6 +57,12 @@ int hca_inject(const char *event, const char *port, pid_t pid)
 	return ask(&request, &answer, sizeof(answer)) ? 0 : -ENOTCONN;
 }
 
+/* The fabric answers no command before it has heeded the earlier doorbells. */
+void hca_settle(void)
+{
+	hca_count("", &(struct hca_counters){ 0 });
+}
+
 int hca_count(const char *device, struct hca_counters *counters)
 {
 	struct hca_request request = { .command = HCA_COUNT };

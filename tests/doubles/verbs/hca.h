@@ -26,6 +26,11 @@
  * Root's registrations pin their pages with io_uring, and keep them whatever is
  * mapped there later. Another user's are only counted, and follow the address.
  *
+ * HCA_DRIVER  if "mlx5", kernel/ is preloaded instead, and the installed
+ *             libibverbs and libmlx5 run on it: the driver writes the work
+ *             requests and parses the completions, and has the extended verbs.
+ *             It rounds queues up, refuses to overflow them, and sets the
+ * inline limit itself. An unacknowledged event blocks, as it really does.
  * HCA_FABRIC  names the fabric. A second hca-run with that name joins it.
  * HCA_LOG     a file that gets a line for each RC queue pair that connects
  *             (with its traffic class) or disconnects (with its bytes and its
@@ -133,5 +138,7 @@ int hca_inject(const char *event, const char *port, pid_t pid)
 /* As hca-run -c; "" sums all adapters. Return: 0 or a negative errno. */
 int hca_count(const char *device, struct hca_counters *counters)
 	__attribute__((weak));
+/* With libmlx5: return when the adapters have begun all that was posted. */
+void hca_settle(void) __attribute__((weak));
 
 #endif

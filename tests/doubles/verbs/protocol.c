@@ -11,24 +11,32 @@ union control {
 	char space[CMSG_SPACE(sizeof(int))];
 };
 
-socklen_t hca_address(struct sockaddr_un *address)
+const char *hca_folder(void)
 {
+	static _Thread_local char folder[96];
 	const char *name = getenv("HCA_FABRIC");
 
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-		 "hca-double/%s", name ? name : "");
-	return offsetof(struct sockaddr_un, sun_path) + 1 +
-	       strlen(address->sun_path + 1);
+	snprintf(folder, sizeof(folder), "/tmp/hca-%s", name ? name : "");
+	return folder;
+}
+
+/* A file, since an abstract address belongs to one network namespace. */
+struct sockaddr_un hca_address(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/socket",
+		 hca_folder());
+	return address;
 }
 
 int hca_connect(void)
 {
-	struct sockaddr_un address;
-	const socklen_t len = hca_address(&address);
+	const struct sockaddr_un address = hca_address();
 	const int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 
-	if (fd < 0 || !connect(fd, (struct sockaddr *)&address, len))
+	if (fd < 0 ||
+	    !connect(fd, (const struct sockaddr *)&address, sizeof(address)))
 		return fd;
 	close(fd);
 	return -1;

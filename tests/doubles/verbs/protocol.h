@@ -13,6 +13,7 @@
 #include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "core/list.h"
 #include "core/util.h"
@@ -28,8 +29,17 @@ enum {
 	HCA_PIN_SLOTS = 4096,
 	HCA_MESSAGE = 256,
 	HCA_JUNK = 0xa5,
+	HCA_24_BITS = 0xffffff,
 	/* As in Linux's rdma_addr_find_l2_eth_by_grh(). */
 	HCA_ARP_TIMEOUT_MS = 1000,
+};
+
+/* The pages of doorbells (UARs) that libmlx5 maps. */
+enum {
+	HCA_BLUEFLAME_BYTES = 512,
+	/* Those of thread domains: the offset encodes MLX5_IB_MMAP_ALLOC_WC. */
+	HCA_FIRST_DYNAMIC_UAR = 6 << 8,
+	HCA_DYNAMIC_UARS = 8,
 };
 
 /* What can be injected beside an ibv_event_type. */
@@ -59,15 +69,15 @@ enum hca_state {
 struct hca_gid {
 	union ibv_gid gid;
 	uint32_t type;
-	bool valid;
+	uint32_t valid;
 };
 
 struct hca_port {
 	uint64_t roce, state, speed, mtu, net, lid, subnet, grh, router;
 	uint64_t sl, tclass, loss, dup, reorder, down_after, cut_after;
 	uint64_t arp_loss, arp_delay;
-	bool deaf, mute; /* it loses what comes in, and what goes out */
-	uint16_t pkey_count, gid_count;
+	uint64_t deaf, mute; /* it loses what comes in, and what goes out */
+	uint32_t pkey_count, gid_count;
 	uint16_t pkeys[HCA_PKEYS];
 	struct hca_gid gids[HCA_GIDS];
 };
@@ -77,7 +87,7 @@ struct hca_device {
 	uint64_t max_inline, reads, max_msg, max_cqe, max_wr, max_srq_wr;
 	uint64_t max_qp, max_mr, pin, dmabuf, peermem, atomics, lag;
 	uint64_t node, vectors, bond, relaxed_gap;
-	unsigned int port_count;
+	uint64_t port_count;
 	struct hca_port ports[HCA_PORTS];
 };
 
@@ -142,13 +152,26 @@ enum hca_command {
 	HCA_INJECT,  /* id is the event */
 	HCA_COUNT,   /* answers with a struct hca_tally */
 	HCA_BREACH,
-	HCA_DOORBELL, /* has no answer */
+	HCA_MLX5_START, /* with the UARs */
+	HCA_MLX5_QUEUE,
+	HCA_MLX5_FORGET, /* answers with the number of events that were read */
+	HCA_DOORBELL,	 /* has no answer */
 };
 
 struct hca_region {
 	uint64_t iova, len;
 	uint64_t start; /* an address, or an offset in the descriptor */
 	uint32_t pd, access, lkey, rkey;
+};
+
+/* A queue in libmlx5's memory. */
+struct hca_mlx5_queue {
+	uint64_t entries,
+		record; /* addresses; the second is the doorbell record */
+	uint32_t count, stride;
+	uint64_t handle;     /* what its events carry */
+	uint32_t user_index; /* what its completions carry */
+	bool scatter;	     /* short messages arrive inside their completion */
 };
 
 struct hca_target {
@@ -184,6 +207,7 @@ struct hca_request {
 		struct hca_region region;
 		struct ibv_ah_attr route;
 		struct hca_target target;
+		struct hca_mlx5_queue mlx5;
 		char text[HCA_MESSAGE];
 	};
 };
@@ -209,8 +233,24 @@ static inline bool hca_is_ipv4(const union ibv_gid *gid)
 	return !memcmp(gid->raw, "\0\0\0\0\0\0\0\0\0\0\xff\xff", 12);
 }
 
-/* Return: the length of the address of the fabric that HCA_FABRIC names. */
-socklen_t hca_address(struct sockaddr_un *address);
+static inline size_t hca_uar_bytes(void)
+{
+	return (size_t)(HCA_FIRST_DYNAMIC_UAR + HCA_DYNAMIC_UARS) *
+	       getpagesize();
+}
+
+/* rules.c: these return what is wrong, or NULL. */
+const char *hca_route_flaw(const struct hca_port *port,
+			   const struct ibv_ah_attr *route);
+const char *hca_datagram_flaw(const struct hca_port *port,
+			      const struct hca_send *send);
+const char *hca_request_flaw(const struct hca_device *is, bool may_read,
+			     const struct hca_send *send);
+
+/* protocol.c */
+/* Of the fabric that HCA_FABRIC names. It holds the socket, and sysfs. */
+const char *hca_folder(void);
+struct sockaddr_un hca_address(void);
 /* Return: a socket, or -1. */
 int hca_connect(void);
 /* @fd is -1 for none. */

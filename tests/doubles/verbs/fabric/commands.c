@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "fabric.h"
+#include "mlx5.h"
 
 enum {
 	FIRST_QPN = 0x100
@@ -15,20 +15,6 @@ enum {
 
 struct weft_list queue_pairs = { &queue_pairs, &queue_pairs };
 struct weft_list adapters = { &adapters, &adapters };
-
-void write_event(struct adapter *adapter, int fd, struct hca_event event)
-{
-	if (fd >= 0 && write(fd, &event, sizeof(event)) < 0 && errno == EAGAIN)
-		breach(adapter, "thousands of events are left unread");
-}
-
-void raise_event(const struct object *object, enum ibv_event_type type)
-{
-	write_event(object->adapter,
-		    object->kind == HCA_CQ ? object->fd
-					   : object->adapter->events,
-		    (struct hca_event){ .type = type, .id = object->id });
-}
 
 static struct object *find(struct adapter *adapter, uint32_t id)
 {
@@ -143,8 +129,11 @@ static void reset(struct qp *qp)
 {
 	record_disconnection(qp);
 	qp->retired = qp->sends.taken = qp->sends.ring->head;
-	if (!qp->receives->shared)
+	qp->sends.mlx5.posted = qp->sends.mlx5.fetched = 0;
+	if (!qp->receives->shared) {
 		qp->receives->taken = qp->receives->ring->head;
+		qp->receives->mlx5.posted = qp->receives->mlx5.fetched = 0;
+	}
 	qp->reads = qp->timeouts = qp->refusals = 0;
 	qp->verdict = IBV_WC_SUCCESS;
 	qp->paused_until = 0;
@@ -263,6 +252,8 @@ static void close_adapter(struct adapter *adapter)
 	for (uint32_t slot = 0; slot < HCA_PIN_SLOTS; slot++)
 		remove_region(adapter, slot);
 	remember_ports(adapter);
+	if (adapter->uar)
+		mlx5_stop(adapter);
 	if (adapter->pins)
 		close_pins(adapter->pins);
 	close(adapter->memory);
@@ -339,9 +330,23 @@ static int obey(struct adapter *adapter, const struct hca_request *request,
 	case HCA_BREACH:
 		breach(adapter, "%s", request->text);
 		return 0;
+	case HCA_MLX5_START:
+		mlx5_start(adapter, fd);
+		return 0;
+	case HCA_MLX5_QUEUE:
+		find(adapter, request->id)->mlx5.is = request->mlx5;
+		return 0;
+	case HCA_MLX5_FORGET:
+		return mlx5_forget_events(find(adapter, request->id));
 	default:
 		return -EINVAL;
 	}
+}
+
+void hear_doorbell(struct qp *qp)
+{
+	qp->wake_at = weft_min(qp->wake_at,
+			       now + adapter_of(qp)->is.lag * MICROSECOND);
 }
 
 void serve(struct adapter *adapter)
@@ -352,10 +357,7 @@ void serve(struct adapter *adapter)
 	if (hca_hear(adapter->socket, &request, sizeof(request), &fd) <= 0) {
 		close_adapter(adapter);
 	} else if (request.command == HCA_DOORBELL) {
-		struct qp *qp = (struct qp *)find(adapter, request.id);
-
-		qp->wake_at = weft_min(qp->wake_at,
-				       now + adapter->is.lag * MICROSECOND);
+		hear_doorbell((struct qp *)find(adapter, request.id));
 	} else if (request.command == HCA_COUNT) {
 		const struct hca_tally sum = tally(&request.target);
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Consuming receives, writing completions, and the error state. */
-#include "fabric.h"
+#include "mlx5.h"
 
 #define JUNK_WORD (HCA_JUNK * UINT32_C(0x01010101))
 
@@ -52,31 +52,48 @@ void retire(struct qp *qp, enum ibv_wc_status status)
 				    : JUNK_WORD,
 		.qp_num = qp->qpn,
 	};
+	const struct hca_completion completion = { wc, qp->sends.owner,
+						   qp->retired };
 
-	if (status != IBV_WC_SUCCESS || send->wr.send_flags & IBV_SEND_SIGNALED)
-		complete(qp->send_cq,
-			 (struct hca_completion){ wc, qp->sends.owner,
-						  qp->retired },
-			 false);
+	if (status == IBV_WC_SUCCESS &&
+	    !(send->wr.send_flags & IBV_SEND_SIGNALED))
+		return;
+	if (adapter_of(qp)->uar)
+		mlx5_complete(qp->send_cq, qp, &completion, false, NULL);
+	else
+		complete(qp->send_cq, completion, false);
 }
 
-static void end_receive(struct qp *qp, struct ibv_wc wc, bool solicited)
+uint64_t receives_left(struct object *queue)
+{
+	return queue->mlx5.is.record ? mlx5_fetch_receive(queue)
+				     : queue->ring->head - queue->taken;
+}
+
+/* @data is null, unless the message travels in its completion. */
+static void end_receive(struct qp *qp, struct ibv_wc wc, bool solicited,
+			const void *data)
 {
 	struct object *queue = qp->receives;
 	const struct hca_receive *receive =
 		hca_entry(queue->ring, queue->taken++);
+	struct hca_completion completion = { wc, queue->owner, 0 };
 
-	wc.wr_id = receive->wr_id;
-	wc.qp_num = qp->qpn;
-	if (queue->ring->head - queue->taken < queue->ring->signal) {
+	completion.wc.wr_id = receive->wr_id;
+	completion.wc.qp_num = qp->qpn;
+	if (queue->ring->signal && receives_left(queue) < queue->ring->signal) {
 		queue->ring->signal = 0;
 		raise_event(queue, IBV_EVENT_SRQ_LIMIT_REACHED);
 	}
-	complete(qp->recv_cq, (struct hca_completion){ wc, queue->owner, 0 },
-		 solicited);
+	if (adapter_of(qp)->uar)
+		mlx5_complete(qp->recv_cq, qp, &completion, solicited, data);
+	else
+		complete(qp->recv_cq, completion, solicited);
 }
 
-static bool fill(const struct object *queue, struct buffer from, uint64_t len)
+/* The bytes go to @instead, if that is not null. */
+static bool fill(const struct object *queue, struct buffer from, uint64_t len,
+		 void *instead)
 {
 	const struct hca_receive *receive =
 		hca_entry(queue->ring, queue->taken);
@@ -91,22 +108,25 @@ static bool fill(const struct object *queue, struct buffer from, uint64_t len)
 	if (len > room)
 		breach(queue->adapter, "%zu bytes arrive for a receive of %zu",
 		       (size_t)len, (size_t)room);
-	return len <= room && copy(to, from, len);
-}
-
-bool has_receive(const struct qp *qp)
-{
-	return qp->receives->taken != qp->receives->ring->head;
+	return len <= room &&
+	       copy(instead ? plain(instead, len) : to, from, len);
 }
 
 bool deliver(struct qp *qp, const struct ibv_send_wr *wr, struct buffer from,
 	     struct ibv_wc wc)
 {
-	if (!has_receive(qp))
+	char scattered[MLX5_SCATTER_BYTES];
+	const bool written = wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	void *data = NULL;
+
+	if (qp->sends.mlx5.is.scatter && !written && wc.byte_len &&
+	    wc.byte_len <= sizeof(scattered))
+		data = scattered;
+	if (!receives_left(qp->receives))
 		return false;
-	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+	if (written)
 		wc.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-	else if (fill(qp->receives, from, wc.byte_len))
+	else if (fill(qp->receives, from, wc.byte_len, data))
 		wc.opcode = IBV_WC_RECV;
 	else
 		return false;
@@ -115,21 +135,25 @@ bool deliver(struct qp *qp, const struct ibv_send_wr *wr, struct buffer from,
 		wc.wc_flags |= IBV_WC_WITH_IMM;
 		wc.imm_data = wr->imm_data;
 	}
-	end_receive(qp, wc, wr->send_flags & IBV_SEND_SOLICITED);
+	end_receive(qp, wc, wr->send_flags & IBV_SEND_SOLICITED, data);
 	return true;
 }
 
 void flush(struct qp *qp)
 {
 	struct object *receives = qp->receives;
+	bool more;
 
-	qp->sends.taken = qp->sends.ring->head;
-	while (qp->retired < qp->sends.taken)
-		retire(qp, IBV_WC_WR_FLUSH_ERR);
-	while (!receives->shared && receives->taken < receives->ring->head)
+	do {
+		more = mlx5_fetch_sends(qp);
+		qp->sends.taken = qp->sends.ring->head;
+		while (qp->retired < qp->sends.taken)
+			retire(qp, IBV_WC_WR_FLUSH_ERR);
+	} while (more);
+	while (!receives->shared && receives_left(receives))
 		end_receive(qp,
 			    (struct ibv_wc){ .status = IBV_WC_WR_FLUSH_ERR },
-			    true);
+			    true, NULL);
 }
 
 void enter_error(struct qp *qp)

@@ -35,8 +35,22 @@ struct adapter {
 	int socket, memory, events;
 	bool halted;
 	struct pins *pins;
+	char *uar; /* null unless libmlx5 drives it */
+	int host;  /* then, the memory of its process */
 	uint64_t bytes_out[HCA_PORTS], bytes_in[HCA_PORTS];
 	struct region *regions[HCA_PIN_SLOTS];
+};
+
+/* How far the adapter is in a queue of libmlx5's. All zero for any other. */
+struct mlx5_queue {
+	struct hca_mlx5_queue is;
+	uint32_t events;
+	/* Work queues; next is the head of a shared queue's list. */
+	uint16_t posted, fetched, next;
+	/* Completion queues; arm is the last word read from the doorbell
+	 * record. */
+	uint32_t produced, consumed, last_solicited, arm;
+	bool armed;
 };
 
 /* A channel or a queue, or the start of a queue pair. */
@@ -51,6 +65,7 @@ struct object {
 	void *owner;
 	uint64_t taken;
 	bool shared;
+	struct mlx5_queue mlx5;
 };
 
 struct qp {
@@ -134,8 +149,12 @@ extern struct weft_list queue_pairs, adapters;
 struct adapter *open_adapter(int socket);
 /* Obey a command, or free @adapter if its socket has closed. */
 void serve(struct adapter *adapter);
-void raise_event(const struct object *object, enum ibv_event_type type);
-void write_event(struct adapter *adapter, int fd, struct hca_event event);
+void hear_doorbell(struct qp *qp);
+
+/* events.c */
+void raise_event(struct object *object, enum ibv_event_type type);
+void raise_port_event(struct adapter *adapter, unsigned int port,
+		      enum ibv_event_type type);
 
 /* card.c */
 struct card *card_for(const struct hca_device *is);
@@ -179,7 +198,8 @@ bool copy(struct buffer to, struct buffer from, uint64_t len);
 
 /* complete.c */
 void retire(struct qp *qp, enum ibv_wc_status status);
-bool has_receive(const struct qp *qp);
+/* Return: how many receives are posted and not yet used. */
+uint64_t receives_left(struct object *queue);
 /* Return: whether a receive was posted. @wc says what is special about it. */
 bool deliver(struct qp *qp, const struct ibv_send_wr *wr, struct buffer from,
 	     struct ibv_wc wc);

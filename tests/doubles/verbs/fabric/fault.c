@@ -33,8 +33,7 @@ void port_event(struct adapter *adapter, unsigned int port, unsigned int event)
 {
 	change(&adapter->is.ports[port - 1], event);
 	if (event < HCA_EVENT_CUT)
-		write_event(adapter, adapter->events,
-			    (struct hca_event){ .type = event, .port = port });
+		raise_port_event(adapter, port, event);
 }
 
 static void apply(struct adapter *adapter, const struct injection *injection)

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -16,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "fabric.h"
+#include "mlx5.h"
 
 #define SECOND (1000000 * MICROSECOND)
 
@@ -29,7 +30,6 @@ enum {
 uint64_t now;
 static bool breached;
 static int log_fd = -1, listener, signals, poller;
-static char sysfs[] = "/tmp/hca-XXXXXX";
 
 void must(bool worked, const char *step)
 {
@@ -116,9 +116,18 @@ static int control(int argc, char **argv)
 static _Noreturn void run_command(char **argv)
 {
 	const char *others = getenv("LD_PRELOAD");
+	const char *driver = getenv("HCA_DRIVER");
 	char *preload;
 
-	must(asprintf(&preload, "%s%s%s", LIBRARY_PATH, others ? ":" : "",
+	if (driver && strcmp(driver, "mlx5") != 0) {
+		fprintf(stderr,
+			"hca-run: HCA_DRIVER is '%s'; make it mlx5, or unset "
+			"it\n",
+			driver);
+		_exit(STATUS_USAGE);
+	}
+	must(asprintf(&preload, "%s/%s.so%s%s", LIBRARY_PATH,
+		      driver ? driver : "hca", others ? ":" : "",
 		      others ? others : "") > 0,
 	     "allocate");
 	setenv("LD_PRELOAD", preload, 1);
@@ -134,9 +143,9 @@ static int remove_entry(const char *path, const struct stat *status, int type,
 	return remove(path);
 }
 
-static void remove_sysfs(void)
+static void remove_folder(void)
 {
-	nftw(sysfs, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	nftw(hca_folder(), remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 static pid_t start(char **argv)
@@ -145,9 +154,6 @@ static pid_t start(char **argv)
 	sigset_t set, before;
 	pid_t child;
 
-	must(mkdtemp(sysfs) && !chmod(sysfs, 01777), "make a folder");
-	atexit(remove_sysfs);
-	setenv("HCA_SYSFS", sysfs, 1);
 	sigemptyset(&set);
 	sigaddset(&set, SIGCHLD);
 	sigaddset(&set, SIGHUP);
@@ -194,26 +200,35 @@ static void read_clock(void)
 	now = time.tv_sec * SECOND + time.tv_nsec;
 }
 
+static void run(struct qp *qp)
+{
+	const bool more = mlx5_fetch_sends(qp);
+	const uint64_t retired = qp->retired;
+
+	qp->wake_at = NEVER;
+	qp->sends.ring->signal = 0;
+	if (qp->attr.qp_state == IBV_QPS_ERR)
+		flush(qp);
+	else if (qp->type == IBV_QPT_RC)
+		run_connected(qp);
+	else
+		run_datagrams(qp);
+	if (more && qp->retired != retired)
+		qp->wake_at = now;
+}
+
 /* Return: when next to run. */
 static uint64_t run_adapters(void)
 {
-	uint64_t next = NEVER;
+	uint64_t next = mlx5_next_poll();
 
 	weft_list_for_each(node, &queue_pairs) {
 		struct qp *qp = qp_at(node);
 
 		if (adapter_of(qp)->halted)
 			continue;
-		if (qp->wake_at <= now) {
-			qp->wake_at = NEVER;
-			qp->sends.ring->signal = 0;
-			if (qp->attr.qp_state == IBV_QPS_ERR)
-				flush(qp);
-			else if (qp->type == IBV_QPT_RC)
-				run_connected(qp);
-			else
-				run_datagrams(qp);
-		}
+		if (qp->wake_at <= now)
+			run(qp);
 		next = weft_min(next, qp->wake_at);
 	}
 	return next;
@@ -249,6 +264,9 @@ static int turn(uint64_t until, pid_t child, int *status)
 			     until == NEVER ? NULL : &wait, NULL);
 	must(count >= 0 || errno == EINTR, "wait");
 	read_clock();
+	/* No command overtakes a doorbell that was rung before it. */
+	if (mlx5_hear_doorbells() && count > 0)
+		run_adapters();
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr == &listener) {
 			const int fd =
@@ -267,24 +285,47 @@ static int turn(uint64_t until, pid_t child, int *status)
 	return count;
 }
 
-/* Return: false if the fabric is there already. */
-static bool open_listener(void)
+/* Return: false if another hca-run holds it. One that was killed does not. */
+static bool claim_folder(void)
 {
-	struct sockaddr_un address;
+	const char *folder = hca_folder();
+	int fd;
+
+	must(!mkdir(folder, 0700) || errno == EEXIST,
+	     "make the fabric's folder");
+	fd = open(folder, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	must(fd >= 0, "open the fabric's folder");
+	if (flock(fd, LOCK_EX | LOCK_NB))
+		return false;
+	/* The command's processes may become other users. */
+	must(!fchmod(fd, 01777), "own the fabric's folder");
+	atexit(remove_folder);
+	return true;
+}
+
+static void open_listener(void)
+{
+	const struct sockaddr_un address = hca_address();
+
+	unlink(address.sun_path);
+	listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	must(!bind(listener, (const struct sockaddr *)&address,
+		   sizeof(address)) &&
+		     !chmod(address.sun_path, 0666) &&
+		     !listen(listener, SOMAXCONN),
+	     "open the fabric");
+}
+
+static void name_fabric(void)
+{
 	char name[32];
-	socklen_t len;
 
 	read_clock();
 	snprintf(name, sizeof(name), "%d-%zx", (int)getpid(), (size_t)now);
 	setenv("HCA_FABRIC", name, 0);
-	len = hca_address(&address);
-	listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	if (bind(listener, (struct sockaddr *)&address, len)) {
-		must(errno == EADDRINUSE, "open the fabric");
-		return false;
-	}
-	must(!listen(listener, SOMAXCONN), "open the fabric");
-	return true;
+	errno = EINVAL;
+	must(!strchr(hca_folder() + strlen("/tmp/"), '/'),
+	     "use an HCA_FABRIC that has a slash");
 }
 
 int main(int argc, char **argv)
@@ -297,8 +338,10 @@ int main(int argc, char **argv)
 		return usage();
 	if (argv[1][0] == '-')
 		return control(argc - 1, argv + 1);
-	if (!open_listener())
+	name_fabric();
+	if (!claim_folder())
 		run_command(argv + 1);
+	open_listener();
 	if (log) {
 		log_fd = open(log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
 			      0644);

@@ -8,7 +8,6 @@
 #define READ_TIME (10 * MICROSECOND)
 
 enum {
-	PSN_MASK = 0xffffff,
 	RNR_FOREVER = 7
 };
 
@@ -139,7 +138,7 @@ static bool do_send_or_write(struct qp *qp, struct qp *target,
 
 	if (!source_of(qp, send, &from))
 		return false;
-	if (wr->opcode != IBV_WR_RDMA_WRITE && !has_receive(target))
+	if (wr->opcode != IBV_WR_RDMA_WRITE && !receives_left(target->receives))
 		return not_ready(qp, target);
 	if (wr->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM) {
 		if (!remote_buffer(target, wr->wr.rdma.rkey,
@@ -185,7 +184,7 @@ static bool issue(struct qp *qp, const struct hca_send *send)
 	qp->unanswered = !passes(target, qp);
 	counters_of(qp)->requests++;
 	qp->attr.sq_psn += weft_max(1, (send->len + mtu - 1) / mtu);
-	target->attr.rq_psn = qp->attr.sq_psn &= PSN_MASK;
+	target->attr.rq_psn = qp->attr.sq_psn &= HCA_24_BITS;
 	return true;
 }
 

@@ -50,7 +50,7 @@ static void transmit(struct qp *qp, const struct datagram *datagram)
 	    send->len > port_of(to)->mtu)
 		return;
 	count_bytes(qp, to, send->len);
-	if (!has_receive(to))
+	if (!receives_left(to->receives))
 		counters_of(to)->dropped_datagrams++;
 	deliver(to, &send->wr, plain(&datagram->header, len),
 		(struct ibv_wc){

@@ -34,6 +34,11 @@ void breach(const char *format, ...)
 	abort();
 }
 
+void forbid(const char *flaw)
+{
+	REQUIRE(!flaw, "%s", flaw);
+}
+
 void lock(void)
 {
 	pthread_mutex_lock(&mutex);
@@ -176,7 +181,7 @@ void destroy(struct object *object, struct queue *queue)
 	free(object->ibv);
 }
 
-void *claim_event(struct context *context, uint32_t id)
+void *find_object(struct context *context, uint32_t id, int events)
 {
 	void *found = NULL;
 
@@ -187,7 +192,7 @@ void *claim_event(struct context *context, uint32_t id)
 
 		if (object->id != id)
 			continue;
-		object->events++;
+		object->events += events;
 		found = object->ibv;
 		break;
 	}
@@ -263,7 +268,7 @@ static int attach(struct context *context)
 
 	context->ibv.cmd_fd = hca_connect();
 	if (context->ibv.cmd_fd < 0) {
-		REQUIRE(errno != ECONNREFUSED,
+		REQUIRE(errno != ECONNREFUSED && errno != ENOENT,
 			"there is no fabric; start the program with hca-run");
 		return errno;
 	}

@@ -62,7 +62,7 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq,
 	struct hca_event event;
 
 	while (read_event(channel->fd, &event)) {
-		*cq = claim_event(CONTEXT(channel->context), event.id);
+		*cq = find_object(CONTEXT(channel->context), event.id, 1);
 		if (!*cq)
 			continue;
 		*cq_context = (*cq)->cq_context;
@@ -103,7 +103,7 @@ int ibv_get_async_event(struct ibv_context *context,
 			return 0;
 		}
 		/* Every member of the union that is a pointer. */
-		out->element.qp = claim_event(CONTEXT(context), event.id);
+		out->element.qp = find_object(CONTEXT(context), event.id, 1);
 		if (out->element.qp)
 			return 0;
 	}

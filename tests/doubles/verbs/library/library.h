@@ -55,6 +55,13 @@ struct pd {
 	struct object object;
 };
 
+struct mr {
+	struct ibv_mr ibv;
+	struct object object;
+	uint32_t slot, slots;
+	struct weft_list hidden;
+};
+
 struct ah {
 	struct ibv_ah ibv;
 	struct object object;
@@ -105,8 +112,7 @@ void describe(struct device *device, char *text);
 /* Return: whether a port can have @gbps. */
 bool encode_speed(uint64_t gbps, struct ibv_port_attr *attr);
 
-/* sysfs.c: paths are relative to the root, and get their folders made. */
-const char *sysfs_root(void);
+/* sysfs.c: paths are relative to hca_folder(), and get their folders made. */
 void sysfs_link(const char *target, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 void sysfs_file(const char *line, const char *format, ...)
@@ -117,6 +123,8 @@ void place(struct device *device);
 /* context.c */
 _Noreturn void breach(const char *format, ...)
 	__attribute__((format(printf, 1, 2)));
+/* Unless @flaw is null, that is a breach. */
+void forbid(const char *flaw);
 /* One lock covers commands and the lists of objects. */
 void lock(void);
 void unlock(void);
@@ -131,8 +139,8 @@ void adopt(struct context *context, struct object *object, const char *kind,
 /* These free the object. The first is for those that the fabric knows. */
 void destroy(struct object *object, struct queue *queue);
 void disown(struct object *object);
-/* Return: the object with one more event to acknowledge; NULL if it is gone. */
-void *claim_event(struct context *context, uint32_t id);
+/* Return: the object, with @events more to acknowledge; NULL if it is gone. */
+void *find_object(struct context *context, uint32_t id, int events);
 
 /* memory.c */
 bool open_pins(struct context *context, struct io_uring_params *params);

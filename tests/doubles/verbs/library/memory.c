@@ -6,6 +6,7 @@
  */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -14,13 +15,6 @@
 #include "tests/doubles/cuda/double.h"
 
 #define REMOTE_CHANGE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
-
-struct mr {
-	struct ibv_mr ibv;
-	struct object object;
-	uint32_t slot, slots;
-	struct weft_list hidden;
-};
 
 static atomic_bool ever_registered, hiding;
 static struct weft_list hidden_regions = { &hidden_regions, &hidden_regions };
@@ -83,6 +77,17 @@ static void hide(struct mr *mr, bool hidden)
 	unlock();
 }
 
+/* Root of a user namespace is not exempt from the limit on locked memory. */
+static bool is_real_root(void)
+{
+	/* PROC_USER_INIT_INO, which is the same on every Linux. */
+	const ino_t first_namespace = 0xeffffffd;
+	struct stat status;
+
+	return !geteuid() && (stat("/proc/self/ns/user", &status) ||
+			      status.st_ino == first_namespace);
+}
+
 /* For anyone but root, the kernel would count all of a user's pins as one. */
 bool open_pins(struct context *context, struct io_uring_params *params)
 {
@@ -91,7 +96,7 @@ bool open_pins(struct context *context, struct io_uring_params *params)
 		.flags = IORING_RSRC_REGISTER_SPARSE,
 	};
 
-	if (geteuid())
+	if (!is_real_root())
 		return true;
 	context->pins = (int)syscall(SYS_io_uring_setup, 1, params);
 	if (context->pins < 0 && errno == EMFILE)

@@ -130,47 +130,25 @@ static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
 	return 0;
 }
 
-static bool is_send(enum ibv_wr_opcode opcode)
-{
-	return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
-}
-
 static void address_datagram(const struct qp *qp, struct hca_send *send)
 {
 	struct ah *ah = (struct ah *)send->wr.wr.ud.ah;
 
-	REQUIRE(is_send(send->wr.opcode), "UD has no opcode %d",
-		send->wr.opcode);
 	REQUIRE(ah && ah->ibv.pd == qp->ibv.pd &&
 			ah->route.port_num == qp->attr.port_num,
 		"an address handle is of another domain or port");
-	REQUIRE(send->len <=
-			port_of(qp->object.context, qp->attr.port_num)->mtu,
-		"a datagram of %zu bytes exceeds the MTU", (size_t)send->len);
 	ah->object.users++;
 	send->route = ah->route;
+	forbid(hca_datagram_flaw(port_of(qp->object.context, qp->attr.port_num),
+				 send));
 }
 
 static void check_connected(const struct qp *qp, const struct hca_send *send)
 {
-	const struct hca_device *is = qp->object.context->is;
-	const struct ibv_send_wr *wr = &send->wr;
+	const bool may_read =
+		qp->attr.max_rd_atomic || qp->ibv.state == IBV_QPS_ERR;
 
-	REQUIRE(wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD,
-		"the device has no opcode %d", wr->opcode);
-	REQUIRE(send->len <= is->max_msg,
-		"a message of %zu bytes exceeds max_msg_sz", (size_t)send->len);
-	if (wr->opcode < IBV_WR_RDMA_READ)
-		return;
-	REQUIRE(!(wr->send_flags & IBV_SEND_INLINE),
-		"a read or an atomic cannot be inline");
-	REQUIRE(qp->attr.max_rd_atomic || qp->ibv.state == IBV_QPS_ERR,
-		"a read is posted with max_rd_atomic 0");
-	if (!hca_is_atomic(wr->opcode))
-		return;
-	REQUIRE(is->atomics != HCA_ATOMICS_NONE, "the device has no atomics");
-	REQUIRE(send->len == 8 && wr->wr.atomic.remote_addr % 8 == 0,
-		"an atomic is not of 8 aligned bytes");
+	forbid(hca_request_flaw(qp->object.context->is, may_read, send));
 }
 
 static void copy_inline(const struct qp *qp, struct hca_send *send)

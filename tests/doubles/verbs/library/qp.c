@@ -5,7 +5,6 @@
 #include "library.h"
 
 enum {
-	MAX_24_BITS = 0xffffff,
 	/* What mlx5 pins for a request: a header and the rest, in blocks. */
 	WQE_HEADER = 36,
 	WQE_BLOCK = 64,
@@ -67,33 +66,18 @@ static const struct field {
 	FIELD(IBV_QP_TIMEOUT, timeout, 31),
 	FIELD(IBV_QP_RETRY_CNT, retry_cnt, 7),
 	FIELD(IBV_QP_RNR_RETRY, rnr_retry, 7),
-	FIELD(IBV_QP_RQ_PSN, rq_psn, MAX_24_BITS),
-	FIELD(IBV_QP_SQ_PSN, sq_psn, MAX_24_BITS),
+	FIELD(IBV_QP_RQ_PSN, rq_psn, HCA_24_BITS),
+	FIELD(IBV_QP_SQ_PSN, sq_psn, HCA_24_BITS),
 	FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, UINT8_MAX),
 	FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, UINT8_MAX),
 	FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 31),
-	FIELD(IBV_QP_DEST_QPN, dest_qp_num, MAX_24_BITS),
+	FIELD(IBV_QP_DEST_QPN, dest_qp_num, HCA_24_BITS),
 };
 
 static void check_route(const struct context *context,
 			const struct ibv_ah_attr *route)
 {
-	const struct hca_port *port = port_of(context, route->port_num);
-	const unsigned int index = route->grh.sgid_index;
-
-	REQUIRE(route->sl < (port->roce ? 8 : 16),
-		"service level %u is too high", route->sl);
-	REQUIRE(port->roce || route->dlid, "an InfiniBand route has no dlid");
-	if (!route->is_global) {
-		REQUIRE(!port->roce && !port->grh,
-			"a route has no GRH, which its port requires");
-		return;
-	}
-	REQUIRE(index < HCA_GIDS && port->gids[index].valid,
-		"sgid_index %u is a hole in the table", index);
-	REQUIRE(hca_is_ipv4(&port->gids[index].gid) ==
-			hca_is_ipv4(&route->grh.dgid),
-		"a route joins an IPv4 GID and an IPv6 one");
+	forbid(hca_route_flaw(port_of(context, route->port_num), route));
 }
 
 /* On RoCE the kernel keeps the caller until ARP has found the next hop. */

@@ -12,7 +12,7 @@
  * @path. */
 static void prepare(char path[PATH_MAX], const char *format, va_list args)
 {
-	const int root = snprintf(path, PATH_MAX, "%s/", sysfs_root());
+	const int root = snprintf(path, PATH_MAX, "%s/", hca_folder());
 
 	vsnprintf(path + root, PATH_MAX - root, format, args);
 	for (char *end = path + root - 1; end; end = strchr(end + 1, '/')) {
@@ -21,14 +21,6 @@ static void prepare(char path[PATH_MAX], const char *format, va_list args)
 			chmod(path, 0777);
 		*end = '/';
 	}
-}
-
-const char *sysfs_root(void)
-{
-	const char *root = getenv("HCA_SYSFS");
-
-	REQUIRE(root, "HCA_SYSFS is unset; start the program with hca-run");
-	return root;
 }
 
 void sysfs_link(const char *target, const char *format, ...)
@@ -53,7 +45,7 @@ void sysfs_file(const char *line, const char *format, ...)
 	va_start(args, format);
 	prepare(path, format, args);
 	va_end(args);
-	snprintf(draft, sizeof(draft), "%s/.draft-XXXXXX", sysfs_root());
+	snprintf(draft, sizeof(draft), "%s/.draft-XXXXXX", hca_folder());
 	fd = mkstemp(draft);
 	REQUIRE(fd >= 0 && dprintf(fd, "%s\n", line) > 0 && !fchmod(fd, 0444) &&
 			!close(fd) && !rename(draft, path),
@@ -88,7 +80,7 @@ void place(struct device *device)
 	snprintf(folder, sizeof(folder), "%s/infiniband/%s", device->pci,
 		 device->is.name);
 	snprintf(device->ibv.ibdev_path, sizeof(device->ibv.ibdev_path),
-		 "%s/%s", sysfs_root(), folder);
+		 "%s/%s", hca_folder(), folder);
 	snprintf(target, sizeof(target), "../../../%s", device->pci);
 	sysfs_link(target, "%s/device", folder);
 	if (device->is.bond)

@@ -195,6 +195,7 @@ static void destroy_deletes_completions_and_frees_the_number(void)
 	qpn = first->qp_num;
 	post(&a, IBV_WR_RDMA_WRITE, 8, IBV_SEND_SIGNALED);
 	create_qp(&a, RC);
+	connect_end(&a);
 	set_state(&a, IBV_QPS_ERR);
 	post(&a, IBV_WR_SEND, 8, 0);
 	CHECK(!ibv_destroy_qp(first));
@@ -218,7 +219,10 @@ static void notification_is_one_shot(void)
 	post(&a, IBV_WR_RDMA_WRITE, 8, IBV_SEND_SIGNALED);
 	settle(&a);
 	ibv_req_notify_cq(a.cq, 0);
-	CHECK_EQ(poll(&ready, 1, 10), 0);
+	settle(&a);
+	/* A ConnectX also reports what was there before; the standard does not.
+	 */
+	CHECK_EQ(poll(&ready, 1, 10), on_mlx5());
 }
 
 static void key_keeps_the_old_pages(void)
@@ -387,5 +391,6 @@ static const struct test tests[] = {
 int main(int argc, char **argv)
 {
 	return run_tables(argc > 1 ? argv[1] : NULL, NULL,
-			  (const struct test *[]){ tests, scale_tests, NULL });
+			  (const struct test *[]){ tests, scale_tests,
+						   queue_tests, NULL });
 }

@@ -103,7 +103,8 @@ static void overrun_by_a_flush(void)
 	for (int i = 0; i < SLOTS; i++)
 		post_receive(&a, 8);
 	set_state(&a, IBV_QPS_ERR);
-	post(&a, IBV_WR_SEND, 8, 0);
+	for (int i = SLOTS; i <= a.cq->cqe + on_mlx5(); i++)
+		post(&a, IBV_WR_SEND, 8, 0);
 }
 
 static void gid_hole(void)
@@ -166,15 +167,19 @@ static void bad_description(void)
 	open_end(&a, RC, "a sped=100");
 }
 
-#define BREACH(function, message)            \
-	{                                    \
-#function, function, message \
+#define ROW(function, message, library_only)               \
+	{                                                  \
+#function, function, message, library_only \
 	}
+#define BREACH(function, message) ROW(function, message, false)
+/* libmlx5 refuses it, has room for it, or blocks for ever. */
+#define LIBRARY_BREACH(function, message) ROW(function, message, true)
 
 static const struct {
 	const char *name;
 	void (*commit)(void);
 	const char *message;
+	bool library_only;
 } breaches[] = {
 	BREACH(wide_send_psn, "sq_psn is 0x1000000"),
 	BREACH(wide_receive_psn, "rq_psn is 0x1000000"),
@@ -189,10 +194,11 @@ static const struct {
 	BREACH(reads_above_the_device, "5 reads out and 4 in exceed"),
 	BREACH(reads_above_the_peer, "5 exceeds the peer's"),
 	BREACH(absent_port, "has no port 2"),
-	BREACH(too_much_inline, "65 bytes exceed max_inline_data"),
+	LIBRARY_BREACH(too_much_inline, "65 bytes exceed max_inline_data"),
 	BREACH(datagram_above_the_mtu, "4097 bytes exceeds the MTU"),
 	BREACH(above_max_msg_sz, "4097 bytes exceeds max_msg_sz"),
-	BREACH(handle_freed_early, "address handle is destroyed while in use"),
+	LIBRARY_BREACH(handle_freed_early,
+		       "address handle is destroyed while in use"),
 	BREACH(no_room_for_the_grh, "48 bytes arrive for a receive of 8"),
 	BREACH(beyond_the_region, "does not cover"),
 	BREACH(foreign_key, "is not registered"),
@@ -203,15 +209,16 @@ static const struct {
 	BREACH(skewed_dmabuf, "differ within the page"),
 	BREACH(state_skipped, "cannot go from state 0 to 3"),
 	BREACH(attributes_missing, "takes the attributes"),
-	BREACH(send_before_rts, "before RTS"),
-	BREACH(never_signalled, "a send queue overflows"),
-	BREACH(never_polled, "a send queue overflows"),
-	BREACH(too_many_receives, "a receive queue overflows"),
-	BREACH(overrun_by_a_flush, "8 entries overruns"),
+	LIBRARY_BREACH(send_before_rts, "before RTS"),
+	LIBRARY_BREACH(never_signalled, "a send queue overflows"),
+	LIBRARY_BREACH(never_polled, "a send queue overflows"),
+	LIBRARY_BREACH(too_many_receives, "a receive queue overflows"),
+	BREACH(overrun_by_a_flush, "(8|16) entries overruns"),
 	BREACH(queue_above_the_device, "outside max_cqe"),
 	BREACH(queue_freed_early, "completion queue is destroyed while in use"),
-	BREACH(completion_event_unacknowledged, "queue is .* unacknowledged"),
-	BREACH(async_event_unacknowledged, "pair is .* unacknowledged"),
+	LIBRARY_BREACH(completion_event_unacknowledged,
+		       "queue is .* unacknowledged"),
+	LIBRARY_BREACH(async_event_unacknowledged, "pair is .* unacknowledged"),
 	BREACH(leak_at_close, "a memory region is leaked"),
 	BREACH(used_after_fork, "a forked child uses"),
 	BREACH(bad_description, "bad setting 'sped'"),
@@ -220,6 +227,8 @@ static const struct {
 int main(int argc, char **argv)
 {
 	for (size_t i = 0; i < COUNT(breaches); i++) {
+		if (breaches[i].library_only && on_mlx5())
+			continue;
 		if (argc == 1) {
 			printf("%s %s\n", breaches[i].name,
 			       breaches[i].message);

@@ -6,6 +6,11 @@
 
 struct end a, b;
 
+bool on_mlx5(void)
+{
+	return getenv("HCA_DRIVER");
+}
+
 void create_qp(struct end *end, enum ibv_qp_type type)
 {
 	struct ibv_qp_init_attr init = { .send_cq = end->cq,
@@ -14,7 +19,9 @@ void create_qp(struct end *end, enum ibv_qp_type type)
 					 .cap = { SLOTS, SLOTS, 1, 1, 64 },
 					 .qp_type = type };
 
-	CHECK((end->qp = ibv_create_qp(end->pd, &init)));
+	end->qp = is_extended() ? create_extended_qp(end, &init)
+				: ibv_create_qp(end->pd, &init);
+	CHECK(end->qp);
 }
 
 void open_end(struct end *end, enum ibv_qp_type type, const char *device)
@@ -30,8 +37,12 @@ void open_end(struct end *end, enum ibv_qp_type type, const char *device)
 	ibv_free_device_list(list);
 	CHECK((end->pd = ibv_alloc_pd(end->context)));
 	CHECK((end->channel = ibv_create_comp_channel(end->context)));
-	CHECK((end->cq = ibv_create_cq(end->context, SLOTS, NULL, end->channel,
-				       0)));
+	if (is_extended())
+		enter_thread_domain(end);
+	end->cq = is_extended() ? create_extended_cq(end)
+				: ibv_create_cq(end->context, SLOTS, NULL,
+						end->channel, 0);
+	CHECK(end->cq);
 	CHECK(!ibv_query_device(end->context, &limits));
 	if (type == IBV_QPT_RC && limits.max_srq)
 		CHECK((end->srq = ibv_create_srq(end->pd, &srq)));
@@ -153,11 +164,13 @@ struct ibv_ah *post(struct end *end, enum ibv_wr_opcode opcode, uint32_t len,
 		wr.wr.ud.ah = ah = ibv_create_ah(end->pd, &end->attr.ah_attr);
 		wr.wr.ud.remote_qpn = end->attr.dest_qp_num;
 		wr.wr.ud.remote_qkey = end->attr.qkey;
-	} else if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+	} else if (opcode >= IBV_WR_ATOMIC_CMP_AND_SWP) {
 		wr.wr.atomic.rkey = end->remote_key;
-		wr.wr.atomic.compare_add = 1;
+		wr.wr.atomic.compare_add = OPERAND;
+		wr.wr.atomic.swap = SWAPPED;
 	}
-	CHECK(!ibv_post_send(end->qp, &wr, &bad));
+	CHECK(!(is_extended() ? post_extended(end, &wr)
+			      : ibv_post_send(end->qp, &wr, &bad)));
 	return ah;
 }
 
@@ -170,21 +183,30 @@ void post_receive(struct end *end, uint32_t len)
 			 : ibv_post_recv(end->qp, &wr, &bad)));
 }
 
+static int poll_one(struct end *end, struct ibv_wc *wc)
+{
+	return is_extended() ? poll_extended(end, wc)
+			     : ibv_poll_cq(end->cq, 1, wc);
+}
+
 struct ibv_wc completion(struct end *end)
 {
 	const int64_t deadline = now_ms() + PATIENCE_MS;
 	struct ibv_wc wc;
 
-	for (; !ibv_poll_cq(end->cq, 1, &wc); sleep_ms(1))
+	for (; !poll_one(end, &wc); sleep_ms(1))
 		CHECK_BELOW(now_ms(), deadline);
 	return wc;
 }
 
 int drain(struct end *end)
 {
-	struct ibv_wc wc[SLOTS];
+	struct ibv_wc wc;
+	int count = 0;
 
-	return ibv_poll_cq(end->cq, SLOTS, wc);
+	while (poll_one(end, &wc) > 0)
+		count++;
+	return count;
 }
 
 enum ibv_wc_status perform(struct end *end, enum ibv_wr_opcode opcode,

@@ -12,6 +12,9 @@ enum {
 	AREA = 16384,
 	QKEY = 0x1234,
 	GRH = 40,
+	/* What an atomic adds or compares with, and what it swaps in. */
+	OPERAND = 1,
+	SWAPPED = 77,
 	IMMEDIATE = 0x11223344,
 	ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
 		     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
@@ -33,7 +36,7 @@ struct end {
 };
 
 extern struct end a, b;
-extern const struct test scale_tests[];
+extern const struct test scale_tests[], queue_tests[];
 
 /*
  * Open a and b, as HCA_DEVICES would describe them, and aim each at the other.
@@ -68,5 +71,15 @@ enum ibv_wc_status perform(struct end *end, enum ibv_wr_opcode opcode,
 void settle(struct end *end);
 /* Return: the next asynchronous event, acknowledged. */
 enum ibv_event_type next_event(struct end *end);
+bool on_mlx5(void);
+
+/* extended.c: with TEST_EXTENDED set, the steps above use these. */
+bool is_extended(void);
+void enter_thread_domain(struct end *end);
+struct ibv_cq *create_extended_cq(struct end *end);
+struct ibv_qp *create_extended_qp(struct end *end,
+				  const struct ibv_qp_init_attr *plain);
+int post_extended(struct end *end, const struct ibv_send_wr *wr);
+int poll_extended(struct end *end, struct ibv_wc *wc);
 
 #endif

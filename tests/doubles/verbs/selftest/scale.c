@@ -147,6 +147,23 @@ static void datagram_can_be_overtaken(void)
 	}
 }
 
+/* It prints which, for the suite to compare between seeds. */
+static void some_datagrams_are_lost(void)
+{
+	char arrived[65] = "";
+
+	join(UD, "a loss=50", "b");
+	post_receive(&b, AREA);
+	for (size_t i = 0; i < sizeof(arrived) - 1; i++) {
+		CHECK(!perform(&a, IBV_WR_SEND, 1));
+		arrived[i] = (char)('0' + drain(&b));
+		if (arrived[i] == '1')
+			post_receive(&b, AREA);
+	}
+	CHECK(strchr(arrived, '0') && strchr(arrived, '1'));
+	dprintf(STDOUT_FILENO, "arrived %s\n", arrived);
+}
+
 static void reconnect(void)
 {
 	set_state(&a, IBV_QPS_RESET);
@@ -277,6 +294,7 @@ const struct test scale_tests[] = {
 	TEST(missing_receives_are_counted, VERBS),
 	TEST(datagram_may_be_inline_solicited_or_full, VERBS),
 	TEST(datagram_can_be_overtaken, VERBS),
+	TEST(some_datagrams_are_lost, VERBS),
 	TEST(cut_is_silent_and_a_reset_pair_works_again, VERBS),
 	TEST(failed_send_may_have_arrived, VERBS),
 	TEST(repeated_request_is_obeyed_once, VERBS),
