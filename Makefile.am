@@ -40,6 +40,12 @@ libinner_la_SOURCES = \
 	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
 	cm/machine.h cm/nearby.c cm/nearby.h \
 	net/path/path.h net/path/self.c \
+	net/path/replay/channel.c net/path/replay/link.c \
+	net/path/replay/packet.c net/path/replay/poll.c \
+	net/path/replay/promote.c net/path/replay/receive.c \
+	net/path/replay/replay.h net/path/replay/send.c \
+	net/path/replay/silence.c net/path/replay/steps.h \
+	net/path/replay/todo.c net/path/replay/wire.h \
 	net/path/shm/copy.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/layout/buffer.c net/layout/buffer.h \

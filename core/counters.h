@@ -44,7 +44,14 @@
 	X(NESTED, "nested_calls", "calls refused because they were nested")    \
 	X(BUFFERED, "buffered",                                                \
 	  "held-back sends that were copied to the heap")                      \
-	X(WAKES, "wakes", "times that a computing peer was asked for progress")
+	X(WAKES, "wakes",                                                      \
+	  "times that a computing peer was asked for progress")                \
+	X(UD_PACKETS, "ud_packets", "packets sent without an RC connection")   \
+	X(PROMOTIONS, "promotions", "RC connections set up")                   \
+	X(EVICTIONS, "evictions", "idle RC connections closed to make room")   \
+	X(BREAKS, "link_breaks", "RC connections that failed")                 \
+	X(REPLAYS, "replays", "times that lost packets were sent again")       \
+	X(FAILOVERS, "failovers", "times that a peer was moved to other ports")
 
 #define WEFT_COUNTER_ENUM(id, name, help) WEFT_COUNTER_##id,
 enum weft_counter {

@@ -105,6 +105,12 @@ static int parse_timeout(const char *text, void *out)
 	return err;
 }
 
+static int parse_peer_timeout(const char *text, void *out)
+{
+	*(uint64_t *)out = WEFT_TIME_AUTO;
+	return strcasecmp(text, "auto") ? parse_timeout(text, out) : 0;
+}
+
 static int parse_watchdog(const char *text, void *out)
 {
 	const int err = weft_parse_time(text, out);
@@ -116,7 +122,7 @@ static int parse_watchdog(const char *text, void *out)
 
 static int parse_sleep_after(const char *text, void *out)
 {
-	*(uint64_t *)out = WEFT_SLEEP_AUTO;
+	*(uint64_t *)out = WEFT_TIME_AUTO;
 	if (weft_parse_is(text, "forever"))
 		*(uint64_t *)out = WEFT_NEVER;
 	else if (strcasecmp(text, "auto") != 0)
@@ -146,15 +152,23 @@ static int parse_service_level(const char *text, void *out)
 	return weft_parse_number(text, 15, out);
 }
 
-static int parse_byte(const char *text, void *out)
+static int parse_auto_or_number(const char *text, uint64_t max, uint64_t *out)
 {
-	return weft_parse_number(text, UINT8_MAX, out);
+	*out = WEFT_SETTING_AUTO;
+	return strcasecmp(text, "auto") ? weft_parse_number(text, max, out) : 0;
 }
 
-static int parse_gid_index(const char *text, void *out)
+static int parse_byte(const char *text, void *out)
 {
-	*(uint64_t *)out = WEFT_SETTING_AUTO;
-	return strcasecmp(text, "auto") ? parse_byte(text, out) : 0;
+	return parse_auto_or_number(text, UINT8_MAX, out);
+}
+
+static int parse_rc_peers(const char *text, void *out)
+{
+	*(uint64_t *)out = 0;
+	if (weft_parse_is(text, WEFT_WORDS_OFF))
+		return 0;
+	return parse_auto_or_number(text, WEFT_RC_PEERS_MAX, out);
 }
 
 /* The top bit of a P_Key is the membership type; the rest is the partition. */
@@ -208,15 +222,15 @@ static const struct setting {
 	  "How long a connection attempt may go unanswered" },
 	{ "WEFT_ACK_TIMEOUT", "500ms", parse_timeout, FIELD(ack_timeout),
 	  "How long a verbs port waits before it resends; seven in a row "
-	  "fail the peer" },
+	  "break an RC connection" },
 	{ "WEFT_SERVICE_LEVEL", "0", parse_service_level, FIELD(service_level),
 	  "The InfiniBand service level, or on RoCE the Ethernet priority" },
-	{ "WEFT_TRAFFIC_CLASS", "0", parse_byte, FIELD(traffic_class),
+	{ "WEFT_TRAFFIC_CLASS", "auto", parse_byte, FIELD(traffic_class),
 	  "The traffic class of verbs packets; on RoCE v2, four times the "
-	  "DSCP" },
+	  "DSCP. auto is 106 on RoCE and 0 on InfiniBand" },
 	{ "WEFT_PKEY", "auto", parse_pkey, FIELD(pkey),
 	  "The InfiniBand partition, by its key, such as 0x8001" },
-	{ "WEFT_GID_INDEX", "auto", parse_gid_index, FIELD(gid_index),
+	{ "WEFT_GID_INDEX", "auto", parse_byte, FIELD(gid_index),
 	  "The only entry of a verbs port's GID table to use" },
 	{ "WEFT_WATCHDOG", "0", parse_watchdog, FIELD(watchdog),
 	  "Print what a worker waits for when an operation has waited this "
@@ -228,6 +242,14 @@ static const struct setting {
 	  "How long a wait spins before it sleeps; never spins for ever" },
 	{ "WEFT_BACKGROUND", "on", parse_switch, FIELD(background),
 	  "Whether a thread makes progress while the program computes" },
+	{ "WEFT_PEER_TIMEOUT", "auto", parse_peer_timeout, FIELD(peer_timeout),
+	  "How long a verbs peer may be cut off before it fails; auto is 90 s "
+	  "under a launcher that ends the job on a death, and else 3.5 s" },
+	{ "WEFT_RC_PEERS", "auto", parse_rc_peers, FIELD(rc_peers),
+	  "The most peers that have an RC connection at a time; the others "
+	  "are reached over UD" },
+	{ "WEFT_RELAXED_ORDERING", "on", parse_switch, FIELD(relaxed_ordering),
+	  "Whether a verbs adapter may use PCIe relaxed ordering" },
 };
 
 static bool has_weft_prefix(const char *entry)

@@ -23,8 +23,9 @@ enum weft_gpu_mode {
 };
 
 #define WEFT_SETTING_MAX 64
+#define WEFT_RC_PEERS_MAX 1000000
 #define WEFT_SETTING_AUTO UINT64_MAX
-#define WEFT_SLEEP_AUTO (WEFT_NEVER - 1)
+#define WEFT_TIME_AUTO (WEFT_NEVER - 1)
 
 struct weft_settings {
 	uint64_t paths; /* a bit for each weft_path_id; zero for "auto" */
@@ -40,13 +41,16 @@ struct weft_settings {
 	uint64_t cache_limit;
 	uint64_t connect_timeout; /* or WEFT_NEVER */
 	uint64_t ack_timeout;	  /* likewise */
+	uint64_t peer_timeout;	  /* likewise, or WEFT_TIME_AUTO */
 	uint64_t watchdog;	  /* zero for never */
-	uint64_t sleep_after;	  /* or WEFT_NEVER, or WEFT_SLEEP_AUTO */
+	uint64_t sleep_after;	  /* or WEFT_NEVER, or WEFT_TIME_AUTO */
 	uint64_t background;
 	uint64_t service_level;
-	uint64_t traffic_class;
-	uint64_t pkey;	    /* or WEFT_SETTING_AUTO */
-	uint64_t gid_index; /* likewise */
+	uint64_t relaxed_ordering;
+	uint64_t traffic_class; /* or WEFT_SETTING_AUTO */
+	uint64_t pkey;		/* likewise */
+	uint64_t gid_index;	/* likewise */
+	uint64_t rc_peers;	/* likewise */
 };
 
 /* Read the defaults, then the environment, then @overrides, if not NULL. */

@@ -74,6 +74,11 @@ const char *weft_last_error(void);
  * where userfaultfd is refused, and a missed report means wrong bytes.
  */
 #define WEFT_WORKER_REPORTS_UNMAPS (1u << 1)
+/*
+ * A launcher ends the whole job if one process dies. A silent peer is then
+ * taken to be cut off, and waited for much longer: see WEFT_PEER_TIMEOUT.
+ */
+#define WEFT_WORKER_SUPERVISED (1u << 2)
 
 /**
  * struct weft_worker_options
@@ -84,6 +89,8 @@ const char *weft_last_error(void);
  * @folder:   NULL, or an existing folder that a job's workers on this node
  *            share, and that is removed when the job ends. If several fall back
  *            to a slower path for the same cause, only the first then warns.
+ * @node_workers: How many workers share this node's adapters, which sets each
+ *            one's share of queue pairs. Zero assumes one for each processor.
  *
  * The strings are copied.
  */
@@ -93,6 +100,7 @@ struct weft_worker_options {
 	const char *name;
 	const char *const *settings;
 	const char *folder;
+	uint64_t node_workers;
 };
 
 /**

@@ -88,6 +88,7 @@ static int open_link(struct weft_conn *conn, const struct weft_cm_msg *msg)
 	}
 	conn->link->path = path;
 	conn->link->conn = conn;
+	conn->link->peer_id = address.id;
 	conn->transport->links++;
 	path->links++;
 	return 0;
@@ -189,6 +190,10 @@ static void sync_with_state(struct weft_conn *conn)
 	struct weft_transport *transport = conn->transport;
 
 	conn->open = conn->cm.state == WEFT_CM_READY;
+	if (conn->link)
+		conn->link->expects_silence =
+			conn->cm.state == WEFT_CM_LINGERING ||
+			transport->phase != WEFT_RUNNING;
 	weft_list_remove(&conn->in_handshakes);
 	if (conn->cm.retry_at != WEFT_NEVER) {
 		weft_list_append(&transport->handshakes, &conn->in_handshakes);

@@ -4,6 +4,12 @@
 
 #include <assert.h>
 
+static void run_timer_by(struct weft_context *ctx, uint64_t when)
+{
+	weft_transport_run_timer_by(
+		weft_container(ctx, struct weft_transport, ctx), when);
+}
+
 void weft_transport_init(struct weft_transport *transport, size_t op_size)
 {
 	struct weft_context *ctx = &transport->ctx;
@@ -17,6 +23,7 @@ void weft_transport_init(struct weft_transport *transport, size_t op_size)
 	weft_list_init(&transport->watched);
 	weft_list_init(&transport->unadded);
 
+	ctx->run_timer_by = run_timer_by;
 	ctx->id = weft_random64(ctx->env);
 	ctx->env->random(transport->secret, sizeof(transport->secret));
 	transport->cm = (struct weft_cm_context){

@@ -45,6 +45,10 @@ struct weft_context {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool reports_unmaps;
+	bool supervised;	   /* a launcher ends the job if a peer dies */
+	unsigned int node_workers; /* that share this node's adapters */
+	/* Have the timer task, and so each path's expire(), run by @when. */
+	void (*run_timer_by)(struct weft_context *ctx, uint64_t when);
 	/* Registered pages are MADV_DONTFORK, so a forked child lacks them. */
 	atomic_bool mrs_dontfork;
 	/*
@@ -83,9 +87,12 @@ struct weft_path {
 struct weft_link {
 	struct weft_path *path;
 	struct weft_conn *conn; /* the protocol's; NULL once closed */
+	uint64_t peer_id;	/* the protocol sets it after open_link() */
 	struct weft_link_params params;
 	/* Set by a read() that fails: the protocol should copy, not wait. */
 	bool reads_starved;
+	/* Set by the protocol: the peer may close its end without a word. */
+	bool expects_silence;
 };
 
 enum weft_event_kind {
@@ -96,7 +103,10 @@ enum weft_event_kind {
 	WEFT_EVENT_BROKEN,  /* @link failed with @status; @bytes is a string */
 };
 
-/* Whatever an event points to is valid until release(), even a closed link. */
+/*
+ * Whatever an event points to is valid until release(), even a closed link. A
+ * read ends with -EAGAIN if it failed and its link goes on.
+ */
 struct weft_event {
 	enum weft_event_kind kind;
 	int status;
@@ -151,6 +161,7 @@ struct weft_path_ops {
 
 	/*
 	 * Create our end of a link, and fill in its params for the peer.
+	 * The bytes of @peer stay where they are until the link is closed.
 	 *
 	 * On a path whose cm_msgs travel over the link's own socket (shm), a
 	 * cm_msg from a new peer arrives with a link that has no owner. Pass
@@ -266,6 +277,12 @@ struct weft_path_ops {
 	 * Return: the longest that the caller may sleep, in nanoseconds.
 	 */
 	uint64_t (*arm)(struct weft_path *path);
+
+	/*
+	 * Optional: called by the timer task, which a poll follows.
+	 * Return: when that must run next.
+	 */
+	uint64_t (*expire)(struct weft_path *path, uint64_t now);
 };
 
 extern const struct weft_path_ops weft_self_ops;

@@ -88,12 +88,20 @@ void weft_rndv_read_done(struct weft_op *op, int status)
 	weft_conn_activate(conn);
 	if (op->state == &weft_op_draining) {
 		weft_op_finish(conn->transport, op, 0);
+	} else if (status == -EAGAIN || (!status && rndv->read_failed)) {
+		/* The sender may reuse its buffer once it has our CTS. */
+		rndv->read_failed = true;
+		if (op->reads)
+			weft_rndv_enter(op, WEFT_RNDV_WAIT_READS);
+		else
+			copy_instead(op);
 	} else if (status) {
 		/*
 		 * Post no more, and keep the other reads from completing it.
 		 * It fails with the peer, when the suspect link is broken.
 		 */
 		rndv->moved = 0;
+		rndv->read_failed = false;
 		weft_rndv_enter(op, WEFT_RNDV_WAIT_READS);
 		weft_link_suspect(conn, status, "reading its memory failed");
 	} else if (!op->reads && rndv->moved == op->result.len) {

@@ -128,6 +128,7 @@ void weft_rndv_receive(struct weft_op *op,
 	rndv->remote_op = source->rts.op;
 	rndv->moved = 0;
 	rndv->fetched = 0;
+	rndv->read_failed = false;
 	if (source->flags & WEFT_RTS_RKEY) {
 		rndv->remote.path = source->path;
 		rndv->remote.address = source->rts.address;

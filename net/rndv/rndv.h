@@ -42,6 +42,7 @@ struct weft_rndv_op {
 	size_t fetched;	    /* bytes at the end that a receiver has already */
 	uint64_t remote_op; /* the peer's name for its side */
 	bool pipelined;	    /* or, before the CTS, willing to be */
+	bool read_failed;   /* copy instead, once the other reads have ended */
 	struct weft_op *parent; /* of a fragment */
 	/* Where a receiver reads. */
 	struct {

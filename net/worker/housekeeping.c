@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * The timer task. It resends handshake messages and buffers held-back sends
- * when that is due. Twice a second it also probes silent peers and gives memory
- * back. The data path sets no timer.
+ * The timer task. It resends handshake messages, buffers held-back sends and
+ * runs the paths' timers when that is due. Twice a second it also probes silent
+ * peers and gives memory back.
  */
 #include <unistd.h>
 
@@ -95,6 +95,12 @@ static void on_timer(struct weft_task *task)
 	next = weft_min(housekeeping->next_round, housekeeping->next_trim);
 	next = weft_min(next, weft_link_expire(transport, now));
 	next = weft_min(next, weft_backlog_expire(&worker->tag, now));
+	for (unsigned int i = 0; i < transport->path_count; i++) {
+		struct weft_path *path = transport->paths[i];
+
+		if (path->ops->expire)
+			next = weft_min(next, path->ops->expire(path, now));
+	}
 	atomic_store(&transport->deadline, next);
 	weft_transport_flag(transport, WEFT_CHANGED);
 }

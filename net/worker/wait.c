@@ -96,7 +96,7 @@ static bool has_spun_enough(struct weft_worker *worker, uint64_t now)
 	if (!worker->waiting.idle_since)
 		worker->waiting.idle_since = now;
 	return weft_until(now, worker->waiting.idle_since) >=
-	       (limit == WEFT_SLEEP_AUTO ? SPIN : limit);
+	       (limit == WEFT_TIME_AUTO ? SPIN : limit);
 }
 
 int weft_wait(struct weft_worker *worker, struct weft_completion *completions,
@@ -173,7 +173,7 @@ int weft_sleep_after(struct weft_worker *worker, uint64_t *ns)
 
 	if (err)
 		return err;
-	if (worker->transport.ctx.settings.sleep_after != WEFT_SLEEP_AUTO)
+	if (worker->transport.ctx.settings.sleep_after != WEFT_TIME_AUTO)
 		*ns = worker->transport.ctx.settings.sleep_after;
 	weft_worker_leave(worker);
 	return 0;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Opening and closing a worker. */
+#include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -140,7 +141,8 @@ int weft_worker_create(const struct weft_platform *platform,
 	if (err)
 		return err;
 	if (known.flags &
-	    ~(uint64_t)(WEFT_WORKER_ONE_NODE | WEFT_WORKER_REPORTS_UNMAPS))
+	    ~(uint64_t)(WEFT_WORKER_ONE_NODE | WEFT_WORKER_REPORTS_UNMAPS |
+			WEFT_WORKER_SUPERVISED))
 		return weft_fail(-EINVAL, "a worker cannot have flags %#x",
 				 (unsigned int)known.flags);
 	worker = weft_zalloc(platform->env, sizeof(*worker));
@@ -151,6 +153,9 @@ int weft_worker_create(const struct weft_platform *platform,
 	worker->alarm.long_receive = SIZE_MAX;
 	worker->transport.ctx.reports_unmaps =
 		known.flags & WEFT_WORKER_REPORTS_UNMAPS;
+	worker->transport.ctx.supervised = known.flags & WEFT_WORKER_SUPERVISED;
+	worker->transport.ctx.node_workers =
+		(unsigned int)weft_min(known.node_workers, UINT_MAX);
 	err = start_parts(worker, platform, &known);
 	if (err) {
 		destroy(worker);

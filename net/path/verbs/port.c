@@ -9,6 +9,8 @@ enum {
 	FULL_MEMBER = 0x8000,
 	DEFAULT_PKEY = 0xffff,
 	MAX_PRIORITY = 7,
+	/* DSCP 26 with ECN, which RoCE fabrics usually keep lossless. */
+	ROCE_TRAFFIC_CLASS = 106,
 };
 
 static unsigned int speed_in_gbps(const struct ibv_port_attr *attr)
@@ -118,6 +120,15 @@ static int choose_gids(struct weft_port *port, int entries, uint64_t setting)
 	return port->address.gids[0].kind ? 0 : weft_fail(-ENETDOWN, "no GID");
 }
 
+static uint8_t choose_traffic_class(const struct ibv_port_attr *attr,
+				    const struct weft_settings *settings)
+{
+	if (settings->traffic_class != WEFT_SETTING_AUTO)
+		return (uint8_t)settings->traffic_class;
+	return attr->link_layer == IBV_LINK_LAYER_ETHERNET ? ROCE_TRAFFIC_CLASS
+							   : 0;
+}
+
 int weft_verbs_query_port(struct weft_port *port,
 			  const struct weft_settings *settings)
 {
@@ -134,7 +145,7 @@ int weft_verbs_query_port(struct weft_port *port,
 	if (attr.active_mtu < IBV_MTU_512)
 		return weft_fail(-ENETDOWN, "its MTU is under 512 bytes");
 	port->service_level = (uint8_t)settings->service_level;
-	port->traffic_class = (uint8_t)settings->traffic_class;
+	port->traffic_class = choose_traffic_class(&attr, settings);
 	port->address.lid = attr.lid;
 	port->address.sm_lid = attr.sm_lid;
 	port->address.mtu = (uint8_t)attr.active_mtu;
