@@ -2,7 +2,8 @@
 /*
  * 8-byte messages from rank 0 to rank 1 of one node, for callgrind to count
  * counted(). The ranks take turns through a shared word, so that no counted
- * call waits for the other rank. Prints how many messages were counted.
+ * call waits for the other rank, or for the adapter. Prints how many messages
+ * were counted.
  */
 #include <mpi.h>
 #include <stdatomic.h>
@@ -15,6 +16,9 @@ enum {
 	WARM_UP = 3000,
 	MESSAGES = 6400,
 };
+
+/* Null except on the verbs double: waits until what was posted has arrived. */
+void hca_settle(void) __attribute__((weak));
 
 static double words[WINDOW];
 static MPI_Request requests[WINDOW];
@@ -69,6 +73,8 @@ static void step(int actor, void (*act)(void), bool warm)
 			count(act);
 		else
 			act();
+		if (hca_settle)
+			hca_settle();
 		++*turn;
 	}
 	steps++;
