@@ -49,6 +49,7 @@ libinner_la_SOURCES = \
 	net/path/shm/copy.c net/path/shm/link.c \
 	net/path/shm/memory.c net/path/shm/ring.h net/path/shm/shm.c \
 	net/layout/buffer.c net/layout/buffer.h \
+	net/path/shm/message.c net/path/shm/socket.c \
 	net/path/shm/shm.h net/path/shm/fetch.c \
 	net/path/shm/poll.c net/path/shm/post.c net/path/shm/wake.c \
 	net/layout/compile.c net/layout/copy.c net/layout/copy.h \

@@ -25,7 +25,20 @@ static bool should_abort(const struct weft_conn *conn)
 			    conn->cm.state == WEFT_CM_LEFT));
 }
 
-static bool service(struct weft_conn *conn)
+/* *@deferred remembers a yes, so that a pass gets only one. */
+static bool defers_connects(const struct weft_transport *transport,
+			    bool *deferred)
+{
+	for (unsigned int i = 0; i < transport->path_count && !*deferred; i++) {
+		struct weft_path *path = transport->paths[i];
+
+		*deferred = path->ops->defers_connects &&
+			    path->ops->defers_connects(path);
+	}
+	return *deferred;
+}
+
+static bool service(struct weft_conn *conn, bool *deferred)
 {
 	const enum weft_cm_state before = conn->cm.state;
 	bool moved = conn->suspect.status;
@@ -34,7 +47,8 @@ static bool service(struct weft_conn *conn)
 		weft_link_break_if_drained(conn);
 	if (should_abort(conn))
 		weft_link_step(conn, WEFT_CM_ABORT);
-	if (conn->cm.state == WEFT_CM_IDLE && weft_conn_has_output(conn))
+	if (conn->cm.state == WEFT_CM_IDLE && weft_conn_has_output(conn) &&
+	    !defers_connects(conn->transport, deferred))
 		weft_link_connect(conn);
 	if (conn->open)
 		moved |= weft_transmit(conn);
@@ -69,7 +83,7 @@ static void deactivate(struct weft_conn *conn)
 WEFT_NOINLINE bool weft_conn_service_all(struct weft_transport *transport)
 {
 	struct weft_list round;
-	bool moved = false;
+	bool moved = false, deferred = false;
 
 	transport->coalescing = false;
 	weft_list_take(&round, &transport->active);
@@ -78,7 +92,7 @@ WEFT_NOINLINE bool weft_conn_service_all(struct weft_transport *transport)
 			weft_container(round.next, struct weft_conn, in_active);
 
 		weft_list_move(&transport->active, &conn->in_active);
-		moved |= service(conn);
+		moved |= service(conn, &deferred);
 		if (!stays_active(conn))
 			deactivate(conn);
 	}

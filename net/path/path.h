@@ -160,6 +160,12 @@ struct weft_path_ops {
 	bool (*reaches)(const struct weft_path *path, struct weft_bytes peer);
 
 	/*
+	 * Optional: whether new connections should wait for a later pass of
+	 * progress. If so, arm() keeps the next sleep short.
+	 */
+	bool (*defers_connects)(struct weft_path *path);
+
+	/*
 	 * Create our end of a link, and fill in its params for the peer.
 	 * The bytes of @peer stay where they are until the link is closed.
 	 *

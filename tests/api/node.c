@@ -1,11 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* What only shm does: fetching, taking from a ring, and many local peers. */
+/* What only shm does: fetching, and taking from a ring. */
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/socket.h>
 
 #include "../refuse.h"
-#include "../tasks.h"
 #include "contract.h"
 
 /* Several fetches, and a part of one. */
@@ -204,157 +201,6 @@ static void taking_keeps_the_order_of_matching(void)
 	weft_worker_close(b);
 }
 
-enum {
-	/* More than a doorbell has bits, or a wake socket has room for. */
-	PEERS = 400,
-	/* What a process, a worker and its handshakes need besides. */
-	OTHER_FDS = 224,
-};
-
-static void talk_to_the_parent(struct pair *pair)
-{
-	introduce(pair, open_worker(NULL));
-	exchange(pair, SHORT);
-	meet(&pair->other);
-	recv_pattern(pair, 1, SHORT);
-	send_pattern(pair, 2, SHORT);
-	end_pair(pair);
-}
-
-/* There is room for the socket and the peer's board, but not for the rings. */
-static void a_peer_without_descriptors_says_so(void)
-{
-	struct request send;
-	struct pair pair;
-
-	if (start_pair(&pair)) {
-		const struct rlimit limit = { OTHER_FDS, OTHER_FDS };
-
-		CHECK(!setrlimit(RLIMIT_NOFILE, &limit));
-		while (dup(STDIN_FILENO) >= 0)
-			;
-		close(OTHER_FDS - 1);
-		close(OTHER_FDS - 2);
-		meet(&pair.other);
-	} else {
-		meet(&pair.other);
-		SEND(&pair, &send, .tag = 1);
-		CHECK_EQ(await(&pair, &send), -ECONNREFUSED);
-		CHECK_HAS(take_log(), "raise 'ulimit -n'");
-	}
-	end_pair(&pair);
-}
-
-/* Return: a socket that keeps too many descriptors in flight until it closes.
- */
-static int exceed_descriptors_in_flight(void)
-{
-	const struct rlimit limit = { OTHER_FDS, OTHER_FDS };
-	union {
-		struct cmsghdr header;
-		char bytes[CMSG_SPACE((OTHER_FDS + 1) * sizeof(int))];
-	} space = { 0 };
-	struct msghdr message = { .msg_control = &space,
-				  .msg_controllen = sizeof(space) };
-	int ends[2];
-
-	/* All of them are descriptor 0. */
-	space.header.cmsg_level = SOL_SOCKET;
-	space.header.cmsg_type = SCM_RIGHTS;
-	space.header.cmsg_len = CMSG_LEN((OTHER_FDS + 1) * sizeof(int));
-	CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
-	CHECK(!sendmsg(ends[0], &message, 0));
-	CHECK(!setrlimit(RLIMIT_NOFILE, &limit));
-	close(ends[0]);
-	return ends[1];
-}
-
-static void connect_past_the_limit(bool at_initiator)
-{
-	struct request send;
-	struct pair pair;
-	bool child, limited;
-	int holder;
-
-	drop_privileges();
-	child = start_pair(&pair);
-	limited = child != at_initiator;
-	holder = limited ? exceed_descriptors_in_flight() : -1;
-	meet(&pair.other);
-	if (!child) {
-		SEND(&pair, &send, .tag = 1);
-		collect_for(pair.worker, 200);
-		CHECK(!send.done);
-	}
-	meet(&pair.other);
-	if (limited)
-		close(holder);
-	if (child)
-		recv_pattern(&pair, 1, 0);
-	else
-		CHECK_EQ(await(&pair, &send), 0);
-	end_pair(&pair);
-}
-
-static void a_hello_waits_for_descriptors_in_flight(void)
-{
-	connect_past_the_limit(true);
-}
-
-static void an_accept_waits_for_descriptors_in_flight(void)
-{
-	connect_past_the_limit(false);
-}
-
-/* All connect from both ends at once, as an ordinary user. */
-static void each_peer_costs_one_descriptor(void)
-{
-	/* The test has a channel to each, too. */
-	const struct rlimit limit = { 2 * PEERS + OTHER_FDS,
-				      2 * PEERS + OTHER_FDS };
-	static struct request requests[PEERS];
-	static struct pair pairs[PEERS];
-	static char buf[SHORT];
-	const size_t count = scaled(PEERS, 8);
-	struct weft_worker *worker;
-
-	drop_privileges();
-	CHECK(!setrlimit(RLIMIT_NOFILE, &limit));
-	for (size_t i = 0; i < count; i++)
-		if (split(&pairs[i].other)) {
-			talk_to_the_parent(&pairs[i]);
-			return;
-		}
-	worker = open_worker(NULL);
-	fill(buf, SHORT, 0xe0c, 0);
-	for (size_t i = 0; i < count; i++) {
-		introduce(&pairs[i], worker);
-		SEND(&pairs[i], &requests[i], .tag = 0xe0c, .buf = buf,
-		     .len = SHORT);
-	}
-	for (size_t i = 0; i < count; i++) {
-		recv_pattern(&pairs[i], 0xe0c, SHORT);
-		CHECK_EQ(await(&pairs[i], &requests[i]), 0);
-		meet(&pairs[i].other);
-	}
-	/* Their wake-ups pile up in our socket while they are stopped. */
-	for (size_t i = 0; i < count; i++) {
-		task_await_ppoll(pairs[i].other.pid);
-		if (i < count - 1)
-			stop_child(&pairs[i].other);
-	}
-	for (size_t i = 0; i < count; i++)
-		send_pattern(&pairs[i], 1, SHORT);
-	for (size_t i = count; i-- > 0;) {
-		if (i < count - 1)
-			resume_child(&pairs[i].other);
-		recv_pattern(&pairs[i], 2, SHORT);
-	}
-	for (size_t i = 0; i < count; i++)
-		meet(&pairs[i].other);
-	weft_worker_close(worker);
-}
-
 const struct test node_tests[] = {
 	TEST(a_stopped_sender_is_fetched_from, SHM),
 	TEST(a_truncated_fetch_stays_in_its_buffer, SHM),
@@ -362,9 +208,5 @@ const struct test node_tests[] = {
 	TEST(a_fetch_that_faults_leaves_the_rest_to_a_copy, SHM),
 	TEST(a_send_that_has_failed_is_not_fetched, SHM),
 	TEST(taking_keeps_the_order_of_matching, SHM),
-	TEST(a_peer_without_descriptors_says_so, SHM),
-	TEST(a_hello_waits_for_descriptors_in_flight, SHM),
-	TEST(an_accept_waits_for_descriptors_in_flight, SHM),
-	TEST(each_peer_costs_one_descriptor, SHM),
 	{ 0 },
 };

@@ -62,10 +62,9 @@ bool weft_shm_fetch(struct weft_link *base, void *to, uint64_t address,
 		return false;
 	if (copied > 0 && token == link->peer_token.value)
 		return true;
-	weft_trace(&base->path->ctx->log,
-		   "shm: socket %d: no cross-memory attach to process %d: %s",
-		   link->socket, (int)link->peer_pid,
-		   copied < 0 ? strerror(errno) : "it has closed the link");
+	weft_shm_trace(link, "no cross-memory attach to process %d: %s",
+		       (int)link->peer_pid,
+		       copied < 0 ? strerror(errno) : "it has closed the link");
 	link->peer_token.value = 0;
 	return false;
 }

@@ -9,11 +9,23 @@
 #include "core/fork.h"
 #include "net/path/shm/shm.h"
 
+static void *map(int fd, size_t size)
+{
+	void *memory =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (memory == MAP_FAILED) {
+		weft_report_errno("map shared memory");
+		return NULL;
+	}
+	madvise(memory, size, MADV_DONTFORK);
+	return memory;
+}
+
 void *weft_shm_attach(int fd, size_t size)
 {
 	const int seals = fcntl(fd, F_GET_SEALS);
 	struct stat file;
-	void *memory;
 
 	/*
 	 * Require the seal: if the peer truncated the file, we would get
@@ -25,13 +37,7 @@ void *weft_shm_attach(int fd, size_t size)
 				"raise 'ulimit -n' if it is too low");
 		return NULL;
 	}
-	memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (memory == MAP_FAILED) {
-		weft_report_errno("map shared memory");
-		return NULL;
-	}
-	madvise(memory, size, MADV_DONTFORK);
-	return memory;
+	return map(fd, size);
 }
 
 void *weft_shm_create(size_t size, int *fd)
@@ -43,5 +49,5 @@ void *weft_shm_create(size_t size, int *fd)
 		weft_report_errno("create shared memory");
 		return NULL;
 	}
-	return weft_shm_attach(*fd, size);
+	return map(*fd, size);
 }

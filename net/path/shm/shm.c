@@ -143,6 +143,7 @@ const struct weft_path_ops weft_shm_ops = {
 		      .answer = 30 * WEFT_US },
 	.open = shm_open_path,
 	.reaches = shm_reaches,
+	.defers_connects = weft_shm_defers_connects,
 	.open_link = weft_shm_open_link,
 	.join_link = weft_shm_join_link,
 	.close_link = weft_shm_close_link,

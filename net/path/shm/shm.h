@@ -70,8 +70,8 @@ struct weft_shm_address {
 };
 
 /*
- * The descriptors that go with the first cm_msg on a socket. Only the side that
- * accepts sends the ring pair's, so an attempt that loses a race makes none.
+ * The descriptors that go with a HELLO. An ACCEPT has only the first. It is the
+ * initiator that makes the rings, as it can limit how many are on their way.
  */
 enum {
 	WEFT_SHM_BOARD_FD,
@@ -143,7 +143,8 @@ struct weft_shm_link {
 	uint64_t greeting;
 	struct weft_list offered; /* or among the strangers */
 	bool stranger;
-	bool delayed; /* its ACCEPT could not take our descriptors yet */
+	bool pair_is_named; /* in our HELLO, so @pair_fd must stay open */
+	bool names_refused; /* the peer cannot open our descriptors in /proc */
 	bool initiator;
 	bool hung_up;
 	bool backlog_full; /* at the last attempt to connect */
@@ -167,8 +168,10 @@ struct weft_shm {
 	/* Accepted links that have sent nothing yet, oldest first. */
 	struct weft_list strangers;
 	unsigned int stranger_count;
-	unsigned int delayed; /* links */
-	uint64_t connect_at;  /* not before */
+	unsigned int accepted_in_a_row; /* since none was found waiting */
+	unsigned int named_pairs;
+	uint64_t paused_until; /* see weft_shm_is_paused() */
+	bool deferred;	       /* a connect, since the last arm() */
 	/* Links without an owner whose cm_msg the last poll has yielded. */
 	struct weft_list offered;
 	struct weft_list unwatched[WEFT_SHM_BELLS];
@@ -203,29 +206,57 @@ static inline struct weft_shm_link *weft_shm_link(const struct weft_link *link)
 	return weft_container(link, struct weft_shm_link, link);
 }
 
+/* weft_trace() about @link, prefixed with its socket's descriptor. */
+#define weft_shm_trace(link_, format, ...)                                   \
+	weft_trace(&(link_)->link.path->ctx->log, "shm: socket %d: " format, \
+		   (link_)->socket, __VA_ARGS__)
+
 /* memory.c. Each returns NULL and sets a reason on failure. */
 void *weft_shm_create(size_t size, int *fd);
 void *weft_shm_attach(int fd, size_t size);
 
 /* link.c */
+struct weft_shm_link *weft_shm_new_link(struct weft_shm *shm);
 int weft_shm_open_link(struct weft_path *path, struct weft_bytes peer,
 		       struct weft_link *offered, struct weft_link **link);
 int weft_shm_join_link(struct weft_link *link,
 		       const struct weft_link_params *params);
 void weft_shm_close_link(struct weft_link *link);
 void weft_shm_free_closed(struct weft_shm *shm);
+/* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
+void weft_shm_mark_pending(struct weft_shm_link *link);
+
+/* socket.c */
+void weft_shm_accept(struct weft_watch *watch);
+void weft_shm_forget_stranger(struct weft_shm_link *link);
+void weft_shm_limit_strangers(struct weft_shm *shm);
+bool weft_shm_defers_connects(struct weft_path *path);
+void weft_shm_drop_socket(struct weft_shm_link *link);
 void weft_shm_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 			  struct weft_link *link, struct weft_bytes bytes);
 enum weft_cm_presence weft_shm_presence(struct weft_link *link,
 					uint64_t peer_id);
-void weft_shm_accept(struct weft_watch *watch);
-void weft_shm_limit_strangers(struct weft_shm *shm);
-/* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
-void weft_shm_mark_pending(struct weft_shm_link *link);
-
 /* Return: the length of the cm_msg that was read into @to, or 0 for none. */
 size_t weft_shm_receive(struct weft_shm_link *link,
 			uint8_t to[WEFT_CM_PACKET_MAX]);
+
+/* message.c */
+void weft_shm_send_plain(const struct weft_shm_link *link,
+			 struct weft_bytes bytes);
+/* With our board, and an initiator's rings. Return: whether it left. */
+bool weft_shm_send_with_memory(struct weft_shm_link *link,
+			       struct weft_bytes bytes);
+void weft_shm_close_pair_fd(struct weft_shm_link *link);
+/* Whether a new link would most likely be unable to hand over its memory. */
+bool weft_shm_is_paused(const struct weft_shm *shm);
+
+/*
+ * Read a cm_msg into @to, and the memory that comes with it into @peer_fds.
+ * Return: its length or 0 for none; -EPIPE if the peer has hung up; -EACCES if
+ * it could not open our memory by name.
+ */
+ssize_t weft_shm_read_message(struct weft_shm_link *link,
+			      uint8_t to[WEFT_CM_PACKET_MAX]);
 
 /* fetch.c */
 void weft_shm_offer_token(struct weft_shm_link *link);

@@ -54,6 +54,17 @@ static bool waits_for_room(struct weft_shm *shm)
 	return false;
 }
 
+/* No descriptor shows that a connect which was deferred may now be made. */
+static uint64_t time_to_connect(struct weft_shm *shm)
+{
+	if (!shm->deferred)
+		return WEFT_NEVER;
+	shm->deferred = false;
+	return weft_max(
+		weft_until(shm->paused_until, shm->path.ctx->env->now()),
+		FIRST_SLEEP);
+}
+
 uint64_t weft_shm_arm(struct weft_path *path)
 {
 	struct weft_shm *shm = weft_shm_of(path);
@@ -62,6 +73,6 @@ uint64_t weft_shm_arm(struct weft_path *path)
 
 	weft_socket_drain(shm->wake_fd);
 	if (atomic_exchange(&shm->board->sleeping, wants) >= wants)
-		return WEFT_NEVER;
+		return time_to_connect(shm);
 	return FIRST_SLEEP;
 }
