@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* What only shm does: fetching, and taking from a ring. */
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 #include "../refuse.h"
 #include "contract.h"
@@ -25,37 +26,16 @@ static bool send_and_stop(struct pair *pair, const void *buf, size_t len)
 	return true;
 }
 
-/* Yama lets a parent attach to its child, so the parent receives. */
-static void a_stopped_sender_is_fetched_from(void)
+/*
+ * Yama by default lets a parent attach to its child, so the parent receives.
+ * Where even that is refused, the tests expect the sender to copy.
+ */
+static bool may_attach(const struct pair *pair)
 {
-	void *buf = new_pattern(HUGE, 1);
-	struct pair pair;
+	static char byte;
+	const struct iovec iov = { &byte, 1 };
 
-	if (!send_and_stop(&pair, buf, HUGE)) {
-		recv_pattern(&pair, 1, HUGE);
-		CHECK_EQ(counter(pair.worker, "shm_bytes_read"), HUGE);
-		resume_child(&pair.other);
-		end_pair(&pair);
-	}
-	free(buf);
-}
-
-static void a_truncated_fetch_stays_in_its_buffer(void)
-{
-	char *out = new_pattern(HUGE, 1), *in = new_pattern(HUGE, 2);
-	struct request recv;
-	struct pair pair;
-
-	if (!send_and_stop(&pair, out, HUGE)) {
-		RECV(&pair, &recv, .tag = 1, .buf = in, .len = LONG);
-		CHECK_EQ(await(&pair, &recv), -EMSGSIZE);
-		CHECK(holds(in, LONG, 1, 0));
-		CHECK(holds(in + LONG, HUGE - LONG, 2, LONG));
-		resume_child(&pair.other);
-		end_pair(&pair);
-	}
-	free(out);
-	free(in);
+	return process_vm_readv(pair->other.pid, &iov, 1, &iov, 1, 0) == 1;
 }
 
 /* Return: the bytes that were fetched before the sender had to copy. */
@@ -77,15 +57,41 @@ static uint64_t finish_by_copy(struct pair *pair)
 	return fetched;
 }
 
-static void a_refused_fetch_becomes_a_copy(void)
+static void a_stopped_sender_is_fetched_from(void)
 {
 	void *buf = new_pattern(HUGE, 1);
 	struct pair pair;
+	const bool child = send_and_stop(&pair, buf, HUGE);
 
-	CHECK(refuse_syscall(SYS_process_vm_readv));
-	if (!send_and_stop(&pair, buf, HUGE))
+	if (!child && may_attach(&pair)) {
+		recv_pattern(&pair, 1, HUGE);
+		CHECK_EQ(counter(pair.worker, "shm_bytes_read"), HUGE);
+		resume_child(&pair.other);
+		end_pair(&pair);
+	} else if (!child) {
 		CHECK_EQ(finish_by_copy(&pair), 0);
+	}
 	free(buf);
+}
+
+static void a_truncated_fetch_stays_in_its_buffer(void)
+{
+	char *out = new_pattern(HUGE, 1), *in = new_pattern(HUGE, 2);
+	struct request recv;
+	struct pair pair;
+
+	if (!send_and_stop(&pair, out, HUGE)) {
+		RECV(&pair, &recv, .tag = 1, .buf = in, .len = LONG);
+		if (!may_attach(&pair))
+			resume_child(&pair.other);
+		CHECK_EQ(await(&pair, &recv), -EMSGSIZE);
+		CHECK(holds(in, LONG, 1, 0));
+		CHECK(holds(in + LONG, HUGE - LONG, 2, LONG));
+		resume_child(&pair.other);
+		end_pair(&pair);
+	}
+	free(out);
+	free(in);
 }
 
 static char *guarded;
@@ -108,8 +114,24 @@ static void a_fetch_that_faults_leaves_the_rest_to_a_copy(void)
 	CHECK(!sigaction(SIGSEGV,
 			 &(struct sigaction){ .sa_handler = unprotect }, NULL));
 	CHECK(!mprotect(guarded + MIB, 64 * KIB, PROT_NONE));
-	if (!send_and_stop(&pair, guarded, HUGE))
+	if (send_and_stop(&pair, guarded, HUGE))
+		return;
+	if (may_attach(&pair))
 		CHECK(finish_by_copy(&pair) > MIB);
+	else
+		CHECK_EQ(finish_by_copy(&pair), 0);
+}
+
+static void a_refused_fetch_becomes_a_copy(void)
+{
+	CHECK(refuse_syscall(SYS_process_vm_readv));
+	a_stopped_sender_is_fetched_from();
+}
+
+static void a_refused_fetch_stays_in_its_buffer(void)
+{
+	CHECK(refuse_syscall(SYS_process_vm_readv));
+	a_truncated_fetch_stays_in_its_buffer();
 }
 
 /* The sender has taken its buffer back, and the receiver does not know yet. */
@@ -205,6 +227,7 @@ const struct test node_tests[] = {
 	TEST(a_stopped_sender_is_fetched_from, SHM),
 	TEST(a_truncated_fetch_stays_in_its_buffer, SHM),
 	TEST(a_refused_fetch_becomes_a_copy, SHM),
+	TEST(a_refused_fetch_stays_in_its_buffer, SHM),
 	TEST(a_fetch_that_faults_leaves_the_rest_to_a_copy, SHM),
 	TEST(a_send_that_has_failed_is_not_fetched, SHM),
 	TEST(taking_keeps_the_order_of_matching, SHM),
