@@ -282,6 +282,89 @@ static void nonblocking_collective_sleeps(void)
 	opal_progress_unregister(notify_once_asleep);
 }
 
+/* Return: for how many ms rank 0 waited before it first slept. */
+static double time_first_sleep(void)
+{
+	const double start = MPI_Wtime();
+
+	if (rank == 1) {
+		await(0);
+		notify(0);
+		return 0;
+	}
+	steps_left = 1;
+	waits = 0;
+	opal_progress_register(notify_once_asleep);
+	await(1);
+	opal_progress_unregister(notify_once_asleep);
+	return (MPI_Wtime() - start) * 1e3;
+}
+
+/* Needs WEFT_SLEEP_AFTER to be that many ms, and far above its default. */
+static void spins_for(char **args)
+{
+	const double spun = time_first_sleep();
+
+	CHECK(rank == 1 || spun >= strtod(args[0], NULL));
+}
+
+static int count_until_asleep(void)
+{
+	callbacks += !waits;
+	return 0;
+}
+
+/* Needs WEFT_SLEEP_AFTER=0. Each turn of a spin would run the callbacks. */
+static void sleeps_at_once(void)
+{
+	callbacks = 0;
+	opal_progress_register(count_until_asleep);
+	time_first_sleep();
+	opal_progress_unregister(count_until_asleep);
+	CHECK(rank == 1 || callbacks <= 1);
+}
+
+/* Needs WEFT_SLEEP_AFTER=never. */
+static void never_sleeps(void)
+{
+	waits = 0;
+	if (rank == 1) {
+		await(0);
+		pause_ms(300);
+		notify(0);
+	} else {
+		notify(1);
+		await(1);
+	}
+	CHECK_EQ(waits, 0);
+}
+
+/* Needs WEFT_BACKGROUND=off, or the send would wake rank 0's service thread. */
+static void nothing_moves_between_calls(void)
+{
+	int pid = releasable_pid(), word = rank;
+	MPI_Request request;
+
+	MPI_Sendrecv_replace(&pid, 1, MPI_INT, !rank, 0, !rank, 0, WORLD,
+			     MPI_STATUS_IGNORE);
+	if (rank == 0) {
+		MPI_Irecv(&word, 1, MPI_INT, 1, 1, WORLD, &request);
+		release(pid);
+		stay_outside_mpi();
+		CHECK_EQ(word, 0);
+	} else {
+		stay_outside_mpi();
+		MPI_Issend(&word, 1, MPI_INT, 0, 1, WORLD, &request);
+		for (int i = 0; i < 200; i++) {
+			CHECK(!is_complete(request));
+			pause_ms(1);
+		}
+		release(pid);
+	}
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	CHECK_EQ(word, 1);
+}
+
 /* The first overflow may be a late FIN, so it takes 2 s to report. */
 static void only_the_first_overflow_waits(void)
 {
@@ -541,6 +624,10 @@ static const struct test_case cases[] = {
 	CASE(callback_may_send_and_wait),
 	CASE_BY_NAME(communicator_outlives_a_short_receive),
 	CASE_BY_NAME(only_the_first_overflow_waits),
+	CASE_WITH_ARGS(spins_for),
+	CASE_BY_NAME(sleeps_at_once),
+	CASE_BY_NAME(never_sleeps),
+	CASE_BY_NAME(nothing_moves_between_calls),
 	CASE_WITH_ARGS(last_first),
 	CASE_BY_NAME(hooks_feed_the_cache),
 	{ 0 },

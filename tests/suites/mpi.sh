@@ -258,6 +258,20 @@ warning_hides_no_error() {
 	lines 1 '^weft: .*error: .*nonesuch' "$err"
 }
 
+sleep_after_is_obeyed() {
+	WEFT_SLEEP_AFTER=0 program 2 guarantees sleeps_at_once
+	WEFT_SLEEP_AFTER=300ms program 2 guarantees spins_for 300
+	WEFT_SLEEP_AFTER=never program 2 guarantees never_sleeps
+}
+
+# Sleeping ranks must still wake, and connect, with no thread to help them.
+without_background() {
+	export WEFT_BACKGROUND=off
+	program 2 guarantees nothing_moves_between_calls
+	WEFT_SLEEP_AFTER=0 program 4 collectives
+	WEFT_SLEEP_AFTER=never program 2 p2p
+}
+
 semantics() {
 	conformance "$1" "$1"
 	check "$1: typemaps" on "$1" program 2 typemaps
@@ -310,6 +324,8 @@ suite_mpi() {
 	check 'a warning hides no error' warning_hides_no_error
 	conformance rxm 'ofi with rxm'
 	for path in shm ofi; do
+		check "$path: WEFT_SLEEP_AFTER" on $path sleep_after_is_obeyed
+		check "$path: WEFT_BACKGROUND=off" on $path without_background
 		check "$path: parent killed" on $path parent_killed
 		endings $path
 	done
