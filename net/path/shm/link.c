@@ -8,14 +8,6 @@
 #include "core/fork.h"
 #include "net/path/shm/shm.h"
 
-void weft_shm_mark_pending(struct weft_shm_link *link)
-{
-	link->link.path->ctx->wake_sleepers = true;
-	if (!weft_list_linked(&link->pending))
-		weft_list_append(&weft_shm_of(link->link.path)->pending,
-				 &link->pending);
-}
-
 struct weft_shm_link *weft_shm_new_link(struct weft_shm *shm)
 {
 	struct weft_shm_link *link =

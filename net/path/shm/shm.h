@@ -206,6 +206,15 @@ static inline struct weft_shm_link *weft_shm_link(const struct weft_link *link)
 	return weft_container(link, struct weft_shm_link, link);
 }
 
+/* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
+static inline void weft_shm_mark_pending(struct weft_shm_link *link)
+{
+	link->link.path->ctx->wake_sleepers = true;
+	if (!weft_list_linked(&link->pending))
+		weft_list_append(&weft_shm_of(link->link.path)->pending,
+				 &link->pending);
+}
+
 /* weft_trace() about @link, prefixed with its socket's descriptor. */
 #define weft_shm_trace(link_, format, ...)                                   \
 	weft_trace(&(link_)->link.path->ctx->log, "shm: socket %d: " format, \
@@ -223,8 +232,6 @@ int weft_shm_join_link(struct weft_link *link,
 		       const struct weft_link_params *params);
 void weft_shm_close_link(struct weft_link *link);
 void weft_shm_free_closed(struct weft_shm *shm);
-/* Have the next poll check @link for a cm_msg, a fault or a finished flush. */
-void weft_shm_mark_pending(struct weft_shm_link *link);
 
 /* socket.c */
 void weft_shm_accept(struct weft_watch *watch);
