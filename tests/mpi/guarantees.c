@@ -105,11 +105,14 @@ static int count_callback(void)
 }
 
 /* Rank 1 ends the block only once this has seen enough. */
-static void *check_idle_then_release(void *start)
+static void *check_idle_then_release(void *unused)
 {
 	int64_t since;
 
-	CHECK(stays_idle(*(struct activity *)start));
+	(void)unused;
+	/* Past the 20 ms for which a rank spins on a core of its own. */
+	pause_ms(60);
+	CHECK(stays_idle(activity_so_far()));
 	/* Other components' callbacks still run, though not in a spin. */
 	since = activity_so_far().ms;
 	callbacks = 0;
@@ -126,7 +129,6 @@ static void *check_idle_then_release(void *start)
 
 static void check_sleeps(void (*block)(void), int messages)
 {
-	struct activity start = activity_so_far();
 	pthread_t observer;
 
 	if (rank == 1) {
@@ -138,8 +140,7 @@ static void check_sleeps(void (*block)(void), int messages)
 		return;
 	}
 	opal_progress_register(count_callback);
-	CHECK(!pthread_create(&observer, NULL, check_idle_then_release,
-			      &start));
+	CHECK(!pthread_create(&observer, NULL, check_idle_then_release, NULL));
 	block();
 	pthread_join(observer, NULL);
 	opal_progress_unregister(count_callback);
