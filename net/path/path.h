@@ -46,6 +46,7 @@ struct weft_context {
 	struct weft_watcher watcher;
 	bool reports_unmaps;
 	bool supervised;	   /* a launcher ends the job if a peer dies */
+	bool closing;		   /* the worker is being shut down */
 	unsigned int node_workers; /* that share this node's adapters */
 	/* Have the timer task, and so each path's expire(), run by @when. */
 	void (*run_timer_by)(struct weft_context *ctx, uint64_t when);

@@ -130,7 +130,7 @@ void weft_replay_peer_joined(struct weft_replay_link *link)
 }
 
 static void begin_epoch(struct weft_replay_link *link,
-			const struct weft_status *status)
+			const struct weft_link_status *status)
 {
 	const struct weft_replay *replay = weft_replay_for(link);
 
@@ -148,7 +148,8 @@ static void begin_epoch(struct weft_replay_link *link,
 
 /* Take the next steps, now that the peer is at @status's stage. */
 static void follow(struct weft_replay_link *link,
-		   const struct weft_status *status, struct weft_bytes params)
+		   const struct weft_link_status *status,
+		   struct weft_bytes params)
 {
 	if (status->stage == WEFT_CHANNEL_JOINED)
 		weft_replay_peer_joined(link);
@@ -169,7 +170,7 @@ static void follow(struct weft_replay_link *link,
 }
 
 void weft_replay_on_status(struct weft_replay_link *link,
-			   const struct weft_status *status,
+			   const struct weft_link_status *status,
 			   struct weft_bytes params)
 {
 	if (weft_seq_before(link->epoch, status->epoch))

@@ -161,7 +161,7 @@ static void on_status(struct weft_replay_link *link,
 		      const struct weft_datagram *header,
 		      struct weft_bytes body)
 {
-	struct weft_status status;
+	struct weft_link_status status;
 
 	memcpy(&status, body.data, sizeof(status));
 	if (header->flags & WEFT_DATAGRAM_ASK) {
@@ -197,7 +197,7 @@ static bool is_well_formed(const struct weft_replay_link *link,
 			   const struct weft_datagram *header,
 			   struct weft_bytes body)
 {
-	struct weft_status status;
+	struct weft_link_status status;
 
 	if (!is_route(link, header->route))
 		return false;

@@ -148,7 +148,7 @@ static bool send_status_on(struct weft_replay_link *link, unsigned int route)
 		.offset = bytes_of_next_packet(link),
 	};
 	struct {
-		struct weft_status status;
+		struct weft_link_status status;
 		char params[WEFT_CHANNEL_PARAMS_MAX];
 	} body;
 	size_t len = sizeof(body.status);
@@ -158,7 +158,7 @@ static bool send_status_on(struct weft_replay_link *link, unsigned int route)
 		if (weft_seq_before(link->received, link->asked_seq))
 			header.flags |= WEFT_DATAGRAM_NAK;
 	}
-	body.status = (struct weft_status){
+	body.status = (struct weft_link_status){
 		.epoch = link->epoch,
 		.stage = link->stage,
 		.route = weft_route_mirror(channel ? channel->route

@@ -153,10 +153,13 @@ enum weft_cm_presence weft_replay_presence(struct weft_link *base,
 	return weft_replay_carrier(link)->presence(link);
 }
 
-/* Whether the peer lacks at most our disconnect, and may have closed. */
+/*
+ * Whether the peer lacks at most our disconnect, and may have closed. A worker
+ * that goes on running must still deliver that, or its peer would fail it.
+ */
 static bool is_all_but_over(const struct weft_replay_link *link)
 {
-	return link->base.expects_silence && link->ending &&
+	return weft_replay_ctx(link)->closing && link->ending &&
 	       link->sent - link->acked <= 1;
 }
 
@@ -181,8 +184,7 @@ static void endure(struct weft_replay_link *link, uint64_t waited)
 	const uint64_t before = link->silence;
 
 	link->silence += waited;
-	if (link->silence >= look_at && !link->broke &&
-	    !is_all_but_over(link) &&
+	if (link->silence >= look_at && !is_all_but_over(link) &&
 	    weft_replay_presence(&link->base, 0) == WEFT_CM_STOPPED)
 		link->silence = look_at;
 	if (link->silence >= patience)

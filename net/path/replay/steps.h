@@ -113,7 +113,7 @@ void weft_replay_want_channel(struct weft_replay_link *link);
 void weft_replay_peer_joined(struct weft_replay_link *link);
 void weft_replay_close_channel(struct weft_replay_link *link);
 void weft_replay_on_status(struct weft_replay_link *link,
-			   const struct weft_status *status,
+			   const struct weft_link_status *status,
 			   struct weft_bytes params);
 
 /* promote.c */

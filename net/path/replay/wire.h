@@ -24,7 +24,7 @@ _Static_assert(sizeof(struct weft_replay_params) ==
 enum weft_datagram_type {
 	WEFT_DATAGRAM_DATA = 1, /* a segment of packet @seq follows */
 	WEFT_DATAGRAM_ACK,
-	WEFT_DATAGRAM_STATUS, /* an ACK, and then a struct weft_status */
+	WEFT_DATAGRAM_STATUS, /* an ACK, and then a struct weft_link_status */
 	/*
 	 * A cm_msg for the worker @to, on a route other than the main one. Such
 	 * a route is a guess, and a stranger at its end must not answer.
@@ -70,7 +70,7 @@ enum weft_channel_stage {
 };
 
 /* From WEFT_CHANNEL_OPEN on, the carrier's params for the channel follow. */
-struct weft_status {
+struct weft_link_status {
 	uint32_t epoch; /* counts the link's attempts at a channel */
 	uint8_t stage;
 	uint8_t route; /* of the channel, as the receiver would name it */
