@@ -20,7 +20,7 @@
 		static _Atomic(typeof(name) *) next;    \
 		if (!next)                              \
 			next = dlsym(RTLD_NEXT, #name); \
-		next;                                   \
+		atomic_load(&next);                     \
 	})
 
 /* Without a lock, since write() and close() are called in signal handlers. */
