@@ -36,7 +36,8 @@ libinner_la_SOURCES = \
 	core/undo.c core/undo.h core/util.h core/watch.c core/watch.h \
 	gpu/gpu.c gpu/gpu.h \
 	mem/cache.c mem/cache.h mem/maps.c mem/maps.h mem/monitor.c \
-	mem/monitor.h mem/pages.c mem/pages.h \
+	mem/monitor.h mem/pages.c mem/pages.h mem/ranges.c mem/ranges.h \
+	mem/refusals.c mem/refusals.h mem/watched.c mem/watched.h \
 	cm/address.c cm/address.h cm/codec.c cm/codec.h cm/machine.c \
 	cm/machine.h cm/nearby.c cm/nearby.h \
 	net/path/path.h net/path/self.c \

@@ -144,7 +144,8 @@ int weft_worker_address(struct weft_worker *worker, const void **address,
 /**
  * weft_report_unmap() - tell all workers of pages about to be unmapped.
  *
- * For WEFT_WORKER_REPORTS_UNMAPS. Safe inside an allocator.
+ * For WEFT_WORKER_REPORTS_UNMAPS, and for the few changes of pages that the
+ * kernel does not report. Safe inside an allocator.
  */
 void weft_report_unmap(const void *start, size_t len);
 

@@ -9,31 +9,52 @@
 
 #include "core/counters.h"
 #include "mem/maps.h"
+#include "mem/monitor.h"
+#include "mem/watched.h"
 
-/* Bounds the device's key table, and the scan for each unmap event. */
+/* How many GPU entries are checked for a freed allocation, by the driver. */
 enum {
-	MAX_MRS = 1024,
-	/* Map keys are a page address ORed with the access and this flag. */
-	GPU_KEY = 1 << 8,
+	GPU_CHECKS_PER_MISS = 32,
+	GPU_CHECKS_PER_SWEEP = 1024,
 };
+
+/* The limit may be raised, and others may release their share of a device. */
+#define REFUSAL_TIME (10 * WEFT_SECOND)
 
 static size_t bytes_of(const struct weft_mr *mr)
 {
-	return mr->range.end - mr->range.start;
+	return weft_range_len(mr->range);
+}
+
+static struct weft_mr *mr_of(struct weft_range_node *node)
+{
+	return node ? weft_container(node, struct weft_mr, by_range) : NULL;
+}
+
+static struct weft_ranges *tree_of(const struct weft_mr *mr)
+{
+	return &mr->cache->mrs[mr->on_gpu][mr->access];
 }
 
 void weft_cache_init(struct weft_cache *cache)
 {
-	weft_map_init(&cache->map, cache->env);
-	weft_list_init(&cache->mrs);
+	weft_list_init(&cache->idle);
+	weft_list_init(&cache->on_gpu);
 	cache->gpu_refusal = "the path cannot register GPU memory";
 	cache->page_size = (size_t)sysconf(_SC_PAGESIZE);
 }
 
-static void destroy_mr(struct weft_mr *mr)
+static void destroy_mr(struct weft_cache *cache, struct weft_mr *mr)
 {
-	mr->cache->unpin(mr);
-	mr->cache->env->free(mr);
+	cache->unpin(mr);
+	cache->count--;
+	cache->env->free(mr);
+}
+
+static void end_idleness(struct weft_cache *cache, struct weft_mr *mr)
+{
+	weft_list_unlink(&mr->idle_node);
+	cache->idle_bytes -= bytes_of(mr);
 }
 
 /* Remove @mr from the cache. If it is in use, its last put deregisters it. */
@@ -43,34 +64,41 @@ static void remove_mr(struct weft_cache *cache, struct weft_mr *mr,
 	weft_trace(cache->log,
 		   "mr cache: removed %#" PRIxPTR ", %zu bytes, %u users: %s",
 		   mr->range.start, bytes_of(mr), mr->users, why);
-	weft_map_remove(&cache->map, &mr->by_start);
-	weft_list_remove(&mr->node);
+	weft_ranges_remove(tree_of(mr), &mr->by_range);
+	if (mr->on_gpu) {
+		weft_list_unlink(&mr->gpu_node);
+		cache->gpu_count--;
+	}
 	mr->cached = false;
 	if (mr->users)
 		return;
-	cache->idle_bytes -= bytes_of(mr);
-	destroy_mr(mr);
+	end_idleness(cache, mr);
+	destroy_mr(cache, mr);
 }
 
-/* Return: whether anything was unpinned. */
-static bool evict(struct weft_cache *cache, size_t bytes, size_t count)
+static void remove_stale(struct weft_cache *cache, struct weft_mr *mr,
+			 const char *why)
 {
-	bool any = false;
+	cache->counters[WEFT_COUNTER_CACHE_STALE]++;
+	remove_mr(cache, mr, why);
+}
 
-	weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs, node) {
-		if (cache->idle_bytes <= bytes && cache->map.count <= count)
+/* Evict @bytes or more, if there are so many. Return: whether there was any. */
+static bool evict(struct weft_cache *cache, size_t bytes)
+{
+	const size_t before = cache->idle_bytes;
+
+	weft_list_for_each_entry(struct weft_mr, mr, &cache->idle, idle_node) {
+		if (before - cache->idle_bytes >= bytes)
 			break;
-		if (mr->users)
-			continue;
 		remove_mr(cache, mr, "evicted");
-		any = true;
 	}
-	return any;
+	return cache->idle_bytes < before;
 }
 
 bool weft_cache_evict_idle(struct weft_cache *cache)
 {
-	return evict(cache, 0, 0);
+	return evict(cache, SIZE_MAX);
 }
 
 void weft_cache_destroy(void *arg)
@@ -78,70 +106,112 @@ void weft_cache_destroy(void *arg)
 	struct weft_cache *cache = arg;
 
 	weft_cache_evict_idle(cache);
-	weft_map_destroy(&cache->map);
-	if (cache->monitored)
-		weft_monitor_leave();
+	if (cache->watched)
+		weft_watched_leave(cache->watched);
 }
 
-static bool has_unmap_log(const struct weft_cache *cache)
+static void invalidate(struct weft_cache *cache, const struct weft_ranges *tree,
+		       struct weft_range gone)
 {
-	return cache->monitored || (cache->monitor_failed && cache->reported);
+	struct weft_mr *mr;
+
+	while ((mr = mr_of(weft_ranges_overlapping(tree, gone))))
+		remove_stale(cache, mr, "its pages were unmapped");
 }
 
-static void invalidate_unmapped(struct weft_cache *cache)
+/* Return: whether the log had anything new. */
+static bool invalidate_unmapped(struct weft_cache *cache)
 {
-	struct weft_range gone;
+	const uint64_t before = cache->cursor;
+	struct weft_unmap unmap;
 
-	while (has_unmap_log(cache) &&
-	       weft_monitor_next(&cache->cursor, &gone)) {
-		weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs,
-					 node) {
-			if (!weft_range_overlaps(mr->range, gone))
-				continue;
-			cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-			remove_mr(cache, mr, "its pages were unmapped");
-		}
+	while (weft_monitor_next(&cache->cursor, &unmap)) {
+		invalidate(cache, &cache->mrs[false][WEFT_MR_SOURCE],
+			   unmap.range);
+		invalidate(cache, &cache->mrs[false][WEFT_MR_SINK],
+			   unmap.range);
+	}
+	return cache->cursor != before;
+}
+
+/* Check @count entries at most, going on from where the last call stopped. */
+static void invalidate_freed(struct weft_cache *cache, size_t count)
+{
+	count = weft_min(count, cache->gpu_count);
+	weft_list_for_each_entry(struct weft_mr, mr, &cache->on_gpu, gpu_node) {
+		if (!count--)
+			break;
+		if (cache->gpu->ops->exists(cache->gpu, &mr->memory))
+			weft_list_move(&cache->on_gpu, &mr->gpu_node);
+		else
+			remove_stale(cache, mr, "its GPU allocation was freed");
 	}
 }
 
 void weft_cache_drop_stale(struct weft_cache *cache)
 {
-	invalidate_unmapped(cache);
-	weft_list_for_each_entry(struct weft_mr, mr, &cache->mrs, node) {
-		if (!mr->on_gpu ||
-		    cache->gpu->ops->exists(cache->gpu, &mr->memory))
-			continue;
-		cache->counters[WEFT_COUNTER_CACHE_STALE]++;
-		remove_mr(cache, mr, "its GPU allocation was freed");
-	}
+	if (cache->watched && invalidate_unmapped(cache))
+		weft_watched_catch_up(cache->watched);
+	invalidate_freed(cache, GPU_CHECKS_PER_SWEEP);
 }
 
 /* The monitor starts on first need: many programs never send a long message. */
 bool weft_cache_works(struct weft_cache *cache)
 {
-	if (!cache->limit || cache->monitored || cache->monitor_failed)
-		return has_unmap_log(cache);
-	cache->monitored = !weft_monitor_join(&cache->cursor);
-	cache->monitor_failed = !cache->monitored;
-	if (cache->monitor_failed)
-		weft_log(cache->log, WEFT_LOG_INFO,
-			 "the registration cache %s: %s",
-			 cache->reported ? "relies on memory hooks" : "is off",
-			 weft_last_error());
-	return has_unmap_log(cache);
+	if (!cache->limit || cache->started)
+		return cache->watched;
+	cache->started = true;
+	cache->cursor = weft_monitor_cursor();
+	cache->monitored = !weft_watched_by_monitor(&cache->watched);
+	if (cache->monitored)
+		return true;
+	weft_log(cache->log, WEFT_LOG_INFO, "the registration cache %s: %s",
+		 cache->reported ? "relies on memory hooks" : "is off",
+		 weft_last_error());
+	if (cache->reported)
+		cache->watched = weft_watched_by_program();
+	return cache->watched;
+}
+
+/* An mr may add two VMAs. Leave the program three quarters of its limit. */
+static int try_pin(struct weft_cache *cache, struct weft_mr *mr)
+{
+	if (!mr->on_gpu && cache->splits_mappings && *cache->splits_mappings &&
+	    cache->count >= weft_maps_limit() / 8)
+		return -ENOMEM;
+	return cache->pin(cache, mr);
+}
+
+/* mlx5's firmware, and madvise() at vm.max_map_count, fail with EAGAIN. */
+static bool is_shortage(int err)
+{
+	return err == -ENOMEM || err == -ENOSPC || err == -EAGAIN;
 }
 
 /*
- * Invalidate the entries whose memory has been unmapped. Return: false if the
- * cache cannot be used now, because it is off or an unmap is in progress.
+ * The shortage may be of locked memory or of the device's keys, and nothing
+ * tells how much is missing. So evict as much as @mr needs, and then twice as
+ * much each time. If even an empty cache does not help, remember that, or each
+ * message from a buffer that is too long would empty it again.
  */
-static bool sync_with_unmaps(struct weft_cache *cache)
+static int pin_or_evict(struct weft_cache *cache, struct weft_mr *mr)
 {
-	if (!weft_cache_works(cache) ||
-	    (cache->monitored && !weft_monitor_sync()))
-		return false;
-	invalidate_unmapped(cache);
-	return true;
+	const size_t needed = cache->busy_bytes + bytes_of(mr);
+	int err = try_pin(cache, mr);
+
+	if (!is_shortage(err))
+		return err;
+	if (!mr->on_gpu && needed >= cache->refused_bytes &&
+	    cache->env->now() < cache->refused_until)
+		return err;
+	for (size_t bytes = bytes_of(mr);
+	     is_shortage(err) && evict(cache, bytes); bytes *= 2)
+		err = try_pin(cache, mr);
+	if (!mr->on_gpu && is_shortage(err)) {
+		cache->refused_bytes = needed;
+		cache->refused_until = cache->env->now() + REFUSAL_TIME;
+	}
+	return err;
 }
 
 static struct weft_mr *create_mr(struct weft_cache *cache,
@@ -150,7 +220,6 @@ static struct weft_mr *create_mr(struct weft_cache *cache,
 				 const struct weft_gpu_memory *memory)
 {
 	struct weft_mr *mr = weft_zalloc(cache->env, sizeof(*mr));
-	int err;
 
 	if (!mr) {
 		weft_fail_memory();
@@ -163,90 +232,99 @@ static struct weft_mr *create_mr(struct weft_cache *cache,
 	mr->access = access;
 	mr->cache = cache;
 	mr->users = 1;
-	err = cache->pin(cache, mr);
-	if ((err == -ENOMEM || err == -ENOSPC) && weft_cache_evict_idle(cache))
-		err = cache->pin(cache, mr);
-	if (err) {
+	if (pin_or_evict(cache, mr)) {
 		cache->env->free(mr);
 		return NULL;
 	}
+	cache->count++;
+	cache->busy_bytes += bytes_of(mr);
+	if (!memory && cache->busy_bytes >= cache->refused_bytes)
+		cache->refused_until = 0;
 	cache->counters[WEFT_COUNTER_CACHE_MISSES]++;
 	return mr;
 }
 
-static struct weft_mr *lookup(struct weft_cache *cache, uint64_t key,
-			      struct weft_range range, uint64_t gpu_id)
+/* No cached mr may cover @mr. */
+static void insert_mr(struct weft_cache *cache, struct weft_mr *mr)
 {
-	struct weft_map_node *node = weft_map_find(&cache->map, key);
-	struct weft_mr *mr;
+	struct weft_mr *inner;
 
-	if (!node)
-		return NULL;
-	mr = weft_container(node, struct weft_mr, by_start);
-	if (mr->range.end < range.end || mr->memory.id != gpu_id) {
-		cache->counters[WEFT_COUNTER_CACHE_STALE] +=
-			mr->memory.id != gpu_id;
-		remove_mr(cache, mr,
-			  mr->memory.id != gpu_id
-				  ? "its GPU allocation was replaced"
-				  : "a longer mr is needed");
-		return NULL;
+	while ((inner = mr_of(weft_ranges_within(tree_of(mr), mr->range))))
+		remove_mr(cache, inner, "a longer mr covers it");
+	mr->cached = true;
+	mr->by_range.range = mr->range;
+	weft_ranges_insert(tree_of(mr), &mr->by_range);
+	if (mr->on_gpu) {
+		weft_list_append(&cache->on_gpu, &mr->gpu_node);
+		cache->gpu_count++;
 	}
-	if (!mr->users++)
-		cache->idle_bytes -= bytes_of(mr);
-	weft_list_move(&cache->mrs, &mr->node);
+}
+
+static struct weft_mr *hit(struct weft_cache *cache, struct weft_mr *mr)
+{
+	if (!mr->users++) {
+		end_idleness(cache, mr);
+		cache->busy_bytes += bytes_of(mr);
+	}
 	cache->counters[WEFT_COUNTER_CACHE_HITS]++;
 	return mr;
 }
 
 /*
  * Round out to whole pages. Neighbouring registrations are never merged, so an
- * rkey gives a peer access only to the pages of the buffer it was sent for.
+ * rkey gives a peer access only to the pages of one buffer that was sent.
  */
 static struct weft_range pages_of(const struct weft_cache *cache,
 				  const void *buf, size_t len)
 {
 	return (struct weft_range){
 		(uintptr_t)buf & ~(cache->page_size - 1),
-		weft_round_up((uintptr_t)buf + len, cache->page_size),
+		weft_round_up((uintptr_t)buf + weft_max(len, 1),
+			      cache->page_size),
 	};
 }
 
-static void insert_mr(struct weft_cache *cache, struct weft_mr *mr,
-		      uint64_t key)
+/* The common case, with one system call and no lock. */
+static struct weft_mr *find_in_one_mapping(struct weft_cache *cache,
+					   const struct weft_ranges *tree,
+					   struct weft_range range)
 {
-	mr->cached = true;
-	mr->by_start.key = key;
-	weft_map_insert(&cache->map, &mr->by_start);
-	weft_list_append(&cache->mrs, &mr->node);
+	struct weft_mr *mr;
+
+	invalidate_unmapped(cache);
+	mr = mr_of(weft_ranges_covering(tree, range));
+	if (mr && cache->monitored &&
+	    (weft_monitor_check(range) || invalidate_unmapped(cache)))
+		return NULL;
+	return mr;
 }
 
 struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 			       size_t len, enum weft_mr_access access)
 {
 	const struct weft_range range = pages_of(cache, buf, len);
-	const uint64_t key = range.start | access;
+	const struct weft_ranges *tree = &cache->mrs[false][access];
 	struct weft_mr *mr;
-	bool watched;
 
-	if (!sync_with_unmaps(cache))
+	if (!weft_cache_works(cache) || weft_range_len(range) > cache->limit)
 		return create_mr(cache, range, access, NULL);
-	mr = lookup(cache, key, range, 0);
+	mr = find_in_one_mapping(cache, tree, range);
 	if (mr)
-		return mr;
-
-	watched =
-		cache->monitored
-			? weft_monitor_watch(range)
-			: weft_maps_anonymous(range, &(struct weft_range){ 0 });
-	mr = create_mr(cache, range, access, NULL);
-	if (mr && watched)
-		insert_mr(cache, mr, key);
-	else if (mr)
+		return hit(cache, mr);
+	if (!weft_watched_add(cache->watched, range)) {
 		weft_trace(cache->log,
 			   "mr cache: not keeping %#" PRIxPTR
 			   ", %zu bytes: cannot watch it for unmaps",
-			   range.start, bytes_of(mr));
+			   range.start, weft_range_len(range));
+		return create_mr(cache, range, access, NULL);
+	}
+	invalidate_unmapped(cache);
+	mr = mr_of(weft_ranges_covering(tree, range));
+	if (mr)
+		return hit(cache, mr);
+	mr = create_mr(cache, range, access, NULL);
+	if (mr && !mr->read_only)
+		insert_mr(cache, mr);
 	return mr;
 }
 
@@ -256,16 +334,19 @@ struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
 				   enum weft_mr_access access)
 {
 	const struct weft_range range = pages_of(cache, buf, len);
-	const uint64_t key = range.start | GPU_KEY | access;
-	struct weft_mr *mr = lookup(cache, key, range, memory->id);
+	const struct weft_ranges *tree = &cache->mrs[true][access];
+	struct weft_mr *mr;
 
-	if (mr)
-		return mr;
+	while ((mr = mr_of(weft_ranges_covering(tree, range)))) {
+		if (mr->memory.id == memory->id)
+			return hit(cache, mr);
+		remove_stale(cache, mr, "its GPU allocation was replaced");
+	}
 	/*
 	 * A cached registration can keep the driver from releasing GPU memory
 	 * that the program has freed, so drop those before adding another.
 	 */
-	weft_cache_drop_stale(cache);
+	invalidate_freed(cache, GPU_CHECKS_PER_MISS);
 	/*
 	 * An RDMA read into GPU memory must be followed by a flush. Try one
 	 * now, so that a GPU that cannot flush falls back to staging.
@@ -274,8 +355,8 @@ struct weft_mr *weft_cache_get_gpu(struct weft_cache *cache,
 	    cache->gpu->ops->flush(cache->gpu, memory))
 		return NULL;
 	mr = create_mr(cache, range, access, memory);
-	if (mr && cache->limit)
-		insert_mr(cache, mr, key);
+	if (mr && bytes_of(mr) <= cache->limit)
+		insert_mr(cache, mr);
 	return mr;
 }
 
@@ -287,10 +368,13 @@ void weft_cache_put(struct weft_mr *mr, bool revoke)
 		remove_mr(cache, mr, "its rkey is revoked");
 	if (--mr->users)
 		return;
+	cache->busy_bytes -= bytes_of(mr);
 	if (!mr->cached) {
-		destroy_mr(mr);
+		destroy_mr(cache, mr);
 		return;
 	}
+	weft_list_append(&cache->idle, &mr->idle_node);
 	cache->idle_bytes += bytes_of(mr);
-	evict(cache, cache->limit, MAX_MRS);
+	if (cache->idle_bytes > cache->limit)
+		evict(cache, cache->idle_bytes - cache->limit);
 }

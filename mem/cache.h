@@ -8,11 +8,13 @@
 #ifndef WEFT_MEM_CACHE_H
 #define WEFT_MEM_CACHE_H
 
+#include <stdatomic.h>
+
+#include "core/env.h"
 #include "core/list.h"
 #include "core/log.h"
-#include "core/map.h"
 #include "gpu/gpu.h"
-#include "mem/monitor.h"
+#include "mem/ranges.h"
 
 enum weft_mr_access {
 	WEFT_MR_SOURCE, /* peers may read it */
@@ -34,22 +36,31 @@ struct weft_mr {
 	/* Verbs only: the second and third rails' rkeys, and each rail's mr. */
 	uint64_t more_rkeys;
 	void *more_handles[3];
+	/*
+	 * The pages could not be pinned for writing. A later store may move the
+	 * program to a copy of them, so the mr is not kept.
+	 */
+	bool read_only;
 
 	struct weft_cache *cache;
-	struct weft_map_node by_start;
-	struct weft_list node;
+	struct weft_range_node by_range;
+	struct weft_list idle_node;
+	struct weft_list gpu_node;
 	unsigned int users;
 	bool cached;
 };
 
 struct weft_cache {
 	/* Set by the owner before weft_cache_init(). */
+	/* -ENOMEM, -ENOSPC and -EAGAIN make the cache evict and try again. */
 	int (*pin)(struct weft_cache *cache, struct weft_mr *mr);
 	void (*unpin)(struct weft_mr *mr);
 	size_t limit; /* idle bytes; zero caches nothing */
 	/* Registering pins no pages, and is too cheap to cache or pipeline. */
 	bool pins_nothing;
 	bool reported; /* the program calls weft_report_unmap() */
+	/* If given and true, pin() splits the VMA around each mr. */
+	const atomic_bool *splits_mappings;
 	const struct weft_env *env;
 	const struct weft_log *log;
 	uint64_t *counters;
@@ -59,13 +70,21 @@ struct weft_cache {
 	 */
 	const char *gpu_refusal;
 
-	struct weft_map map;
-	struct weft_list mrs; /* least recently used first */
+	struct weft_ranges mrs[2][2]; /* by on_gpu, then by access */
+	struct weft_list idle;	      /* least recently used first */
+	struct weft_list on_gpu;      /* least recently checked first */
+	size_t gpu_count;
+	size_t count; /* of all mrs, cached or not */
 	size_t idle_bytes;
+	size_t busy_bytes;
+	/* Lately, evicting everything did not make room for so many in use. */
+	size_t refused_bytes;
+	uint64_t refused_until;
 	size_t page_size;
+	struct weft_watched *watched; /* NULL while host memory is not cached */
 	uint64_t cursor;
 	bool monitored;
-	bool monitor_failed; /* the monitor could not start */
+	bool started;
 };
 
 void weft_cache_init(struct weft_cache *cache);
@@ -76,7 +95,10 @@ void weft_cache_destroy(void *cache);
 /* Whether registrations of ordinary memory are kept. */
 bool weft_cache_works(struct weft_cache *cache);
 
-/* Return: an mr that covers the buffer, or NULL if the caller must copy. */
+/*
+ * Return: an mr that covers the buffer, or NULL if the caller must copy. It may
+ * be that of a longer buffer, and start before this one.
+ */
 struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 			       size_t len, enum weft_mr_access access);
 
@@ -99,7 +121,7 @@ bool weft_cache_evict_idle(struct weft_cache *cache);
 
 /*
  * Drop the entries for host memory that was unmapped and GPU memory that was
- * freed. Costs a driver call for each GPU entry.
+ * freed. The latter takes driver calls, so each call checks the next 1,024.
  */
 void weft_cache_drop_stale(struct weft_cache *cache);
 

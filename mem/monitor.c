@@ -21,65 +21,96 @@
 #include "core/log.h"
 #include "core/thread.h"
 #include "core/watch.h"
-#include "mem/maps.h"
 #include "mem/pages.h"
 
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
 #endif
 
-enum {
-	LOG_SIZE = 1024,
-	MAX_WATCHED = 512
+#ifndef UFFD_FEATURE_WP_ASYNC
+#define UFFD_FEATURE_WP_ASYNC (1 << 15)
+#endif
+
+/* UFFDIO_CONTINUE, which the build machine's headers may predate. */
+struct continuation {
+	struct uffdio_range range;
+	uint64_t mode;
+	int64_t mapped;
 };
 
+#define CONTINUE _IOWR(UFFDIO, 0x07, struct continuation)
+
 static struct monitor {
-	/* Guards all but the log. The thread never takes it. */
+	/* Guards starting and stopping. The thread never takes it. */
 	pthread_mutex_t lock;
 	unsigned int users;
 	int fd;
 	int stop;
+	bool has_continue; /* Linux 5.13 */
 	pthread_t thread;
 	struct weft_undo undo;
-
-	/*
-	 * The ranges known to be registered with userfaultfd. The unmaps in the
-	 * log before @cursor have been removed from them.
-	 */
-	struct weft_range watched[MAX_WATCHED];
-	size_t watched_count;
-	uint64_t cursor;
 
 	atomic_bool reading;
 	atomic_bool appending;
 	_Atomic uint64_t logged;
-	struct {
-		_Atomic uintptr_t start;
-		_Atomic uintptr_t end;
-	} log[LOG_SIZE];
 } monitor = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static struct log_entry {
+	_Atomic uintptr_t start;
+	_Atomic uintptr_t end;
+	_Atomic enum weft_unmap_kind kind;
+} unmap_log[WEFT_MONITOR_LOG_SIZE];
 
 /*
  * Writers are serialised by a spin lock, since weft_report_unmap() may be
  * called from inside malloc. Readers take no lock: the store to @logged
  * publishes the entry, and pairs with the first load in weft_monitor_next().
  */
-static void log_unmap(uintptr_t start, uintptr_t end)
+void weft_monitor_log(struct weft_range range, enum weft_unmap_kind kind)
 {
+	struct log_entry *entry;
 	uint64_t at;
 
+	if (range.start >= range.end)
+		return;
 	while (atomic_exchange(&monitor.appending, true))
 		sched_yield();
 	at = atomic_load(&monitor.logged);
-	atomic_store(&monitor.log[at % LOG_SIZE].start, start);
-	atomic_store(&monitor.log[at % LOG_SIZE].end, end);
+	entry = &unmap_log[at % WEFT_MONITOR_LOG_SIZE];
+	atomic_store(&entry->start, range.start);
+	atomic_store(&entry->end, range.end);
+	atomic_store(&entry->kind, kind);
 	atomic_store(&monitor.logged, at + 1);
 	atomic_store(&monitor.appending, false);
 }
 
+static void log_bytes(uintptr_t start, size_t len, enum weft_unmap_kind kind)
+{
+	const uintptr_t end = start + weft_min(len, UINTPTR_MAX - start);
+
+	weft_monitor_log((struct weft_range){ start, end }, kind);
+}
+
 void weft_report_unmap(const void *start, size_t len)
 {
-	log_unmap((uintptr_t)start, (uintptr_t)start + len);
+	log_bytes((uintptr_t)start, len, WEFT_UNMAP_REPORTED);
+}
+
+static void log_event(const struct uffd_msg *event)
+{
+	if (event->event != UFFD_EVENT_REMAP) {
+		log_bytes(event->arg.remove.start,
+			  event->arg.remove.end - event->arg.remove.start,
+			  event->event == UFFD_EVENT_REMOVE ? WEFT_UNMAP_PAGES
+							    : WEFT_UNMAP_GONE);
+		return;
+	}
+	log_bytes(event->arg.remap.from, event->arg.remap.len, WEFT_UNMAP_GONE);
+	/*
+	 * The watch moves along, and would hide from weft_monitor_check() that
+	 * what was at the new address went without an event.
+	 */
+	log_bytes(event->arg.remap.to, event->arg.remap.len, WEFT_UNMAP_GONE);
 }
 
 static void read_events(void)
@@ -89,16 +120,11 @@ static void read_events(void)
 	/*
 	 * The unmapping thread resumes as soon as we read its event, before the
 	 * range is in the log. It could map and send from that address at once,
-	 * so weft_monitor_sync() waits while @reading is set.
+	 * so readers of the log first wait while @reading is set.
 	 */
 	atomic_store(&monitor.reading, true);
-	while (read(monitor.fd, &event, sizeof(event)) == sizeof(event)) {
-		if (event.event == UFFD_EVENT_REMAP)
-			log_unmap(event.arg.remap.from,
-				  event.arg.remap.from + event.arg.remap.len);
-		else
-			log_unmap(event.arg.remove.start, event.arg.remove.end);
-	}
+	while (read(monitor.fd, &event, sizeof(event)) == sizeof(event))
+		log_event(&event);
 	atomic_store(&monitor.reading, false);
 }
 
@@ -124,6 +150,12 @@ static void *monitor_main(void *arg)
 	return NULL;
 }
 
+static void await_logging(void)
+{
+	while (atomic_load(&monitor.reading))
+		sched_yield();
+}
+
 bool weft_monitor_sync(void)
 {
 	struct uffdio_zeropage nothing = { 0 };
@@ -136,125 +168,92 @@ bool weft_monitor_sync(void)
 	 */
 	if (ioctl(monitor.fd, UFFDIO_ZEROPAGE, &nothing) && errno == EAGAIN)
 		return false;
-	while (atomic_load(&monitor.reading))
-		sched_yield();
+	await_logging();
 	return true;
 }
 
-bool weft_monitor_next(uint64_t *cursor, struct weft_range *range)
+static struct uffdio_range kernel_range(struct weft_range range)
 {
+	return (struct uffdio_range){ range.start, weft_range_len(range) };
+}
+
+/*
+ * No ioctl just asks whether a range is watched. But those that fill pages fail
+ * with ENOENT unless it is, before they look at any page, so the cost does not
+ * grow with the length. These two then fail for another reason: private memory
+ * has no page cache to continue from, and address zero cannot be copied from.
+ * The copy is the slower, since it first allocates a page.
+ */
+static int try_to_fill(struct weft_range range)
+{
+	struct continuation continuation = { .range = kernel_range(range) };
+	struct uffdio_copy copy = { .dst = range.start,
+				    .len = weft_range_len(range) };
+
+	if (monitor.has_continue)
+		return ioctl(monitor.fd, CONTINUE, &continuation) ? errno : 0;
+	return ioctl(monitor.fd, UFFDIO_COPY, &copy) ? errno : 0;
+}
+
+int weft_monitor_check(struct weft_range range)
+{
+	const int err = try_to_fill(range);
+
+	if (err && err != ENOENT && err != EINVAL && err != EFAULT &&
+	    err != EEXIST)
+		return -EAGAIN;
+	await_logging();
+	return err == ENOENT ? -ENOENT : 0;
+}
+
+uint64_t weft_monitor_cursor(void)
+{
+	return atomic_load(&monitor.logged);
+}
+
+bool weft_monitor_next(uint64_t *cursor, struct weft_unmap *unmap)
+{
+	const struct log_entry *entry =
+		&unmap_log[*cursor % WEFT_MONITOR_LOG_SIZE];
 	uint64_t logged;
 
 	if (*cursor == atomic_load(&monitor.logged))
 		return false;
-	range->start = atomic_load(&monitor.log[*cursor % LOG_SIZE].start);
-	range->end = atomic_load(&monitor.log[*cursor % LOG_SIZE].end);
+	unmap->range.start = atomic_load(&entry->start);
+	unmap->range.end = atomic_load(&entry->end);
+	unmap->kind = atomic_load(&entry->kind);
 	/* If writers have wrapped around, the entry may be overwritten. */
 	logged = atomic_load(&monitor.logged);
-	if (logged - (*cursor)++ >= LOG_SIZE) {
-		*range = (struct weft_range){ 0, UINTPTR_MAX };
+	if (logged - (*cursor)++ >= WEFT_MONITOR_LOG_SIZE) {
+		*unmap = (struct weft_unmap){ WEFT_ALL_ADDRESSES,
+					      WEFT_UNMAP_GONE };
 		*cursor = logged;
 	}
 	return true;
 }
 
-/* If the table is full, the range is just registered again when next needed. */
-static void add_watched(struct weft_range range)
-{
-	if (range.start < range.end && monitor.watched_count < MAX_WATCHED)
-		monitor.watched[monitor.watched_count++] = range;
-}
-
-static void remove_watched(struct weft_range gone)
-{
-	for (size_t i = 0; i < monitor.watched_count;) {
-		const struct weft_range range = monitor.watched[i];
-
-		if (!weft_range_overlaps(range, gone)) {
-			i++;
-			continue;
-		}
-		monitor.watched[i] = monitor.watched[--monitor.watched_count];
-		add_watched((struct weft_range){ range.start, gone.start });
-		add_watched((struct weft_range){ gone.end, range.end });
-	}
-}
-
-static void apply_unmap_log(void)
-{
-	struct weft_range gone;
-
-	while (weft_monitor_next(&monitor.cursor, &gone))
-		remove_watched(gone);
-}
-
-static bool is_watched(struct weft_range range)
-{
-	for (size_t i = 0; i < monitor.watched_count; i++)
-		if (weft_range_covers(monitor.watched[i], range))
-			return true;
-	return false;
-}
-
 /*
- * Register the whole mappings that @range touches. Registering part of one
- * would split its VMA, which breaks mremap() and counts against
- * vm.max_map_count. Write-protect mode with no page protected delivers the
- * unmap events without trapping any page fault.
+ * Write-protect mode with no page protected delivers the unmap events without
+ * trapping any page fault.
  */
-static bool start_watching(struct weft_range range)
-{
-	struct uffdio_register request = { .mode = UFFDIO_REGISTER_MODE_WP };
-	struct weft_range whole, after;
-
-	if (!weft_maps_anonymous(range, &whole))
-		return false;
-	request.range.start = whole.start;
-	request.range.len = whole.end - whole.start;
-	if (ioctl(monitor.fd, UFFDIO_REGISTER, &request))
-		return false;
-	/*
-	 * Between our reading of the maps and the ioctl, another thread may
-	 * have unmapped or replaced other parts of @whole, which would then not
-	 * be registered. Check and register again. If that fails, record only
-	 * the caller's own range, which cannot have changed.
-	 */
-	if (!weft_maps_anonymous(whole, &after) ||
-	    ioctl(monitor.fd, UFFDIO_REGISTER, &request))
-		whole = range;
-	remove_watched(whole);
-	add_watched(whole);
-	return true;
-}
-
 bool weft_monitor_watch(struct weft_range range)
 {
-	bool watched;
+	struct uffdio_register request = { .range = kernel_range(range),
+					   .mode = UFFDIO_REGISTER_MODE_WP };
 
-	pthread_mutex_lock(&monitor.lock);
-	apply_unmap_log();
-	watched = is_watched(range) || start_watching(range);
-	pthread_mutex_unlock(&monitor.lock);
-	return watched;
+	return !ioctl(monitor.fd, UFFDIO_REGISTER, &request);
 }
 
-/*
- * Unregister explicitly. Closing the userfaultfd is not enough if a raw
- * clone(), which runs no fork handlers, has left a copy in a child: unmaps
- * would then block with nobody to read their events.
- */
+bool weft_monitor_unwatch(struct weft_range range)
+{
+	struct uffdio_range request = kernel_range(range);
+
+	return !ioctl(monitor.fd, UFFDIO_UNREGISTER, &request);
+}
+
 static void stop_thread(void *arg)
 {
 	(void)arg;
-	apply_unmap_log();
-	while (monitor.watched_count) {
-		const struct weft_range range =
-			monitor.watched[--monitor.watched_count];
-		struct uffdio_range request = { range.start,
-						range.end - range.start };
-
-		ioctl(monitor.fd, UFFDIO_UNREGISTER, &request);
-	}
 	weft_eventfd_signal(monitor.stop);
 	pthread_join(monitor.thread, NULL);
 }
@@ -276,21 +275,25 @@ __attribute__((constructor)) static void register_fork_handler(void)
 
 /*
  * Check that the kernel has userfaultfd's write-protect mode, which aarch64
- * gained in Linux 6.10. On older kernels the only sure test is to try it.
+ * gained in Linux 6.10, and UFFDIO_CONTINUE. On older kernels the only sure
+ * test is to try them.
  */
-static int try_write_protect_mode(void)
+static int try_features(void)
 {
-	struct uffdio_register request = { .mode = UFFDIO_REGISTER_MODE_WP };
+	struct weft_range range;
 	struct weft_pages page;
 	int err = weft_pages_map(&page, (size_t)sysconf(_SC_PAGESIZE));
 
 	if (err)
 		return err;
-	request.range =
-		(struct uffdio_range){ (uintptr_t)page.base, page.size };
-	if (ioctl(monitor.fd, UFFDIO_REGISTER, &request))
+	range.start = (uintptr_t)page.base;
+	range.end = range.start + page.size;
+	monitor.has_continue = true;
+	if (try_to_fill(range) != ENOENT)
+		monitor.has_continue = false;
+	if (!weft_monitor_watch(range))
 		err = weft_fail_errno("use userfaultfd's write-protect mode");
-	else if (ioctl(monitor.fd, UFFDIO_UNREGISTER, &request.range))
+	else if (!weft_monitor_unwatch(range))
 		/*
 		 * Leak the page: unmapping it would block, with no reader yet.
 		 */
@@ -305,24 +308,30 @@ static int new_descriptor(int flags)
 		(int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | flags));
 }
 
-static int open_userfaultfd(void)
+static bool enable_events(uint64_t more_features)
 {
 	struct uffdio_api api = {
 		.api = UFFD_API,
 		.features = UFFD_FEATURE_EVENT_UNMAP |
 			    UFFD_FEATURE_EVENT_REMOVE |
-			    UFFD_FEATURE_EVENT_REMAP,
+			    UFFD_FEATURE_EVENT_REMAP | more_features,
 	};
 
+	return !ioctl(monitor.fd, UFFDIO_API, &api);
+}
+
+static int open_userfaultfd(void)
+{
 	monitor.fd = new_descriptor(UFFD_USER_MODE_ONLY);
 	if (monitor.fd < 0 && errno == EINVAL) /* before Linux 5.11 */
 		monitor.fd = new_descriptor(0);
 	if (monitor.fd < 0)
 		return weft_fail_errno("use userfaultfd");
 	weft_undo_push(&monitor.undo, weft_fd_close, &monitor.fd);
-	if (ioctl(monitor.fd, UFFDIO_API, &api))
+	/* From Linux 6.7, WP_ASYNC lets us watch files, and so static data. */
+	if (!enable_events(UFFD_FEATURE_WP_ASYNC) && !enable_events(0))
 		return weft_fail_errno("get unmap events from userfaultfd");
-	return try_write_protect_mode();
+	return try_features();
 }
 
 static int start_monitor(void)
@@ -341,7 +350,7 @@ static int start_monitor(void)
 	return err;
 }
 
-int weft_monitor_join(uint64_t *cursor)
+int weft_monitor_join(void)
 {
 	int err = 0;
 
@@ -350,7 +359,6 @@ int weft_monitor_join(uint64_t *cursor)
 		err = start_monitor();
 	if (!err)
 		monitor.users++;
-	*cursor = atomic_load(&monitor.logged);
 	pthread_mutex_unlock(&monitor.lock);
 	return err;
 }

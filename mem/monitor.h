@@ -1,37 +1,46 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The unmap monitor: one userfaultfd and one thread for the whole process. It
- * logs each range whose pages are unmapped, moved or discarded, by any means.
+ * logs each watched range whose pages are unmapped, moved or discarded.
  */
 #ifndef WEFT_MEM_MONITOR_H
 #define WEFT_MEM_MONITOR_H
 
-#include "core/util.h"
+#include "mem/ranges.h"
 
-struct weft_range {
-	uintptr_t start;
-	uintptr_t end;
+/* A reader that falls this far behind must assume that everything changed. */
+#define WEFT_MONITOR_LOG_SIZE 8192
+
+enum weft_unmap_kind {
+	WEFT_UNMAP_GONE,     /* the mapping is gone, and its watch with it */
+	WEFT_UNMAP_PAGES,    /* only its pages are */
+	WEFT_UNMAP_REPORTED, /* either, by weft_report_unmap() */
 };
 
-static inline bool weft_range_overlaps(struct weft_range a, struct weft_range b)
-{
-	return a.start < b.end && b.start < a.end;
-}
+struct weft_unmap {
+	struct weft_range range;
+	enum weft_unmap_kind kind;
+};
 
-static inline bool weft_range_covers(struct weft_range a, struct weft_range b)
-{
-	return a.start <= b.start && b.end <= a.end;
-}
+/* The log works even while the monitor does not run. */
+void weft_monitor_log(struct weft_range range, enum weft_unmap_kind kind);
+
+/* Return: a cursor at the end of the log. */
+uint64_t weft_monitor_cursor(void);
 
 /*
- * Start the monitor, or take a reference to it. *@cursor is set to the end of
- * the log even on failure, since weft_report_unmap() also writes to the log.
+ * Get the next entry. Return: false at the end of the log. If entries were
+ * overwritten before they were read, the whole address space is gone.
  */
-int weft_monitor_join(uint64_t *cursor);
+bool weft_monitor_next(uint64_t *cursor, struct weft_unmap *unmap);
+
+/* Start the monitor, or take a reference to it, which the rest need. */
+int weft_monitor_join(void);
 void weft_monitor_leave(void);
 
-/* Return: whether @range is now watched. Only private anonymous memory is. */
+/* Start or stop the reports for @range. Return: whether the kernel agreed. */
 bool weft_monitor_watch(struct weft_range range);
+bool weft_monitor_unwatch(struct weft_range range);
 
 /*
  * Wait until every finished unmap is in the log. Return: false if another
@@ -41,9 +50,14 @@ bool weft_monitor_watch(struct weft_range range);
 bool weft_monitor_sync(void);
 
 /*
- * Get the next unmapped range. Return: false at the end of the log. If entries
- * were overwritten before they were read, the range is the whole address space.
+ * weft_monitor_sync(), with a check that @range is still watched: a mapping
+ * that shmat() replaces loses its watch with no event. Pass only memory that
+ * has been watched, since another library's userfaultfd looks like ours.
+ *
+ * Return: 0       @range lies within one watched mapping.
+ *         -ENOENT It spans several mappings, or is not watched.
+ *         -EAGAIN An unmap is in progress.
  */
-bool weft_monitor_next(uint64_t *cursor, struct weft_range *range);
+int weft_monitor_check(struct weft_range range);
 
 #endif

@@ -16,6 +16,7 @@
 #include "core/counters.h"
 #include "core/env.h"
 #include "core/list.h"
+#include "core/map.h"
 #include "core/watch.h"
 #include "mem/cache.h"
 

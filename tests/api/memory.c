@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 
 #include "census.h"
@@ -116,6 +117,16 @@ static void by_brk(char *area)
 	CHECK(!brk(area) && !brk(end));
 }
 
+/* None of these calls raises an event of userfaultfd. */
+static void by_shmat(char *area)
+{
+	const int id = shmget(IPC_PRIVATE, AREA, 0600);
+	const void *attached = shmat(id, area, SHM_REMAP);
+
+	CHECK(!shmctl(id, IPC_RMID, NULL) && attached == area && !shmdt(area));
+	map_at(area, AREA, ANONYMOUS | MAP_FIXED_NOREPLACE, -1);
+}
+
 static void by_hole_punch(char *area)
 {
 	(void)area;
@@ -162,7 +173,7 @@ static void replace_pages_every_way(bool watched)
 	static void (*const ways[])(char *area) = {
 		by_munmap,	by_map_fixed,	by_map_fixed_in_part,
 		by_mremap_onto, by_mremap_away, by_madvise,
-		by_raw_syscall,
+		by_raw_syscall, by_shmat,
 	};
 	struct pair pair;
 	const bool child = connect_pair(&pair);
@@ -242,6 +253,63 @@ static void read_only_memory_can_be_sent(void)
 		} else {
 			recv_pattern(&pair, tag, AREA);
 		}
+	}
+	end_pair(&pair);
+}
+
+/* Untouched pages that are pinned read-only are the kernel's zero page. */
+static void a_store_after_a_read_only_send_is_sent(void)
+{
+	struct request request;
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+	char *area = map_at(NULL, 2 * AREA, ANONYMOUS, -1);
+	char *untouched = area + AREA;
+
+	transfer(&pair, child, area, 0);
+	if (child) {
+		CHECK(!mprotect(untouched, AREA, PROT_READ));
+		SEND(&pair, &request, .buf = untouched, .len = AREA);
+	} else {
+		RECV(&pair, &request, .buf = untouched, .len = AREA);
+	}
+	CHECK_EQ(await(&pair, &request), 0);
+	CHECK(!mprotect(untouched, AREA, READ_WRITE));
+	transfer(&pair, child, untouched, 2);
+	end_pair(&pair);
+}
+
+static void slices_use_the_registration_of_the_whole(void)
+{
+	const size_t len = 4 * AREA;
+	struct request request;
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+	char *whole = new_pattern(len, 0);
+
+	if (child)
+		SEND(&pair, &request, .buf = whole, .len = len);
+	else
+		RECV(&pair, &request, .buf = whole, .len = len);
+	CHECK_EQ(await(&pair, &request), 0);
+	for (size_t at = 1; at + AREA <= len; at += AREA / 3)
+		transfer(&pair, child, whole + at, 2 * at);
+	if (on_path(VERBS))
+		CHECK_EQ(counter(pair.worker, "cache_misses"), 1);
+	end_pair(&pair);
+	free(whole);
+}
+
+static void static_data_gives_the_new_bytes(void)
+{
+	static _Alignas(64 * KIB) char data[AREA] = { 1 };
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+
+	for (uint64_t round = 0; round < 3; round++) {
+		transfer(&pair, child, data, 10 * round);
+		transfer(&pair, child, data, 10 * round + 2);
+		by_madvise(data);
 	}
 	end_pair(&pair);
 }
@@ -371,6 +439,9 @@ static const struct test tests[] = {
 	TEST(cache_says_that_it_is_off, VERBS),
 	TEST(replaced_pages_with_process_vm_readv_refused, ALL),
 	TEST(read_only_memory_can_be_sent, ALL),
+	TEST(a_store_after_a_read_only_send_is_sent, ALL),
+	TEST(slices_use_the_registration_of_the_whole, ALL),
+	TEST(static_data_gives_the_new_bytes, ALL),
 	TEST(unmapped_pages_are_unpinned, VERBS),
 	TEST(threads_allocate_and_free_during_transfers, ALL),
 	TEST(memlock_of_64_kib_gets_limit_need_and_remedy, VERBS),

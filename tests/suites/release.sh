@@ -158,7 +158,8 @@ runs_under_qemu_user() {
 	need qemu-aarch64
 	cross_build tests/sim/sim
 	for unit in "${units[@]}"; do
-		[[ $unit == */cache ]] || cmocka qemu-aarch64 -L "$sysroot" "arm64/$unit"
+		grep -q cached.h "arm64/$unit.c" ||
+			cmocka qemu-aarch64 -L "$sysroot" "arm64/$unit"
 	done
 	simulate qemu-aarch64 -L "$sysroot" arm64/tests/sim/sim seeds 1 500
 }

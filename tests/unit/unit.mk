@@ -10,12 +10,11 @@ tests_doubles_libdoubles_la_SOURCES = tests/unit/unit.h \
 AM_CPPFLAGS += $(CMOCKA_CFLAGS)
 unit_libs = tests/doubles/libdoubles.la libinner.la $(CMOCKA_LIBS)
 
-check_PROGRAMS += tests/unit/buffer tests/unit/cache tests/unit/codec \
+check_PROGRAMS += tests/unit/buffer tests/unit/codec \
 	tests/unit/containers tests/unit/fork tests/unit/guard \
 	tests/unit/machine tests/unit/match tests/unit/ring \
 	tests/unit/settings tests/unit/sized tests/unit/stage
 tests_unit_buffer_LDADD = $(unit_libs)
-tests_unit_cache_LDADD = $(unit_libs)
 tests_unit_codec_LDADD = $(unit_libs)
 tests_unit_containers_LDADD = $(unit_libs)
 tests_unit_fork_LDADD = $(unit_libs)
@@ -36,6 +35,20 @@ tests_unit_type_SOURCES = tests/unit/type.c $(described)
 tests_unit_type_LDADD = $(unit_libs)
 tests_unit_typed_SOURCES = tests/unit/typed.c $(described)
 tests_unit_typed_LDADD = $(unit_libs)
+
+check_PROGRAMS += tests/unit/cache tests/unit/cache_model tests/unit/many_mrs \
+	tests/unit/monitor tests/unit/watched
+cached = tests/unit/cached.c tests/unit/cached.h
+tests_unit_cache_SOURCES = tests/unit/cache.c $(cached)
+tests_unit_cache_LDADD = $(unit_libs)
+tests_unit_cache_model_SOURCES = tests/unit/cache_model.c $(cached)
+tests_unit_cache_model_LDADD = $(unit_libs)
+tests_unit_many_mrs_SOURCES = tests/unit/many_mrs.c $(cached)
+tests_unit_many_mrs_LDADD = $(unit_libs)
+tests_unit_monitor_SOURCES = tests/unit/monitor.c $(cached)
+tests_unit_monitor_LDADD = $(unit_libs)
+tests_unit_watched_SOURCES = tests/unit/watched.c $(cached)
+tests_unit_watched_LDADD = $(unit_libs)
 
 if HAVE_HWLOC
 check_PROGRAMS += tests/unit/near

@@ -134,16 +134,17 @@ static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
 	return 0;
 }
 
-static int pin_host(struct weft_ofi *ofi, struct weft_range range,
-		    uint64_t access, struct fid_mr **fid_mr)
+static int pin_host(struct weft_ofi *ofi, struct weft_mr *mr, uint64_t access,
+		    struct fid_mr **fid_mr)
 {
-	const void *start = (const void *)range.start;
-	const size_t len = range.end - range.start;
+	const void *start = (const void *)mr->range.start;
+	const size_t len = weft_range_len(mr->range);
 	const int err = register_memory(ofi, start, len, access, NULL, fid_mr);
 
 	if (!err || !(access & FI_REMOTE_READ) || err == -FI_ENOMEM ||
 	    err == -FI_ENOSPC)
 		return err;
+	mr->read_only = true;
 	return register_memory(ofi, start, len, FI_REMOTE_READ, NULL, fid_mr);
 }
 
@@ -164,7 +165,7 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 	if (mr->on_gpu)
 		err = pin_gpu(ofi, &mr->memory, &range, access, &fid_mr);
 	else if (source || registers_sinks(ofi))
-		err = pin_host(ofi, range, access, &fid_mr);
+		err = pin_host(ofi, mr, access, &fid_mr);
 	else
 		return 0;
 	if (err)

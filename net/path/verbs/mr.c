@@ -17,7 +17,6 @@ static struct ibv_mr *register_range(const struct weft_verbs *verbs,
 	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
 	void *start = (void *)mr->range.start;
 	const size_t len = mr->range.end - mr->range.start;
-	struct ibv_mr *ibv_mr;
 
 	if (mr->on_gpu)
 		return weft_verbs_register_gpu(verbs, mr,
@@ -27,12 +26,9 @@ static struct ibv_mr *register_range(const struct weft_verbs *verbs,
 	 * may be a copy-on-write page. The program's next store would then move
 	 * it to a new page, and the cached mr would keep reading the old one.
 	 */
-	ibv_mr = ibv_reg_mr(verbs->port.pd, start, len,
-			    access | IBV_ACCESS_LOCAL_WRITE);
-	/* Read-only memory, which the cache never keeps. */
-	if (!ibv_mr && source && errno == EFAULT)
-		ibv_mr = ibv_reg_mr(verbs->port.pd, start, len, access);
-	return ibv_mr;
+	return ibv_reg_mr(verbs->port.pd, start, len,
+			  access |
+				  (mr->read_only ? 0 : IBV_ACCESS_LOCAL_WRITE));
 }
 
 struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
@@ -67,6 +63,11 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 
 	if (!ibv_mr && mr->on_gpu)
 		return weft_verbs_gpu_failed(verbs, weft_queues_errno());
+	if (!ibv_mr && errno == EFAULT && mr->access == WEFT_MR_SOURCE &&
+	    !mr->read_only) {
+		mr->read_only = true;
+		ibv_mr = weft_verbs_register(verbs, mr);
+	}
 	if (!ibv_mr)
 		return weft_queues_errno();
 	mr->handle = ibv_mr;
@@ -108,6 +109,7 @@ void weft_verbs_start_cache(struct weft_verbs *verbs)
 {
 	verbs->cache.pin = pin;
 	verbs->cache.unpin = unpin;
+	verbs->cache.splits_mappings = &verbs->path.ctx->mrs_dontfork;
 	weft_path_start_cache(&verbs->path, &verbs->cache,
 			      verbs->path.ctx->settings.cache_limit);
 }
