@@ -54,6 +54,8 @@ static bool service(struct weft_conn *conn, bool *deferred)
 		moved |= weft_transmit(conn);
 	if (should_disconnect(conn) && weft_transmit_disconnect(conn))
 		weft_link_step(conn, WEFT_CM_SENT_DISCONNECT);
+	if (conn->transport->phase != WEFT_RUNNING && conn->link)
+		conn->link->dispensable = !weft_conn_has_work(conn);
 	return moved || conn->cm.state != before;
 }
 

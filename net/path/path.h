@@ -47,7 +47,6 @@ struct weft_context {
 	struct weft_watcher watcher;
 	bool reports_unmaps;
 	bool supervised;	   /* a launcher ends the job if a peer dies */
-	bool closing;		   /* the worker is being shut down */
 	unsigned int node_workers; /* that share this node's adapters */
 	/* Have the timer task, and so each path's expire(), run by @when. */
 	void (*run_timer_by)(struct weft_context *ctx, uint64_t when);
@@ -95,6 +94,8 @@ struct weft_link {
 	bool reads_starved;
 	/* Set by the protocol: the peer may close its end without a word. */
 	bool expects_silence;
+	/* Likewise: the worker is closing, and no operation needs the peer. */
+	bool dispensable;
 };
 
 enum weft_event_kind {

@@ -9,7 +9,6 @@ void weft_shutdown_begin(struct weft_worker *worker)
 	struct weft_transport *transport = &worker->transport;
 
 	transport->phase = WEFT_DRAINING;
-	transport->ctx.closing = true;
 	weft_tag_end_receives_from_any(&worker->tag, -ESHUTDOWN);
 	for (uint32_t i = 0; i < transport->peers.capacity; i++) {
 		struct weft_conn *conn = weft_peer_conn_at(transport, i);

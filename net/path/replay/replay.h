@@ -128,6 +128,7 @@ struct weft_replay_link {
 	uint8_t unanswered; /* questions in a row, on @route */
 	uint8_t strikes;    /* those of them that another route answered */
 	uint8_t fruitless;  /* answers in a row that showed no progress */
+	uint8_t head_taken; /* of @head by the peer, in units of 256 bytes */
 	uint8_t cm_msgs;
 	uint8_t traffic;
 	uint8_t setbacks;

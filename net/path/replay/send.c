@@ -262,12 +262,26 @@ void weft_replay_on_ack(struct weft_replay_link *link, uint32_t ack)
 	link->level = 0;
 	link->unanswered = 0;
 	link->fruitless = 0;
+	link->head_taken = 0;
 	if (ack == link->sent && link->ending)
 		weft_replay_flushed(link);
 	if (ack == link->sent && weft_replay_is_ready(link))
 		link->direct = link->channel;
 	if (link->cursor)
 		weft_replay_attend(link);
+	weft_replay_restart_timer(link);
+}
+
+/* A peer that has taken more of a long packet is not asked ever more rarely. */
+static void note_progress(struct weft_replay_link *link, uint32_t offset)
+{
+	const uint8_t taken = (uint8_t)weft_min(offset / 256, UINT8_MAX);
+
+	if (taken <= link->head_taken)
+		return;
+	link->head_taken = taken;
+	link->fruitless = 0;
+	link->level = 0;
 	weft_replay_restart_timer(link);
 }
 
@@ -284,6 +298,7 @@ void weft_replay_rewind(struct weft_replay_link *link, uint32_t ack,
 	weft_replay_ctx(link)->counters[WEFT_COUNTER_REPLAYS]++;
 	link->cursor = head;
 	link->offset = head->seq == ack && offset < head->len ? offset : 0;
+	note_progress(link, link->offset);
 	link->window =
 		(uint8_t)weft_max(link->window / 2, WEFT_REPLAY_MIN_COST);
 	weft_replay_attend(link);

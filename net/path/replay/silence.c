@@ -153,13 +153,10 @@ enum weft_cm_presence weft_replay_presence(struct weft_link *base,
 	return weft_replay_carrier(link)->presence(link);
 }
 
-/*
- * Whether the peer lacks at most our disconnect, and may have closed. A worker
- * that goes on running must still deliver that, or its peer would fail it.
- */
+/* Whether the peer lacks at most our disconnect, and may have closed. */
 static bool is_all_but_over(const struct weft_replay_link *link)
 {
-	return weft_replay_ctx(link)->closing && link->ending &&
+	return link->base.dispensable && link->ending &&
 	       link->sent - link->acked <= 1;
 }
 
