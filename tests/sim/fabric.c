@@ -24,6 +24,7 @@ void fabric_begin(void)
 		.link_delay = 20 * WEFT_US,
 		.max_packet = 8 * WEFT_KIB,
 		.keyed = true,
+		.mtu = 4 * WEFT_KIB,
 	};
 }
 
@@ -272,23 +273,6 @@ static bool on_credit(const struct parcel *parcel)
 	return false;
 }
 
-static bool is_pinned(const struct link *link, uint64_t key,
-		      enum weft_mr_access access, uintptr_t start, size_t len)
-{
-	const struct port *port = port_of(link->base.path);
-
-	weft_list_for_each(node, &port->pins) {
-		const struct weft_mr *region =
-			weft_container(node, struct pin, node)->mr;
-
-		if (region->key == key)
-			return region->access == access &&
-			       region->range.start <= start &&
-			       start + len <= region->range.end;
-	}
-	return !port->path.cache;
-}
-
 static bool on_read(struct parcel *parcel)
 {
 	const struct link *link = receiver(parcel);
@@ -297,11 +281,8 @@ static bool on_read(struct parcel *parcel)
 				       ? link_delay()
 				       : roll(FABRIC_PATIENCE);
 
-	if (link && is_pinned(link, read->key, WEFT_MR_SOURCE, read->address,
-			      read->len))
-		memcpy(parcel->bytes, (void *)(uintptr_t)read->address,
-		       read->len);
-	else
+	if (!link ||
+	    !pins_fetch(&port_of(link->base.path)->pins, read, parcel->bytes))
 		parcel->status = -EHOSTDOWN;
 	parcel->kind = PARCEL_READ_REPLY;
 	parcel->to = parcel->from;
@@ -326,11 +307,8 @@ static bool on_read_reply(struct parcel *parcel)
 
 	if (!link)
 		return false;
-	if (!is_pinned(link, parcel->sink_key, WEFT_MR_SINK,
-		       (uintptr_t)read->to, read->len))
-		fail("a read landed in memory that is not registered for it");
-	if (!parcel->status)
-		memcpy(read->to, parcel->bytes, read->len);
+	pins_land(&port_of(link->base.path)->pins, read, parcel->sink_key,
+		  parcel->status ? NULL : parcel->bytes);
 	return post_notice(link, parcel);
 }
 

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The simulated network, and the two paths over it. The far one is like verbs:
+ * The simulated network, and two paths over it. The far one is like ofi:
  * a dead peer shows only when something is sent to it, and closing a link may
  * lose what is on its way. The near one is like shared memory: it reaches one
  * host, and a link's end shows unasked. CM messages are unreliable on both.
+ * adapter.h has another far path, which is like verbs.
  */
 #ifndef SIM_FABRIC_H
 #define SIM_FABRIC_H
 
-#include "net/path/path.h"
-#include "tests/sim/node.h"
+#include "tests/sim/pins.h"
 
 /* How long an adapter resends before it gives a link up. */
 #define FABRIC_PATIENCE (4 * WEFT_SECOND)
@@ -30,6 +30,18 @@ struct fabric {
 	unsigned int roomy;   /* reserve() that gives a whole packet */
 	unsigned int no_pin;  /* registrations that fail */
 	unsigned int no_join; /* join_link() that answers -EAGAIN */
+	size_t cache_limit;
+
+	/* The far path is that of adapter.h, and these concern only it. */
+	bool has_adapters;
+	bool separate_rails; /* a port reaches only those with its number */
+	size_t mtu;
+	unsigned int reorder;	 /* packets that are slower than others */
+	unsigned int no_channel; /* channels that the adapter has no room for */
+	unsigned int late_join;
+	uint32_t first_epoch;
+	uint64_t outage_until; /* the end of one that no worker may die of */
+	bool unobserved;       /* the reference matcher is not told */
 
 	/* For scenarios: the types of CM message to lose, a bit for each. */
 	unsigned int lose_types;
@@ -100,24 +112,17 @@ struct section {
 
 struct port {
 	struct weft_path path;
-	struct weft_cache cache;
+	struct pins pins;
 	struct node *node;
 	struct section section;
 	struct link **links; /* by queue-pair number */
 	uint32_t link_capacity;
-	struct weft_list pins;
-	size_t pinned;
 	struct weft_list cm_msgs;
 	unsigned int cm_msg_count;
 	struct weft_list notices;
 	struct weft_list ready;
 	struct weft_list closed;
 	struct weft_list lent;
-};
-
-struct pin {
-	struct weft_list node;
-	const struct weft_mr *mr;
 };
 
 /* Start with a network that is quick and loses nothing. */

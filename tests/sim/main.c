@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tests/refuse.h"
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
 
@@ -179,6 +180,9 @@ int main(int argc, char **argv)
 		setvbuf(stdout, NULL, _IOLBF, 0);
 	/* A WEFT_ setting would change what a seed means. */
 	clearenv();
+	/* The cache then relies on our reports, and starts no thread. */
+	if (!refuse_syscall(SYS_userfaultfd))
+		fail("cannot turn userfaultfd off: %s", strerror(errno));
 	report_crashes();
 	run(argv[first], argc - first - 1, argv + first + 1);
 	return 0;

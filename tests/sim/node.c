@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/sim/fabric.h"
+#include "tests/sim/adapter.h"
 #include "tests/sim/reference.h"
 #include "tests/sim/rma.h"
 
@@ -31,6 +31,8 @@ const struct traits plain_traits = {
 	.max_read = WEFT_MIB,
 	.pin_limit = SIZE_MAX,
 	.latency = 5 * WEFT_US,
+	.ports = 1,
+	.max_channels = 32,
 };
 
 struct node *node_with_id(uint64_t id)
@@ -94,6 +96,8 @@ static int collect(struct node *node)
 
 static void check_heap(const struct node *node)
 {
+	if (node->links)
+		fail("worker %d left %zu links open", node->index, node->links);
 	if (node->blocks)
 		fail("worker %d leaked %zu bytes in %zu blocks", node->index,
 		     node->bytes, node->blocks);
@@ -111,7 +115,8 @@ static bool is_stuck(const struct op *op)
 /* A send that was @buffered has completed, and may still wait for its peer. */
 static void check_timeout(const struct node *node, bool buffered)
 {
-	if (node->starved || node->cut_until || rma_is_stuck(node))
+	if (node->starved || node->cut_until || rma_is_stuck(node) ||
+	    fabric.outage_until + node->close_timeout > world.now)
 		return;
 	for (uint32_t i = 0; i < op_count; i++)
 		if (all_ops[i]->owner == node &&
@@ -123,15 +128,42 @@ static void check_timeout(const struct node *node, bool buffered)
 	     node->index);
 }
 
+/*
+ * Whether a peer has ended without acknowledging a message. That looks like an
+ * outage, which a patient worker sits out.
+ */
+static bool awaits_departed(const struct node *node)
+{
+	const struct weft_pool *links;
+
+	if (!node->adapter ||
+	    !(node->traits.supervised || node->traits.peer_seconds))
+		return false;
+	links = &node->adapter->replay.links;
+	for (uint32_t i = 0; i < links->capacity; i++) {
+		const struct weft_replay_link *link = weft_pool_at(links, i);
+		const struct node *other =
+			link && link->remote_id &&
+					link->sent - link->acked > link->ending
+				? node_with_id(link->base.peer_id)
+				: NULL;
+
+		if (other && (other->life == NODE_GONE || other->cut_until))
+			return true;
+	}
+	return false;
+}
+
 static void finish(struct node *node)
 {
 	const bool buffered = node->worker->tag.buffering.used;
+	const bool ample = node->close_timeout >= AMPLE_TIMEOUT &&
+			   !any_paused && !awaits_departed(node);
 
 	node->life = NODE_GONE;
 	node->timed_out = weft_shutdown_finish(node->worker);
 	trace("%d is gone%s", node->index, node->timed_out ? ", too late" : "");
-	if (node->timed_out && node->close_timeout >= AMPLE_TIMEOUT &&
-	    !any_paused)
+	if (node->timed_out && ample)
 		check_timeout(node, buffered);
 	while (collect(node))
 		;
@@ -166,6 +198,9 @@ static void take_turn(void *arg)
 	node->spins = nap ? 0 : node->spins + 1;
 	if (node->spins > MAX_SPINS + node->pending)
 		fail("worker %d spins and gets nowhere", node->index);
+	if (nap && node->adapter &&
+	    !weft_list_empty(&node->adapter->replay.todo))
+		fail("worker %d sleeps while a link has work", node->index);
 	if (!nap || node->room_soon ||
 	    !weft_list_empty(&worker->transport.completions))
 		node_wake(node);
@@ -211,18 +246,22 @@ static int create_worker(struct node *node)
 		.env = &world_env,
 		.paths[WEFT_PATH_SELF] = reference_self_ops(),
 		.paths[WEFT_PATH_SHM] = &near_ops,
-		.paths[WEFT_PATH_VERBS] = &far_ops,
+		.paths[WEFT_PATH_VERBS] =
+			fabric.has_adapters ? &carrier_ops : &far_ops,
 		.threadless = true,
 	};
 	char name[24], eager[48], unexpected[48], buffer[48], timeout[48];
+	char patience[48] = "WEFT_PEER_TIMEOUT=auto";
 	const char *const settings[] = {
 		traits->host ? "WEFT_PATHS=shm,verbs" : "WEFT_PATHS=verbs",
 		/* Tracing every record is slow, so only some workers do. */
 		roll(8) ? "WEFT_LOG=info" : "WEFT_LOG=debug", eager, unexpected,
-		buffer, traits->connect_seconds ? timeout : NULL, NULL
+		buffer, patience, traits->connect_seconds ? timeout : NULL, NULL
 	};
 	const struct weft_worker_options options = {
 		.size = sizeof(options),
+		.flags = WEFT_WORKER_REPORTS_UNMAPS |
+			 (traits->supervised ? WEFT_WORKER_SUPERVISED : 0),
 		.name = name,
 		.settings = settings,
 	};
@@ -239,6 +278,9 @@ static int create_worker(struct node *node)
 	if (traits->connect_seconds == UINT_MAX)
 		snprintf(timeout, sizeof(timeout),
 			 "WEFT_CONNECT_TIMEOUT=never");
+	if (traits->peer_seconds)
+		snprintf(patience, sizeof(patience), "WEFT_PEER_TIMEOUT=%us",
+			 traits->peer_seconds);
 	return weft_worker_create(&platform, &options, &node->worker);
 }
 

@@ -23,6 +23,12 @@ struct traits {
 	unsigned int host; /* zero for no near path */
 	bool no_near_connect;
 	bool worn; /* its counters are about to wrap */
+
+	/* With adapters. */
+	unsigned int ports;
+	unsigned int max_channels;
+	unsigned int peer_seconds; /* zero: the default */
+	bool supervised;
 };
 
 extern const struct traits plain_traits;
@@ -45,6 +51,7 @@ struct node {
 	int index;
 	struct traits traits;
 	struct weft_worker *worker;
+	struct adapter *adapter; /* or NULL */
 	uint64_t id;
 	uint8_t address[WEFT_ADDRESS_ROOM];
 	size_t address_len;
@@ -81,6 +88,9 @@ struct node {
 	size_t blocks;
 	size_t bytes;
 	size_t peak_bytes;
+	size_t peak_channels;
+	size_t inquiries; /* into a peer's presence, not yet ended */
+	unsigned int outages_reported;
 	unsigned int warnings;
 	unsigned int errors;
 	unsigned int losses; /* peers given up */

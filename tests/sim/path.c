@@ -349,41 +349,10 @@ static uint64_t arm(struct weft_path *path)
 	return WEFT_NEVER;
 }
 
-static int pin(struct weft_cache *cache, struct weft_mr *mr)
-{
-	struct port *port = weft_container(cache, struct port, cache);
-	const size_t len = mr->range.end - mr->range.start;
-	struct pin *entry;
-
-	if (chance(fabric.no_pin) ||
-	    len > port->node->traits.pin_limit - port->pinned)
-		return -ENOMEM;
-	entry = resize(NULL, sizeof(*entry));
-	entry->mr = mr;
-	weft_list_append(&port->pins, &entry->node);
-	port->pinned += len;
-	mr->handle = entry;
-	mr->key = 1 + roll(UINT64_MAX);
-	return 0;
-}
-
-static void unpin(struct weft_mr *mr)
-{
-	struct port *port = weft_container(mr->cache, struct port, cache);
-	struct pin *entry = mr->handle;
-
-	port->pinned -= mr->range.end - mr->range.start;
-	weft_list_remove(&entry->node);
-	free(entry);
-}
-
 static void stop(void *arg)
 {
 	struct port *port = arg;
 
-	if (port->node->links || port->pinned)
-		fail("worker %d left %zu links open and %zu bytes registered",
-		     port->node->index, port->node->links, port->pinned);
 	weft_list_for_each_safe(node, &port->closed)
 		free_link(port, weft_container(node, struct link, node));
 	parcel_free_all(&port->cm_msgs);
@@ -401,7 +370,6 @@ static int open_port(struct weft_context *ctx, const struct weft_path_ops *ops,
 		return weft_fail_memory();
 	port->node = world.running;
 	port->section.host = port->node->traits.host;
-	weft_list_init(&port->pins);
 	weft_list_init(&port->cm_msgs);
 	weft_list_init(&port->notices);
 	weft_list_init(&port->ready);
@@ -415,10 +383,7 @@ static int open_port(struct weft_context *ctx, const struct weft_path_ops *ops,
 	port->path.max_packet = fabric.max_packet;
 	port->path.max_read = port->node->traits.max_read;
 	port->path.coalesces = fabric.coalesces && ops == &far_ops;
-	port->cache.pin = pin;
-	port->cache.unpin = unpin;
-	if (fabric.keyed && ops == &far_ops)
-		weft_path_start_cache(&port->path, &port->cache, 0);
+	pins_init(&port->pins, &port->path, fabric.keyed && ops == &far_ops);
 	*path = &port->path;
 	return 0;
 }

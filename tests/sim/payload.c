@@ -4,11 +4,13 @@
 
 #include <stdlib.h>
 
+#include "tests/sim/fabric.h"
 #include "tests/sim/op.h"
 
 enum {
 	POISON = 0x5a,
 	GAP = 8,
+	RECENT_OPS = 32,
 	/* A prime, so that a misplaced segment of any usual size shows. */
 	PERIOD = 65521,
 };
@@ -86,12 +88,43 @@ static int unpack(void *state, size_t offset, const void *from, size_t len)
 	return 0;
 }
 
-static void allocate(struct payload *payload, size_t size)
+static void adopt(struct payload *payload, char *memory, size_t size)
 {
 	payload->size = size + 2 * GAP;
-	payload->memory =
-		memset(resize(NULL, payload->size), POISON, payload->size);
+	payload->memory = memset(memory, POISON, payload->size);
 	payload->base = payload->memory + GAP;
+}
+
+static void allocate(struct payload *payload, size_t size)
+{
+	adopt(payload, resize(NULL, size + 2 * GAP), size);
+}
+
+/* A program uses its buffers again, and its allocator replaces their pages. */
+static char *find_pages(const struct node *owner, size_t size)
+{
+	for (uint32_t i = op_count; i-- && op_count - i < RECENT_OPS;) {
+		struct op *old = all_ops[i];
+		char *pages = old->payload.memory;
+
+		if (old->owner != owner || !old->done || !pages ||
+		    !old->payload.paged || old->payload.size < size)
+			continue;
+		payload_free(old);
+		if (chance(30))
+			pages_replace(pages, size);
+		return pages;
+	}
+	return pages_new(size);
+}
+
+static void make_contiguous(struct op *op, size_t len)
+{
+	op->payload.paged = fabric.cache_limit;
+	if (op->payload.paged)
+		adopt(&op->payload, find_pages(op->owner, len + 2 * GAP), len);
+	else
+		allocate(&op->payload, len);
 }
 
 /* Back to front in memory, and some segments are empty. */
@@ -151,7 +184,7 @@ void payload_make(struct op *op)
 	else if (op->order.shape == SHAPE_STRIDED)
 		make_strided(payload, len);
 	else if (len || chance(50))
-		allocate(payload, len);
+		make_contiguous(op, len);
 	for (size_t at = 0; op->is_send && at < len; at += segment.iov_len) {
 		segment = segment_at(op, at, len);
 		memcpy(segment.iov_base, pattern(op, at), segment.iov_len);
@@ -200,6 +233,7 @@ void payload_free(struct op *op)
 		fail("the buffer of operation %u was written outside its "
 		     "message, or after its completion",
 		     op->id);
-	free(memory);
+	if (!op->payload.paged)
+		free(memory);
 	op->payload.memory = NULL;
 }

@@ -22,6 +22,7 @@ enum shape {
 struct payload {
 	char *memory;
 	size_t size;
+	bool paged; /* @memory is from pages_new() */
 	char *base;
 	struct weft_layout layout;
 	struct iovec iov[4];

@@ -113,8 +113,7 @@ void reference_observe(struct node *node, const struct weft_link *link,
 		    header.type == WEFT_RECORD_RTS)
 			arrive(node, reference_message(header.data));
 		else if (header.type == WEFT_RECORD_CANCEL)
-			cancel(node, node_with_id(link->conn->peer->by_id.key),
-			       header.id);
+			cancel(node, node_with_id(link->peer_id), header.id);
 	}
 }
 

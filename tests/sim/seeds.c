@@ -3,7 +3,7 @@
  * Random worlds. Each seed turns on only some of the troubles, since a world
  * in which everything fails excuses everything.
  */
-#include "tests/sim/fabric.h"
+#include "tests/sim/adapter.h"
 #include "tests/sim/rma.h"
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
@@ -29,6 +29,9 @@ enum action {
 	REPLAY,
 	PAUSE,
 	CUT,
+	OUTAGE,
+	CUT_RAIL,
+	BREAK_CHANNEL,
 	STARVE,
 	KILL,
 	SHUT_DOWN,
@@ -42,6 +45,11 @@ static struct {
 	unsigned int pauses;
 	unsigned int wildcards;
 	bool hosts;
+
+	/* With adapters. */
+	bool patient; /* workers wait a minute or more for a silent peer */
+	uint64_t outage_left;
+	unsigned int spare_port; /* all have it, and only outages cut it */
 } plan;
 
 static void choose_fabric(void)
@@ -59,12 +67,40 @@ static void choose_fabric(void)
 	fabric.roomy = ONE_OF(0, 50, 100);
 	fabric.no_pin = ONE_OF(0, 0, 30);
 	fabric.no_join = ONE_OF(0, 0, 0, 15);
+	fabric.cache_limit = ONE_OF(0, 64 * WEFT_KIB, WEFT_GIB, WEFT_GIB);
+	fabric.has_adapters = chance(60);
+	fabric.separate_rails = chance(50);
+	fabric.mtu = ONE_OF(512, 1024, 4096, 4096);
+	fabric.reorder = ONE_OF(0, 5, 50);
+	fabric.no_channel = ONE_OF(0, 0, 30);
+	fabric.late_join = ONE_OF(0, 0, 50);
+	fabric.first_epoch = ONE_OF(0, UINT32_MAX - 1, INT32_MAX - 1);
+}
+
+/*
+ * None of these excuses a failure. With the default patience, a channel that
+ * times out leaves the peer only a moment to answer. So such a world loses no
+ * datagram, and has either short outages or channels that time out.
+ */
+static void plan_for_adapters(void)
+{
+	uint64_t *weights = plan.weights;
+
+	plan.patient = fabric.drop || fabric.straggle || chance(30);
+	plan.outage_left = (plan.patient ? 35 : 2) * WEFT_SECOND;
+	plan.spare_port = ONE_OF(0, 0, 1, 1, 2, 3);
+	weights[OUTAGE] = ONE_OF(0, 0, 3);
+	if (!plan.patient && weights[OUTAGE])
+		return;
+	weights[CUT_RAIL] = ONE_OF(0, 3);
+	weights[BREAK_CHANNEL] = ONE_OF(0, 3, 15);
 }
 
 static void choose_plan(void)
 {
 	uint64_t *weights = plan.weights;
 
+	memset(&plan, 0, sizeof(plan));
 	weights[SEND] = 40;
 	weights[SEND_MANY] = ONE_OF(0, 4);
 	weights[RECEIVE] = ONE_OF(10, 40, 80);
@@ -83,9 +119,22 @@ static void choose_plan(void)
 	weights[SHUT_DOWN] = ONE_OF(0, 0, 2, 8);
 	plan.tags = ONE_OF(1, 3, 8);
 	plan.pace = ONE_OF(5, 200, 10000, 100000) * WEFT_US;
-	plan.pauses = 0;
 	plan.wildcards = ONE_OF(0, 25, 60);
 	plan.hosts = chance(40);
+	if (fabric.has_adapters)
+		plan_for_adapters();
+}
+
+static void choose_adapter(struct traits *traits)
+{
+	traits->ports = plan.spare_port + 1 +
+			roll(WEFT_REPLAY_PORTS - plan.spare_port) * chance(50);
+	traits->max_channels = ONE_OF(0, 1, 1, 2, 32, 32);
+	traits->window = ONE_OF(1, 2, 16, 128);
+	traits->connect_seconds *= 2;
+	traits->cm_msg_slots = plan.patient ? ONE_OF(2, 8, 64) : 256;
+	traits->supervised = plan.patient && chance(50);
+	traits->peer_seconds = plan.patient && !traits->supervised ? 60 : 0;
 }
 
 static void start_node(void)
@@ -106,6 +155,8 @@ static void start_node(void)
 	traits.host = plan.hosts ? ONE_OF(0, 1, 1, 1, 2) : 0;
 	traits.no_near_connect = chance(15);
 	traits.worn = chance(40);
+	if (fabric.has_adapters)
+		choose_adapter(&traits);
 	node_start(&traits);
 }
 
@@ -160,7 +211,7 @@ static void send_many(struct node *node)
 {
 	struct node *other = pick_peer(node);
 
-	for (uint64_t left = roll(12); left; left--) {
+	for (uint64_t left = roll(ONE_OF(12, 12, 12, 100)); left; left--) {
 		struct order order = { .tag = roll(plan.tags) };
 
 		order.len = roll(1000);
@@ -255,6 +306,7 @@ static void replay_one(struct node *node)
 {
 	(void)node;
 	fabric_replay_one();
+	datagram_replay_one();
 }
 
 static void pause_one(struct node *node)
@@ -268,6 +320,45 @@ static void cut_one_off(struct node *node)
 	trace("%d is cut off", node->index);
 	node->cut_until =
 		world.now + 1 + roll(ONE_OF(plan.pace, 90 * WEFT_SECOND));
+}
+
+static unsigned int pick_cut(void)
+{
+	return ONE_OF(CUT_IN, CUT_OUT, CUT_SILENT, CUT_PORT_DOWN);
+}
+
+static void cut_all_ports(struct node *node)
+{
+	const uint64_t duration = roll(plan.outage_left);
+	const unsigned int kind = pick_cut();
+
+	plan.outage_left -= duration;
+	fabric.outage_until =
+		weft_max(fabric.outage_until, world.now + duration);
+	for (unsigned int port = 0; port < node->traits.ports; port++)
+		adapter_cut(node->adapter, port, kind, duration);
+}
+
+static void cut_rail(struct node *node)
+{
+	const unsigned int port = roll(node->traits.ports);
+
+	if (port != plan.spare_port)
+		adapter_cut(node->adapter, port, pick_cut(),
+			    ONE_OF(roll(plan.pace), roll(10 * WEFT_SECOND),
+				   WEFT_NEVER));
+}
+
+static void break_channel(struct node *node)
+{
+	const size_t count = weft_min(node->traits.max_channels, 3);
+	struct channel *channel =
+		count ? node->adapter->channels[roll(count)] : NULL;
+
+	if (channel && channel->state == QP_READY && chance(30))
+		channel->state = QP_HUNG;
+	else if (channel)
+		rc_fail(channel, -EIO);
 }
 
 static void starve_one(struct node *node)
@@ -292,14 +383,25 @@ static void shut_one_down(struct node *node)
 static void act(struct node *node)
 {
 	static void (*const actions[NACTIONS])(struct node *) = {
-		[SEND] = send_one,	 [SEND_MANY] = send_many,
-		[RECEIVE] = receive_one, [RECEIVE_CLAIMED] = receive_claimed,
-		[CANCEL] = cancel_one,	 [RMA] = rma_some,
-		[FLUSH] = flush_one,	 [CLOSE_REGION] = close_region,
-		[ADD] = add_one,	 [REMOVE] = remove_one,
-		[REPLAY] = replay_one,	 [PAUSE] = pause_one,
-		[KILL] = kill_one,	 [CUT] = cut_one_off,
-		[STARVE] = starve_one,	 [SHUT_DOWN] = shut_one_down,
+		[SEND] = send_one,
+		[SEND_MANY] = send_many,
+		[RECEIVE] = receive_one,
+		[RECEIVE_CLAIMED] = receive_claimed,
+		[CANCEL] = cancel_one,
+		[RMA] = rma_some,
+		[FLUSH] = flush_one,
+		[CLOSE_REGION] = close_region,
+		[ADD] = add_one,
+		[REMOVE] = remove_one,
+		[REPLAY] = replay_one,
+		[PAUSE] = pause_one,
+		[KILL] = kill_one,
+		[CUT] = cut_one_off,
+		[STARVE] = starve_one,
+		[SHUT_DOWN] = shut_one_down,
+		[OUTAGE] = cut_all_ports,
+		[CUT_RAIL] = cut_rail,
+		[BREAK_CHANNEL] = break_channel,
 	};
 	uint64_t total = 0, pick;
 	size_t action = 0;

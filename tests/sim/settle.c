@@ -108,15 +108,20 @@ static const struct op *receive_all(void)
 	return unsettled ? unsettled : rma_pending();
 }
 
+/* A receiver without a budget lets only one message through in each step. */
 static void await_traffic(void)
 {
-	const uint64_t since = world.now;
+	const struct op *last = NULL;
+	uint64_t since = 0;
 
-	for (const struct op *op; (op = receive_all());)
+	for (const struct op *op; (op = receive_all()); last = op) {
+		if (op != last)
+			since = world.now;
 		if (!pass_time(since, STALL))
 			stall(op->done ? "nobody got completed send"
 				       : "no completion for operation",
 			      op->id);
+	}
 }
 
 void settle_traffic(void)

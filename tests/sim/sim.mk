@@ -5,7 +5,8 @@ tests_sim_sim_SOURCES = \
 	tests/sim/rma.c tests/sim/rma.h tests/sim/scenarios-rma.c \
 	tests/sim/fabric.c tests/sim/fabric.h tests/sim/main.c \
 	tests/sim/node.c tests/sim/node.h tests/sim/op.c tests/sim/op.h \
-	tests/sim/output.c \
+	tests/sim/adapter.c tests/sim/adapter.h tests/sim/carrier.c \
+	tests/sim/output.c tests/sim/pins.c tests/sim/pins.h tests/sim/rc.c \
 	tests/sim/path.c tests/sim/payload.c tests/sim/payload.h \
 	tests/sim/reference.c tests/sim/reference.h tests/sim/runs.h \
 	tests/sim/scenarios-connect.c tests/sim/scenarios-traffic.c \

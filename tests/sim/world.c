@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/sim/fabric.h"
+#include "tests/sim/adapter.h"
 #include "tests/sim/op.h"
 #include "tests/sim/rma.h"
 
@@ -201,8 +201,10 @@ void world_end(void)
 	while (agenda.count)
 		run_for(WEFT_SECOND);
 	fabric_end();
+	datagram_forget_all();
 	op_forget_all();
 	rma_forget_all();
+	pages_forget_all();
 	node_forget_all();
 	world.running = NULL;
 }
