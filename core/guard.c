@@ -64,19 +64,24 @@ static void wait_until_clear(struct weft_guard *guard, _Atomic uint32_t *flag)
 	/*
 	 * weft_guard_release_flag() has no fence between clearing the flag and
 	 * reading @sleepers. It can therefore read zero while we still see the
-	 * flag set and go to sleep. The timeout bounds that lost wake-up.
+	 * flag set and go to sleep. The timeout bounds that lost wake-up. By
+	 * then every release sees us, so later sleeps can be long. On a crowded
+	 * node they must be, or the waiters' wake-ups keep the holders from
+	 * running.
 	 */
-	const struct timespec timeout = { .tv_nsec = WEFT_MS };
+	struct timespec timeout = { .tv_nsec = WEFT_MS };
 
-	for (int i = 0; atomic_load_explicit(flag, memory_order_acquire); i++) {
-		if (i < SPINS) {
-			weft_relax();
-			continue;
-		}
-		atomic_fetch_add(&guard->sleepers, 1);
-		syscall(SYS_futex, flag, FUTEX_WAIT_PRIVATE, 1, &timeout);
-		atomic_fetch_sub(&guard->sleepers, 1);
+	for (int i = 0; i < SPINS; i++) {
+		if (!atomic_load_explicit(flag, memory_order_acquire))
+			return;
+		weft_relax();
 	}
+	atomic_fetch_add(&guard->sleepers, 1);
+	while (atomic_load_explicit(flag, memory_order_acquire))
+		if (syscall(SYS_futex, flag, FUTEX_WAIT_PRIVATE, 1, &timeout) &&
+		    errno == ETIMEDOUT)
+			timeout = (struct timespec){ .tv_sec = 1 };
+	atomic_fetch_sub(&guard->sleepers, 1);
 }
 
 static void become_holder(struct weft_guard *guard)
