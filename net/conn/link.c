@@ -240,12 +240,29 @@ void weft_link_step(struct weft_conn *conn, enum weft_cm_event event)
 	run_actions(conn, feed_event(conn, event), NULL, unknown_cause);
 }
 
-void weft_link_connect(struct weft_conn *conn)
+static bool connects_are_deferred(const struct weft_transport *transport)
 {
-	weft_link_step(conn, WEFT_CM_CONNECT);
+	for (unsigned int i = 0; i < transport->path_count; i++) {
+		struct weft_path *path = transport->paths[i];
+
+		if (path->ops->defers_connects &&
+		    path->ops->defers_connects(path))
+			return true;
+	}
+	return false;
+}
+
+bool weft_link_connect(struct weft_conn *conn)
+{
 	/* A link to ourselves has no handshake. */
-	if (conn->peer->by_id.key == conn->transport->ctx.id)
+	const bool to_self = weft_conn_is_to_self(conn);
+
+	if (!to_self && connects_are_deferred(conn->transport))
+		return false;
+	weft_link_step(conn, WEFT_CM_CONNECT);
+	if (to_self)
 		weft_link_step(conn, WEFT_CM_OUR_ACCEPT);
+	return true;
 }
 
 /*

@@ -8,8 +8,15 @@
 
 #include "net/conn/cm_msg.h"
 
+static inline bool weft_conn_is_to_self(const struct weft_conn *conn)
+{
+	return conn->peer->by_id.key == conn->transport->ctx.id;
+}
+
+/* Return: false if a path asks for new links to wait, so nothing was done. */
+bool weft_link_connect(struct weft_conn *conn);
+
 /* Each of these feeds the state machine an event. */
-void weft_link_connect(struct weft_conn *conn);
 void weft_link_step(struct weft_conn *conn,
 		    enum weft_cm_event event) WEFT_NOINLINE;
 void weft_link_receive(struct weft_conn *conn, const struct weft_cm_msg *msg);

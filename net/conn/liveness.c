@@ -70,11 +70,10 @@ static void check_watched(struct weft_conn *conn)
 	} else if (!was_silent(conn)) {
 		conn->quiet_since = round;
 	} else if (round - conn->quiet_since >= AWAITED_ROUNDS) {
-		conn->quiet_since = round;
-		if (!conn->link)
-			weft_link_connect(conn);
-		else if (conn->connected)
+		if (conn->connected)
 			probe(conn);
+		if (conn->link || weft_link_connect(conn))
+			conn->quiet_since = round;
 	}
 }
 

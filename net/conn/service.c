@@ -25,19 +25,7 @@ static bool should_abort(const struct weft_conn *conn)
 			    conn->cm.state == WEFT_CM_LEFT));
 }
 
-/* *@deferred remembers a yes, so that a pass gets only one. */
-static bool defers_connects(const struct weft_transport *transport,
-			    bool *deferred)
-{
-	for (unsigned int i = 0; i < transport->path_count && !*deferred; i++) {
-		struct weft_path *path = transport->paths[i];
-
-		*deferred = path->ops->defers_connects &&
-			    path->ops->defers_connects(path);
-	}
-	return *deferred;
-}
-
+/* *@deferred remembers a refusal, so that a pass asks the paths only once. */
 static bool service(struct weft_conn *conn, bool *deferred)
 {
 	const enum weft_cm_state before = conn->cm.state;
@@ -48,8 +36,8 @@ static bool service(struct weft_conn *conn, bool *deferred)
 	if (should_abort(conn))
 		weft_link_step(conn, WEFT_CM_ABORT);
 	if (conn->cm.state == WEFT_CM_IDLE && weft_conn_has_output(conn) &&
-	    !defers_connects(conn->transport, deferred))
-		weft_link_connect(conn);
+	    (!*deferred || weft_conn_is_to_self(conn)))
+		*deferred |= !weft_link_connect(conn);
 	if (conn->open)
 		moved |= weft_transmit(conn);
 	if (should_disconnect(conn) && weft_transmit_disconnect(conn))
