@@ -94,6 +94,9 @@ static void each_arm_brings_one_event(void)
 
 	start(RC);
 	ready.fd = a.channel->fd;
+	/* Queues share a doorbell, and this must not arm the other. */
+	CHECK((cq = ibv_create_cq(a.context, 1, NULL, a.channel, 0)));
+	CHECK(!ibv_req_notify_cq(cq, 0));
 	for (int i = 0; i < 10; i++) {
 		CHECK(!perform(&a, IBV_WR_RDMA_WRITE, 8));
 		settle(&a);
