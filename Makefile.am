@@ -43,6 +43,7 @@ libinner_la_SOURCES = \
 	net/path/path.h net/path/self.c \
 	net/path/replay/channel.c net/path/replay/link.c \
 	net/path/replay/packet.c net/path/replay/poll.c \
+	net/path/replay/poll.h \
 	net/path/replay/promote.c net/path/replay/receive.c \
 	net/path/replay/replay.h net/path/replay/send.c \
 	net/path/replay/silence.c net/path/replay/steps.h \
@@ -99,11 +100,15 @@ endif
 if HAVE_VERBS
 libinner_la_SOURCES += \
 	cm/ud.c cm/ud.h ibv/port.c ibv/port.h ibv/queues.c ibv/queues.h \
-	net/path/verbs/choose.c net/path/verbs/event.c net/path/verbs/gpu.c \
-	net/path/verbs/link.c net/path/verbs/mr.c net/path/verbs/poll.c \
-	net/path/verbs/port.c net/path/verbs/post.c net/path/verbs/rail.c \
-	net/path/verbs/spare.c net/path/verbs/stripe.c net/path/verbs/verbs.c \
-	net/path/verbs/verbs.h
+	ibv/resolver.c ibv/resolver.h net/path/verbs/address.c \
+	net/path/verbs/channel.c net/path/verbs/choose.c \
+	net/path/verbs/complete.c net/path/verbs/datagram.c \
+	net/path/verbs/event.c net/path/verbs/gpu.c net/path/verbs/memory.c \
+	net/path/verbs/mr.c net/path/verbs/neighbour.c net/path/verbs/notice.c \
+	net/path/verbs/poll.c net/path/verbs/port.c net/path/verbs/post.c \
+	net/path/verbs/qp.c net/path/verbs/rail.c net/path/verbs/read.c \
+	net/path/verbs/receive.c net/path/verbs/setup.c net/path/verbs/spare.c \
+	net/path/verbs/verbs.c net/path/verbs/verbs.h
 endif
 
 # libfabric is opened at run time, so only its headers are needed here.
@@ -149,6 +154,7 @@ libweft_mpi_la_LDFLAGS = -release $(VERSION) -no-undefined $(RUN_PATH) \
 libweft_mpi_la_SOURCES = \
 	mpi/common/common.h mpi/common/compat.h mpi/schizo/schizo.h \
 	mpi/common/abi_check.c mpi/common/launcher.c mpi/common/nodes.c \
+	mpi/common/recovery.c \
 	mpi/common/memory_hooks.c mpi/common/peers.c mpi/common/progress.c \
 	mpi/common/restart.c mpi/common/spin.c mpi/common/thread.c mpi/common/worker.c mpi/common/windows.c
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The UD queue pair that carries the connection manager's packets on verbs. */
+/*
+ * The UD queue pair for the connection manager's packets on verbs, and for any
+ * other datagram that must wake the service thread.
+ */
 #ifndef WEFT_CM_UD_H
 #define WEFT_CM_UD_H
 
@@ -25,11 +28,7 @@ struct weft_ud {
 	struct ibv_qp *qp;
 	struct ibv_qp_cap cap; /* may be below the constants above */
 
-	/*
-	 * The address handles of the sends in flight, as a ring from @reaped to
-	 * @sent. Each is destroyed only after its send has completed.
-	 */
-	struct ibv_ah *ahs[WEFT_UD_SENDS];
+	/* The sends in flight, as a ring from @reaped to @sent. */
 	unsigned int sent;
 	unsigned int reaped;
 
@@ -45,14 +44,17 @@ struct weft_ud {
 int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 		 const struct weft_log *log, struct weft_undo *undo);
 
-/* Drops the datagram on any failure; the connection manager retries. */
-void weft_ud_send(struct weft_ud *ud, const struct weft_port_address *to,
-		  struct weft_bytes bytes);
+/*
+ * Send @head and then @body, WEFT_CM_PACKET_MAX bytes at most. @ah must outlive
+ * @ud. Return: false if the send queue is full. Any other failure is a loss.
+ */
+bool weft_ud_send(struct weft_ud *ud, struct ibv_ah *ah, uint32_t qpn,
+		  struct weft_bytes head, struct weft_bytes body);
 
 /*
  * Return: the number of packets stored, at most @max and WEFT_UD_BATCH. They
  * point into receive buffers, and are valid until weft_ud_release() reposts
- * those. Call that before receiving again.
+ * those.
  */
 unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 			     unsigned int max);

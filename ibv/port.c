@@ -151,6 +151,13 @@ static struct pair pair_gids(const struct weft_port_address *ours,
 	return pair;
 }
 
+bool weft_port_can_pair(const struct weft_port_address *a,
+			const struct weft_port_address *b)
+{
+	return !((a->flags ^ b->flags) & WEFT_PORT_ETHERNET) &&
+	       a->pkey == b->pkey && pair_gids(a, b).found;
+}
+
 static void list_gids(const struct weft_port_address *address,
 		      struct weft_text *text)
 {
@@ -177,7 +184,7 @@ bool weft_port_reaches(const struct weft_port *port,
 				 "our %s is in partition %#x and its port in "
 				 "%#x, which WEFT_PKEY can change",
 				 port->name, ours->pkey, peer->pkey);
-	if (pair_gids(ours, peer).found)
+	if (weft_port_can_pair(ours, peer))
 		return true;
 	list_gids(ours, &text);
 	weft_text_add(&text, " and its port has");

@@ -35,11 +35,13 @@ struct weft_gid {
 };
 
 /*
- * The verbs section of a worker's address. It holds P_Key and GID values and
+ * A port, as a peer knows it. It holds P_Key and GID values and
  * not their table indexes, which mean nothing on another node.
  */
 struct weft_port_address {
-	uint32_t qpn; /* of the UD queue pair */
+	/* Of its UD queue pairs. Only the first wakes the service thread. */
+	uint32_t qpn;
+	uint32_t data_qpn;
 	uint16_t lid;
 	uint16_t sm_lid;
 	uint16_t pkey;
@@ -49,7 +51,7 @@ struct weft_port_address {
 	struct weft_gid gids[WEFT_PORT_GIDS];
 };
 
-_Static_assert(sizeof(struct weft_port_address) == 80, "wire format");
+_Static_assert(sizeof(struct weft_port_address) == 84, "wire format");
 
 struct weft_port {
 	struct ibv_context *context;
@@ -57,6 +59,8 @@ struct weft_port {
 	uint8_t number;
 	uint8_t service_level;
 	uint8_t traffic_class;
+	uint8_t read_qps;    /* that it takes to fill the link: 1 or 2 */
+	unsigned int vector; /* for completion interrupts */
 	uint8_t gid_indexes[WEFT_PORT_GIDS];
 	uint16_t pkey_index;
 	struct weft_port_address address;
@@ -78,6 +82,10 @@ struct weft_port_address weft_port_decode(struct weft_bytes bytes);
  */
 bool weft_port_reaches(const struct weft_port *port,
 		       const struct weft_port_address *peer);
+
+/* The same for two addresses. It sets no reason. */
+bool weft_port_can_pair(const struct weft_port_address *a,
+			const struct weft_port_address *b);
 
 /* Whether two ports look as if they were on one fabric or IP subnet. */
 bool weft_port_same_network(const struct weft_port_address *a,

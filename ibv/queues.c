@@ -51,19 +51,60 @@ int weft_queues_channel(struct ibv_context *context,
 	return 0;
 }
 
-static void destroy_cq(void *cq)
+void weft_queues_destroy_cq(void *cq)
 {
 	ibv_destroy_cq(cq);
 }
 
-int weft_queues_cq(struct ibv_context *context, int entries,
+void weft_queues_destroy_qp(void *qp)
+{
+	ibv_destroy_qp(qp);
+}
+
+int weft_queues_start_ud(const struct weft_port *port, struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = port->pkey_index,
+		.port_num = port->number,
+		.qkey = WEFT_QKEY,
+	};
+	int err = ibv_modify_qp(qp, &attr,
+				IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+					IBV_QP_QKEY);
+
+	attr.qp_state = IBV_QPS_RTR;
+	if (!err)
+		err = ibv_modify_qp(qp, &attr, IBV_QP_STATE);
+	attr.qp_state = IBV_QPS_RTS;
+	if (!err)
+		err = ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	return -err;
+}
+
+/*
+ * Query it first: some drivers check the transition against a cached state,
+ * which only a query refreshes.
+ */
+void weft_queues_restart_ud(struct ibv_qp *qp)
+{
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr attr;
+
+	ibv_query_qp(qp, &attr, IBV_QP_STATE, &unused);
+	attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS };
+	ibv_modify_qp(qp, &attr, IBV_QP_STATE);
+}
+
+int weft_queues_cq(const struct weft_port *port, int entries,
 		   struct ibv_comp_channel *channel, struct ibv_cq **cq,
 		   struct weft_undo *undo)
 {
-	*cq = ibv_create_cq(context, entries, NULL, channel, 0);
+	*cq = ibv_create_cq(port->context, entries, NULL, channel,
+			    (int)port->vector);
 	if (!*cq)
 		return weft_queues_errno();
-	weft_undo_push(undo, destroy_cq, *cq);
+	weft_undo_push(undo, weft_queues_destroy_cq, *cq);
 	return 0;
 }
 

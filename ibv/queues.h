@@ -9,7 +9,17 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
+#include "ibv/port.h"
 #include "mem/pages.h"
+
+/* Of every UD queue pair. With the top bit set it would need privilege. */
+#define WEFT_QKEY UINT32_C(0x1ee7ef70)
+
+/*
+ * A UD receive always starts with room for a GRH. Its contents are undefined if
+ * the packet had none, so they are never read.
+ */
+#define WEFT_GRH_BYTES 40
 
 static inline int weft_queues_errno(void)
 {
@@ -27,9 +37,19 @@ int weft_queues_channel(struct ibv_context *context,
 			struct ibv_comp_channel **channel,
 			struct weft_undo *undo);
 
-int weft_queues_cq(struct ibv_context *context, int entries,
+int weft_queues_cq(const struct weft_port *port, int entries,
 		   struct ibv_comp_channel *channel, struct ibv_cq **cq,
 		   struct weft_undo *undo);
+
+/* The undo steps of objects that their users create. */
+void weft_queues_destroy_cq(void *cq);
+void weft_queues_destroy_qp(void *qp);
+
+/* Take a new UD queue pair of @port to RTS. */
+int weft_queues_start_ud(const struct weft_port *port, struct ibv_qp *qp);
+
+/* A failed send moves a UD QP to SQE, where it sends nothing until this. */
+void weft_queues_restart_ud(struct ibv_qp *qp);
 
 /*
  * Consume @cq's events and request the next notification. Poll @cq afterwards:

@@ -31,7 +31,7 @@ check_PROGRAMS += tests/mpi/cancel tests/mpi/collectives tests/mpi/datatypes \
 	tests/mpi/random tests/mpi/windows
 tests_mpi_random_SOURCES = tests/mpi/random.c tests/mpi/plan.c tests/mpi/plan.h \
 	tests/mpi/player.c tests/mpi/player.h
-check_PROGRAMS += tests/mpi/typemaps
+check_PROGRAMS += tests/mpi/endurance tests/mpi/typemaps
 tests_mpi_typemaps_SOURCES = tests/mpi/typemaps.c tests/mpi/shape.c \
 	tests/mpi/shape.h
 endif

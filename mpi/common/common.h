@@ -58,6 +58,9 @@ int weft_mpi_error(int status, weft_peer_t peer);
 /* nodes.c. Return: whether a peer can be on another node, now or later. */
 bool weft_mpi_may_span_nodes(void);
 
+/* recovery.c. Return: whether the launcher lets the job outlive a rank. */
+bool weft_mpi_survives_deaths(void);
+
 /* memory_hooks.c. Return: whether unmaps are reported to weft from now on. */
 extern bool weft_mpi_wants_hooks;
 bool weft_mpi_hook_memory(void);

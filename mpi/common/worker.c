@@ -128,6 +128,7 @@ int weft_mpi_open(bool several_nodes)
 				 : WEFT_WORKER_ONE_NODE,
 		.name = name,
 		.folder = opal_process_info.job_session_dir,
+		.node_workers = (uint64_t)ompi_process_info.num_local_peers + 1,
 	};
 	int err;
 
@@ -140,6 +141,8 @@ int weft_mpi_open(bool several_nodes)
 	weft_mpi_start_accelerator();
 	if (weft_mpi_hook_memory())
 		options.flags |= WEFT_WORKER_REPORTS_UNMAPS;
+	if (!weft_mpi_survives_deaths())
+		options.flags |= WEFT_WORKER_SUPERVISED;
 	if (weft_worker_open(&options, &weft_mpi_worker)) {
 		weft_mpi_print_error_once(weft_last_error());
 		weft_mpi_stop_accelerator();

@@ -322,8 +322,8 @@ static void unmapped_pages_are_unpinned(void)
 	char *area = new_anonymous();
 	int64_t before;
 
-	/* Crossed connects leave a third queue pair for a while, pinned. */
-	for (; take_census().held[QUEUE_PAIRS] > 2; sleep_ms(10))
+	/* Queue pairs are pinned too, and a link that lasts gets them. */
+	for (; !counter(pair.worker, "promotions"); sleep_ms(10))
 		CHECK_BELOW(now_ms(), deadline);
 	before = pinned_bytes();
 	transfer(&pair, child, area, 0);

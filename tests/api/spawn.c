@@ -96,9 +96,10 @@ static void spawn_cycles_leave_nothing_behind(void)
 	host_many(worker, &launcher, WARM_UP_CYCLES);
 	await_dump(worker, " 0 peers");
 	sleep_ms(300);
-	/* Only the connection manager's queue pair stays. */
+	/* Only the two UD queue pairs stay. */
 	deadline = now_ms() + PATIENCE_MS;
-	for (; take_census().held[QUEUE_PAIRS] != on_path(VERBS); sleep_ms(10))
+	for (; take_census().held[QUEUE_PAIRS] != 2 * on_path(VERBS);
+	     sleep_ms(10))
 		CHECK_BELOW(now_ms(), deadline);
 	baseline = take_census();
 

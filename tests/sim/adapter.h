@@ -11,7 +11,7 @@
 #ifndef SIM_ADAPTER_H
 #define SIM_ADAPTER_H
 
-#include "net/path/replay/replay.h"
+#include "net/path/replay/poll.h"
 #include "tests/sim/fabric.h"
 
 /* What a cut drops, as seen from its port. */

@@ -58,6 +58,51 @@ hca_spans_nodes() {
 	lines 3 . lids
 }
 
+# Each rank's share is its two UD queue pairs, and RC to one peer.
+all_to_all_on_a_small_adapter() {
+	rm -f hca.log
+	HCA_DEVICES='mlx5_0 max_qp=256' HCA_LOG=$PWD/hca.log \
+		program 64 endurance all_to_all
+	has '^counters .* refused_queue_pairs=0 connects=[1-9]' hca.log
+}
+
+# Start a checked exchange of two ranks, with these options of the launcher.
+start_exchange() {
+	need "$build/weftrun"
+	rm -f enough
+	background "$build/weftrun" "$@" -np 2 "$build/tests/mpi/endurance" \
+		exchange_until "$PWD/enough"
+	exchange_goes_on
+}
+
+exchange_goes_on() {
+	eventually grep -q "^round $(($(grep -c ^round "$out") + 3))$" "$out"
+}
+
+end_exchange() {
+	exchange_goes_on
+	touch enough
+	wait "$job"
+	has '^all 1 cases passed' "$out"
+}
+
+a_job_waits_for_its_link() {
+	start_exchange
+	"$hca_run" -e cut :1
+	eventually grep -q 'warning: nothing gets through' "$err"
+	"$hca_run" -e restore :1
+	end_exchange
+	lines 1 . "$err"
+}
+
+# a_job_gives_up OPTION...: before the notice, which comes after 5 s.
+a_job_gives_up() {
+	start_exchange "$@"
+	"$hca_run" -e cut :1
+	eventually grep -q 'error: lost rank' "$err"
+	lines 0 'nothing gets through' "$err"
+}
+
 # hca_beside PATH PROGRAM...: library tests that mostly sleep, waiting for retries.
 hca_beside() (
 	isolate
@@ -82,7 +127,17 @@ suite_hca() {
 		on hca program 2 guarantees hooks_feed_the_cache
 	HCA_OLD_KERNEL=1 check 'hca: a fork before Linux 5.12' \
 		on hca cmocka "$build/tests/api/teardown" a_fork_sees_buffers_that_were_sent
-	library_tests hca "$build" 'hca: library' limits
+	library_tests hca "$build" 'hca: library' limits connections
+	HCA_DEVICES='irdma0 max_srq_wr=0' library_tests hca "$build" \
+		'hca without SRQs: library' contract teardown
+	WEFT_RC_PEERS=0 conformance hca 'hca on UD alone'
+	check 'hca: 64 ranks on 256 queue pairs' on hca all_to_all_on_a_small_adapter
+	HCA_DEVICES=hca0 check 'hca: a job waits for its link' \
+		on hca a_job_waits_for_its_link
+	HCA_DEVICES=hca0 check 'hca: under recovery it gives up soon' \
+		on hca a_job_gives_up --enable-recovery
+	HCA_DEVICES=hca0 check 'hca: and with a short WEFT_PEER_TIMEOUT' \
+		on hca a_job_gives_up -x WEFT_PEER_TIMEOUT=4s
 	library_spawns hca 200
 	wait "${lanes[@]}"
 }
@@ -98,7 +153,7 @@ suite_mlx5() {
 		on mlx5 hca_behaves
 	check 'mlx5 double: catches each breach' on mlx5 hca_catches_breaches
 	library_tests mlx5 "$build" 'mlx5: library' \
-		contract teardown unload threads memory access limits
+		contract teardown unload threads memory access limits connections
 	semantics mlx5
 	check 'mlx5: windows' on mlx5 program 3 windows
 	check 'mlx5: random programs' on mlx5 random_programs 3 2

@@ -87,6 +87,23 @@ site_policy_reaches_every_port() {
 	WEFT_TRAFFIC_CLASS=0 WEFT_CONNECT_TIMEOUT=100ms transfer refused swap=8
 }
 
+roce_takes_the_lossless_class() {
+	transfer quietly swap=100000
+	WEFT_TRAFFIC_CLASS=0 WEFT_CONNECT_TIMEOUT=100ms transfer refused swap=8
+}
+
+the_inline_limit_is_found() {
+	WEFT_LOG=debug transfer capture swap=100000
+	has 'created RC.* inline up to 96$' "$err"
+}
+
+# reads_share COUNT: so many queue pairs of each worker have read 1 MiB or more.
+reads_share() {
+	rm -f hca.log
+	HCA_LOG=$PWD/hca.log transfer quietly swap=8388608
+	lines $((2 * $1)) ' disconnect .* bytes=[0-9]{7}' hca.log
+}
+
 # Processor 0 has the devices on buses 1x, and processor 1 those on 8x.
 ranks_take_the_near_port() {
 	taskset -c 0 taskset -c 1 true || skip 'it needs processors 0 and 1'
@@ -187,12 +204,17 @@ a_rail_goes_down() {
 	lines 2 . "$err"
 }
 
-# Stripes on the slow rail are still to come when the main port fails, and the
-# sender, which notices later, has not yet revoked its keys.
+# Stripes on the slow rail are still to come when the main port fails.
 the_main_port_goes_down() {
+	WEFT_DEVICE=frail,slow transfer capture settle=262144 fetch=67108864 \
+		swap=1048576
+	lines 2 'warning: frail:1 went down; messages go on' "$err"
+	lines 2 . "$err"
+}
+
+the_only_port_goes_down() {
 	local status=0
-	WEFT_DEVICE=frail,slow WEFT_ACK_TIMEOUT=5ms transfer capture \
-		settle=262144 fetch=67108864 || status=$?
+	WEFT_ACK_TIMEOUT=5ms transfer capture fetch=67108864 || status=$?
 	((status == 1)) || fail "it ended with status $status"
 	lines 2 'warning: frail:1 went down; its peers fail unless' "$err"
 	lines 2 'failed: .*our own port is down' "$out"
@@ -217,6 +239,14 @@ suite_ports() {
 		x link=roce gids=v2/10.1.0.1 sl=3 tclass=106;
 		y link=roce gids=v2/10.2.0.1 sl=3 tclass=106' \
 		site_policy_reaches_every_port
+	check 'ports: RoCE takes the lossless class' with '
+		x link=roce gids=v2/10.1.0.1 tclass=106' roce_takes_the_lossless_class
+	check 'ports: the inline limit is found' with 'x inline=96' \
+		the_inline_limit_is_found
+	check 'ports: HDR reads on one queue pair' with 'x speed=200' reads_share 1
+	check 'ports: NDR reads on two' with 'x speed=400' reads_share 2
+	check 'ports: a bond reads on two' with "
+		mlx5_bond_0 $left bond=2 link=roce" reads_share 2
 	check 'ports: each rank takes the near one' with "l $left; r $right" \
 		ranks_take_the_near_port l r l r 'the nearest of the fastest' 0
 	check 'ports: ranks spread over equal ones' with "l $left; r $right;
@@ -238,6 +268,8 @@ suite_ports() {
 	check 'rails: one goes down' with 'p; q; frail down_after=8m' a_rail_goes_down
 	check 'rails: the main port goes down' with 'slow lag=150000 max_msg=1g;
 		frail down_after=24m max_msg=1g' the_main_port_goes_down
+	check 'ports: the only one goes down' with 'frail down_after=24m' \
+		the_only_port_goes_down
 }
 
 # In a guest with two Soft-RoCE devices.

@@ -9,7 +9,8 @@ enum {
 
 static struct weft_context ctx = { .env = &fake_env };
 static struct weft_verbs verbs;
-static struct weft_verbs_link ours;
+static struct weft_verbs_port port;
+static struct weft_verbs_receive receives[RECEIVES];
 static size_t posted;
 static int refusal;
 
@@ -41,24 +42,24 @@ static int begin(void **state)
 	};
 	static struct ibv_srq srq = { .context = &context };
 	static struct ibv_qp qp = { .context = &context };
-	static char buffers[RECEIVES * WEFT_VERBS_PACKET], conn;
+	static char buffers[WEFT_UD_RECEIVES * 1024];
 	static struct ibv_mr mr;
 
 	verbs = (struct weft_verbs){
-		.path.ctx = &ctx,
-		.srq = &srq,
-		.pages.base = buffers,
-		.receive_count = RECEIVES,
+		.replay.path.ctx = &ctx,
+		.ports = { &port },
+		.port_count = 1,
 		.wake_at = WEFT_NEVER,
-		.ud = { .qp = &qp, .mr = &mr, .pages.base = buffers },
 	};
-	ours = (struct weft_verbs_link){
-		.link = { .path = &verbs.path, .conn = (void *)&conn },
+	port = (struct weft_verbs_port){
+		.verbs = &verbs,
+		.queues[0] = { .port = &port, .srq = &srq, .batch = 4 },
+		.control = { .qp = &qp, .mr = &mr, .pages.base = buffers },
 	};
-	weft_list_init(&verbs.open);
-	weft_list_init(&verbs.faulty);
-	weft_list_init(&verbs.owing);
-	weft_list_append(&verbs.open, &ours.node);
+	weft_list_init(&verbs.refills);
+	weft_list_init(&verbs.replay.closed);
+	weft_list_init(&port.open);
+	weft_list_init(&port.queues[0].node);
 	posted = 0;
 	refusal = ENOMEM;
 	return unit_begin(state);
@@ -69,20 +70,22 @@ static bool retry_for(uint64_t duration)
 {
 	const uint64_t end = fake.now + duration;
 
-	while (fake.now < end && !ours.fault) {
+	while (fake.now < end && !port.fatal) {
 		verbs.wake_at = WEFT_NEVER;
-		weft_verbs_release(&verbs.path);
+		weft_verbs_release(&verbs.replay.path);
 		assert_in_range(verbs.wake_at, fake.now + 1,
 				fake.now + WEFT_SECOND);
 		fake.now = verbs.wake_at;
 	}
-	return ours.fault;
+	return port.fatal;
 }
 
 static void use_receives(void)
 {
-	for (size_t i = 0; i < RECEIVES; i++)
-		weft_verbs_push(&verbs.to_repost, i);
+	for (size_t i = 0; i < RECEIVES; i++) {
+		receives[i].queue = &port.queues[0];
+		weft_verbs_use_receive(&receives[i]);
+	}
 }
 
 static void passing_refusals_are_retried(void **state UNUSED)
@@ -92,12 +95,12 @@ static void passing_refusals_are_retried(void **state UNUSED)
 		refusal = ENOMEM;
 		assert_false(retry_for(WEFT_REPOST_PATIENCE / 2));
 		refusal = 0;
-		weft_verbs_release(&verbs.path);
+		weft_verbs_release(&verbs.replay.path);
 		assert_int_equal(posted, round * RECEIVES);
 	}
 }
 
-static void a_lasting_refusal_fails_the_links(void **state UNUSED)
+static void a_lasting_refusal_loses_the_port(void **state UNUSED)
 {
 	use_receives();
 	assert_true(retry_for(2 * WEFT_REPOST_PATIENCE));
@@ -105,10 +108,11 @@ static void a_lasting_refusal_fails_the_links(void **state UNUSED)
 
 static void ud_keeps_a_refused_buffer(void **state UNUSED)
 {
-	verbs.ud.unreleased_count = 3;
+	port.control.unreleased_count = 3;
+	verbs.holds_control_buffers = true;
 	assert_false(retry_for(WEFT_REPOST_PATIENCE / 2));
 	refusal = 0;
-	weft_verbs_release(&verbs.path);
+	weft_verbs_release(&verbs.replay.path);
 	assert_int_equal(posted, 3);
 }
 
@@ -117,7 +121,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 #define TEST(name) cmocka_unit_test_setup(name, begin)
 		TEST(passing_refusals_are_retried),
-		TEST(a_lasting_refusal_fails_the_links),
+		TEST(a_lasting_refusal_loses_the_port),
 		TEST(ud_keeps_a_refused_buffer),
 	};
 

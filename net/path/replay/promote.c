@@ -130,10 +130,8 @@ void weft_replay_note_traffic(struct weft_replay_link *link, size_t len)
  */
 void weft_replay_settle(struct weft_replay_link *link)
 {
-	const struct weft_replay *replay = weft_replay_for(link);
-
 	link->settled = true;
-	if (replay->channel_count < replay->max_channels)
+	if (weft_replay_has_plenty(weft_replay_for(link)))
 		on_busy(link);
 }
 

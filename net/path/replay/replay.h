@@ -328,10 +328,6 @@ static inline void weft_replay_channel_freed(struct weft_replay *replay)
 	replay->channel_count--;
 }
 
-/* Any bytes are safe. Return: whether there is an @event. */
-bool weft_replay_on_datagram(struct weft_replay *replay,
-			     struct weft_bytes bytes, struct weft_event *event);
-
 /* Have weft_replay_poll() look at @link. */
 void weft_replay_attend(struct weft_replay_link *link) WEFT_NOINLINE;
 
@@ -354,58 +350,6 @@ static inline bool weft_replay_ack_fits(const struct weft_replay_link *link,
 static inline bool weft_replay_owes_credits(const struct weft_replay_link *link)
 {
 	return link->received - link->told >= WEFT_REPLAY_WINDOW / 2;
-}
-
-bool weft_replay_on_rare_packet(struct weft_replay *replay,
-				struct weft_channel *channel, uint32_t stamp,
-				struct weft_bytes bytes,
-				struct weft_event *event) WEFT_NOINLINE;
-
-/*
- * @bytes, which may be none, have come on @channel with @stamp.
- * Return: whether there is an @event.
- */
-static inline bool weft_replay_on_packet(struct weft_replay *replay,
-					 struct weft_channel *channel,
-					 uint32_t stamp,
-					 struct weft_bytes bytes,
-					 struct weft_event *event)
-{
-	struct weft_replay_link *link = channel->link;
-	uint32_t ack;
-
-	if (weft_unlikely(!link || !link->direct || link->early || !bytes.len ||
-			  (uint16_t)stamp != (uint16_t)link->received))
-		return weft_replay_on_rare_packet(replay, channel, stamp, bytes,
-						  event);
-	ack = weft_stamp_ack(link, stamp);
-	if (weft_likely(weft_replay_ack_fits(link, ack)))
-		link->acked = ack;
-	link->received++;
-	if (weft_unlikely(weft_replay_owes_credits(link)))
-		weft_replay_attend(link);
-	event->kind = WEFT_EVENT_PACKET;
-	event->link = &link->base;
-	event->bytes = bytes;
-	return true;
-}
-
-/*
- * Call at the end of a poll if @has_work is set, when what has arrived has been
- * passed up. It sends what is owed, and runs the timers.
- * Return: the events stored.
- */
-unsigned int weft_replay_poll(struct weft_replay *replay,
-			      struct weft_event *events,
-			      unsigned int max) WEFT_NOINLINE;
-
-void weft_replay_free_released(struct weft_replay *replay) WEFT_NOINLINE;
-
-/* Call from the path's release(), and after a poll without events. */
-static inline void weft_replay_release(struct weft_replay *replay)
-{
-	if (weft_unlikely(replay->lent || !weft_list_empty(&replay->closed)))
-		weft_replay_free_released(replay);
 }
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef WEFT_NET_PATH_REPLAY_STEPS_H
 #define WEFT_NET_PATH_REPLAY_STEPS_H
 
-#include "net/path/replay/replay.h"
+#include "net/path/replay/poll.h"
 
 /* The limits of a link's @window. A unit is about one datagram buffer. */
 enum {
@@ -70,6 +70,13 @@ static inline bool weft_replay_negotiates(const struct weft_replay_link *link)
 static inline bool weft_replay_needs_peer(const struct weft_replay_link *link)
 {
 	return link->probing || (!link->direct && link->acked != link->sent);
+}
+
+/* Whether every link could have a channel, with as many to spare. */
+static inline bool weft_replay_has_plenty(const struct weft_replay *replay)
+{
+	return 2 * replay->path.links <= replay->max_channels &&
+	       replay->channel_count < replay->max_channels;
 }
 
 /* weft_trace() about @link. */

@@ -2,12 +2,7 @@
 /* Noting what a link has to do, in the next poll or when its timer ends. */
 #include "net/path/replay/steps.h"
 
-/*
- * A worker with no more links than this gives each a channel once it has
- * lasted, busy or not. See weft_replay_settle().
- */
-#define FEW_LINKS 32
-/* How long that takes, as a share of the patience. */
+/* The age for weft_replay_settle(), as a share of the patience. */
 #define SETTLE_SHARE 64
 
 void weft_replay_attend(struct weft_replay_link *link)
@@ -77,8 +72,7 @@ static bool may_settle(const struct weft_replay_link *link)
 	const struct weft_replay *replay = weft_replay_for(link);
 
 	return !link->settled && !link->stage && !link->ending &&
-	       replay->path.links <= FEW_LINKS &&
-	       replay->channel_count < replay->max_channels / 2 &&
+	       weft_replay_has_plenty(replay) &&
 	       (replay->patience != WEFT_NEVER || link->peer_answers_late);
 }
 

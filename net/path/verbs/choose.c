@@ -116,11 +116,10 @@ static void survey_device(struct survey *survey, struct ibv_device *device)
 
 		if (!context || ibv_query_device(context, &attr))
 			flaw = strerror(errno);
-		else if (device->transport_type != IBV_TRANSPORT_IB ||
-			 !attr.max_srq)
-			flaw = "it lacks UD or shared receive queues";
-		else if (weft_min(weft_min(attr.max_cqe, attr.max_qp_wr),
-				  attr.max_srq_wr) < WEFT_VERBS_MIN_ENTRIES)
+		else if (device->transport_type != IBV_TRANSPORT_IB)
+			flaw = "it lacks UD queue pairs";
+		else if (weft_min(attr.max_cqe, attr.max_qp_wr) <
+			 WEFT_VERBS_MIN_ENTRIES)
 			flaw = "its queues have under 16 entries";
 		if (!context || flaw) {
 			reject_port(survey, ibv_get_device_name(device), flaw);

@@ -4,45 +4,53 @@
 
 #include "net/path/verbs/verbs.h"
 
-void weft_verbs_fault_all(struct weft_verbs *verbs, const char *why)
+/* Closing one QP closes others, so each turn starts at the head again. */
+static void fault_all(struct weft_verbs_port *port, const char *why)
 {
-	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->open,
-				 node)
-		weft_verbs_fault(link, why);
-}
+	struct weft_verbs_qp *qp;
+	struct weft_list open;
 
-static void on_port_down(struct weft_verbs *verbs)
-{
-	verbs->down = true;
-	weft_log(&verbs->path.ctx->log, WEFT_LOG_WARN,
-		 "%s went down; %s; check its cable and its switch",
-		 verbs->port.name,
-		 verbs->main ? "long messages go on over the other ports"
-			     : "its peers fail unless it returns within seven "
-			       "times WEFT_ACK_TIMEOUT");
-	/*
-	 * Fail a rail's links at once instead of waiting for their timeouts,
-	 * since their reads can be retried on the main port.
-	 */
-	if (verbs->main)
-		weft_verbs_fault_all(verbs, "our port is down");
-}
-
-/* Most such events concern table entries that we do not use, so check. */
-static void on_port_change(struct weft_verbs *verbs)
-{
-	const char *what = weft_verbs_port_change(&verbs->port);
-
-	if (what && !verbs->down && !verbs->warned_changed) {
-		verbs->warned_changed = true;
-		weft_log(&verbs->path.ctx->log, WEFT_LOG_WARN,
-			 "the %s of %s has changed, and peers know only the "
-			 "old one; restart the job if they fail",
-			 what, verbs->port.name);
+	weft_list_take(&open, &port->open);
+	while ((qp = weft_list_first(struct weft_verbs_qp, &open, node))) {
+		weft_list_move(&port->open, &qp->node);
+		weft_verbs_fault(qp, why, false);
 	}
 }
 
-static void trace_event(const struct weft_verbs *verbs,
+void weft_verbs_lose_port(struct weft_verbs_port *port, const char *why)
+{
+	port->fatal = why;
+	port->down = true;
+	fault_all(port, why);
+}
+
+/*
+ * With another port to go on over, there is no reason to wait for timeouts.
+ * Without one, the queue pairs may outlast a short flap.
+ */
+static void on_port_down(struct weft_verbs_port *port)
+{
+	port->down = true;
+	weft_verbs_notice_down(port);
+	if (port->verbs->port_count > 1)
+		fault_all(port, "our port is down");
+}
+
+/* Most such events concern table entries that we do not use, so check. */
+static void on_port_change(struct weft_verbs_port *port)
+{
+	const char *what = weft_verbs_port_change(&port->port);
+
+	if (what && !port->down && !port->warned_changed) {
+		port->warned_changed = true;
+		weft_log(&weft_verbs_ctx(port)->log, WEFT_LOG_WARN,
+			 "the %s of %s has changed, and peers know only the "
+			 "old one; restart the job if they fail",
+			 what, port->port.name);
+	}
+}
+
+static void trace_event(const struct weft_verbs_port *port,
 			const struct ibv_async_event *event)
 {
 	char about[32] = "";
@@ -66,57 +74,58 @@ static void trace_event(const struct weft_verbs *verbs,
 	default:
 		break;
 	}
-	weft_trace(&verbs->path.ctx->log, "verbs %s: async event %d%s: %s",
-		   verbs->port.name, event->event_type, about,
+	weft_trace(&weft_verbs_ctx(port)->log, "verbs %s: async event %d%s: %s",
+		   port->port.name, event->event_type, about,
 		   ibv_event_type_str(event->event_type));
 }
 
-static void on_event(struct weft_verbs *verbs,
+static void on_event(struct weft_verbs_port *port,
 		     const struct ibv_async_event *event)
 {
 	const char *what = ibv_event_type_str(event->event_type);
-	const struct weft_log *log = &verbs->path.ctx->log;
-	struct weft_verbs_link *link;
+	const struct weft_log *log = &weft_verbs_ctx(port)->log;
+	struct weft_verbs_qp *qp;
 
-	trace_event(verbs, event);
+	trace_event(port, event);
 	switch (event->event_type) {
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		link = event->element.qp->qp_context;
-		if (link)
-			link->destroy_at = 0;
+		qp = event->element.qp->qp_context;
+		if (qp)
+			qp->destroy_at = 0;
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
-		link = event->element.qp->qp_context;
-		if (link)
-			weft_verbs_fault(link, what);
+		qp = event->element.qp->qp_context;
+		if (qp)
+			weft_verbs_fault(qp, what, false);
 		break;
 	case IBV_EVENT_CQ_ERR:
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_DEVICE_FATAL:
 		weft_log(log, WEFT_LOG_ERROR, "%s: %s; see the kernel's log",
-			 verbs->port.name, what);
-		verbs->down = true;
-		weft_verbs_fault_all(verbs, what);
+			 port->port.name, what);
+		weft_verbs_lose_port(port, what);
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		weft_verbs_grow_queue(event->element.srq->srq_context);
 		break;
 	case IBV_EVENT_PORT_ERR:
-		if (event->element.port_num == verbs->port.number &&
-		    !verbs->down)
-			on_port_down(verbs);
+		if (event->element.port_num == port->port.number && !port->down)
+			on_port_down(port);
 		break;
 	case IBV_EVENT_PORT_ACTIVE:
-		if (event->element.port_num != verbs->port.number ||
-		    !verbs->down)
+		if (event->element.port_num != port->port.number ||
+		    !port->down || port->fatal)
 			break;
-		verbs->down = false;
-		weft_log(log, WEFT_LOG_WARN, "%s is active again",
-			 verbs->port.name);
+		port->down = false;
+		weft_log(log, WEFT_LOG_INFO, "%s is active again",
+			 port->port.name);
 		break;
 	case IBV_EVENT_LID_CHANGE:
 	case IBV_EVENT_PKEY_CHANGE:
 	case IBV_EVENT_GID_CHANGE:
-		on_port_change(verbs);
+		on_port_change(port);
 		break;
 	default:
 		break;
@@ -125,16 +134,16 @@ static void on_event(struct weft_verbs *verbs,
 
 void weft_verbs_on_device_event(struct weft_watch *watch)
 {
-	struct weft_verbs *verbs =
-		weft_container(watch, struct weft_verbs, device_watch);
+	struct weft_verbs_port *port =
+		weft_container(watch, struct weft_verbs_port, device_watch);
 	struct ibv_async_event event;
 
-	while (!ibv_get_async_event(verbs->port.context, &event)) {
-		on_event(verbs, &event);
+	while (!ibv_get_async_event(port->port.context, &event)) {
+		on_event(port, &event);
 		ibv_ack_async_event(&event);
 	}
 	/* A removed device's descriptor stays readable for ever, so drop it. */
 	if (errno == EIO)
-		weft_unwatch_control(&verbs->path.ctx->watcher,
-				     verbs->port.context->async_fd);
+		weft_unwatch_control(&weft_verbs_ctx(port)->watcher,
+				     port->port.context->async_fd);
 }

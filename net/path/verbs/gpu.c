@@ -17,10 +17,10 @@ enum {
 	MAX_FAILURES = 8
 };
 
-static struct ibv_mr *register_dmabuf(const struct weft_verbs *verbs,
+static struct ibv_mr *register_dmabuf(const struct weft_verbs_port *port,
 				      const struct weft_mr *mr, int access)
 {
-	struct weft_gpu *gpu = &verbs->path.ctx->gpu;
+	struct weft_gpu *gpu = &weft_verbs_ctx(port)->gpu;
 	const uintptr_t start = mr->range.start;
 	const size_t len = mr->range.end - start;
 	const int fd = gpu->ops->export(gpu, &mr->memory, start, len);
@@ -28,24 +28,24 @@ static struct ibv_mr *register_dmabuf(const struct weft_verbs *verbs,
 
 	if (fd < 0)
 		return NULL;
-	ibv_mr = ibv_reg_dmabuf_mr(verbs->port.pd, 0, len, start, fd, access);
+	ibv_mr = ibv_reg_dmabuf_mr(port->port.pd, 0, len, start, fd, access);
 	if (!ibv_mr)
-		weft_set_reason("%s takes no dmabuf (%s)", verbs->port.name,
+		weft_set_reason("%s takes no dmabuf (%s)", port->port.name,
 				strerror(errno));
 	close(fd);
 	return ibv_mr;
 }
 
-struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
+struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs_port *port,
 				       const struct weft_mr *mr,
 				       unsigned int access)
 {
-	struct weft_context *ctx = verbs->path.ctx;
-	struct ibv_mr *ibv_mr = register_dmabuf(verbs, mr, (int)access);
+	struct weft_context *ctx = weft_verbs_ctx(port);
+	struct ibv_mr *ibv_mr = register_dmabuf(port, mr, (int)access);
 	const bool dmabuf = ibv_mr;
 
 	if (!ibv_mr)
-		ibv_mr = ibv_reg_mr(verbs->port.pd, (void *)mr->range.start,
+		ibv_mr = ibv_reg_mr(port->port.pd, (void *)mr->range.start,
 				    mr->range.end - mr->range.start, access);
 	if (!ibv_mr) {
 		const int err = errno;
@@ -66,7 +66,7 @@ struct ibv_mr *weft_verbs_register_gpu(const struct weft_verbs *verbs,
 
 int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
 {
-	const uint64_t *counters = verbs->path.ctx->counters;
+	const uint64_t *counters = verbs->replay.path.ctx->counters;
 	const bool has_worked = counters[WEFT_COUNTER_GPU_DMABUF] ||
 				counters[WEFT_COUNTER_GPU_PEERMEM];
 
@@ -86,19 +86,19 @@ int weft_verbs_gpu_failed(struct weft_verbs *verbs, int err)
  * Probe with an invalid descriptor. A driver that supports dmabuf rejects the
  * arguments; one that does not rejects the operation.
  */
-static bool takes_dmabuf(const struct weft_verbs *verbs)
+static bool takes_dmabuf(const struct weft_verbs_port *port)
 {
-	return !ibv_reg_dmabuf_mr(verbs->port.pd, 0, 0, 0, -1, 0) &&
+	return !ibv_reg_dmabuf_mr(port->port.pd, 0, 0, 0, -1, 0) &&
 	       errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
 }
 
 void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report)
 {
 	verbs->cache.gpu_refusal = NULL;
-	if (!weft_gpu_may_go_direct(&verbs->path.ctx->gpu))
+	if (!weft_gpu_may_go_direct(&verbs->replay.path.ctx->gpu))
 		return;
 	weft_text_add(report, "GPU buffers: %s %s\n",
-		      takes_dmabuf(verbs)
+		      takes_dmabuf(verbs->ports[0])
 			      ? "by dmabuf if the GPU has it, else"
 			      : "the adapter or kernel takes no dmabuf, so",
 		      weft_gpu_has_peermem() ? "by peermem"

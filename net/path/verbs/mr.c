@@ -7,66 +7,96 @@
 #include "net/path/verbs/verbs.h"
 
 _Static_assert(WEFT_COUNT((struct weft_mr){ 0 }.more_handles) ==
-		       WEFT_VERBS_RAILS,
-	       "an mr has a handle for each rail");
+		       WEFT_VERBS_PORTS - 1,
+	       "an mr has a handle for each further port");
 
-static struct ibv_mr *register_range(const struct weft_verbs *verbs,
+static struct ibv_mr *register_range(const struct weft_verbs_port *port,
 				     const struct weft_mr *mr)
 {
 	const bool source = mr->access == WEFT_MR_SOURCE;
-	const unsigned int access = source ? IBV_ACCESS_REMOTE_READ : 0;
+	const unsigned int access =
+		weft_verbs_access(port) | (source ? IBV_ACCESS_REMOTE_READ : 0);
 	void *start = (void *)mr->range.start;
 	const size_t len = mr->range.end - mr->range.start;
 
 	if (mr->on_gpu)
-		return weft_verbs_register_gpu(verbs, mr,
+		return weft_verbs_register_gpu(port, mr,
 					       access | IBV_ACCESS_LOCAL_WRITE);
 	/*
 	 * Ask for local write access even for a source. A page pinned read-only
 	 * may be a copy-on-write page. The program's next store would then move
 	 * it to a new page, and the cached mr would keep reading the old one.
 	 */
-	return ibv_reg_mr(verbs->port.pd, start, len,
+	return ibv_reg_mr(port->port.pd, start, len,
 			  access |
 				  (mr->read_only ? 0 : IBV_ACCESS_LOCAL_WRITE));
 }
 
-struct ibv_mr *weft_verbs_register(const struct weft_verbs *verbs,
-				   const struct weft_mr *mr)
+static struct ibv_mr *register_on(const struct weft_verbs_port *port,
+				  const struct weft_mr *mr)
 {
-	const struct weft_log *log = &verbs->path.ctx->log;
+	const struct weft_log *log = &weft_verbs_ctx(port)->log;
 	const char *role = mr->access == WEFT_MR_SOURCE ? "source" : "sink";
 	const char *memory = mr->on_gpu ? "GPU" : "host";
 	const size_t len = mr->range.end - mr->range.start;
-	struct ibv_mr *ibv_mr = register_range(verbs, mr);
+	struct ibv_mr *ibv_mr = register_range(port, mr);
 
 	if (ibv_mr)
 		weft_trace(log,
 			   "verbs %s: registered %s %s %#" PRIxPTR
 			   ", %zu bytes, lkey %#x, rkey %#x",
-			   verbs->port.name, memory, role, mr->range.start, len,
+			   port->port.name, memory, role, mr->range.start, len,
 			   ibv_mr->lkey, ibv_mr->rkey);
 	else
 		weft_trace(log,
 			   "verbs %s: cannot register %s %s %#" PRIxPTR
 			   ", %zu bytes: %s",
-			   verbs->port.name, memory, role, mr->range.start, len,
+			   port->port.name, memory, role, mr->range.start, len,
 			   strerror(errno));
 	return ibv_mr;
+}
+
+struct ibv_mr *weft_verbs_mr_on(const struct weft_verbs_port *port,
+				struct weft_mr *mr)
+{
+	if (!port->index)
+		return mr->handle;
+	if (!mr->more_handles[port->index - 1])
+		mr->more_handles[port->index - 1] = register_on(port, mr);
+	return mr->more_handles[port->index - 1];
+}
+
+/* The two words of keys hold an rkey for each port, the main one lowest. */
+static void add_rail_keys(const struct weft_verbs *verbs, struct weft_mr *mr)
+{
+	for (unsigned int i = 1; i < verbs->port_count; i++) {
+		const struct ibv_mr *ibv_mr =
+			weft_verbs_mr_on(verbs->ports[i], mr);
+
+		if (ibv_mr)
+			*(i < 2 ? &mr->key : &mr->more_rkeys) |=
+				(uint64_t)ibv_mr->rkey << i % 2 * 32;
+	}
+}
+
+uint32_t weft_verbs_rkey(const struct weft_read *read, unsigned int index)
+{
+	return (uint32_t)((index < 2 ? read->key : read->more_rkeys) >>
+			  index % 2 * 32);
 }
 
 static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct weft_verbs *verbs =
 		weft_container(cache, struct weft_verbs, cache);
-	struct ibv_mr *ibv_mr = weft_verbs_register(verbs, mr);
+	struct ibv_mr *ibv_mr = register_on(verbs->ports[0], mr);
 
 	if (!ibv_mr && mr->on_gpu)
 		return weft_verbs_gpu_failed(verbs, weft_queues_errno());
 	if (!ibv_mr && errno == EFAULT && mr->access == WEFT_MR_SOURCE &&
 	    !mr->read_only) {
 		mr->read_only = true;
-		ibv_mr = weft_verbs_register(verbs, mr);
+		ibv_mr = register_on(verbs->ports[0], mr);
 	}
 	if (!ibv_mr)
 		return weft_queues_errno();
@@ -78,17 +108,17 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 	 */
 	if (mr->access == WEFT_MR_SOURCE &&
 	    mr->range.end - mr->range.start >= WEFT_VERBS_STRIPE_MIN)
-		weft_verbs_register_on_rails(verbs, mr);
+		add_rail_keys(verbs, mr);
 	return 0;
 }
 
-static void deregister(const struct weft_verbs *verbs, const struct weft_mr *mr,
-		       struct ibv_mr *ibv_mr)
+static void deregister(const struct weft_verbs_port *port,
+		       const struct weft_mr *mr, struct ibv_mr *ibv_mr)
 {
-	weft_trace(&verbs->path.ctx->log,
+	weft_trace(&weft_verbs_ctx(port)->log,
 		   "verbs %s: deregistering %#" PRIxPTR
 		   ", %zu bytes, lkey %#x, rkey %#x",
-		   verbs->port.name, mr->range.start,
+		   port->port.name, mr->range.start,
 		   (size_t)(mr->range.end - mr->range.start), ibv_mr->lkey,
 		   ibv_mr->rkey);
 	ibv_dereg_mr(ibv_mr);
@@ -99,17 +129,18 @@ static void unpin(struct weft_mr *mr)
 	const struct weft_verbs *verbs =
 		weft_container(mr->cache, struct weft_verbs, cache);
 
-	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+	for (size_t i = 0; i + 1 < verbs->port_count; i++)
 		if (mr->more_handles[i])
-			deregister(verbs->rails[i], mr, mr->more_handles[i]);
-	deregister(verbs, mr, mr->handle);
+			deregister(verbs->ports[i + 1], mr,
+				   mr->more_handles[i]);
+	deregister(verbs->ports[0], mr, mr->handle);
 }
 
 void weft_verbs_start_cache(struct weft_verbs *verbs)
 {
 	verbs->cache.pin = pin;
 	verbs->cache.unpin = unpin;
-	verbs->cache.splits_mappings = &verbs->path.ctx->mrs_dontfork;
-	weft_path_start_cache(&verbs->path, &verbs->cache,
-			      verbs->path.ctx->settings.cache_limit);
+	verbs->cache.splits_mappings = &verbs->replay.path.ctx->mrs_dontfork;
+	weft_path_start_cache(&verbs->replay.path, &verbs->cache,
+			      verbs->replay.path.ctx->settings.cache_limit);
 }

@@ -9,6 +9,7 @@ enum {
 	FULL_MEMBER = 0x8000,
 	DEFAULT_PKEY = 0xffff,
 	MAX_PRIORITY = 7,
+	NDR_GBPS = 400,
 	/* DSCP 26 with ECN, which RoCE fabrics usually keep lossless. */
 	ROCE_TRAFFIC_CLASS = 106,
 };
@@ -129,6 +130,16 @@ static uint8_t choose_traffic_class(const struct ibv_port_attr *attr,
 							   : 0;
 }
 
+/*
+ * One queue pair reads at most some 300 Gb/s, and uses one member of a bond.
+ * The driver names a bond's device as such.
+ */
+static bool needs_two_qps(const struct weft_port *port,
+			  const struct ibv_port_attr *attr)
+{
+	return speed_in_gbps(attr) >= NDR_GBPS || strstr(port->name, "bond");
+}
+
 int weft_verbs_query_port(struct weft_port *port,
 			  const struct weft_settings *settings)
 {
@@ -161,6 +172,7 @@ int weft_verbs_query_port(struct weft_port *port,
 	err = choose_pkey(port, attr.pkey_tbl_len, settings->pkey);
 	if (!err)
 		err = choose_gids(port, attr.gid_tbl_len, settings->gid_index);
+	port->read_qps = needs_two_qps(port, &attr) ? 2 : 1;
 	return err ? err : (int)speed_in_gbps(&attr);
 }
 

@@ -1,176 +1,330 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Posting work requests: sends, reads, credits and receive buffers. */
-#include <arpa/inet.h>
-
+/* Posting work requests on RC queue pairs: packets, credits, reads, probes. */
 #include "net/path/verbs/verbs.h"
 
-enum {
-	/*
-	 * Send slots that data may not use, so that credits can always be
-	 * returned. Otherwise two peers with full send queues could deadlock.
-	 */
-	SPARE_SLOTS = 4,
-	PIGGYBACK_CREDITS = WEFT_VERBS_CREDITS / 4,
-};
+/*
+ * Send slots that data may not use, so that credits can always be returned.
+ * Otherwise two peers with full send queues could deadlock.
+ */
+#define SPARE_SLOTS 4
 
-static bool has_slot(const struct weft_verbs_link *link, unsigned int spare)
+static bool has_slot(const struct weft_verbs_qp *qp, unsigned int spare)
 {
-	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
-
-	return link->slots + spare < link->max_slots &&
-	       verbs->slots + spare < verbs->max_slots && !link->fault;
+	return qp->slots + spare < qp->max_slots &&
+	       qp->port->slots + spare < qp->port->max_slots;
 }
 
-WEFT_NOINLINE static void on_post_failed(struct weft_verbs_link *link, int err)
+/* Return: the request's wr_id. It may add IBV_SEND_SIGNALED to *@flags. */
+static uint64_t take_slot(struct weft_verbs_qp *qp, union weft_verbs_id id,
+			  unsigned int *flags)
 {
-	weft_verbs_trace(link, "ibv_post_send failed: %s", strerror(err));
-	weft_verbs_fault(link, "the device refused a work request");
-}
+	struct weft_verbs_port *port = qp->port;
 
-/* Return: whether it was posted. If not, the link has failed. */
-static bool post(struct weft_verbs_link *link, struct ibv_send_wr *wr,
-		 union weft_verbs_id id)
-{
-	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
-	struct ibv_send_wr *bad;
-	int err;
-
-	link->slots++;
-	verbs->slots++;
+	qp->slots++;
+	port->slots++;
 	/*
 	 * Signal once per quarter of the send queue. Also signal everything
 	 * once half of the shared slots are in use: an unsignalled request
 	 * holds its slot until a later signalled one on that QP completes, so
-	 * idle links could otherwise hold them all.
+	 * idle QPs could otherwise hold them all.
 	 */
-	if (weft_unlikely(++link->unsignalled == verbs->link_slots / 4 ||
-			  2 * verbs->slots + SPARE_SLOTS > verbs->max_slots)) {
-		wr->send_flags |= IBV_SEND_SIGNALED;
+	if (weft_unlikely(++qp->unsignalled == port->qp_slots / 4 ||
+			  2 * port->slots + SPARE_SLOTS > port->max_slots)) {
+		*flags |= IBV_SEND_SIGNALED;
 		/*
 		 * Sends to stopped peers keep their slots. So that the last
-		 * quarter lasts for many links, each gets one at a time.
+		 * quarter lasts for many QPs, each gets one at a time.
 		 */
-		if (4 * verbs->slots > 3 * verbs->max_slots)
-			link->max_slots = SPARE_SLOTS;
+		if (4 * port->slots > 3 * port->max_slots)
+			qp->max_slots = SPARE_SLOTS;
 	}
-	if (wr->send_flags & IBV_SEND_SIGNALED) {
-		id.slots = (uint8_t)link->unsignalled;
-		link->unsignalled = 0;
+	if (*flags & IBV_SEND_SIGNALED) {
+		id.slots = (uint8_t)qp->unsignalled;
+		qp->unsignalled = 0;
 	}
-	id.serial = link->serial;
-	wr->wr_id = id.wr_id;
-	err = ibv_post_send(link->qp, wr, &bad);
-	if (weft_likely(!err))
-		return true;
-	on_post_failed(link, err);
-	return false;
+	id.serial = qp->serial;
+	return id.wr_id;
 }
 
-static void attach_credits(struct weft_verbs_link *link, struct ibv_send_wr *wr)
+WEFT_NOINLINE static void on_post_failed(struct weft_verbs_qp *qp, int err)
 {
-	wr->opcode = IBV_WR_SEND_WITH_IMM;
-	wr->imm_data = htonl(link->owed);
-	link->owed = 0;
+	weft_verbs_trace(qp, "posting failed: %s", strerror(err));
+	weft_verbs_fault(qp, "the device refused a work request", false);
 }
 
-WEFT_NOINLINE static void *reserve_spare(struct weft_verbs_link *link,
-					 size_t *room)
+/* Return: whether it was posted. If not, the QP has failed. */
+static bool post(struct weft_verbs_qp *qp, struct ibv_send_wr *wr,
+		 union weft_verbs_id id)
 {
-	link->reserved = weft_verbs_spare(link);
-	if (link->reserved)
-		*room = WEFT_VERBS_PACKET;
-	return link->reserved;
+	struct ibv_send_wr *bad;
+	int err;
+
+	wr->wr_id = take_slot(qp, id, &wr->send_flags);
+	err = ibv_post_send(qp->qp, wr, &bad);
+	if (weft_unlikely(err))
+		on_post_failed(qp, err);
+	return !err;
+}
+
+/*
+ * The stamp goes as it is and not in network order, since only weft reads it.
+ * @flags has IBV_SEND_INLINE if @sge is not in registered memory.
+ */
+WEFT_NOINLINE static void send_by_request(struct weft_verbs_qp *qp,
+					  struct ibv_sge sge, uint32_t stamp,
+					  union weft_verbs_id id,
+					  unsigned int flags)
+{
+	struct ibv_send_wr wr = {
+		.sg_list = &sge,
+		.num_sge = sge.length != 0,
+		.opcode = IBV_WR_SEND_WITH_IMM,
+		.send_flags = flags,
+		.imm_data = (__be32)stamp,
+	};
+
+	post(qp, &wr, id);
+}
+
+/* The same by ibv_wr_*(), where the provider has that. */
+static inline void send(struct weft_verbs_qp *qp, struct ibv_sge sge,
+			uint32_t stamp, union weft_verbs_id id,
+			unsigned int flags)
+{
+	struct ibv_qp_ex *extended = qp->extended;
+	const bool is_inline = flags & IBV_SEND_INLINE;
+	int err;
+
+	if (!extended) {
+		send_by_request(qp, sge, stamp, id, flags);
+		return;
+	}
+	extended->wr_id = take_slot(qp, id, &flags);
+	extended->wr_flags = flags;
+	ibv_wr_start(extended);
+	ibv_wr_send_imm(extended, (__be32)stamp);
+	if (is_inline)
+		ibv_wr_set_inline_data(extended, (void *)(uintptr_t)sge.addr,
+				       sge.length);
+	else
+		ibv_wr_set_sge(extended, sge.lkey, sge.addr, sge.length);
+	err = ibv_wr_complete(extended);
+	if (weft_unlikely(err))
+		on_post_failed(qp, err);
+}
+
+static struct weft_verbs_sent *next_sent(struct weft_verbs_channel *channel,
+					 const struct weft_replay_link *link)
+{
+	return &channel->sent[link->sent % WEFT_REPLAY_WINDOW];
+}
+
+/* The packet is numbered first, so that a failed post has it replayed. */
+static inline void send_inline(struct weft_verbs_channel *channel,
+			       struct weft_replay_link *link, size_t len,
+			       bool last)
+{
+	struct weft_verbs_sent *sent = next_sent(channel, link);
+	const uint32_t stamp = weft_replay_stamp(link);
+
+	sent->len = (uint16_t)len;
+	link->sent++;
+	send(channel->lanes[WEFT_VERBS_SHORT],
+	     (struct ibv_sge){ (uintptr_t)sent->bytes, (uint32_t)len, 0 },
+	     stamp,
+	     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN, .last = last },
+	     IBV_SEND_INLINE | (last ? IBV_SEND_SIGNALED : 0));
+}
+
+static bool has_shared_buffer(const struct weft_verbs_channel *channel)
+{
+	return weft_has_share(channel->buffers,
+			      channel->port->free_buffers.count);
+}
+
+static char *next_buffer(const struct weft_verbs_port *port)
+{
+	return weft_verbs_buffer(port, weft_verbs_top(&port->free_buffers));
+}
+
+static uint8_t take_buffer(struct weft_verbs_qp *qp, uint32_t seq)
+{
+	struct weft_verbs_port *port = qp->port;
+	const uint8_t index =
+		port->free_buffers.items[--port->free_buffers.count];
+
+	port->buffer_users[index].qp = qp;
+	port->buffer_users[index].seq = seq;
+	qp->channel->buffers++;
+	return index;
+}
+
+static void send_buffered(struct weft_verbs_channel *channel,
+			  struct weft_replay_link *link, size_t len, bool last)
+{
+	struct weft_verbs_qp *qp = channel->lanes[len <= WEFT_VERBS_SHORT_PACKET
+							  ? WEFT_VERBS_SHORT
+							  : WEFT_VERBS_LONG];
+	struct weft_verbs_sent *sent = next_sent(channel, link);
+	const uint32_t stamp = weft_replay_stamp(link);
+	struct ibv_sge sge = { (uintptr_t)channel->reserved, (uint32_t)len,
+			       channel->port->buffers.lkey };
+	union weft_verbs_id id = { .kind = WEFT_VERBS_BUFFERED, .last = last };
+
+	sent->len = (uint16_t)len;
+	if (weft_unlikely(channel->reserved == channel->spare.base)) {
+		id.kind = WEFT_VERBS_SPARE;
+		sge.lkey = channel->spare_mr->lkey;
+		sent->buffer = WEFT_VERBS_IN_SPARE;
+		channel->spare_seq = link->sent;
+		channel->spare_busy = true;
+		channel->buffers++;
+	} else {
+		sent->buffer = id.index = take_buffer(qp, link->sent);
+	}
+	link->sent++;
+	send(qp, sge, stamp, id, IBV_SEND_SIGNALED);
+}
+
+static bool may_send_short(const struct weft_verbs_channel *channel,
+			   const struct weft_replay_link *link)
+{
+	return weft_replay_has_credit(link) &&
+	       has_slot(channel->lanes[WEFT_VERBS_SHORT], SPARE_SLOTS);
 }
 
 void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 {
-	struct weft_verbs_link *link = weft_verbs_link(base);
-	struct weft_verbs *verbs = weft_verbs_of(base->path);
+	struct weft_replay_link *link = weft_replay_link(base);
+	struct weft_verbs_channel *channel;
+	bool may_be_long;
 
-	if (!link->credits || !has_slot(link, SPARE_SLOTS))
+	if (weft_unlikely(!link->direct))
+		return weft_replay_reserve(link, room);
+	channel = weft_verbs_channel(link->direct);
+	if (!may_send_short(channel, link))
 		return NULL;
-	if (weft_has_share(link->buffers, verbs->free_buffers.count)) {
+	may_be_long = has_slot(channel->lanes[WEFT_VERBS_LONG], SPARE_SLOTS);
+	if (may_be_long && has_shared_buffer(channel)) {
+		channel->reserved = next_buffer(channel->port);
+	} else if (*room <= channel->max_inline) {
+		*room = channel->max_inline;
+		return channel->reserved = next_sent(channel, link)->bytes;
+	} else {
+		channel->reserved =
+			may_be_long ? weft_verbs_spare(channel) : NULL;
+	}
+	if (channel->reserved)
 		*room = WEFT_VERBS_PACKET;
-		link->reserved = weft_verbs_buffer(
-			verbs, verbs->receive_count +
-				       weft_verbs_top(&verbs->free_buffers));
-	} else if (*room <= link->max_inline) {
-		*room = link->max_inline;
-		link->reserved = verbs->scratch;
-	} else {
-		return reserve_spare(link, room);
-	}
-	return link->reserved;
+	return channel->reserved;
 }
 
-void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
+WEFT_HOT void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 {
-	struct weft_verbs_link *link = weft_verbs_link(base);
-	struct weft_verbs *verbs = weft_verbs_of(base->path);
-	struct ibv_sge sge = { (uintptr_t)link->reserved, (uint32_t)len,
-			       verbs->lkey };
-	struct ibv_send_wr wr = {
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = IBV_WR_SEND,
-		.send_flags = last ? IBV_SEND_SIGNALED : 0,
-	};
-	union weft_verbs_id id = { .kind = WEFT_VERBS_PLAIN, .last = last };
+	struct weft_replay_link *link = weft_replay_link(base);
+	struct weft_verbs_channel *channel;
+	char *kept;
 
-	if (weft_likely(len <= link->max_inline)) {
-		wr.send_flags |= IBV_SEND_INLINE;
-	} else if (weft_unlikely(link->reserved == link->spare.base)) {
-		wr.send_flags |= IBV_SEND_SIGNALED;
-		id.kind = WEFT_VERBS_SPARE;
-		sge.lkey = link->spare_mr->lkey;
-		link->spare_busy = true;
-	} else {
-		wr.send_flags |= IBV_SEND_SIGNALED;
-		id.kind = WEFT_VERBS_BUFFERED;
-		id.index =
-			verbs->free_buffers.items[--verbs->free_buffers.count];
-		verbs->buffer_owners[id.index] = link;
-		link->buffers++;
+	if (weft_unlikely(!link->direct)) {
+		weft_replay_commit(link, len, last);
+		return;
 	}
-	if (link->owed >= PIGGYBACK_CREDITS)
-		attach_credits(link, &wr);
-	link->credits--;
-	post(link, &wr, id);
-}
-
-/*
- * Return credits in a zero-length send, which needs no credit itself. Also
- * retries a rail set-up message that found no room.
- */
-void weft_verbs_return_credits(struct weft_verbs_link *link)
-{
-	struct ibv_send_wr wr = { 0 };
-
-	if (weft_unlikely(link->rail_setup_due))
-		weft_verbs_send_rail_setup(link);
-	if (link->owed >= WEFT_VERBS_CREDITS / 2 && has_slot(link, 0)) {
-		attach_credits(link, &wr);
-		post(link, &wr,
-		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
+	channel = weft_verbs_channel(link->direct);
+	link->ending = last;
+	if (len > channel->max_inline) {
+		send_buffered(channel, link, len, last);
+		return;
 	}
-	if ((link->owed < WEFT_VERBS_CREDITS / 2 && !link->rail_setup_due) ||
-	    link->fault)
-		weft_list_remove(&link->owing);
+	kept = next_sent(channel, link)->bytes;
+	if (channel->reserved != kept)
+		memcpy(kept, channel->reserved, len);
+	send_inline(channel, link, len, last);
 }
 
-bool weft_verbs_can_read(const struct weft_verbs_link *link)
+static void put_packet(char *to, uint64_t first, uint64_t second,
+		       const void *rest, size_t len)
 {
-	return weft_has_share(
-		       link->reads,
-		       weft_verbs_of(link->link.path)->free_reads.count) &&
-	       has_slot(link, SPARE_SLOTS);
+	memcpy(to, &first, sizeof(first));
+	memcpy(to + sizeof(first), &second, sizeof(second));
+	weft_copy(to + 2 * sizeof(first), rest, len);
 }
 
-bool weft_verbs_post_read(struct weft_verbs_link *link,
+WEFT_NOINLINE static bool inject_by_reserve(struct weft_link *link,
+					    uint64_t first, uint64_t second,
+					    const void *rest, size_t len)
+{
+	const size_t size = 2 * sizeof(first) + len;
+	size_t room = size;
+	char *to = weft_verbs_reserve(link, &room);
+
+	if (!to)
+		return false;
+	put_packet(to, first, second, rest, len);
+	weft_verbs_commit(link, size, false);
+	return true;
+}
+
+WEFT_HOT bool weft_verbs_inject(struct weft_link *base, uint64_t first,
+				uint64_t second, const void *rest, size_t len)
+{
+	struct weft_replay_link *link = weft_replay_link(base);
+	const size_t size = 2 * sizeof(first) + len;
+	struct weft_verbs_channel *channel;
+
+	if (weft_unlikely(!link->direct ||
+			  size > weft_verbs_channel(link->direct)->max_inline))
+		return inject_by_reserve(base, first, second, rest, len);
+	channel = weft_verbs_channel(link->direct);
+	if (weft_unlikely(!may_send_short(channel, link)))
+		return false;
+	put_packet(next_sent(channel, link)->bytes, first, second, rest, len);
+	send_inline(channel, link, size, false);
+	return true;
+}
+
+bool weft_verbs_send_ack(struct weft_channel *base)
+{
+	struct weft_verbs_qp *qp =
+		weft_verbs_channel(base)->lanes[WEFT_VERBS_SHORT];
+
+	if (!has_slot(qp, 0))
+		return false;
+	send_by_request(qp, (struct ibv_sge){ 0 },
+			weft_replay_stamp(base->link),
+			(union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN }, 0);
+	return true;
+}
+
+bool weft_verbs_send_setup(struct weft_verbs_channel *channel,
+			   struct weft_bytes setup)
+{
+	struct weft_verbs_qp *qp = channel->lanes[WEFT_VERBS_SHORT];
+	union weft_verbs_id id = { .kind = WEFT_VERBS_BUFFERED };
+	char *to;
+
+	if (!has_slot(qp, SPARE_SLOTS) || !has_shared_buffer(channel))
+		return false;
+	to = memcpy(next_buffer(qp->port), setup.data, setup.len);
+	/* A number outside the window, since this is never replayed. */
+	id.index = take_buffer(qp, channel->base.link->acked - 1);
+	send_by_request(qp,
+			(struct ibv_sge){ (uintptr_t)to, (uint32_t)setup.len,
+					  qp->port->buffers.lkey },
+			WEFT_VERBS_RAIL_SETUP, id, IBV_SEND_SIGNALED);
+	return true;
+}
+
+bool weft_verbs_can_read(const struct weft_verbs_qp *qp)
+{
+	return weft_has_share(qp->reads, qp->port->free_reads.count) &&
+	       has_slot(qp, SPARE_SLOTS);
+}
+
+bool weft_verbs_post_read(struct weft_verbs_qp *qp,
 			  const struct weft_read *read, const struct ibv_mr *mr,
 			  bool is_stripe)
 {
-	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+	struct weft_verbs_port *port = qp->port;
 	struct ibv_sge sge = { (uintptr_t)read->to, (uint32_t)read->len,
 			       mr->lkey };
 	struct ibv_send_wr wr = {
@@ -182,97 +336,32 @@ bool weft_verbs_post_read(struct weft_verbs_link *link,
 	};
 	union weft_verbs_id id = { .kind = WEFT_VERBS_READ };
 
-	if (!weft_verbs_can_read(link))
+	if (!weft_verbs_can_read(qp))
 		return false;
-	id.index = weft_verbs_top(&verbs->free_reads);
-	if (!post(link, &wr, id))
+	id.index = weft_verbs_top(&port->free_reads);
+	if (!post(qp, &wr, id))
 		return false;
-	verbs->free_reads.count--;
-	link->reads++;
-	verbs->reads[id.index] =
-		(struct weft_verbs_read){ link, read->cookie, is_stripe };
+	port->free_reads.count--;
+	qp->reads++;
+	port->reads[id.index] =
+		(struct weft_verbs_read){ qp, read->cookie, is_stripe };
 	return true;
-}
-
-bool weft_verbs_read(struct weft_link *base, const struct weft_read *read)
-{
-	struct weft_verbs_link *link = weft_verbs_link(base);
-	struct weft_verbs *verbs = weft_verbs_of(base->path);
-
-	/* A read waits behind the sends that a stopped peer does not take. */
-	if (!verbs->free_reads.count) {
-		base->reads_starved = weft_keeps_failing(verbs->path.ctx,
-							 &verbs->no_reads_since,
-							 WEFT_POOL_PATIENCE);
-		if (!base->reads_starved)
-			verbs->wake_at = weft_min(verbs->wake_at,
-						  verbs->no_reads_since +
-							  WEFT_POOL_PATIENCE);
-		return false;
-	}
-	base->reads_starved = false;
-	verbs->no_reads_since = 0;
-	if (read->len >= WEFT_VERBS_STRIPE_MIN &&
-	    (read->key >> 32 || read->more_rkeys) && verbs->rail_count)
-		return weft_verbs_read_striped(link, read);
-	return weft_verbs_post_read(link, read, read->mr->handle, false);
 }
 
 /*
  * Probe with a zero-length RDMA write. The peer's NIC acknowledges it even if
  * the process is stopped, and it fails only if the QP or the network is gone.
  */
-void weft_verbs_probe(struct weft_link *base)
+void weft_verbs_probe(struct weft_verbs_qp *qp)
 {
-	struct weft_verbs_link *link = weft_verbs_link(base);
 	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE,
 				  .send_flags = IBV_SEND_SIGNALED };
-	/*
-	 * On a rail, @last raises WEFT_EVENT_FLUSHED, which verifies the rail.
-	 */
-	const union weft_verbs_id id = { .kind = WEFT_VERBS_PLAIN,
-					 .last = link->main != NULL };
 
 	/*
 	 * A signalled request in flight would fail too, so it serves as the
 	 * probe.
 	 */
-	if (link->slots == link->unsignalled && has_slot(link, 0))
-		post(link, &wr, id);
-}
-
-int weft_verbs_refill(struct weft_verbs *verbs)
-{
-	struct weft_verbs_stack *to_repost = &verbs->to_repost;
-
-	while (to_repost->count) {
-		struct ibv_recv_wr wrs[WEFT_VERBS_BATCH], *bad;
-		struct ibv_sge sges[WEFT_VERBS_BATCH];
-		const size_t count =
-			weft_min(to_repost->count, WEFT_VERBS_BATCH);
-		int err;
-
-		for (size_t i = 0; i < count; i++) {
-			const union weft_verbs_id id = {
-				.kind = WEFT_VERBS_RECEIVE,
-				.index = to_repost->items[to_repost->count - 1 -
-							  i],
-			};
-
-			sges[i] = (struct ibv_sge){
-				(uintptr_t)weft_verbs_buffer(verbs, id.index),
-				WEFT_VERBS_PACKET, verbs->lkey
-			};
-			wrs[i] = (struct ibv_recv_wr){
-				id.wr_id, i + 1 < count ? &wrs[i + 1] : NULL,
-				&sges[i], 1
-			};
-		}
-		bad = wrs;
-		err = ibv_post_srq_recv(verbs->srq, wrs, &bad);
-		to_repost->count -= err ? (size_t)(bad - wrs) : count;
-		if (err)
-			return -err;
-	}
-	return 0;
+	if (qp->slots == qp->unsignalled && has_slot(qp, 0))
+		post(qp, &wr,
+		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
 }

@@ -1,123 +1,108 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * Connecting a link's rails, by messages on the link itself. Each side sends a
- * struct rail_setup that lists the QPs it has created, and sends it with
- * @joined set once it has connected them to the peer's. A rail carries reads
- * only after a zero-length write over it has succeeded.
+ * Connecting a channel's rails, by messages on the channel itself. Each side
+ * sends a struct rail_setup that lists the QPs it has created, and sends it
+ * with @joined set once it has connected them to the peer's. A rail carries
+ * reads only after a zero-length write over it has succeeded.
  */
-#include <weft.h>
-
 #include "net/path/verbs/verbs.h"
 
 struct rail_setup {
-	struct weft_port_address addresses[WEFT_VERBS_RAILS];
-	struct weft_link_params params[WEFT_VERBS_RAILS];
-	uint8_t open[WEFT_VERBS_RAILS];
-	uint8_t joined;
+	/* By port. The channel's own port has no address here. */
+	struct weft_verbs_end ends[WEFT_VERBS_PORTS];
+	uint32_t joined;
 };
 
-_Static_assert(sizeof(struct rail_setup) == 292, "wire format");
+_Static_assert(sizeof(struct rail_setup) == 404, "wire format");
+_Static_assert(sizeof(struct rail_setup) <= WEFT_VERBS_SHORT_PACKET, "");
 
-void weft_verbs_close_rail(struct weft_verbs_link *rail, const char *why)
+static void close_qp(struct weft_verbs_qp **qp)
 {
-	const struct weft_verbs *verbs = weft_verbs_of(rail->link.path);
+	if (*qp)
+		weft_verbs_close_qp(*qp);
+	*qp = NULL;
+}
 
-	if (why)
-		weft_log(&verbs->path.ctx->log, WEFT_LOG_INFO,
+void weft_verbs_close_rail(struct weft_verbs_channel *channel, size_t index,
+			   const char *why)
+{
+	struct weft_verbs_qp **qps = channel->rails[index];
+
+	if (why && qps[0])
+		weft_log(&weft_verbs_ctx(channel->port)->log, WEFT_LOG_INFO,
 			 "no longer stripes over %s to a peer: %s",
-			 verbs->port.name, why);
-	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
-		if (rail->main->rails[i] == rail)
-			rail->main->rails[i] = NULL;
-	rail->main = NULL;
-	rail->link.conn = NULL;
-	weft_verbs_close_link(&rail->link);
+			 qps[0]->port->port.name, why);
+	for (size_t lane = 0; lane < WEFT_VERBS_LANES; lane++)
+		close_qp(&qps[lane]);
 }
 
-static void open_rails(struct weft_verbs_link *link)
+static void open_rails(struct weft_verbs_channel *channel)
 {
-	const struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+	const struct weft_verbs *verbs = channel->port->verbs;
 
-	for (size_t i = 0; i < verbs->rail_count; i++) {
-		struct weft_link *rail = NULL;
+	for (size_t i = 0; i < verbs->port_count; i++) {
+		struct weft_verbs_port *port = verbs->ports[i];
+		struct weft_verbs_qp **qps = channel->rails[i];
 
-		if (verbs->rails[i]->down)
+		if (port == channel->port || port->down)
 			continue;
-		if (weft_verbs_open_link(&verbs->rails[i]->path,
-					 (struct weft_bytes){ 0 }, NULL,
-					 &rail)) {
-			weft_log(&verbs->path.ctx->log, WEFT_LOG_INFO, "%s",
-				 weft_last_error());
-			continue;
-		}
-		rail->conn = link->link.conn;
-		link->rails[i] = weft_verbs_link(rail);
-		link->rails[i]->main = link;
-		weft_verbs_trace(link->rails[i], "is rail %zu of QP %#x", i,
-				 link->qp->qp_num);
+		qps[0] = weft_verbs_open_qp(channel, port, WEFT_VERBS_SHORT);
+		if (qps[0] && port->port.read_qps > 1)
+			qps[1] = weft_verbs_open_qp(channel, port,
+						    WEFT_VERBS_LONG);
 	}
-	link->rail_state = WEFT_VERBS_RAILS_OPEN;
+	channel->rail_state = WEFT_VERBS_RAILS_OPEN;
 }
 
-void weft_verbs_send_rail_setup(struct weft_verbs_link *link)
+void weft_verbs_send_rail_setup(struct weft_verbs_channel *channel)
 {
-	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
-	struct rail_setup setup = { .joined = link->rail_state ==
+	struct weft_verbs *verbs = channel->port->verbs;
+	struct rail_setup setup = { .joined = channel->rail_state ==
 					      WEFT_VERBS_RAILS_JOINED };
-	size_t room = sizeof(setup);
-	void *to;
 
-	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
-		open_rails(link);
-	to = weft_verbs_reserve(&link->link, &room);
-	link->rail_setup_due = !to;
-	if (!to) {
-		/*
-		 * Retry from weft_verbs_release(). That may be our caller,
-		 * walking the list, so do not move a link that is already on
-		 * it.
-		 */
-		if (!weft_list_linked(&link->owing))
-			weft_list_append(&verbs->owing, &link->owing);
-		return;
+	if (channel->rail_state == WEFT_VERBS_RAILS_UNUSED)
+		open_rails(channel);
+	for (size_t i = 0; i < verbs->port_count; i++)
+		if (verbs->ports[i] != channel->port)
+			setup.ends[i] = weft_verbs_end_of(
+				channel, verbs->ports[i], channel->rails[i]);
+	if (weft_verbs_send_setup(
+		    channel, (struct weft_bytes){ &setup, sizeof(setup) })) {
+		weft_list_remove(&channel->setup_due);
+		weft_verbs_trace(channel->lanes[WEFT_VERBS_SHORT],
+				 "sent rail set-up, joined %u", setup.joined);
+	} else if (!weft_list_linked(&channel->setup_due)) {
+		weft_list_append(&verbs->setups_due, &channel->setup_due);
+		verbs->has_chores = true;
 	}
-	for (size_t i = 0; i < verbs->rail_count; i++) {
-		setup.addresses[i] = verbs->rails[i]->port.address;
-		setup.open[i] = link->rails[i] != NULL;
-		if (link->rails[i])
-			setup.params[i] = link->rails[i]->link.params;
-	}
-	memcpy(to, &setup, sizeof(setup));
-	weft_verbs_trace(link, "sending rail set-up: open %u%u%u, joined %u",
-			 setup.open[0], setup.open[1], setup.open[2],
-			 setup.joined);
-	/* commit() sends @owed as immediate data, and this flag with it. */
-	link->owed |= WEFT_VERBS_RAIL_SETUP;
-	weft_verbs_commit(&link->link, sizeof(setup), false);
 }
 
 /*
  * Ports on one network pair up first, then the rest in order. Both sides
  * prefer low indexes, so they arrive at the same pairs.
  */
-static void pair_rails(const struct weft_verbs *verbs,
+static void pair_rails(const struct weft_verbs_channel *channel,
 		       const struct rail_setup *setup, int *partners)
 {
-	bool taken[WEFT_VERBS_RAILS] = { false };
+	const struct weft_verbs *verbs = channel->port->verbs;
+	bool taken[WEFT_VERBS_PORTS] = { false };
 
-	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++)
+	for (size_t i = 0; i < WEFT_VERBS_PORTS; i++)
 		partners[i] = -1;
-	for (size_t step = 0; step < 2 * verbs->rail_count; step++) {
-		const size_t i = step % verbs->rail_count;
-		const struct weft_port *ours = &verbs->rails[i]->port;
+	for (size_t step = 0; step < 2 * (size_t)verbs->port_count; step++) {
+		const size_t i = step % verbs->port_count;
+		const struct weft_port_address *ours =
+			&verbs->ports[i]->port.address;
 
-		for (int j = 0; j < WEFT_VERBS_RAILS && partners[i] < 0; j++) {
+		if (i == channel->port->index)
+			continue;
+		for (int j = 0; j < WEFT_VERBS_PORTS && partners[i] < 0; j++) {
 			const struct weft_port_address *theirs =
-				&setup->addresses[j];
+				&setup->ends[j].address;
 
-			if (taken[j] || !weft_port_reaches(ours, theirs) ||
-			    (step < verbs->rail_count &&
-			     !weft_port_same_network(&ours->address, theirs)))
+			if (taken[j] || !weft_port_can_pair(ours, theirs) ||
+			    (step < verbs->port_count &&
+			     !weft_port_same_network(ours, theirs)))
 				continue;
 			partners[i] = j;
 			taken[j] = true;
@@ -125,73 +110,98 @@ static void pair_rails(const struct weft_verbs *verbs,
 	}
 }
 
-static void join_rails(struct weft_verbs_link *link,
-		       const struct rail_setup *setup)
+static void probe_rails(struct weft_verbs_channel *channel)
 {
-	int partners[WEFT_VERBS_RAILS];
-
-	pair_rails(weft_verbs_of(link->link.path), setup, partners);
-	for (size_t i = 0; i < WEFT_VERBS_RAILS; i++) {
-		struct weft_verbs_link *rail = link->rails[i];
-		const int partner = partners[i];
-
-		if (!rail)
-			continue;
-		if (partner < 0 || !setup->open[partner]) {
-			weft_verbs_close_rail(rail, "it has no port to match");
-			continue;
-		}
-		rail->partner = (uint8_t)partner;
-		rail->peer = setup->addresses[partner];
-		if (weft_verbs_join_link(&rail->link, &setup->params[partner]))
-			weft_verbs_close_rail(rail, "no route leads there");
-	}
-	link->rail_state = WEFT_VERBS_RAILS_JOINED;
+	if (channel->rail_state != WEFT_VERBS_RAILS_JOINED ||
+	    !channel->peer_joined_rails)
+		return;
+	for (size_t i = 0; i < WEFT_VERBS_PORTS; i++)
+		for (size_t lane = 0; lane < WEFT_VERBS_LANES; lane++)
+			if (channel->rails[i][lane])
+				weft_verbs_probe(channel->rails[i][lane]);
 }
 
-void weft_verbs_on_rail_setup(struct weft_verbs_link *link,
+static void count_joined(struct weft_verbs_channel *channel)
+{
+	if (--channel->joining || !channel->base.link)
+		return;
+	channel->rail_state = WEFT_VERBS_RAILS_JOINED;
+	weft_verbs_send_rail_setup(channel);
+	probe_rails(channel);
+}
+
+static void on_rail_joined(struct weft_lookup *lookup, int err)
+{
+	struct weft_verbs_qp *qp = weft_verbs_end_join(lookup, err);
+
+	if (err)
+		weft_verbs_fault(qp, "no route leads there", false);
+	count_joined(qp->channel);
+}
+
+/* Close what the peer has no QP for. */
+static void trim_rail(struct weft_verbs_channel *channel, size_t index,
+		      const struct weft_verbs_end *end, const char *why)
+{
+	if (!end || !end->qpns[0])
+		weft_verbs_close_rail(channel, index, why);
+	else if (!end->qpns[1])
+		close_qp(&channel->rails[index][1]);
+}
+
+static void join_rails(struct weft_verbs_channel *channel,
+		       const struct rail_setup *setup)
+{
+	int partners[WEFT_VERBS_PORTS];
+
+	pair_rails(channel, setup, partners);
+	channel->rail_state = WEFT_VERBS_RAILS_JOINING;
+	/* One for this function, since a look-up may end within its call. */
+	channel->joining = 1;
+	for (size_t i = 0; i < WEFT_VERBS_PORTS; i++) {
+		const struct weft_verbs_end *end =
+			partners[i] < 0 ? NULL : &setup->ends[partners[i]];
+
+		trim_rail(channel, i, end, "it has no port to match");
+		for (size_t lane = 0; end && lane < WEFT_VERBS_LANES; lane++) {
+			struct weft_verbs_qp *qp = channel->rails[i][lane];
+
+			if (!qp)
+				continue;
+			qp->partner = (uint8_t)partners[i];
+			channel->joining++;
+			weft_verbs_join_qp(qp, end, (enum weft_verbs_lane)lane,
+					   on_rail_joined);
+		}
+	}
+	count_joined(channel);
+}
+
+void weft_verbs_on_rail_setup(struct weft_verbs_channel *channel,
 			      struct weft_bytes bytes)
 {
 	struct rail_setup setup;
 
-	if (bytes.len != sizeof(setup))
-		weft_verbs_fault(link, "it sent a malformed packet");
-	if (link->fault)
+	if (bytes.len != sizeof(setup) ||
+	    channel->base.link->stage != WEFT_CHANNEL_JOINED) {
+		weft_replay_fail(channel->base.link,
+				 "it sent a malformed packet");
 		return;
+	}
 	memcpy(&setup, bytes.data, sizeof(setup));
-	weft_verbs_trace(link, "received rail set-up: open %u%u%u, joined %u",
-			 setup.open[0], setup.open[1], setup.open[2],
-			 setup.joined);
-	if (link->rail_state == WEFT_VERBS_RAILS_UNUSED)
-		open_rails(link);
-	if (link->rail_state == WEFT_VERBS_RAILS_OPEN) {
-		join_rails(link, &setup);
-		weft_verbs_send_rail_setup(link);
-	}
-	for (size_t i = 0; setup.joined && i < WEFT_VERBS_RAILS; i++) {
-		struct weft_verbs_link *rail = link->rails[i];
-
-		if (rail && setup.open[rail->partner])
-			weft_verbs_probe(&rail->link);
-		else if (rail)
-			weft_verbs_close_rail(rail, "it has no route back");
-	}
-}
-
-bool weft_verbs_on_rail_event(const struct weft_event *event)
-{
-	struct weft_verbs_link *rail;
-
-	if (event->kind == WEFT_EVENT_READ)
-		return false;
-	rail = weft_verbs_link(event->link);
-	if (rail->main && event->kind == WEFT_EVENT_BROKEN)
-		weft_verbs_close_rail(rail, rail->fault);
-	rail->verified = event->kind == WEFT_EVENT_FLUSHED;
-	if (rail->verified)
-		weft_verbs_trace(
-			rail,
-			"probe reached the peer's rail %u; ready for stripes",
-			rail->partner);
-	return true;
+	weft_verbs_trace(channel->lanes[WEFT_VERBS_SHORT],
+			 "received rail set-up, joined %u", setup.joined);
+	if (channel->rail_state == WEFT_VERBS_RAILS_UNUSED)
+		open_rails(channel);
+	if (channel->rail_state == WEFT_VERBS_RAILS_OPEN)
+		join_rails(channel, &setup);
+	if (!setup.joined)
+		return;
+	for (size_t i = 0; i < WEFT_VERBS_PORTS; i++)
+		if (channel->rails[i][0])
+			trim_rail(channel, i,
+				  &setup.ends[channel->rails[i][0]->partner],
+				  "it has no route back");
+	channel->peer_joined_rails = true;
+	probe_rails(channel);
 }

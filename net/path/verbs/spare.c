@@ -1,69 +1,76 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * A send buffer of a link's own, for when stopped peers hold all the shared
+ * A send buffer of a channel's own, for when stopped peers hold all the shared
  * ones. Once such a peer's SRQ is empty, a send to it is retried for as long as
- * it stays stopped, and cannot be withdrawn.
+ * it stays stopped.
  */
 #include "net/path/verbs/verbs.h"
 
-void weft_verbs_drop_spare(struct weft_verbs_link *link)
+void weft_verbs_drop_spare(struct weft_verbs_channel *channel)
 {
-	if (!link->spare_mr)
+	if (!channel->spare_mr)
 		return;
-	ibv_dereg_mr(link->spare_mr);
-	weft_pages_unmap(&link->spare);
-	link->spare.base = NULL;
-	link->spare_mr = NULL;
+	ibv_dereg_mr(channel->spare_mr);
+	weft_pages_unmap(&channel->spare);
+	channel->spare.base = NULL;
+	channel->spare_mr = NULL;
 }
 
-static bool add_spare(struct weft_verbs *verbs, struct weft_verbs_link *link)
+static bool add_spare(struct weft_verbs_channel *channel)
 {
-	if (weft_pages_map(&link->spare, WEFT_VERBS_PACKET))
+	const struct weft_verbs_port *port = channel->port;
+	struct weft_pages pages;
+
+	if (weft_pages_map(&pages, WEFT_VERBS_PACKET))
 		return false;
 	do
-		link->spare_mr =
-			ibv_reg_mr(verbs->port.pd, link->spare.base,
-				   WEFT_VERBS_PACKET, IBV_ACCESS_LOCAL_WRITE);
-	while (!link->spare_mr && weft_cache_evict_idle(&verbs->cache));
-	weft_verbs_trace(link, "no shared send buffer is freed, and %s",
-			 link->spare_mr ? "it gets its own"
-					: "no other can be registered");
-	if (!link->spare_mr)
-		weft_pages_unmap(&link->spare);
-	return link->spare_mr;
+		channel->spare_mr =
+			ibv_reg_mr(port->port.pd, pages.base, WEFT_VERBS_PACKET,
+				   IBV_ACCESS_LOCAL_WRITE);
+	while (!channel->spare_mr &&
+	       weft_cache_evict_idle(&port->verbs->cache));
+	weft_verbs_trace(channel->lanes[WEFT_VERBS_LONG],
+			 "no shared send buffer is freed, and %s",
+			 channel->spare_mr ? "it gets its own"
+					   : "no other can be registered");
+	if (channel->spare_mr)
+		channel->spare = pages;
+	else
+		weft_pages_unmap(&pages);
+	return channel->spare_mr;
 }
 
 /*
- * Heavy traffic empties the pool too, and must not cost every link a
+ * Heavy traffic empties the pool too, and must not cost every channel a
  * registration. But then the buffers keep changing hands.
  */
-static bool pool_is_stuck(struct weft_verbs *verbs)
+static bool pool_is_stuck(struct weft_verbs_port *port)
 {
-	const uint64_t now = verbs->path.ctx->env->now();
-	uint64_t owners;
+	const uint64_t now = weft_verbs_ctx(port)->env->now();
+	uint64_t users;
 
-	if (now < verbs->review_buffers_at)
-		return verbs->buffers_stuck;
-	owners = weft_hash(verbs->buffer_owners, sizeof(verbs->buffer_owners));
-	verbs->buffers_stuck = owners == verbs->reviewed_owners;
-	verbs->reviewed_owners = owners;
-	verbs->review_buffers_at = now + WEFT_POOL_PATIENCE;
-	return verbs->buffers_stuck;
+	if (now < port->review_buffers_at)
+		return port->buffers_stuck;
+	users = weft_hash(port->buffer_users, sizeof(port->buffer_users));
+	port->buffers_stuck = users == port->reviewed_users;
+	port->reviewed_users = users;
+	port->review_buffers_at = now + WEFT_POOL_PATIENCE;
+	return port->buffers_stuck;
 }
 
-char *weft_verbs_spare(struct weft_verbs_link *link)
+char *weft_verbs_spare(struct weft_verbs_channel *channel)
 {
-	struct weft_verbs *verbs = weft_verbs_of(link->link.path);
+	struct weft_verbs_port *port = channel->port;
 
-	if (link->buffers || link->spare_busy)
+	if (channel->buffers)
 		return NULL;
-	if (link->spare_mr)
-		return link->spare.base;
-	if (pool_is_stuck(verbs)) {
-		if (add_spare(verbs, link))
-			return link->spare.base;
-		verbs->buffers_stuck = false;
+	if (channel->spare_mr)
+		return channel->spare.base;
+	if (pool_is_stuck(port)) {
+		if (add_spare(channel))
+			return channel->spare.base;
+		port->buffers_stuck = false;
 	}
-	verbs->wake_at = weft_min(verbs->wake_at, verbs->review_buffers_at);
+	weft_verbs_wake_by(port->verbs, port->review_buffers_at);
 	return NULL;
 }

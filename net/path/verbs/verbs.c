@@ -3,16 +3,19 @@
 #include "net/path/verbs/verbs.h"
 
 #include <errno.h>
-#include <sys/resource.h>
+#include <unistd.h>
 
-#include "core/fork.h"
 #include "ibv/queues.h"
 #include "mem/maps.h"
 
 enum {
-	CQ_ENTRIES = 8191,
-	RAIL_CQ_ENTRIES = 1023,
-	MAX_READS_IN_FLIGHT = 16
+	UD_QPS = 2,
+	/*
+	 * Beyond a few hundred busy queue pairs, the adapter's cache of their
+	 * state misses. Without SRQs, each channel also pins its own buffers.
+	 */
+	MAX_CHANNELS = 256,
+	MAX_CHANNELS_WITHOUT_SRQ = 64,
 };
 
 /* The smallest pools, the UD buffers, and what a driver pins for queues. */
@@ -24,13 +27,10 @@ enum {
  */
 #define MAX_STRIPED_READ (4 * WEFT_MIB)
 
-_Static_assert(WEFT_VERBS_RECEIVES <= 256 && WEFT_VERBS_SEND_SLOTS <= 256,
-	       "a work request's id has a byte for each");
-
 static void verbs_list_facts(const struct weft_path *path,
 			     struct weft_text *text)
 {
-	const struct weft_port *port = &weft_verbs_of(path)->port;
+	const struct weft_port *port = &weft_verbs_of(path)->ports[0]->port;
 
 	weft_text_add(text, "rdma=yes\ndevice=%s\ngid=", port->name);
 	weft_gid_describe(port->address.gids, text);
@@ -39,40 +39,58 @@ static void verbs_list_facts(const struct weft_path *path,
 
 static bool verbs_reaches(const struct weft_path *path, struct weft_bytes peer)
 {
-	const struct weft_port_address theirs = weft_port_decode(peer);
+	const struct weft_port_address theirs = weft_verbs_peer_port(peer, 0);
 
-	return weft_port_reaches(&weft_verbs_of(path)->port, &theirs);
+	return weft_port_reaches(&weft_verbs_of(path)->ports[0]->port, &theirs);
 }
 
-static void verbs_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
-			      struct weft_link *link, struct weft_bytes bytes)
+/* The network shows nothing, since UD has no acknowledgements. */
+static enum weft_cm_presence presence(struct weft_replay_link *link)
 {
-	const struct weft_port_address to = weft_port_decode(peer);
+	struct weft_nearby *nearby = &weft_verbs_link(link)->nearby;
+	const enum weft_cm_presence found =
+		weft_nearby_check(nearby, link->base.peer_id);
 
-	(void)link;
-	weft_ud_send(&weft_verbs_of(path)->ud, &to, bytes);
+	if (nearby->gone)
+		weft_replay_fail(link,
+				 "its process has ended or closed its worker");
+	return found;
 }
 
-static void verbs_name_ends(const struct weft_link *link,
-			    struct weft_text *text)
+static void end_presence(struct weft_replay_link *link)
 {
-	weft_port_describe_route(&weft_verbs_of(link->path)->port,
-				 &weft_verbs_link(link)->peer, text);
+	weft_nearby_close(&weft_verbs_link(link)->nearby);
 }
 
-static void verbs_describe(const struct weft_link *link, struct weft_text *text)
+static void probe(struct weft_channel *channel)
 {
-	weft_text_add(text, ", credits %u of %d packets",
-		      weft_verbs_link(link)->credits, WEFT_VERBS_CREDITS);
+	weft_verbs_probe(weft_verbs_channel(channel)->lanes[WEFT_VERBS_SHORT]);
 }
 
-static void on_ud_event(struct weft_watch *watch)
-{
-	struct weft_verbs *verbs =
-		weft_container(watch, struct weft_verbs, ud_watch);
+static const struct weft_carrier carrier = {
+	.link_size = sizeof(struct weft_verbs_link),
+	.routes = weft_verbs_routes,
+	.mtu = weft_verbs_mtu,
+	.send = weft_verbs_send_datagram,
+	.presence = presence,
+	.end_presence = end_presence,
+	.report = weft_verbs_report,
+	.explain = weft_verbs_explain,
+	.open_channel = weft_verbs_open_channel,
+	.join_channel = weft_verbs_join_channel,
+	.close_channel = weft_verbs_close_channel,
+	.send_ack = weft_verbs_send_ack,
+	.probe = probe,
+};
 
-	weft_queues_rearm(verbs->ud.recv_cq);
-	verbs->cm_msgs_waiting = true;
+static void on_control_event(struct weft_watch *watch)
+{
+	struct weft_verbs_port *port =
+		weft_container(watch, struct weft_verbs_port, control_watch);
+
+	weft_queues_rearm(port->control.recv_cq);
+	port->control_waiting = true;
+	port->verbs->has_chores = true;
 }
 
 static void close_device(void *arg)
@@ -95,218 +113,157 @@ static void unmap_queues_in_child(struct weft_fork_hook *hook)
 	weft_maps_detach("/dev/infiniband/uverbs");
 }
 
-static void free_pd(void *pd)
+static void close_port(void *arg)
 {
-	ibv_dealloc_pd(pd);
-}
+	struct weft_verbs_port *port = arg;
 
-static void destroy_srq(void *srq)
-{
-	ibv_destroy_srq(srq);
+	weft_undo_to(&port->undo, 0);
+	weft_verbs_ctx(port)->env->free(port);
 }
 
 /* The protocol has closed every link by now. */
-static void destroy_links_of(struct weft_verbs *verbs)
+static void destroy_qps(void *arg)
 {
-	weft_list_for_each_entry(struct weft_verbs_link, link, &verbs->closed,
-				 node)
-		weft_verbs_destroy_link(link);
-	weft_map_destroy(&verbs->links);
-}
+	const struct weft_verbs *verbs = arg;
 
-static void destroy_links(void *arg)
-{
-	struct weft_verbs *verbs = arg;
+	for (size_t i = 0; i < verbs->port_count; i++) {
+		struct weft_verbs_port *port = verbs->ports[i];
 
-	destroy_links_of(verbs);
-	for (size_t i = 0; i < verbs->rail_count; i++)
-		destroy_links_of(verbs->rails[i]);
-}
-
-static size_t pool_bytes(unsigned int receives)
-{
-	return (size_t)(receives + receives / 2) * WEFT_VERBS_PACKET;
-}
-
-/*
- * Register the packet buffers. Use fewer if they would take over half of
- * RLIMIT_MEMLOCK, which user buffers need too, or if registration hits that
- * limit.
- */
-static int open_buffers(struct weft_verbs *verbs, unsigned int count,
-			struct weft_undo *undo)
-{
-	const size_t depth = undo->depth;
-	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
-	int err;
-
-	getrlimit(RLIMIT_MEMLOCK, &limit);
-	while (count > WEFT_VERBS_MIN_RECEIVES &&
-	       pool_bytes(count) > limit.rlim_cur / 2)
-		count /= 2;
-	for (;; count /= 2) {
-		err = weft_queues_buffers(verbs->port.pd, &verbs->pages,
-					  pool_bytes(count), &verbs->mr, undo);
-		weft_trace(&verbs->path.ctx->log,
-			   "verbs %s: packet buffers at %p, %zu bytes, for %u "
-			   "receives and %u sends, lkey %#x: %s",
-			   verbs->port.name, (void *)verbs->pages.base,
-			   pool_bytes(count), count, count / 2,
-			   err ? 0 : verbs->mr->lkey,
-			   err ? strerror(-err) : "ok");
-		if (err != -ENOMEM || count <= WEFT_VERBS_MIN_RECEIVES)
-			break;
-		weft_undo_to(undo, depth);
+		weft_list_for_each_entry(struct weft_verbs_qp, qp,
+					 &port->closed, node)
+			weft_verbs_destroy_qp(qp);
+		weft_map_destroy(&port->qps);
 	}
-	verbs->lkey = err ? 0 : verbs->mr->lkey;
-	verbs->receive_count = count;
-	for (unsigned int i = 0; i < count; i++)
-		weft_verbs_push(&verbs->to_repost, i);
-	for (unsigned int i = 0; i < count / 2; i++)
-		weft_verbs_push(&verbs->free_buffers, i);
-	return err;
 }
 
-/*
- * Create the PD, completion channel and CQ, which the main port and rails all
- * need. Return: how many receives may be posted, or an error.
- */
-static int open_port(struct weft_verbs *verbs, struct weft_undo *undo)
+static int watch_port(struct weft_verbs_port *port,
+		      struct weft_watcher *watcher)
 {
-	struct ibv_context *context = verbs->port.context;
-	struct ibv_device_attr device;
-	struct ibv_port_attr port;
-	int entries, receives, err;
+	int err = weft_watch_data(watcher, port->channel->fd);
 
-	if (ibv_query_device(context, &device) ||
-	    ibv_query_port(context, verbs->port.number, &port))
-		return weft_queues_errno();
-	verbs->path.max_read = weft_min(port.max_msg_sz, WEFT_GIB);
-	verbs->max_reads_out = (uint8_t)weft_min(device.max_qp_init_rd_atom,
-						 MAX_READS_IN_FLIGHT);
-	verbs->max_reads_in =
-		(uint8_t)weft_min(device.max_qp_rd_atom, MAX_READS_IN_FLIGHT);
-	entries = (int)weft_min(device.max_cqe,
-				verbs->main ? RAIL_CQ_ENTRIES : CQ_ENTRIES);
-	receives = (int)weft_min(weft_min(device.max_srq_wr, entries / 2),
-				 verbs->main ? 0 : WEFT_VERBS_RECEIVES);
-	verbs->wake_at = WEFT_NEVER;
-	verbs->max_slots = entries - receives;
-	verbs->link_slots =
-		(unsigned int)weft_min(device.max_qp_wr, WEFT_VERBS_SEND_SLOTS);
-	for (unsigned int i = 0; i < WEFT_VERBS_READS; i++)
-		weft_verbs_push(&verbs->free_reads, i);
-	weft_map_init(&verbs->links, verbs->path.ctx->env);
-	weft_list_init(&verbs->open);
-	weft_list_init(&verbs->closed);
-	weft_list_init(&verbs->faulty);
-	weft_list_init(&verbs->owing);
-	weft_list_init(&verbs->stripe_retries);
-
-	weft_trace(
-		&verbs->path.ctx->log,
-		"verbs %s: opening as %s: vendor %#x, part %u, firmware %.64s, "
-		"CQ of %d, send queues of %u, RDMA read depth %u out and %u in",
-		verbs->port.name, verbs->main ? "a rail" : "the main port",
-		device.vendor_id, device.vendor_part_id, device.fw_ver, entries,
-		verbs->link_slots, verbs->max_reads_out, verbs->max_reads_in);
-	verbs->port.pd = ibv_alloc_pd(context);
-	if (!verbs->port.pd)
-		return weft_queues_errno();
-	weft_undo_push(undo, free_pd, verbs->port.pd);
-	err = weft_queues_channel(context, &verbs->channel, undo);
+	port->device_watch.ready = weft_verbs_on_device_event;
+	port->control_watch.ready = on_control_event;
 	if (!err)
-		err = weft_queues_cq(context, entries, verbs->channel,
-				     &verbs->cq, undo);
-	return err ? err : receives;
+		err = weft_watch_control(watcher, port->port.context->async_fd,
+					 &port->device_watch);
+	return err ? err
+		   : weft_watch_control(watcher, port->control.channel->fd,
+					&port->control_watch);
 }
 
-static int open_main_port(struct weft_verbs *verbs, struct weft_undo *undo)
+static int fail_port(const struct weft_verbs_port *port, int err)
 {
-	const int receives = open_port(verbs, undo);
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = (uint32_t)receives,
-						   .max_sge = 1 } };
-	int err = receives < 0 ? receives
-			       : weft_ud_open(&verbs->ud, &verbs->port,
-					      &verbs->path.ctx->log, undo);
-
-	if (!err)
-		err = open_buffers(verbs, srq.attr.max_wr, undo);
-	if (err)
-		return err;
-	verbs->srq = ibv_create_srq(verbs->port.pd, &srq);
-	if (!verbs->srq)
-		return weft_queues_errno();
-	weft_undo_push(undo, destroy_srq, verbs->srq);
-	verbs->max_inline = WEFT_VERBS_INLINE;
-	return weft_verbs_refill(verbs);
+	/* An adapter that is out of queue pairs says ENOMEM too. */
+	if (err == -ENOMEM && port->device.max_qp / UD_QPS <
+				      (int)weft_verbs_ctx(port)->node_workers)
+		return weft_fail(err,
+				 "%s has %d queue pairs, and each of this "
+				 "node's %u workers needs %d; start fewer",
+				 port->port.name, port->device.max_qp,
+				 weft_verbs_ctx(port)->node_workers, UD_QPS);
+	return weft_pages_fail_pin(err, port->port.name, LEAST_LOCKED);
 }
 
 /* A rail that fails for lack of locked memory is skipped with a warning. */
-static int add_rail(struct weft_verbs *verbs, const struct weft_port *port)
+static int add_port(struct weft_verbs *verbs, const struct weft_port *chosen)
 {
-	struct weft_context *ctx = verbs->path.ctx;
+	struct weft_path *path = &verbs->replay.path;
+	struct weft_context *ctx = path->ctx;
 	const size_t depth = ctx->undo.depth;
-	struct weft_verbs *rail =
-		weft_path_new(ctx, &weft_verbs_ops, sizeof(*rail));
+	struct weft_verbs_port *port = weft_zalloc(ctx->env, sizeof(*port));
+	struct ibv_port_attr attr;
 	int err;
 
-	if (!rail)
+	if (!port)
 		return weft_fail_memory();
-	rail->main = verbs;
-	rail->port = *port;
-	err = open_port(rail, &ctx->undo);
-	if (err == -ENOMEM) {
+	port->verbs = verbs;
+	port->index = verbs->port_count;
+	port->port = *chosen;
+	weft_undo_push(&ctx->undo, close_port, port);
+	err = ibv_query_port(chosen->context, chosen->number, &attr)
+		      ? weft_queues_errno()
+		      : weft_verbs_set_up_port(port);
+	if (err == -ENOMEM && port->index) {
 		weft_undo_to(&ctx->undo, depth);
-		weft_log(&ctx->log, weft_log_first(&ctx->log, port->name),
+		weft_log(&ctx->log, weft_log_first(&ctx->log, chosen->name),
 			 "going on without %s, for want of memory; raise "
 			 "'ulimit -l' if it is too low",
-			 port->name);
+			 chosen->name);
 		return 0;
 	}
-	if (err < 0)
-		return weft_pages_fail_pin(err, port->name, LEAST_LOCKED);
-	verbs->rails[verbs->rail_count++] = rail;
-	verbs->path.max_read =
-		weft_min(weft_min(verbs->path.max_read, rail->path.max_read),
-			 MAX_STRIPED_READ);
-	return 0;
+	if (err)
+		return fail_port(port, err);
+	verbs->ports[verbs->port_count++] = port;
+	path->max_read = weft_min(
+		attr.max_msg_sz,
+		port->index ? weft_min(path->max_read, MAX_STRIPED_READ)
+			    : WEFT_GIB);
+	return watch_port(port, &ctx->watcher);
 }
 
-static int watch_port(struct weft_verbs *verbs, struct weft_watcher *watcher)
+/* Our share of @port's adapter, which all of the node's workers use. */
+static size_t channels_that_fit(const struct weft_verbs_port *port)
 {
-	const int err = weft_watch_data(watcher, verbs->channel->fd);
+	const struct weft_verbs *verbs = port->verbs;
+	const unsigned int workers = weft_verbs_ctx(port)->node_workers;
+	size_t share = (size_t)port->device.max_qp /
+		       weft_max(workers ? workers
+					: (size_t)sysconf(_SC_NPROCESSORS_ONLN),
+				1);
+	size_t ports = 0;
 
-	verbs->device_watch.ready = weft_verbs_on_device_event;
-	return err ? err
-		   : weft_watch_control(watcher, verbs->port.context->async_fd,
-					&verbs->device_watch);
+	for (size_t i = 0; i < verbs->port_count; i++)
+		ports += verbs->ports[i]->port.context->device ==
+			 port->port.context->device;
+	share = weft_until(share / weft_max(ports, 1), UD_QPS) /
+		WEFT_VERBS_LANES;
+	/* A quarter is left for spawned workers, and for the kernel. */
+	return weft_min(share - share / 4, port->has_srq
+						   ? MAX_CHANNELS
+						   : MAX_CHANNELS_WITHOUT_SRQ);
 }
 
-static int watch_descriptors(struct weft_verbs *verbs,
-			     struct weft_watcher *watcher)
+static size_t choose_cap(const struct weft_verbs *verbs,
+			 struct weft_text *report)
 {
-	int err = watch_port(verbs, watcher);
+	const uint64_t setting = verbs->replay.path.ctx->settings.rc_peers;
+	size_t cap = setting;
 
-	for (size_t i = 0; i < verbs->rail_count && !err; i++)
-		err = watch_port(verbs->rails[i], watcher);
-	verbs->ud_watch.ready = on_ud_event;
-	return err ? err
-		   : weft_watch_control(watcher, verbs->ud.channel->fd,
-					&verbs->ud_watch);
+	for (size_t i = 0;
+	     setting == WEFT_SETTING_AUTO && i < verbs->port_count; i++)
+		cap = weft_min(cap, channels_that_fit(verbs->ports[i]));
+	weft_text_add(report, "RC to at most %zu peers, and UD to the rest\n",
+		      cap);
+	return cap;
 }
 
-static int verbs_open(struct weft_context *ctx, struct weft_text *report,
-		      struct weft_path **path)
+static bool has_roce_port(const struct weft_verbs *verbs)
 {
-	struct weft_verbs *verbs =
-		weft_path_new(ctx, &weft_verbs_ops, sizeof(*verbs));
+	for (size_t i = 0; i < verbs->port_count; i++)
+		if (verbs->ports[i]->port.address.flags & WEFT_PORT_ETHERNET)
+			return true;
+	return false;
+}
+
+/*
+ * Before Linux 5.12, copy-on-write after a fork could leave the NIC using the
+ * child's copy of a registered page. libibverbs can prevent that only if it is
+ * told before any registration, and some drivers make one as a device opens.
+ */
+static bool prepare_for_forks(void)
+{
+	return ibv_is_fork_initialized() != IBV_FORK_DISABLED ||
+	       !ibv_fork_init();
+}
+
+static int open_ports(struct weft_verbs *verbs, struct weft_text *report)
+{
+	struct weft_context *ctx = verbs->replay.path.ctx;
+	const bool fork_safe = prepare_for_forks();
 	struct weft_port ports[WEFT_VERBS_PORTS];
-	int count, err;
+	const int count = weft_verbs_choose_ports(ctx, ports, report);
+	int err = 0;
 
-	if (!verbs)
-		return weft_fail_memory();
-	count = weft_verbs_choose_ports(ctx, ports, report);
 	if (count < 0)
 		return count;
 	for (int i = 0; i < count; i++) {
@@ -317,32 +274,47 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 	verbs->fork_hook.in_child = unmap_queues_in_child;
 	weft_fork_hook_add(&verbs->fork_hook);
 	weft_undo_push(&ctx->undo, weft_fork_hook_remove, &verbs->fork_hook);
-	/*
-	 * Before Linux 5.12, copy-on-write after a fork could leave the NIC
-	 * using the child's copy of a registered page.
-	 */
-	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
-		ibv_fork_init();
 	ctx->mrs_dontfork = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+	if (!fork_safe)
+		weft_log(&ctx->log, weft_log_first(&ctx->log, "ibv_fork_init"),
+			 "a fork may corrupt messages in flight, since another "
+			 "library has registered memory before weft; set "
+			 "RDMAV_FORK_SAFE=1, or use Linux 5.12 or later");
+	for (int i = 0; i < count && !err; i++)
+		err = add_port(verbs, &ports[i]);
+	return err;
+}
 
-	verbs->port = ports[0];
-	err = open_main_port(verbs, &ctx->undo);
-	if (err)
-		return weft_pages_fail_pin(err, verbs->port.name, LEAST_LOCKED);
-	for (int i = 1; i < count && !err; i++)
-		err = add_rail(verbs, &ports[i]);
+static int verbs_open(struct weft_context *ctx, struct weft_text *report,
+		      struct weft_path **out)
+{
+	struct weft_verbs *verbs =
+		weft_path_new(ctx, &weft_verbs_ops, sizeof(*verbs));
+	struct weft_path *path;
+	int err;
+
+	if (!verbs)
+		return weft_fail_memory();
+	path = &verbs->replay.path;
+	verbs->wake_at = WEFT_NEVER;
+	weft_list_init(&verbs->refills);
+	weft_list_init(&verbs->setups_due);
+	err = open_ports(verbs, report);
 	if (err)
 		return err;
+	path->address = weft_verbs_publish(verbs);
+	path->max_packet = WEFT_VERBS_PACKET;
+	path->coalesces = true;
+	weft_replay_init(&verbs->replay, &carrier, choose_cap(verbs, report));
 	weft_verbs_open_stripes(verbs);
 	weft_verbs_start_cache(verbs);
 	weft_verbs_start_gpu(verbs, report);
-	weft_undo_push(&ctx->undo, destroy_links, verbs);
-
-	verbs->path.address = weft_port_encode(&verbs->port.address);
-	verbs->path.max_packet = WEFT_VERBS_PACKET;
-	verbs->path.coalesces = true;
-	*path = &verbs->path;
-	return watch_descriptors(verbs, &ctx->watcher);
+	weft_undo_push(&ctx->undo, destroy_qps, verbs);
+	*out = path;
+	return has_roce_port(verbs)
+		       ? weft_resolver_start(&verbs->resolver, &ctx->watcher,
+					     &ctx->undo)
+		       : 0;
 }
 
 const struct weft_path_ops weft_verbs_ops = {
@@ -354,18 +326,20 @@ const struct weft_path_ops weft_verbs_ops = {
 	.open = verbs_open,
 	.list_facts = verbs_list_facts,
 	.reaches = verbs_reaches,
-	.open_link = weft_verbs_open_link,
-	.join_link = weft_verbs_join_link,
-	.close_link = weft_verbs_close_link,
-	.send_cm_msg = verbs_send_cm_msg,
+	.open_link = weft_replay_open_link,
+	.join_link = weft_replay_join_link,
+	.close_link = weft_replay_close_link,
+	.send_cm_msg = weft_replay_send_cm_msg,
 	.reserve = weft_verbs_reserve,
 	.commit = weft_verbs_commit,
+	.inject = weft_verbs_inject,
 	.read = weft_verbs_read,
-	.probe = weft_verbs_probe,
-	.presence = weft_verbs_presence,
-	.describe = verbs_describe,
-	.describe_route = verbs_name_ends,
+	.probe = weft_replay_probe,
+	.presence = weft_replay_presence,
+	.describe = weft_replay_describe,
+	.describe_route = weft_verbs_describe_route,
 	.poll = weft_verbs_poll,
 	.release = weft_verbs_release,
 	.arm = weft_verbs_arm,
+	.expire = weft_replay_expire,
 };

@@ -82,6 +82,7 @@ tests_doubles_verbs_selftest_breaches_LDADD = tests/api/libprocess.la \
 tests_doubles_verbs_selftest_breaches_SOURCES = $(hca_rig) \
 	tests/doubles/verbs/selftest/breaches.c
 
-check_PROGRAMS += tests/api/limits
+check_PROGRAMS += tests/api/connections tests/api/limits
+tests_api_connections_LDADD = $(api_libs)
 tests_api_limits_LDADD = $(api_libs)
 endif

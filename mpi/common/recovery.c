@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Whether the job goes on after a rank has died, as its settings show. */
+#include "mpi/common/common.h"
+
+#include "opal/mca/base/mca_base_var.h"
+
+static bool is_set(const char *name)
+{
+	const bool *value = NULL;
+	int index;
+
+	return !mca_base_var_find_by_name(name, &index) &&
+	       !mca_base_var_get_value(index, &value, NULL, NULL) && value &&
+	       *value;
+}
+
+/*
+ * PRRTE does not tell ranks of its own recovery option. But such a job cannot
+ * finalize unless it skips the fence, and weftrun asks for that.
+ */
+bool weft_mpi_survives_deaths(void)
+{
+	return is_set("orte_enable_recovery") || is_set("mpi_ft_enable") ||
+	       (OMPI_MAJOR_VERSION > 4 && is_set("async_mpi_finalize"));
+}
