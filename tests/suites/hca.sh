@@ -43,6 +43,19 @@ hca_repeats_a_seed() {
 	[[ $(uniq -c patterns | awk '{ printf $1 }') == 21 ]] || fail "$(<patterns)"
 }
 
+hca_reports() {
+	rm -f hca.log
+	# shellcheck disable=SC2016 # for the inner shell
+	HCA_LOG=$PWD/hca.log capture bash -c '"$0" two_connections_over_a_bond &&
+		"$1" -c lag' "$build/tests/doubles/verbs/selftest/behaviour" "$hca_run"
+	has ' peak_queue_pairs=1 .* connects=2 requests=2 ' "$out"
+	lines 2 ' lag:1 connect .* tclass=106 ' hca.log
+	has ' lag:1 disconnect .* member=0 bytes=100$' hca.log
+	has ' lag:1 disconnect .* member=1 bytes=200$' hca.log
+	refused "$hca_run" -e cutt lag:1
+	has '^EVENT is ' "$err"
+}
+
 # Two ranks on each of three nodes, which have an adapter and a LID each.
 hca_spans_nodes() {
 	local node
@@ -119,6 +132,7 @@ suite_hca() {
 	check 'hca double: behaves as an adapter' on hca hca_behaves
 	check 'hca double: catches each breach' on hca hca_catches_breaches
 	check 'hca double: a seed repeats its losses' on hca hca_repeats_a_seed
+	check 'hca double: reports counters and connections' on hca hca_reports
 	check 'hca: a job on three nodes' on hca hca_spans_nodes
 	path_suite hca 10 1048576 200
 	check 'hca: parent killed' on hca parent_killed

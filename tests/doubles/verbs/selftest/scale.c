@@ -287,6 +287,19 @@ static void vectors_speed_and_bond_show(void)
 	CHECK_HAS(members, "eth0 eth1\n");
 }
 
+/* For the suite to find in HCA_LOG. */
+static void two_connections_over_a_bond(void)
+{
+	open_ends(RC, "lag link=roce bond=2 pci=0000:af:00.0", "b link=roce");
+	use_gids(&a, 2, &b, 2);
+	use_gids(&b, 2, &a, 2);
+	a.attr.ah_attr.grh.traffic_class = 106;
+	for (uint32_t len = 100; len <= 200; len += 100) {
+		reconnect();
+		CHECK(!perform(&a, IBV_WR_RDMA_WRITE, len));
+	}
+}
+
 const struct test scale_tests[] = {
 	TEST(processes_share_the_queue_pairs_of_an_adapter, VERBS),
 	TEST(shared_queue_reports_its_limit_once, VERBS),
@@ -301,5 +314,6 @@ const struct test scale_tests[] = {
 	TEST(neighbour_lookups_block_the_caller, VERBS),
 	TEST(relaxed_ordering_places_the_end_first, VERBS),
 	TEST(vectors_speed_and_bond_show, VERBS),
+	TEST(two_connections_over_a_bond, VERBS),
 	{ 0 },
 };
