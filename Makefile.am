@@ -63,6 +63,7 @@ libinner_la_SOURCES = \
 	net/conn/failure.c net/conn/failure.h \
 	net/conn/link.c net/conn/link.h net/conn/liveness.c \
 	net/conn/liveness.h net/conn/op.c net/conn/op.h net/conn/peer.c \
+	net/conn/park.c net/conn/park.h \
 	net/conn/peer.h net/conn/protocol.h net/conn/receive.c \
 	net/conn/receive.h net/conn/record.h net/conn/route.c net/conn/route.h \
 	net/conn/service.c net/conn/service.h net/conn/trace.c \

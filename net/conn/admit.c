@@ -3,6 +3,7 @@
 #include "net/conn/admit.h"
 
 #include "net/conn/link.h"
+#include "net/conn/park.h"
 
 static void refuse(const struct weft_cm_msg *msg, enum weft_cm_refusal refusal)
 {
@@ -55,6 +56,13 @@ static struct weft_conn *admit_hello(struct weft_transport *transport,
 	return conn;
 }
 
+/* Return: false without memory. The sender will repeat what matters. */
+static bool unpark(struct weft_transport *transport, uint64_t id)
+{
+	return !weft_parked_find(transport, id) ||
+	       weft_conn_of(transport, weft_peer_find(transport, id));
+}
+
 void weft_admit_cm_msg(struct weft_transport *transport, struct weft_path *path,
 		       const struct weft_event *event)
 {
@@ -72,7 +80,8 @@ void weft_admit_cm_msg(struct weft_transport *transport, struct weft_path *path,
 	} else if (!weft_secret_equal(msg.packet.secret, transport->secret)) {
 		++*bad;
 		refusal = WEFT_CM_WRONG_SECRET;
-	} else if (msg.packet.type == WEFT_CM_WAKE) {
+	} else if (msg.packet.type == WEFT_CM_WAKE ||
+		   !unpark(transport, msg.packet.from)) {
 		return;
 	} else if (msg.packet.type == WEFT_CM_HELLO) {
 		conn = admit_hello(transport, &msg, &refusal);

@@ -2,6 +2,8 @@
 /* Making and freeing connections, and queueing operations on them. */
 #include "net/conn/conn.h"
 
+#include "net/conn/park.h"
+
 static void recall_session(struct weft_conn *conn)
 {
 	const struct weft_past_sessions *past = &conn->transport->past;
@@ -21,27 +23,37 @@ static void remember_session(const struct weft_conn *conn)
 	struct weft_past_sessions *past = &conn->transport->past;
 	size_t at;
 
-	if (!conn->ever_connected || conn->cm.unconfirmed)
+	if (!conn->ever_connected || conn->cm.unconfirmed || conn->link)
 		return;
 	at = past->count++ % WEFT_COUNT(past->recent);
 	past->recent[at].id = conn->peer->by_id.key;
 	past->recent[at].session = conn->cm.peer_session;
 }
 
-struct weft_conn *weft_conn_of(struct weft_transport *transport,
-			       struct weft_peer *peer)
+/* Many may be made before the next round of housekeeping. */
+static void count(struct weft_conn *conn)
 {
-	struct weft_conn *conn = peer->conn;
+	struct weft_transport *transport = conn->transport;
 
-	if (conn)
-		return conn;
-	conn = weft_zalloc(transport->ctx.env, sizeof(*conn));
+	weft_list_append(&transport->conns, &conn->in_conns);
+	if (++transport->conn_count > transport->park_above &&
+	    !(transport->conn_count % (transport->park_above / 8 + 1)))
+		weft_transport_run_timer_by(transport,
+					    weft_transport_now(transport));
+}
+
+WEFT_NOINLINE static struct weft_conn *make(struct weft_transport *transport,
+					    struct weft_peer *peer)
+{
+	struct weft_parked *parked =
+		weft_parked_find(transport, peer->by_id.key);
+	struct weft_conn *conn = weft_zalloc(transport->ctx.env, sizeof(*conn));
+
 	if (!conn)
 		return NULL;
 	conn->transport = transport;
 	conn->peer = peer;
 	weft_cm_init(&conn->cm);
-	recall_session(conn);
 	for (unsigned int i = 0; i < WEFT_NQUEUES; i++)
 		weft_list_init(&conn->queues[i]);
 	weft_list_init(&conn->in_active);
@@ -52,7 +64,18 @@ struct weft_conn *weft_conn_of(struct weft_transport *transport,
 		if (weft_conn_hooks(conn, i)->conn_created)
 			weft_conn_hooks(conn, i)->conn_created(conn);
 	peer->conn = conn;
+	count(conn);
+	if (parked)
+		weft_park_restore(conn, parked);
+	else
+		recall_session(conn);
 	return conn;
+}
+
+struct weft_conn *weft_conn_of(struct weft_transport *transport,
+			       struct weft_peer *peer)
+{
+	return peer->conn ? peer->conn : make(transport, peer);
 }
 
 void weft_conn_free(struct weft_conn *conn)
@@ -62,6 +85,9 @@ void weft_conn_free(struct weft_conn *conn)
 	remember_session(conn);
 	weft_list_remove(&conn->in_watched);
 	weft_list_remove(&conn->in_active);
+	weft_list_remove(&conn->in_engaged);
+	weft_list_remove(&conn->in_conns);
+	conn->transport->conn_count--;
 	env->free(conn->reason);
 	env->free(conn);
 }

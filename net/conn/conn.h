@@ -43,6 +43,7 @@ struct weft_conn {
 	struct weft_transport *transport;
 	struct weft_peer *peer;
 	struct weft_cm cm;
+	struct weft_list in_conns;
 	struct weft_list in_active;
 	struct weft_list in_engaged;
 	struct weft_list in_handshakes;
@@ -71,7 +72,7 @@ struct weft_conn {
 	char *reason;	  /* why the peer failed */
 };
 
-/* Return: @peer's connection, made if need be, or NULL without memory. */
+/* Return: @peer's connection, made or revived if need be; NULL if no memory. */
 struct weft_conn *weft_conn_of(struct weft_transport *transport,
 			       struct weft_peer *peer);
 void weft_conn_free(struct weft_conn *conn);

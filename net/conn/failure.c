@@ -6,6 +6,10 @@
 
 const char *weft_peer_reason(const struct weft_peer *peer)
 {
+	/* See weft_park_revive(). */
+	if (!peer->conn)
+		return "a peer was lost, since there was no memory for its "
+		       "connection";
 	return peer->conn->reason ? peer->conn->reason : "a peer has failed";
 }
 
@@ -23,7 +27,8 @@ static void log_once(struct weft_conn *conn)
 
 int weft_peer_refuse(struct weft_peer *peer)
 {
-	log_once(peer->conn);
+	if (peer->conn)
+		log_once(peer->conn);
 	return weft_fail(peer->status, "%s", weft_peer_reason(peer));
 }
 

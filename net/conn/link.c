@@ -55,10 +55,7 @@ static void close_link(struct weft_conn *conn)
 		return;
 	conn->transport->ctx.counters[WEFT_COUNTER_DISCONNECTS] +=
 		conn->connected;
-	conn->transport->links--;
-	link->path->links--;
-	link->conn = NULL;
-	link->path->ops->close_link(link);
+	weft_transport_close_link(conn->transport, link);
 	weft_conn_disengage(conn);
 	conn->link = NULL;
 	conn->connected = false;
@@ -197,6 +194,8 @@ static void sync_with_state(struct weft_conn *conn)
 	weft_list_remove(&conn->in_handshakes);
 	if (conn->cm.retry_at != WEFT_NEVER) {
 		weft_list_append(&transport->handshakes, &conn->in_handshakes);
+		transport->handshakes_due =
+			weft_min(transport->handshakes_due, conn->cm.retry_at);
 		weft_transport_run_timer_by(transport, conn->cm.retry_at);
 	}
 	weft_conn_activate(conn);
@@ -349,6 +348,9 @@ uint64_t weft_link_expire(struct weft_transport *transport, uint64_t now)
 	struct weft_list round;
 	uint64_t next = WEFT_NEVER, earliest = now;
 
+	/* A path's timers may run the timer task far more often. */
+	if (now < transport->handshakes_due)
+		return transport->handshakes_due;
 	weft_list_take(&round, &transport->handshakes);
 	while (!weft_list_empty(&round)) {
 		struct weft_conn *conn = weft_container(
@@ -362,7 +364,9 @@ uint64_t weft_link_expire(struct weft_transport *transport, uint64_t now)
 		next = weft_min(next, conn->cm.retry_at);
 		earliest += EXPIRE_PAUSE;
 	}
-	return weft_max(next, weft_min(earliest, now + MAX_EXPIRE_PAUSE));
+	transport->handshakes_due =
+		weft_max(next, weft_min(earliest, now + MAX_EXPIRE_PAUSE));
+	return transport->handshakes_due;
 }
 
 void weft_link_suspect(struct weft_conn *conn, int status, const char *why)

@@ -3,6 +3,7 @@
 #include "net/conn/liveness.h"
 
 #include "net/conn/link.h"
+#include "net/conn/park.h"
 
 enum {
 	/* Rounds of silence before a probe, if something waits: about 1 s. */
@@ -77,6 +78,34 @@ static void check_watched(struct weft_conn *conn)
 	}
 }
 
+/* This puts @conn last, or drops it if its peer has been added since. */
+static void check_unadded(struct weft_conn *conn)
+{
+	stop_watching(conn);
+	if (conn->connected && !conn->peer->adds && was_silent(conn))
+		probe(conn);
+}
+
+static void check_parked(struct weft_transport *transport)
+{
+	for (int i = 0; i < UNADDED_PER_ROUND; i++) {
+		const struct weft_parked *parked =
+			weft_list_first(struct weft_parked,
+					&transport->parked_unadded, in_unadded);
+		struct weft_conn *conn;
+
+		if (!parked ||
+		    transport->round - parked->quiet_since < UNADDED_ROUNDS)
+			return;
+		conn = weft_conn_of(
+			transport,
+			weft_peer_find(transport, parked->by_id.key));
+		if (!conn)
+			return;
+		check_unadded(conn);
+	}
+}
+
 void weft_liveness_round(struct weft_transport *transport)
 {
 	transport->round++;
@@ -91,9 +120,7 @@ void weft_liveness_round(struct weft_transport *transport)
 		if (!conn ||
 		    transport->round - conn->quiet_since < UNADDED_ROUNDS)
 			break;
-		/* This puts it last, or drops it if it has been added since. */
-		stop_watching(conn);
-		if (conn->connected && !conn->peer->adds && was_silent(conn))
-			probe(conn);
+		check_unadded(conn);
 	}
+	check_parked(transport);
 }

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "net/conn/conn.h"
+#include "net/conn/park.h"
 
 static void free_peers(void *arg)
 {
@@ -72,11 +72,11 @@ WEFT_NOINLINE void weft_peer_release(struct weft_transport *transport,
 {
 	/*
 	 * Functions further up the stack may still hold the connection, so
-	 * only weft_conn_service_all() frees one.
+	 * only weft_conn_service_all() frees one with its peer.
 	 */
 	if (peer->conn)
 		weft_conn_activate(peer->conn);
-	else if (!peer->refs)
+	else if (!peer->refs && !weft_parked_find(transport, peer->by_id.key))
 		weft_peer_free(transport, peer);
 }
 

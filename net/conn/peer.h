@@ -13,7 +13,7 @@
 struct weft_peer {
 	struct weft_slot slot; /* its id is the public handle */
 	struct weft_map_node by_id;
-	struct weft_conn *conn; /* NULL until first used */
+	struct weft_conn *conn; /* NULL until first used, and while parked */
 	uint32_t refs;		/* of every kind, @adds included */
 	uint32_t adds;		/* weft_peer_add() calls not yet undone */
 	int32_t status;		/* not zero once it has failed */

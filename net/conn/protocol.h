@@ -62,6 +62,10 @@ struct weft_protocol_hooks {
 
 	/* Whether the peer awaits an answer that no operation of ours owes. */
 	bool (*owes_answer)(const struct weft_conn *conn);
+
+	/* Whether its part differs from a new one, so that it cannot be parked.
+	 */
+	bool (*has_state)(const struct weft_conn *conn);
 };
 
 static inline struct weft_bytes

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "net/conn/park.h"
 #include "net/conn/receive.h"
 
 struct tracer {
@@ -31,7 +32,14 @@ static void log_line(const struct weft_path *path, const char *arrow,
 
 static const struct weft_peer *peer_of(const struct weft_link *link)
 {
-	return link && link->conn ? link->conn->peer : NULL;
+	const struct weft_transport *transport;
+	const struct weft_peer *peer;
+
+	if (!link || link->conn)
+		return link ? link->conn->peer : NULL;
+	transport = tracer_of(link->path)->transport;
+	peer = weft_peer_find(transport, link->peer_id);
+	return peer && weft_peer_link(transport, peer) == link ? peer : NULL;
 }
 
 static void describe_record(const struct weft_transport *transport,
@@ -190,7 +198,7 @@ static void log_event(const struct weft_path *path,
 
 	switch (event->kind) {
 	case WEFT_EVENT_PACKET:
-		if (event->link->conn)
+		if (peer_of(event->link))
 			log_packet(event->link, "<-", event->bytes);
 		break;
 	case WEFT_EVENT_CM_MSG:

@@ -4,6 +4,8 @@
 
 #include <assert.h>
 
+#include "net/conn/park.h"
+
 static void run_timer_by(struct weft_context *ctx, uint64_t when)
 {
 	weft_transport_run_timer_by(
@@ -22,6 +24,11 @@ void weft_transport_init(struct weft_transport *transport, size_t op_size)
 	weft_list_init(&transport->handshakes);
 	weft_list_init(&transport->watched);
 	weft_list_init(&transport->unadded);
+	weft_list_init(&transport->conns);
+	weft_list_init(&transport->parked_unadded);
+	weft_map_init(&transport->parked, ctx->env);
+	weft_undo_push(&ctx->undo, weft_map_destroy, &transport->parked);
+	transport->park_above = WEFT_PARK_ABOVE;
 
 	ctx->run_timer_by = run_timer_by;
 	ctx->id = weft_random64(ctx->env);
@@ -66,6 +73,15 @@ void weft_transport_encode_address(struct weft_transport *transport)
 			transport->paths[i]->address;
 	transport->address_len =
 		weft_address_encode(&address, transport->address);
+}
+
+void weft_transport_close_link(struct weft_transport *transport,
+			       struct weft_link *link)
+{
+	transport->links--;
+	link->path->links--;
+	link->conn = NULL;
+	link->path->ops->close_link(link);
 }
 
 int weft_transport_refuse(void)

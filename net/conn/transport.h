@@ -80,9 +80,17 @@ struct weft_transport {
 	/* Connections that liveness looks at in each round, and in some. */
 	struct weft_list watched;
 	struct weft_list unadded;
+	uint64_t handshakes_due;
 	uint64_t demands_due; /* no WAKE is due before this */
 	struct weft_cm_context cm;
 	struct weft_past_sessions past;
+
+	/* See park.h. */
+	struct weft_list conns; /* in the order in which to try them */
+	size_t conn_count;
+	size_t park_above;
+	struct weft_map parked;
+	struct weft_list parked_unadded;
 
 	const struct weft_record_type *record_types[WEFT_NRECORDS];
 	struct {
@@ -119,6 +127,9 @@ void weft_transport_add_protocol(struct weft_transport *transport,
 
 /* Call once the paths are open. */
 void weft_transport_encode_address(struct weft_transport *transport);
+
+void weft_transport_close_link(struct weft_transport *transport,
+			       struct weft_link *link);
 
 /* The answer to a new operation after shutdown has begun. Sets the reason. */
 int weft_transport_refuse(void) WEFT_NOINLINE;

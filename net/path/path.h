@@ -87,7 +87,7 @@ struct weft_path {
 /* The first member of each path's own link. */
 struct weft_link {
 	struct weft_path *path;
-	struct weft_conn *conn; /* the protocol's; NULL once closed */
+	struct weft_conn *conn; /* the protocol's; NULL if closed or parked */
 	uint64_t peer_id;	/* the protocol sets it after open_link() */
 	struct weft_link_params params;
 	/* Set by a read() that fails: the protocol should copy, not wait. */

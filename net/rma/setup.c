@@ -66,8 +66,17 @@ static void on_conn_created(struct weft_conn *conn)
 	weft_list_init(&weft_rma_conn(conn)->in_order);
 }
 
+static bool has_state(const struct weft_conn *conn)
+{
+	const struct weft_rma_conn *part = weft_rma_conn(conn);
+
+	return !weft_list_empty(&part->in_order) || part->failure ||
+	       part->logged_refusals || part->served;
+}
+
 static const struct weft_protocol_hooks hooks = {
 	.conn_created = on_conn_created,
+	.has_state = has_state,
 };
 
 void weft_rma_init(struct weft_rma *rma, struct weft_transport *transport)

@@ -100,11 +100,21 @@ static bool owes_answer(const struct weft_conn *conn)
 	return weft_tag_conn(conn)->unanswered;
 }
 
+static bool has_state(const struct weft_conn *conn)
+{
+	const struct weft_tag_conn *part = weft_tag_conn(conn);
+
+	return part->backlog || part->patience != 1 || part->gave_up ||
+	       part->has_held || part->flush_due || part->flow_due ||
+	       part->unanswered || part->stored || part->pause;
+}
+
 static const struct weft_protocol_hooks hooks = {
 	.conn_created = on_conn_created,
 	.link_closed = on_link_closed,
 	.peer_failed = weft_tag_end_receives,
 	.owes_answer = owes_answer,
+	.has_state = has_state,
 };
 
 void weft_tag_init(struct weft_tag *tag, struct weft_transport *transport)

@@ -8,6 +8,7 @@
 
 #include "net/conn/link.h"
 #include "net/conn/liveness.h"
+#include "net/conn/park.h"
 #include "net/tag/backlog.h"
 #include "net/worker/worker.h"
 
@@ -93,6 +94,8 @@ static void on_timer(struct weft_task *task)
 						  ? now + TRIM_PAUSE
 						  : housekeeping->next_round;
 	next = weft_min(housekeeping->next_round, housekeeping->next_trim);
+	if (weft_park_some(transport))
+		next = weft_min(next, now + TRIM_PAUSE);
 	next = weft_min(next, weft_link_expire(transport, now));
 	next = weft_min(next, weft_backlog_expire(&worker->tag, now));
 	for (unsigned int i = 0; i < transport->path_count; i++) {

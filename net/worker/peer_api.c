@@ -4,6 +4,7 @@
 
 #include "core/sized.h"
 #include "net/conn/failure.h"
+#include "net/conn/park.h"
 #include "net/conn/route.h"
 #include "net/conn/service.h"
 #include "net/worker/enter.h"
@@ -61,7 +62,7 @@ static int remove_peer(struct weft_worker *worker, weft_peer_t handle)
 		peer->refs++;
 	if (!peer->adds)
 		weft_pool_rename(&peer->slot);
-	if (!peer->adds && peer->conn) {
+	if (!peer->adds && weft_park_revive(transport, peer)) {
 		weft_tag_end_receives(peer->conn, -ECANCELED);
 		peer->leaving = true;
 		weft_tag_on_leaving(peer->conn);
@@ -88,6 +89,7 @@ static int describe_peer(const struct weft_transport *transport,
 	const struct weft_peer *peer =
 		weft_pool_find(&transport->peers, handle);
 	struct weft_peer_info info = { 0 };
+	const struct weft_link *link;
 
 	if (!peer)
 		return weft_peer_stale(handle);
@@ -96,9 +98,10 @@ static int describe_peer(const struct weft_transport *transport,
 	if (peer->status)
 		snprintf(info.reason, sizeof(info.reason), "%s",
 			 weft_peer_reason(peer));
-	if (peer->conn && peer->conn->connected)
+	link = weft_peer_link(transport, peer);
+	if (link)
 		snprintf(info.path, sizeof(info.path), "%s",
-			 weft_path_name(peer->conn->link->path));
+			 weft_path_name(link->path));
 	return weft_sized_write(out, &info, sizeof(info));
 }
 

@@ -4,6 +4,7 @@
 
 #include "net/conn/admit.h"
 #include "net/conn/link.h"
+#include "net/conn/park.h"
 #include "net/conn/receive.h"
 #include "net/conn/service.h"
 #include "net/tag/backlog.h"
@@ -62,16 +63,17 @@ WEFT_NOINLINE static void on_other_event(struct weft_transport *transport,
 					 struct weft_path *path,
 					 const struct weft_event *event)
 {
-	struct weft_conn *conn = event->link ? event->link->conn : NULL;
+	struct weft_link *link = event->link;
 
 	if (event->kind == WEFT_EVENT_READ)
 		weft_rndv_read_done(event->cookie, event->status);
 	else if (event->kind == WEFT_EVENT_CM_MSG)
 		weft_admit_cm_msg(transport, path, event);
-	else if (event->kind == WEFT_EVENT_FLUSHED && conn)
-		weft_link_step(conn, WEFT_CM_FLUSHED);
-	else if (event->kind == WEFT_EVENT_BROKEN && conn)
-		weft_link_suspect(conn, event->status, event->bytes.data);
+	else if (event->kind == WEFT_EVENT_FLUSHED && link && link->conn)
+		weft_link_step(link->conn, WEFT_CM_FLUSHED);
+	else if (event->kind == WEFT_EVENT_BROKEN && link &&
+		 (link->conn || weft_park_revive_link(transport, link)))
+		weft_link_suspect(link->conn, event->status, event->bytes.data);
 }
 
 static bool poll_path(struct weft_worker *worker, struct weft_path *path)
@@ -85,7 +87,9 @@ static bool poll_path(struct weft_worker *worker, struct weft_path *path)
 	for (unsigned int i = 0; i < count; i++) {
 		if (weft_unlikely(events[i].kind != WEFT_EVENT_PACKET))
 			on_other_event(&worker->transport, path, &events[i]);
-		else if (events[i].link->conn)
+		else if (weft_likely(events[i].link->conn) ||
+			 weft_park_revive_link(&worker->transport,
+					       events[i].link))
 			on_packet(worker, events[i].link, events[i].bytes);
 	}
 	path->ops->release(path);

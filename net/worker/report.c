@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/sized.h"
+#include "net/conn/park.h"
 #include "net/worker/enter.h"
 
 enum {
@@ -116,22 +117,26 @@ static void list_messages(const struct weft_worker *worker,
 	}
 }
 
-static void list_conn(const struct weft_conn *conn, struct weft_text *text)
+/* @ready is its link, if that is connected. A parked peer has no connection. */
+static void list_peer(const struct weft_peer *peer,
+		      const struct weft_link *ready, struct weft_text *text)
 {
-	const struct weft_link *link = conn->link;
+	const struct weft_conn *conn = peer->conn;
+	const struct weft_link *link = conn ? conn->link : ready;
+	const enum weft_cm_state state = conn ? conn->cm.state : WEFT_CM_READY;
 
 	weft_text_add(text, "  peer ");
-	add_peer_name(text, conn->peer);
+	add_peer_name(text, peer);
 	weft_text_add(text, ": %s",
-		      conn->peer->status ? "failed"
-					 : weft_cm_state_names[conn->cm.state]);
+		      peer->status ? "failed" : weft_cm_state_names[state]);
 	if (link)
 		weft_text_add(text, " on %s", weft_path_name(link->path));
-	if (conn->connected && link && link->path->ops->describe)
-		link->path->ops->describe(link, text);
+	if (ready && ready->path->ops->describe)
+		ready->path->ops->describe(ready, text);
 	weft_text_add(text, "%s%s\n",
-		      weft_tag_conn(conn)->backlog ? ", holds us back" : "",
-		      weft_tag_conn(conn)->pause ? ", held back" : "");
+		      conn && weft_tag_conn(conn)->backlog ? ", holds us back"
+							   : "",
+		      conn && weft_tag_conn(conn)->pause ? ", held back" : "");
 }
 
 void weft_report_waits(struct weft_worker *worker, struct weft_text *text)
@@ -146,9 +151,12 @@ void weft_report_waits(struct weft_worker *worker, struct weft_text *text)
 	for (uint32_t i = 0; i < worker->transport.peers.capacity; i++) {
 		const struct weft_peer *peer =
 			weft_pool_at(&worker->transport.peers, i);
+		const struct weft_link *ready =
+			peer ? weft_peer_link(&worker->transport, peer) : NULL;
 
-		if (peer && peer->conn && conns++ < MAX_PEERS)
-			list_conn(peer->conn, text);
+		if (peer && (peer->conn || ready || peer->status) &&
+		    conns++ < MAX_PEERS)
+			list_peer(peer, ready, text);
 	}
 	weft_text_add(text,
 		      "  in all: %zu operations, %zu unexpected messages in "

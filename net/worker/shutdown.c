@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Shutting down: drain with a deadline, join the thread, close the paths. */
 #include "net/conn/link.h"
+#include "net/conn/park.h"
 #include "net/conn/service.h"
 #include "net/worker/enter.h"
 
@@ -11,7 +12,9 @@ void weft_shutdown_begin(struct weft_worker *worker)
 	transport->phase = WEFT_DRAINING;
 	weft_tag_end_receives_from_any(&worker->tag, -ESHUTDOWN);
 	for (uint32_t i = 0; i < transport->peers.capacity; i++) {
-		struct weft_conn *conn = weft_peer_conn_at(transport, i);
+		struct weft_peer *peer = weft_pool_at(&transport->peers, i);
+		struct weft_conn *conn =
+			peer ? weft_park_revive(transport, peer) : NULL;
 
 		if (!conn)
 			continue;

@@ -83,11 +83,11 @@ struct channel {
 	bool drained; /* its last event has come */
 };
 
-/* As long as that of an adapter with two ports, so addresses are realistic. */
+/* Padded, so that an address has 150 bytes or more, as on a real node. */
 struct adapter_section {
 	uint32_t number;
 	uint32_t ports;
-	uint8_t unused[56];
+	uint8_t unused[80];
 };
 
 /* What a poll finds, each in the order of arrival. */

@@ -482,7 +482,7 @@ static unsigned int poll_adapter(struct weft_path *path,
 	if (adapter->replay.has_work)
 		count += weft_replay_poll(&adapter->replay, events + count,
 					  batch - count);
-	for (unsigned int i = 0; i < count && !fabric.unobserved; i++)
+	for (unsigned int i = 0; i < count; i++)
 		if (events[i].kind == WEFT_EVENT_PACKET)
 			reference_observe(adapter->node, events[i].link,
 					  events[i].bytes);

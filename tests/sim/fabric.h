@@ -41,7 +41,6 @@ struct fabric {
 	unsigned int late_join;
 	uint32_t first_epoch;
 	uint64_t outage_until; /* the end of one that no worker may die of */
-	bool unobserved;       /* the reference matcher is not told */
 
 	/* For scenarios: the types of CM message to lose, a bit for each. */
 	unsigned int lose_types;

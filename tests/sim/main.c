@@ -17,7 +17,8 @@ enum {
 };
 
 static const struct scenario *const groups[] = {
-	connect_scenarios, traffic_scenarios, flood_scenarios, rma_scenarios
+	connect_scenarios, traffic_scenarios, flood_scenarios,
+	rma_scenarios,	   replay_scenarios,  scale_scenarios,
 };
 
 static _Noreturn void usage(void)
@@ -28,6 +29,7 @@ static _Noreturn void usage(void)
 		"  allocations [SEED [NTH]]  fail each allocation in turn\n"
 		"  scenario NAME [SEED]      one named case\n"
 		"  storm                     4,096 workers connect to one\n"
+		"  all-to-all                2,048 workers, 32 channels each\n"
 		"  list                      the arguments of each test\n",
 		world_program);
 	exit(2);
@@ -75,6 +77,12 @@ static void play(void (*script)(void), uint64_t seed)
 	script();
 	settle_workers(WEFT_US);
 	world_end();
+}
+
+/* It needs minutes and gigabytes, so it is not listed. */
+static void play_full_all_to_all(void)
+{
+	play_all_to_all(2048);
 }
 
 static const struct scenario *find_scenario(const char *name)
@@ -161,6 +169,8 @@ static void run(const char *command, int count, char **args)
 		run_scenario(args[0], args[1]);
 	else if (!strcmp(command, "storm") && count == 0)
 		play(play_storm, 0);
+	else if (!strcmp(command, "all-to-all") && count == 0)
+		play(play_full_all_to_all, 0);
 	else if (!strcmp(command, "list") && count == 0)
 		list();
 	else
@@ -180,9 +190,11 @@ int main(int argc, char **argv)
 		setvbuf(stdout, NULL, _IOLBF, 0);
 	/* A WEFT_ setting would change what a seed means. */
 	clearenv();
-	/* The cache then relies on our reports, and starts no thread. */
-	if (!refuse_syscall(SYS_userfaultfd))
-		fail("cannot turn userfaultfd off: %s", strerror(errno));
+	/*
+	 * The cache then relies on our reports, and starts no thread. This
+	 * fails under qemu-user, which has no userfaultfd either.
+	 */
+	refuse_syscall(SYS_userfaultfd);
 	report_crashes();
 	run(argv[first], argc - first - 1, argv + first + 1);
 	return 0;

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "net/conn/park.h"
 #include "tests/sim/adapter.h"
 #include "tests/sim/reference.h"
 #include "tests/sim/rma.h"
@@ -31,6 +32,7 @@ const struct traits plain_traits = {
 	.max_read = WEFT_MIB,
 	.pin_limit = SIZE_MAX,
 	.latency = 5 * WEFT_US,
+	.park_above = WEFT_PARK_ABOVE,
 	.ports = 1,
 	.max_channels = 32,
 };
@@ -255,8 +257,9 @@ static int create_worker(struct node *node)
 	const char *const settings[] = {
 		traits->host ? "WEFT_PATHS=shm,verbs" : "WEFT_PATHS=verbs",
 		/* Tracing every record is slow, so only some workers do. */
-		roll(8) ? "WEFT_LOG=info" : "WEFT_LOG=debug", eager, unexpected,
-		buffer, patience, traits->connect_seconds ? timeout : NULL, NULL
+		roll(8) || traits->quiet ? "WEFT_LOG=info" : "WEFT_LOG=debug",
+		eager, unexpected, buffer, patience,
+		traits->connect_seconds ? timeout : NULL, NULL
 	};
 	const struct weft_worker_options options = {
 		.size = sizeof(options),
@@ -282,6 +285,16 @@ static int create_worker(struct node *node)
 		snprintf(patience, sizeof(patience), "WEFT_PEER_TIMEOUT=%us",
 			 traits->peer_seconds);
 	return weft_worker_create(&platform, &options, &node->worker);
+}
+
+/* The length of an address must not depend on the machine that runs this. */
+static void rename_worker(const struct node *node)
+{
+	struct weft_transport *transport = &node->worker->transport;
+
+	snprintf(transport->ctx.log.name, sizeof(transport->ctx.log.name),
+		 "worker %d (node0001:123456)", node->index);
+	weft_transport_encode_address(transport);
 }
 
 struct node *node_start(const struct traits *traits)
@@ -310,8 +323,11 @@ struct node *node_start(const struct traits *traits)
 		return node;
 	}
 	/* output.c needs the debug line that says when a peer is lost. */
-	node->worker->transport.ctx.log.level = WEFT_LOG_DEBUG;
+	node->worker->transport.ctx.log.level =
+		traits->quiet ? WEFT_LOG_WARN : WEFT_LOG_DEBUG;
+	rename_worker(node);
 	trace("%d starts", node->index);
+	node->worker->transport.park_above = traits->park_above;
 	if (traits->worn)
 		wear(node->worker);
 	node->id = node->worker->transport.ctx.id;

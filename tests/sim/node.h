@@ -22,7 +22,9 @@ struct traits {
 	uint64_t latency;  /* from a wake-up to running */
 	unsigned int host; /* zero for no near path */
 	bool no_near_connect;
-	bool worn; /* its counters are about to wrap */
+	size_t park_above; /* connections */
+	bool quiet; /* it has no trace, which is slow, so @losses stays zero */
+	bool worn;  /* its counters are about to wrap */
 
 	/* With adapters. */
 	unsigned int ports;
@@ -87,6 +89,7 @@ struct node {
 	size_t packets;
 	size_t blocks;
 	size_t bytes;
+	size_t peak_blocks;
 	size_t peak_bytes;
 	size_t peak_channels;
 	size_t inquiries; /* into a peer's presence, not yet ended */

@@ -293,6 +293,11 @@ void op_cancel_remote(struct op *op)
 
 void op_forget_all(void)
 {
+	/* Ids begin anew. */
+	for (uint32_t i = 0; i < op_count; i++)
+		if (all_ops[i]->arrived)
+			node_contact(all_ops[i]->other, all_ops[i]->owner)
+				->latest = 0;
 	for (; op_count; op_count--) {
 		payload_free(all_ops[op_count - 1]);
 		free(all_ops[op_count - 1]);

@@ -3,6 +3,7 @@
 #ifndef SIM_RUNS_H
 #define SIM_RUNS_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* A world of random workers, traffic and faults, from beginning to end. */
@@ -17,8 +18,10 @@ struct scenario {
 
 /* Each ends with a NULL name. */
 extern const struct scenario connect_scenarios[], traffic_scenarios[],
-	flood_scenarios[], rma_scenarios[];
+	flood_scenarios[], rma_scenarios[], replay_scenarios[],
+	scale_scenarios[];
 
 void play_storm(void);
+void play_all_to_all(size_t count);
 
 #endif

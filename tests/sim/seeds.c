@@ -155,6 +155,7 @@ static void start_node(void)
 	traits.host = plan.hosts ? ONE_OF(0, 1, 1, 1, 2) : 0;
 	traits.no_near_connect = chance(15);
 	traits.worn = chance(40);
+	traits.park_above = ONE_OF(0, 0, 2, traits.park_above);
 	if (fabric.has_adapters)
 		choose_adapter(&traits);
 	node_start(&traits);

@@ -163,7 +163,7 @@ static void *env_alloc(size_t len)
 	}
 	block = resize(NULL, sizeof(*block) + len);
 	*block = (struct block){ node, len };
-	node->blocks++;
+	node->peak_blocks = weft_max(node->peak_blocks, ++node->blocks);
 	node->bytes += len;
 	node->peak_bytes = weft_max(node->peak_bytes, node->bytes);
 	return memset(block + 1, 0xa5, len);

@@ -335,6 +335,7 @@ suite_huge() {
 	check 'shm: past 4 GiB' on shm program 2 huge
 	check 'ofi: past 4 GiB' on ofi program 2 huge
 	check 'cxi: past 4 GiB' on cxi,max_msg=0x100000 program 2 huge
+	check 'sim: all-to-all of 2,048' simulate "$build/tests/sim/sim" all-to-all
 }
 
 # These take minutes, and sleep through them.

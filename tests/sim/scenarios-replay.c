@@ -1,0 +1,304 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Named cases of promotion, eviction, outages and failover. */
+#include "net/conn/park.h"
+#include "tests/sim/adapter.h"
+#include "tests/sim/runs.h"
+#include "tests/sim/settle.h"
+
+enum {
+	/* Messages that make a link busy. */
+	BURST = 20,
+	CYCLE_CAP = 4,
+	CYCLES = 24,
+};
+
+static const struct order word = { .len = 8 };
+static const struct order long_message = { .len = 100000 };
+
+static void start_nodes(const struct traits *traits, size_t count)
+{
+	fabric.has_adapters = true;
+	while (count--)
+		node_start(traits);
+}
+
+static void pass(struct node *from, struct node *to, struct order order,
+		 int count)
+{
+	while (count--) {
+		op_recv(to, from, order);
+		op_send(from, to, order);
+	}
+}
+
+/* One at a time, so that they do not share packets. */
+static void chat(struct node *from, struct node *to)
+{
+	for (int i = 0; i < BURST; i++) {
+		pass(from, to, word, 1);
+		await_all(WEFT_SECOND);
+	}
+	run_for(WEFT_MS);
+}
+
+static bool uses_channel(const struct node *node, const struct node *other)
+{
+	const struct weft_transport *transport = &node->worker->transport;
+	const struct weft_peer *peer = weft_peer_find(transport, other->id);
+
+	return weft_replay_link(weft_peer_link(transport, peer))->direct;
+}
+
+static uint64_t sum_of(enum weft_counter counter)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < node_count; i++)
+		sum += node_counter(nodes[i], counter);
+	return sum;
+}
+
+static void first_message_needs_no_channel(void)
+{
+	start_nodes(&plain_traits, 2);
+	pass(nodes[0], nodes[1], word, 1);
+	pass(nodes[1], nodes[0], word, 1);
+	await_all(WEFT_MS);
+	expect(!nodes[0]->peak_channels && !nodes[1]->peak_channels);
+	chat(nodes[0], nodes[1]);
+	expect(uses_channel(nodes[0], nodes[1]));
+	expect(uses_channel(nodes[1], nodes[0]));
+}
+
+/* A pairwise exchange, in which each link is busy twice in a cycle. */
+static void run_cycle(uint64_t duration)
+{
+	for (size_t step = 1; step < node_count; step++) {
+		for (int round = 0; round < BURST; round++) {
+			for (size_t i = 0; i < node_count; i++)
+				pass(nodes[i], nodes[(i + step) % node_count],
+				     word, 1);
+			await_all(WEFT_SECOND);
+		}
+		op_forget_all();
+		run_for(duration / node_count);
+	}
+}
+
+/*
+ * Return: the evictions in each worker, on average. Evicting the least recently
+ * used would take over 20 in each cycle.
+ */
+static uint64_t count_evictions(uint64_t duration)
+{
+	struct traits traits = plain_traits;
+
+	traits.max_channels = CYCLE_CAP;
+	traits.quiet = true;
+	start_nodes(&traits, 16);
+	for (int i = 0; i < CYCLES; i++)
+		run_cycle(duration);
+	expect(sum_of(WEFT_COUNTER_PROMOTIONS) >= node_count * CYCLE_CAP / 2);
+	return (sum_of(WEFT_COUNTER_EVICTIONS) + node_count - 1) / node_count;
+}
+
+static void short_cycle_does_not_thrash(void)
+{
+	expect(!count_evictions(roll(100 * WEFT_MS)));
+}
+
+/* The first cycles show the workers how long a busy peer may pause. */
+static void slow_cycle_does_not_thrash(void)
+{
+	expect(count_evictions((2 + roll(50)) * WEFT_SECOND) <= 2 * CYCLE_CAP);
+}
+
+/* A pause of over a minute counts as idle, so some channels move each time. */
+static void very_slow_cycle_evicts_few(void)
+{
+	expect(count_evictions(150 * WEFT_SECOND) <= CYCLES * CYCLE_CAP / 2);
+}
+
+static void hot_peer_gets_an_idle_channel(void)
+{
+	struct traits traits = plain_traits;
+	struct node *hub, *warm, *idle, *hot;
+
+	traits.max_channels = 2;
+	start_nodes(&traits, 4);
+	hub = nodes[0], warm = nodes[1], idle = nodes[2], hot = nodes[3];
+	chat(hub, warm);
+	chat(hub, idle);
+	chat(hub, hot);
+	expect(uses_channel(hub, idle) && !uses_channel(hub, hot));
+	for (const uint64_t end = world.now + 3 * WEFT_SECOND; world.now < end;
+	     run_for(100 * WEFT_MS)) {
+		chat(hub, warm);
+		chat(hub, hot);
+	}
+	expect(uses_channel(hub, warm) && uses_channel(hub, hot));
+	expect(!uses_channel(hub, idle) && !uses_channel(idle, hub));
+	expect(sum_of(WEFT_COUNTER_EVICTIONS) == 1);
+	chat(idle, hub);
+}
+
+/* Two workers that have talked, by datagram alone or on a channel. */
+static void start_pair(struct traits traits)
+{
+	traits.max_channels = ONE_OF(0, 32);
+	start_nodes(&traits, 2);
+	chat(nodes[0], nodes[1]);
+	expect(uses_channel(nodes[0], nodes[1]) == !!traits.max_channels);
+}
+
+/* Return with packets and reads on their way in both directions. */
+static void start_traffic(void)
+{
+	for (int i = 0; i < 2; i++) {
+		pass(nodes[i], nodes[!i], long_message, 2);
+		pass(nodes[i], nodes[!i], word, 100);
+	}
+	run_for(roll(100 * WEFT_US));
+}
+
+static void ride_out(struct traits traits, uint64_t outage)
+{
+	start_pair(traits);
+	start_traffic();
+	adapter_cut(nodes[roll(2)]->adapter, 0,
+		    ONE_OF(CUT_IN, CUT_OUT, CUT_SILENT, CUT_PORT_DOWN), outage);
+	start_traffic();
+	run_for(outage - WEFT_MS);
+	expect(nodes[0]->pending && nodes[1]->pending);
+	/* A channel may be in the middle of its own retries. */
+	await_all(5 * WEFT_SECOND);
+	expect(!nodes[0]->losses && !nodes[1]->losses);
+}
+
+static void supervised_rides_out_30_seconds(void)
+{
+	struct traits traits = plain_traits;
+
+	traits.supervised = true;
+	ride_out(traits, 30 * WEFT_SECOND);
+}
+
+static void peer_timeout_lengthens_patience(void)
+{
+	struct traits traits = plain_traits;
+
+	traits.peer_seconds = 40;
+	ride_out(traits, 30 * WEFT_SECOND);
+}
+
+/* The peer's number is not given to another, which would answer for it. */
+static void expect_death_noticed(struct traits traits, uint64_t after,
+				 uint64_t within)
+{
+	struct order order = word;
+	const struct op *op;
+	uint64_t since;
+
+	start_pair(traits);
+	run_for(roll(WEFT_SECOND));
+	node_kill(nodes[1]);
+	since = world.now;
+	if (chance(50)) {
+		order.flags = WEFT_SEND_SYNC;
+		op = op_send(nodes[0], nodes[1], order);
+	} else {
+		op = op_recv(nodes[0], nodes[1], order);
+		/* A receive waits that long before the first probe. */
+		within += WEFT_SECOND;
+	}
+	expect(await(op, within + WEFT_SECOND) == -EHOSTDOWN);
+	trace("noticed after %.2f s", (double)(op->done_at - since) / 1e9);
+	expect(op->done_at - since >= after && op->done_at - since <= within);
+	expect(nodes[0]->errors == 1);
+}
+
+static void dead_peer_is_noticed_in_4_seconds(void)
+{
+	expect_death_noticed(plain_traits, 3 * WEFT_SECOND, 4 * WEFT_SECOND);
+}
+
+static void supervised_waits_over_a_minute(void)
+{
+	struct traits traits = plain_traits;
+
+	traits.supervised = true;
+	expect_death_noticed(traits, 60 * WEFT_SECOND, 100 * WEFT_SECOND);
+}
+
+static void peer_timeout_sets_the_time_to_notice(void)
+{
+	struct traits traits = plain_traits;
+
+	traits.supervised = chance(50);
+	traits.peer_seconds = 10;
+	expect_death_noticed(traits, 10 * WEFT_SECOND, 11 * WEFT_SECOND);
+}
+
+static void stopped_peer_is_not_dead(void)
+{
+	start_pair(plain_traits);
+	node_pause(nodes[1], 100 * WEFT_SECOND);
+	op_send(nodes[0], nodes[1], long_message);
+	run_for(100 * WEFT_SECOND);
+	op_recv(nodes[1], nodes[0], long_message);
+	await_all(WEFT_SECOND);
+}
+
+/* Either of two rails is lost for good, before or after the first contact. */
+static void link_moves_to_another_port(void)
+{
+	const unsigned int port = (unsigned int)roll(2);
+	struct traits traits = plain_traits;
+	uint64_t moves;
+
+	traits.ports = 2;
+	fabric.separate_rails = chance(50);
+	if (chance(70)) {
+		start_pair(traits);
+		start_traffic();
+	} else {
+		start_nodes(&traits, 2);
+	}
+	adapter_cut(nodes[roll(2)]->adapter, port,
+		    ONE_OF(CUT_IN, CUT_OUT, CUT_SILENT, CUT_PORT_DOWN),
+		    WEFT_NEVER);
+	start_traffic();
+	await_all(5 * WEFT_SECOND);
+	run_for(5 * WEFT_SECOND);
+	chat(nodes[0], nodes[1]);
+	chat(nodes[1], nodes[0]);
+	moves = sum_of(WEFT_COUNTER_FAILOVERS);
+	expect(moves <= (port ? 0 : 2));
+	expect(uses_channel(nodes[0], nodes[1]) ==
+	       !!nodes[0]->traits.max_channels);
+	start_traffic();
+	await_all(100 * WEFT_MS);
+	expect(sum_of(WEFT_COUNTER_FAILOVERS) == moves);
+}
+
+const struct scenario replay_scenarios[] = {
+	{ "first-message-needs-no-channel", first_message_needs_no_channel,
+	  100 },
+	{ "short-cycle-does-not-thrash", short_cycle_does_not_thrash, 2 },
+	{ "slow-cycle-does-not-thrash", slow_cycle_does_not_thrash, 10 },
+	{ "very-slow-cycle-evicts-few", very_slow_cycle_evicts_few, 2 },
+	{ "hot-peer-gets-an-idle-channel", hot_peer_gets_an_idle_channel, 20 },
+	{ "supervised-rides-out-30-seconds", supervised_rides_out_30_seconds,
+	  100 },
+	{ "peer-timeout-lengthens-patience", peer_timeout_lengthens_patience,
+	  100 },
+	{ "dead-peer-is-noticed-in-4-seconds",
+	  dead_peer_is_noticed_in_4_seconds, 100 },
+	{ "supervised-waits-over-a-minute", supervised_waits_over_a_minute,
+	  20 },
+	{ "peer-timeout-sets-the-time-to-notice",
+	  peer_timeout_sets_the_time_to_notice, 100 },
+	{ "stopped-peer-is-not-dead", stopped_peer_is_not_dead, 20 },
+	{ "link-moves-to-another-port", link_moves_to_another_port, 500 },
+	{ 0 },
+};
