@@ -4,8 +4,8 @@
 #                    -fno-sanitize-recover=all'
 # They need no corpus: each builds valid structure from its input.
 
-fuzz_targets = tests/fuzz/address tests/fuzz/cm tests/fuzz/ring \
-	tests/fuzz/settings tests/fuzz/wire
+fuzz_targets = tests/fuzz/address tests/fuzz/cm tests/fuzz/replay \
+	tests/fuzz/ring tests/fuzz/settings tests/fuzz/wire
 fuzz_sources = tests/fuzz/fuzz.h tests/fuzz/mutate.c
 fuzz_libs = tests/doubles/libdoubles.la libinner.la
 
@@ -19,6 +19,8 @@ tests_fuzz_address_SOURCES = tests/fuzz/address.c $(fuzz_sources)
 tests_fuzz_address_LDADD = $(fuzz_libs)
 tests_fuzz_cm_SOURCES = tests/fuzz/cm.c $(fuzz_sources)
 tests_fuzz_cm_LDADD = $(fuzz_libs)
+tests_fuzz_replay_SOURCES = tests/fuzz/replay.c $(fuzz_sources)
+tests_fuzz_replay_LDADD = $(fuzz_libs)
 tests_fuzz_ring_SOURCES = tests/fuzz/ring.c $(fuzz_sources)
 tests_fuzz_ring_LDADD = $(fuzz_libs)
 tests_fuzz_settings_SOURCES = tests/fuzz/settings.c $(fuzz_sources)

@@ -72,7 +72,8 @@ suite_fuzz() {
 	local entry
 	unit_tests "$build/asan" 'asan: unit'
 	check 'asan: sim' simulate "$build/asan/tests/sim/sim" seeds 1 500
-	for entry in address:300000 cm:5000 ring:100000 settings:20000 wire:5000; do
+	for entry in address:300000 cm:5000 replay:50000 ring:100000 \
+		settings:20000 wire:5000; do
 		check "fuzz: ${entry%:*}" fuzz "${entry%:*}" "${entry#*:}"
 	done
 }
