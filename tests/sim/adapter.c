@@ -139,8 +139,10 @@ static void arrive(void *arg)
 	struct adapter *to = adapters[datagram->to.port];
 	const enum adapter_queue queue =
 		datagram->urgent ? QUEUE_URGENT : QUEUE_DATA;
-	const bool lost = !adapter_reaches(NULL, to, datagram->route) ||
-			  to->datagrams[queue] >= to->node->traits.cm_msg_slots;
+	const bool lost =
+		!adapter_reaches(NULL, to, datagram->route) ||
+		(fabric.switch_mtu && datagram->len > fabric.switch_mtu) ||
+		to->datagrams[queue] >= to->node->traits.cm_msg_slots;
 
 	if (world_traced)
 		trace_datagram(datagram, lost ? "dropped" : "arrived");

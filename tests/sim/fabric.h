@@ -36,6 +36,7 @@ struct fabric {
 	bool has_adapters;
 	bool separate_rails; /* a port reaches only those with its number */
 	size_t mtu;
+	size_t switch_mtu;	 /* if not zero, longer datagrams are lost */
 	unsigned int reorder;	 /* packets that are slower than others */
 	unsigned int no_channel; /* channels that the adapter has no room for */
 	unsigned int late_join;

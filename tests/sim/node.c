@@ -138,8 +138,7 @@ static bool awaits_departed(const struct node *node)
 {
 	const struct weft_pool *links;
 
-	if (!node->adapter ||
-	    !(node->traits.supervised || node->traits.peer_seconds))
+	if (!node->adapter)
 		return false;
 	links = &node->adapter->replay.links;
 	for (uint32_t i = 0; i < links->capacity; i++) {
@@ -150,7 +149,9 @@ static bool awaits_departed(const struct node *node)
 				? node_with_id(link->base.peer_id)
 				: NULL;
 
-		if (other && (other->life == NODE_GONE || other->cut_until))
+		if (other && (other->life == NODE_GONE || other->cut_until) &&
+		    (node->traits.supervised || node->traits.peer_seconds ||
+		     other->traits.answers_late))
 			return true;
 	}
 	return false;
@@ -259,6 +260,9 @@ static int create_worker(struct node *node)
 		/* Tracing every record is slow, so only some workers do. */
 		roll(8) || traits->quiet ? "WEFT_LOG=info" : "WEFT_LOG=debug",
 		eager, unexpected, buffer, patience,
+		traits->answers_late ? "WEFT_BACKGROUND=off"
+				     : "WEFT_BACKGROUND=on",
+
 		traits->connect_seconds ? timeout : NULL, NULL
 	};
 	const struct weft_worker_options options = {

@@ -31,6 +31,7 @@ struct traits {
 	unsigned int max_channels;
 	unsigned int peer_seconds; /* zero: the default */
 	bool supervised;
+	bool answers_late; /* it says that it has no service thread */
 };
 
 extern const struct traits plain_traits;

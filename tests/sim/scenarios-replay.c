@@ -172,7 +172,8 @@ static void ride_out(struct traits traits, uint64_t outage)
 	expect(nodes[0]->pending && nodes[1]->pending);
 	/* A channel may be in the middle of its own retries. */
 	await_all(5 * WEFT_SECOND);
-	expect(!nodes[0]->losses && !nodes[1]->losses);
+	for (int i = 0; i < 2; i++)
+		expect(!nodes[i]->losses && nodes[i]->outages_reported <= 1);
 }
 
 static void supervised_rides_out_30_seconds(void)
@@ -249,6 +250,20 @@ static void stopped_peer_is_not_dead(void)
 	await_all(WEFT_SECOND);
 }
 
+/* Its questions are answered, so silence would never end this. */
+static void too_small_mtu_is_named(void)
+{
+	struct traits traits = plain_traits;
+	const struct order order = { .len = 3000, .flags = WEFT_SEND_SYNC };
+
+	traits.max_channels = 0;
+	fabric.switch_mtu = 1024;
+	start_nodes(&traits, 2);
+	nodes[1]->shunned = true;
+	expect(await(op_send(nodes[0], nodes[1], order), 120 * WEFT_SECOND));
+	expect(strstr(nodes[0]->last_line, "check the MTU"));
+}
+
 /* Either of two rails is lost for good, before or after the first contact. */
 static void link_moves_to_another_port(void)
 {
@@ -299,6 +314,7 @@ const struct scenario replay_scenarios[] = {
 	{ "peer-timeout-sets-the-time-to-notice",
 	  peer_timeout_sets_the_time_to_notice, 100 },
 	{ "stopped-peer-is-not-dead", stopped_peer_is_not_dead, 20 },
+	{ "too-small-mtu-is-named", too_small_mtu_is_named, 5 },
 	{ "link-moves-to-another-port", link_moves_to_another_port, 500 },
 	{ 0 },
 };

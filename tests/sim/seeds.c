@@ -133,6 +133,7 @@ static void choose_adapter(struct traits *traits)
 	traits->window = ONE_OF(1, 2, 16, 128);
 	traits->connect_seconds *= 2;
 	traits->cm_msg_slots = plan.patient ? ONE_OF(2, 8, 64) : 256;
+	traits->answers_late = chance(15);
 	traits->supervised = plan.patient && chance(50);
 	traits->peer_seconds = plan.patient && !traits->supervised ? 60 : 0;
 }
