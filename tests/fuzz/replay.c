@@ -4,7 +4,7 @@
  * mixed with our own sends, faults and time. Packets must be of a legal size,
  * nothing may leak, and a second peer's packets must all arrive in order.
  */
-#include "net/path/replay/replay.h"
+#include "net/path/replay/poll.h"
 #include "tests/doubles/env.h"
 #include "tests/fuzz/fuzz.h"
 
