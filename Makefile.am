@@ -104,7 +104,8 @@ libinner_la_SOURCES += \
 	ibv/resolver.c ibv/resolver.h net/path/verbs/address.c \
 	net/path/verbs/channel.c net/path/verbs/choose.c \
 	net/path/verbs/complete.c net/path/verbs/datagram.c \
-	net/path/verbs/event.c net/path/verbs/gpu.c net/path/verbs/memory.c \
+	net/path/verbs/event.c net/path/verbs/gpu.c \
+	net/path/verbs/inject.c net/path/verbs/memory.c \
 	net/path/verbs/mr.c net/path/verbs/neighbour.c net/path/verbs/notice.c \
 	net/path/verbs/poll.c net/path/verbs/port.c net/path/verbs/post.c \
 	net/path/verbs/qp.c net/path/verbs/rail.c net/path/verbs/read.c \

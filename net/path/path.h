@@ -216,8 +216,8 @@ struct weft_path_ops {
 	void (*commit)(struct weft_link *link, size_t len, bool last);
 
 	/*
-	 * Optional: reserve(), copy and commit() in one call, for a packet of
-	 * two words and then @len bytes, WEFT_INJECT_MAX at most.
+	 * Optional, outside a poll: reserve(), copy and commit() in one call,
+	 * for a packet of two words and then up to WEFT_INJECT_MAX bytes.
 	 * Return: whether there was room.
 	 */
 	bool (*inject)(struct weft_link *link, uint64_t first, uint64_t second,

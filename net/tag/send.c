@@ -13,9 +13,10 @@ bool weft_tag_can_send_now(const struct weft_transport *transport,
 			   const struct weft_conn *conn, uint32_t flags,
 			   size_t len)
 {
-	return conn && conn->open && !weft_tag_conn(conn)->backlog &&
-	       len <= conn->eager_limit &&
-	       !weft_conn_has(conn, WEFT_QUEUE_OUTBOX) &&
+	return weft_likely(conn && conn->open) &&
+	       weft_likely(!weft_tag_conn(conn)->backlog) &&
+	       weft_likely(len <= conn->eager_limit) &&
+	       weft_likely(!weft_conn_has(conn, WEFT_QUEUE_OUTBOX)) &&
 	       !weft_may_coalesce(transport, conn, flags, len);
 }
 

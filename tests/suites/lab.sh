@@ -86,7 +86,7 @@ no_orphans_of_a_remote_daemon() {
 
 cut_off() {
 	loss 0
-	background "$build/weftrun" --host node0,node1 -np 2 \
+	background "$build/weftrun" --enable-recovery --host node0,node1 -np 2 \
 		"$build/tests/mpi/faults" cut_off
 	eventually are_ready 2
 	loss 100
@@ -109,8 +109,40 @@ suite_two_nodes() {
 	WEFT_OFI_PROVIDER=net check 'two nodes: cut off on ofi' on ofi cut_off
 }
 
+thirty_seconds_of_total_loss() {
+	start_exchange --host node0,node1
+	lab-rail cut 0 1
+	sleep 30
+	lab-rail restore 0 1
+	end_exchange
+	one_notice_at_most_on_each_node 'nothing gets through'
+}
+
+a_rail_is_lost() {
+	start_exchange --host node0,node1
+	eventually grep -q '^round 10$' "$out"
+	lab-rail cut "$1"
+	end_exchange
+	lab-rail restore "$1"
+	one_notice_at_most_on_each_node "rxe$1:1 no longer reaches a peer"
+}
+
+one_notice_at_most_on_each_node() {
+	has "warning: $1" "$err"
+	lines "$(grep -c "warning: $1" "$err")" . "$err"
+	[[ ! $(grep -o '(node.' "$err" | sort | uniq -d) ]] || fail 'a node warned twice'
+}
+
+suite_two_rails() {
+	local -x WEFT_DEVICE=rxe0,rxe1
+	check 'two nodes: 30 s of total loss' on verbs thirty_seconds_of_total_loss
+	check 'two nodes: the main rail is lost' on verbs a_rail_is_lost 0
+	check 'two nodes: the other rail is lost' on verbs a_rail_is_lost 1
+}
+
 suite_cluster() {
 	in_lab --nodes 2 -- two_nodes
+	in_lab --nodes 2 --rails 2 -- two_rails
 }
 
 suite_long() {

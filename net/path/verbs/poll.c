@@ -129,9 +129,12 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 	struct weft_verbs *verbs = weft_verbs_of(path);
 	unsigned int count = 0;
 
+	if (verbs->has_peeked)
+		events[count++] = verbs->peeked;
+	verbs->has_peeked = false;
 	/* These first, so that heavy traffic cannot starve them. */
 	if (weft_unlikely(verbs->has_chores))
-		count = do_chores(verbs, events, max / 2);
+		count += do_chores(verbs, events + count, max / 2);
 	if (verbs->port_count == 1)
 		count += weft_verbs_poll_cq(verbs->ports[0], events + count,
 					    max - count);
@@ -197,6 +200,41 @@ void weft_verbs_release(struct weft_path *path)
 	if (weft_unlikely(verbs->holds_control_buffers))
 		repost_control(verbs);
 	weft_replay_release(&verbs->replay);
+}
+
+/* End a poll of one completion, whose event has been handled or kept. */
+static void end_peek(struct weft_verbs *verbs)
+{
+	if (weft_unlikely(verbs->replay.has_work))
+		weft_replay_poll(&verbs->replay, NULL, 0);
+	if (!verbs->has_peeked)
+		weft_verbs_release(&verbs->replay.path);
+}
+
+/* The CQ serves all links, so an event for another waits for the next poll. */
+WEFT_HOT struct weft_bytes weft_verbs_peek(struct weft_link *link)
+{
+	struct weft_verbs *verbs = weft_verbs_of(link->path);
+	const struct weft_channel *channel = weft_replay_link(link)->direct;
+	const struct weft_event *event = &verbs->peeked;
+
+	if (channel && !verbs->has_peeked)
+		verbs->has_peeked = weft_verbs_poll_cq(
+			weft_verbs_channel(channel)->port, &verbs->peeked, 1);
+	if (verbs->has_peeked && event->kind == WEFT_EVENT_PACKET &&
+	    event->link == link)
+		return event->bytes;
+	end_peek(verbs);
+	return (struct weft_bytes){ 0 };
+}
+
+WEFT_HOT void weft_verbs_pop(struct weft_link *link, size_t len)
+{
+	struct weft_verbs *verbs = weft_verbs_of(link->path);
+
+	(void)len;
+	verbs->has_peeked = false;
+	end_peek(verbs);
 }
 
 uint64_t weft_verbs_arm(struct weft_path *path)

@@ -7,11 +7,18 @@
  * Otherwise two peers with full send queues could deadlock.
  */
 #define SPARE_SLOTS 4
+#define INJECTED_MAX (2 * sizeof(uint64_t) + WEFT_INJECT_MAX)
 
 static bool has_slot(const struct weft_verbs_qp *qp, unsigned int spare)
 {
 	return qp->slots + spare < qp->max_slots &&
 	       qp->port->slots + spare < qp->port->max_slots;
+}
+
+/* Two runs of requests fit a send queue, so one may await its completion. */
+static unsigned int signal_interval(const struct weft_verbs_port *port)
+{
+	return (port->qp_slots - SPARE_SLOTS) / 2;
 }
 
 /* Return: the request's wr_id. It may add IBV_SEND_SIGNALED to *@flags. */
@@ -20,15 +27,18 @@ static uint64_t take_slot(struct weft_verbs_qp *qp, union weft_verbs_id id,
 {
 	struct weft_verbs_port *port = qp->port;
 
-	qp->slots++;
-	port->slots++;
+	/* One for this request, less those taken ahead that are unused. */
+	qp->slots += 1 - qp->prepaid;
+	port->slots += 1 - qp->prepaid;
+	qp->unsignalled -= qp->prepaid;
+	qp->prepaid = 0;
 	/*
-	 * Signal once per quarter of the send queue. Also signal everything
+	 * Signal the last of each run. Also signal everything
 	 * once half of the shared slots are in use: an unsignalled request
 	 * holds its slot until a later signalled one on that QP completes, so
 	 * idle QPs could otherwise hold them all.
 	 */
-	if (weft_unlikely(++qp->unsignalled == port->qp_slots / 4 ||
+	if (weft_unlikely(++qp->unsignalled == signal_interval(port) ||
 			  2 * port->slots + SPARE_SLOTS > port->max_slots)) {
 		*flags |= IBV_SEND_SIGNALED;
 		/*
@@ -46,7 +56,7 @@ static uint64_t take_slot(struct weft_verbs_qp *qp, union weft_verbs_id id,
 	return id.wr_id;
 }
 
-WEFT_NOINLINE static void on_post_failed(struct weft_verbs_qp *qp, int err)
+void weft_verbs_post_failed(struct weft_verbs_qp *qp, int err)
 {
 	weft_verbs_trace(qp, "posting failed: %s", strerror(err));
 	weft_verbs_fault(qp, "the device refused a work request", false);
@@ -62,7 +72,7 @@ static bool post(struct weft_verbs_qp *qp, struct ibv_send_wr *wr,
 	wr->wr_id = take_slot(qp, id, &wr->send_flags);
 	err = ibv_post_send(qp->qp, wr, &bad);
 	if (weft_unlikely(err))
-		on_post_failed(qp, err);
+		weft_verbs_post_failed(qp, err);
 	return !err;
 }
 
@@ -110,13 +120,7 @@ static inline void send(struct weft_verbs_qp *qp, struct ibv_sge sge,
 		ibv_wr_set_sge(extended, sge.lkey, sge.addr, sge.length);
 	err = ibv_wr_complete(extended);
 	if (weft_unlikely(err))
-		on_post_failed(qp, err);
-}
-
-static struct weft_verbs_sent *next_sent(struct weft_verbs_channel *channel,
-					 const struct weft_replay_link *link)
-{
-	return &channel->sent[link->sent % WEFT_REPLAY_WINDOW];
+		weft_verbs_post_failed(qp, err);
 }
 
 /* The packet is numbered first, so that a failed post has it replayed. */
@@ -124,7 +128,7 @@ static inline void send_inline(struct weft_verbs_channel *channel,
 			       struct weft_replay_link *link, size_t len,
 			       bool last)
 {
-	struct weft_verbs_sent *sent = next_sent(channel, link);
+	struct weft_verbs_sent *sent = weft_verbs_next_sent(channel, link);
 	const uint32_t stamp = weft_replay_stamp(link);
 
 	sent->len = (uint16_t)len;
@@ -165,7 +169,7 @@ static void send_buffered(struct weft_verbs_channel *channel,
 	struct weft_verbs_qp *qp = channel->lanes[len <= WEFT_VERBS_SHORT_PACKET
 							  ? WEFT_VERBS_SHORT
 							  : WEFT_VERBS_LONG];
-	struct weft_verbs_sent *sent = next_sent(channel, link);
+	struct weft_verbs_sent *sent = weft_verbs_next_sent(channel, link);
 	const uint32_t stamp = weft_replay_stamp(link);
 	struct ibv_sge sge = { (uintptr_t)channel->reserved, (uint32_t)len,
 			       channel->port->buffers.lkey };
@@ -209,7 +213,8 @@ void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 		channel->reserved = next_buffer(channel->port);
 	} else if (*room <= channel->max_inline) {
 		*room = channel->max_inline;
-		return channel->reserved = next_sent(channel, link)->bytes;
+		return channel->reserved =
+			       weft_verbs_next_sent(channel, link)->bytes;
 	} else {
 		channel->reserved =
 			may_be_long ? weft_verbs_spare(channel) : NULL;
@@ -235,51 +240,35 @@ WEFT_HOT void weft_verbs_commit(struct weft_link *base, size_t len, bool last)
 		send_buffered(channel, link, len, last);
 		return;
 	}
-	kept = next_sent(channel, link)->bytes;
+	kept = weft_verbs_next_sent(channel, link)->bytes;
 	if (channel->reserved != kept)
 		memcpy(kept, channel->reserved, len);
 	send_inline(channel, link, len, last);
 }
 
-static void put_packet(char *to, uint64_t first, uint64_t second,
-		       const void *rest, size_t len)
+/*
+ * Take the slots of the requests up to the next signalled one, and set the
+ * fields that they share. Those sends then need no bookkeeping but a count.
+ */
+void weft_verbs_prepay(struct weft_verbs_channel *channel)
 {
-	memcpy(to, &first, sizeof(first));
-	memcpy(to + sizeof(first), &second, sizeof(second));
-	weft_copy(to + 2 * sizeof(first), rest, len);
-}
+	struct weft_verbs_qp *qp = channel->lanes[WEFT_VERBS_SHORT];
+	struct weft_verbs_port *port = qp->port;
+	const unsigned int count = (unsigned int)weft_min(
+		signal_interval(port) - 1 - qp->unsignalled,
+		weft_until(qp->max_slots, qp->slots + SPARE_SLOTS + 1));
 
-WEFT_NOINLINE static bool inject_by_reserve(struct weft_link *link,
-					    uint64_t first, uint64_t second,
-					    const void *rest, size_t len)
-{
-	const size_t size = 2 * sizeof(first) + len;
-	size_t room = size;
-	char *to = weft_verbs_reserve(link, &room);
-
-	if (!to)
-		return false;
-	put_packet(to, first, second, rest, len);
-	weft_verbs_commit(link, size, false);
-	return true;
-}
-
-WEFT_HOT bool weft_verbs_inject(struct weft_link *base, uint64_t first,
-				uint64_t second, const void *rest, size_t len)
-{
-	struct weft_replay_link *link = weft_replay_link(base);
-	const size_t size = 2 * sizeof(first) + len;
-	struct weft_verbs_channel *channel;
-
-	if (weft_unlikely(!link->direct ||
-			  size > weft_verbs_channel(link->direct)->max_inline))
-		return inject_by_reserve(base, first, second, rest, len);
-	channel = weft_verbs_channel(link->direct);
-	if (weft_unlikely(!may_send_short(channel, link)))
-		return false;
-	put_packet(next_sent(channel, link)->bytes, first, second, rest, len);
-	send_inline(channel, link, size, false);
-	return true;
+	if (!qp->extended || channel->max_inline < INJECTED_MAX ||
+	    2 * (port->slots + count) + SPARE_SLOTS > port->max_slots)
+		return;
+	qp->prepaid += count;
+	qp->unsignalled += count;
+	qp->slots += count;
+	port->slots += count;
+	qp->extended->wr_id = (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN,
+						     .serial = qp->serial }
+				      .wr_id;
+	qp->extended->wr_flags = IBV_SEND_INLINE;
 }
 
 bool weft_verbs_send_ack(struct weft_channel *base)

@@ -149,7 +149,14 @@ static int open_cq(struct weft_verbs_port *port)
 	if (err)
 		return err;
 	attr.channel = port->channel;
-	port->extended_cq = ibv_create_cq_ex(port->port.context, &attr);
+	/*
+	 * Only a provider with thread domains leaves the lock out. Soft-RoCE
+	 * has none, and its ibv_end_poll() skips a completion in many releases.
+	 */
+	port->extended_cq =
+		port->parent != port->port.pd
+			? ibv_create_cq_ex(port->port.context, &attr)
+			: NULL;
 	if (!port->extended_cq)
 		return weft_queues_cq(&port->port, (int)attr.cqe, port->channel,
 				      &port->cq, &port->undo);

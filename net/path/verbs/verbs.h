@@ -100,6 +100,7 @@ struct weft_verbs_qp {
 	unsigned int slots;	/* send slots in use */
 	unsigned int max_slots; /* zero unless it may send */
 	unsigned int unsignalled;
+	unsigned int prepaid; /* of those, taken for sends still to come */
 	unsigned int reads;
 	struct weft_map_node by_qpn;
 	struct weft_verbs_queue *own_queue;
@@ -115,9 +116,10 @@ struct weft_verbs_qp {
 
 /* What a channel needs to give a packet back for replay. */
 struct weft_verbs_sent {
+	/* A power of two apart, which makes finding one a shift. */
+	char bytes[256 - 2 * sizeof(uint16_t)];
 	uint16_t len;
-	uint16_t buffer; /* that holds it, if it is too long for @bytes */
-	char bytes[WEFT_VERBS_INLINE];
+	uint16_t buffer; /* that holds it, if it was too long to go inline */
 };
 
 enum weft_verbs_rail_state {
@@ -287,6 +289,8 @@ struct weft_verbs {
 	struct weft_replay replay;
 	bool has_chores; /* control datagrams, failed reads or retries wait */
 	bool polls_all_ports;
+	bool has_peeked; /* @peeked is the first event of the next poll */
+	struct weft_event peeked;
 	unsigned int port_count;
 	unsigned int polls;
 	struct weft_verbs_port *ports[WEFT_VERBS_PORTS];
@@ -391,6 +395,13 @@ static inline void weft_verbs_free_buffer(struct weft_verbs_port *port,
 	port->buffer_users[index].qp->channel->buffers--;
 	port->buffer_users[index].qp = NULL;
 	weft_verbs_push(&port->free_buffers, index);
+}
+
+static inline struct weft_verbs_sent *
+weft_verbs_next_sent(struct weft_verbs_channel *channel,
+		     const struct weft_replay_link *link)
+{
+	return &channel->sent[link->sent % WEFT_REPLAY_WINDOW];
 }
 
 static inline void weft_verbs_add_chore(struct weft_verbs *verbs)
@@ -565,8 +576,8 @@ void weft_verbs_describe_route(const struct weft_link *link,
 /* post.c */
 void *weft_verbs_reserve(struct weft_link *link, size_t *room);
 void weft_verbs_commit(struct weft_link *link, size_t len, bool last);
-bool weft_verbs_inject(struct weft_link *link, uint64_t first, uint64_t second,
-		       const void *rest, size_t len);
+void weft_verbs_prepay(struct weft_verbs_channel *channel);
+void weft_verbs_post_failed(struct weft_verbs_qp *qp, int err) WEFT_NOINLINE;
 bool weft_verbs_send_ack(struct weft_channel *channel);
 /* Return: false without room. */
 bool weft_verbs_send_setup(struct weft_verbs_channel *channel,
@@ -576,6 +587,10 @@ bool weft_verbs_can_read(const struct weft_verbs_qp *qp);
 bool weft_verbs_post_read(struct weft_verbs_qp *qp,
 			  const struct weft_read *read, const struct ibv_mr *mr,
 			  bool is_stripe);
+
+/* inject.c */
+bool weft_verbs_inject(struct weft_link *link, uint64_t first, uint64_t second,
+		       const void *rest, size_t len);
 
 /* spare.c. Return: a buffer for a channel that gets no shared one, or NULL. */
 char *weft_verbs_spare(struct weft_verbs_channel *channel) WEFT_NOINLINE;
@@ -613,6 +628,8 @@ unsigned int weft_verbs_end_failed_reads(struct weft_verbs_port *port,
 /* poll.c */
 unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 			     unsigned int max);
+struct weft_bytes weft_verbs_peek(struct weft_link *link);
+void weft_verbs_pop(struct weft_link *link, size_t len);
 void weft_verbs_release(struct weft_path *path);
 uint64_t weft_verbs_arm(struct weft_path *path);
 
