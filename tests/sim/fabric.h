@@ -40,6 +40,8 @@ struct fabric {
 	unsigned int reorder;	 /* packets that are slower than others */
 	unsigned int no_channel; /* channels that the adapter has no room for */
 	unsigned int late_join;
+	unsigned int rc_drop;  /* requests that the adapter has to send again */
+	unsigned int rc_fault; /* requests that end their channel */
 	uint32_t first_epoch;
 	uint64_t outage_until; /* the end of one that no worker may die of */
 

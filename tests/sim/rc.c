@@ -142,7 +142,7 @@ static void on_request(void *arg)
 	struct lane *lane = channel ? &channel->lanes[work->lane] : NULL;
 	bool is_new;
 
-	if (!lane || work->psn > lane->expected_psn) {
+	if (!lane || work->psn > lane->expected_psn || chance(fabric.rc_drop)) {
 		free(work);
 		return;
 	}
@@ -229,4 +229,6 @@ void rc_post(struct channel *channel, struct work *work)
 	send_request(channel, work);
 	if (channel->state == QP_ERROR)
 		rc_flush(channel);
+	else if (chance(fabric.rc_fault))
+		rc_fail(channel, -EIO);
 }

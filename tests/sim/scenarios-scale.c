@@ -25,8 +25,8 @@ static struct traits quiet_traits(void)
 }
 
 /*
- * Every message is a rendezvous, so every link asks for a channel. carrier.c
- * fails the run if a worker ever has more than its cap.
+ * A quarter of the messages are rendezvous, whose links ask for a channel.
+ * carrier.c fails the run if a worker ever has more than its cap.
  */
 void play_all_to_all(size_t count)
 {
@@ -38,13 +38,14 @@ void play_all_to_all(size_t count)
 		node_start(&traits);
 	for (size_t step = 1; step < count; step++) {
 		for (size_t i = 0; i < count; i++)
-			pass(nodes[i], nodes[(i + step) % count], 1000);
+			pass(nodes[i], nodes[(i + step) % count],
+			     step % 4 ? 8 : 1000);
 		await_all(WEFT_SECOND);
 		op_forget_all();
 	}
 	for (size_t i = 0; i < count; i++) {
 		expect(nodes[i]->links == count - 1);
-		expect(nodes[i]->peak_channels == weft_min(32, count - 1));
+		expect(nodes[i]->peak_channels == traits.max_channels);
 		expect(node_counter(nodes[i], WEFT_COUNTER_VERBS_READ));
 	}
 	settle_workers(WEFT_US);

@@ -89,6 +89,8 @@ static void plan_for_adapters(void)
 	plan.patient = fabric.drop || fabric.straggle || chance(30);
 	plan.outage_left = (plan.patient ? 35 : 2) * WEFT_SECOND;
 	plan.spare_port = ONE_OF(0, 0, 1, 1, 2, 3);
+	fabric.rc_drop = plan.patient ? ONE_OF(0, 0, 5) : 0;
+	fabric.rc_fault = ONE_OF(0, 0, 2, 10);
 	weights[OUTAGE] = ONE_OF(0, 0, 3);
 	if (!plan.patient && weights[OUTAGE])
 		return;
