@@ -135,20 +135,20 @@ void weft_replay_send_cm_msg(struct weft_path *path, struct weft_bytes peer,
 		.peer = peer,
 		.urgent = true,
 	};
-	const unsigned int routes = routes_for_cm_msg(replay, peer, to.link);
+	unsigned int routes = routes_for_cm_msg(replay, peer, to.link);
 	struct weft_datagram header = { .type = WEFT_DATAGRAM_CM_MSG };
 
 	memcpy(&header.to,
 	       (const char *)bytes.data + offsetof(struct weft_cm_packet, to),
 	       sizeof(header.to));
-	for (; routes >> to.route; to.route++)
-		if (routes & 1u << to.route)
-			replay->carrier->send(
-				replay, &to,
-				(struct weft_bytes){ &header,
-						     to.route ? sizeof(header)
-							      : 0 },
-				bytes);
+	for (; routes; routes &= ~(1u << to.route)) {
+		to.route = weft_route_pick(path->ctx, routes);
+		replay->carrier->send(
+			replay, &to,
+			(struct weft_bytes){ &header,
+					     to.route ? sizeof(header) : 0 },
+			bytes);
+	}
 }
 
 void weft_replay_describe(const struct weft_link *base, struct weft_text *text)

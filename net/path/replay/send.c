@@ -174,8 +174,8 @@ static bool send_status_on(struct weft_replay_link *link, unsigned int route)
 bool weft_replay_send_status(struct weft_replay_link *link)
 {
 	while (link->status_routes) {
-		const unsigned int route =
-			(unsigned int)__builtin_ctz(link->status_routes);
+		const unsigned int route = weft_route_pick(
+			weft_replay_ctx(link), link->status_routes);
 
 		if (!send_status_on(link, route))
 			return false;

@@ -43,6 +43,24 @@ static inline uint8_t weft_route_mirror(unsigned int route)
 					   weft_route_ours(route));
 }
 
+/*
+ * One of @routes, at random. A receiver that is short of buffers drops the end
+ * of a burst, which in a fixed order could always be the one route that works.
+ */
+static inline unsigned int weft_route_pick(const struct weft_context *ctx,
+					   unsigned int routes)
+{
+	const unsigned int first =
+		routes & (routes - 1)
+			? (unsigned int)(weft_mix(ctx->env->now()) >> 32) %
+				  WEFT_REPLAY_ROUTES
+			: 0;
+
+	return routes >> first
+		       ? first + (unsigned int)__builtin_ctz(routes >> first)
+		       : (unsigned int)__builtin_ctz(routes);
+}
+
 static inline bool weft_seq_before(uint32_t a, uint32_t b)
 {
 	return (int32_t)(a - b) < 0;
