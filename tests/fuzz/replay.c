@@ -204,7 +204,7 @@ static void examine(const struct weft_event *event)
 static void deliver(const void *head, size_t head_len, const void *body,
 		    size_t body_len)
 {
-	char *bytes = malloc(head_len + body_len);
+	char *bytes = malloc(weft_max(head_len + body_len, 1));
 	struct weft_event event;
 
 	check(bytes);

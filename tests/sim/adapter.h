@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * A simulated InfiniBand adapter for each worker, under the rules of UD and RC.
- * carrier.c builds a path on it, with the replay layer.
+ * carrier-path.c builds a path on it, with the replay layer.
  *
  * A datagram has a size limit. It may be lost, repeated or overtaken, and is
  * dropped at a full receive queue. An RC queue pair resends until the peer's
