@@ -29,6 +29,7 @@ void weft_replay_init(struct weft_replay *replay,
 	weft_pool_init(&replay->links, ctx->env, carrier->link_size);
 	weft_list_init(&replay->todo);
 	weft_list_init(&replay->blocked);
+	weft_list_init(&replay->failed);
 	weft_list_init(&replay->closed);
 	weft_list_init(&replay->settling);
 	weft_list_init(&replay->channels);

@@ -68,18 +68,11 @@ static bool take_event(struct weft_replay_link *link, struct weft_event *event)
 {
 	if (weft_replay_take_early(link, event))
 		return true;
-	if (link->flushed && !link->told_flushed) {
-		link->told_flushed = true;
-		*event = (struct weft_event){ .kind = WEFT_EVENT_FLUSHED,
-					      .link = &link->base };
-		return true;
-	}
-	if (!link->failure_due)
+	if (link->flushed == link->told_flushed)
 		return false;
-	link->failure_due = false;
-	*event = weft_event_broken(&link->base,
-				   link->out_of_memory ? -ENOMEM : -EHOSTDOWN,
-				   link->failure);
+	link->told_flushed = true;
+	*event = (struct weft_event){ .kind = WEFT_EVENT_FLUSHED,
+				      .link = &link->base };
 	return true;
 }
 
@@ -111,6 +104,28 @@ static void retry_blocked(struct weft_replay *replay)
 	}
 }
 
+/*
+ * The protocol closes a broken link only after a poll that was not full, and
+ * visits it in each pass until then. So when thousands of links fail together,
+ * their events must not fill every poll.
+ */
+static unsigned int add_failures(struct weft_replay *replay,
+				 struct weft_event *events, unsigned int count,
+				 unsigned int max)
+{
+	const unsigned int limit = max - (max > 1);
+	struct weft_replay_link *link;
+
+	while (count < limit && (link = first_on(&replay->failed))) {
+		weft_list_remove(&link->todo);
+		link->failure_due = false;
+		events[count++] = weft_event_broken(
+			&link->base, link->out_of_memory ? -ENOMEM : -EHOSTDOWN,
+			link->failure);
+	}
+	return count;
+}
+
 unsigned int weft_replay_poll(struct weft_replay *replay,
 			      struct weft_event *events, unsigned int max)
 {
@@ -134,15 +149,19 @@ unsigned int weft_replay_poll(struct weft_replay *replay,
 		weft_list_remove(&link->todo);
 		if (!send_owed(link) && !weft_list_linked(&link->todo))
 			weft_list_append(&replay->blocked, &link->todo);
-		if (full && (link->early || link->failure_due ||
-			     link->flushed != link->told_flushed))
+		if (full &&
+		    (link->early || link->flushed != link->told_flushed))
 			weft_list_move(&deferred, &link->todo);
+		else if (link->failure_due)
+			weft_list_move(&replay->failed, &link->todo);
 	}
 	weft_list_splice(&replay->todo, &deferred);
+	count = add_failures(replay, events, count, max);
 	if (!weft_list_empty(&replay->blocked))
 		ctx->run_timer_by(ctx, ctx->env->now() + BLOCKED_RETRY);
 	replay->has_work = !weft_list_empty(&replay->todo) ||
-			   !weft_list_empty(&replay->blocked);
+			   !weft_list_empty(&replay->blocked) ||
+			   !weft_list_empty(&replay->failed);
 	return count;
 }
 

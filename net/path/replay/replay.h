@@ -103,7 +103,7 @@ struct weft_replay_link {
 	struct weft_packet *partial;
 	struct weft_packet *early; /* sorted; they overtook another */
 
-	struct weft_list todo; /* on the replay's @todo or @blocked */
+	struct weft_list todo; /* on the replay's @todo, @blocked or @failed */
 	struct weft_list timer;
 	uint64_t due;
 	uint64_t silence;
@@ -164,6 +164,7 @@ struct weft_replay {
 	struct weft_pool links;
 	struct weft_list todo;
 	struct weft_list blocked; /* the carrier had no room for a datagram */
+	struct weft_list failed;  /* the protocol is yet to hear of it */
 	struct weft_list closed;
 	struct weft_packet *lent;  /* to events, until release */
 	struct weft_packet *blank; /* of the largest size, for reserve() */
