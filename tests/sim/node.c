@@ -202,7 +202,8 @@ static void take_turn(void *arg)
 	if (node->spins > MAX_SPINS + node->pending)
 		fail("worker %d spins and gets nowhere", node->index);
 	if (nap && node->adapter &&
-	    !weft_list_empty(&node->adapter->replay.todo))
+	    (!weft_list_empty(&node->adapter->replay.todo) ||
+	     !weft_list_empty(&node->adapter->replay.failed)))
 		fail("worker %d sleeps while a link has work", node->index);
 	if (!nap || node->room_soon ||
 	    !weft_list_empty(&worker->transport.completions))
@@ -339,6 +340,15 @@ struct node *node_start(const struct traits *traits)
 				    &node->address_len));
 	memcpy(node->address, address, node->address_len);
 	return node;
+}
+
+/* Where datagrams carry the data, heavy loss leaves only kilobytes a second. */
+uint64_t node_ample_timeout(void)
+{
+	const bool slow =
+		fabric.has_adapters && fabric.drop + fabric.straggle >= 25;
+
+	return (slow ? 300 : 30) * WEFT_SECOND;
 }
 
 void node_shut_down(struct node *node, uint64_t timeout)

@@ -109,6 +109,8 @@ struct node *node_start(const struct traits *traits);
 void node_kill(struct node *node);
 void node_pause(struct node *node, uint64_t duration);
 void node_shut_down(struct node *node, uint64_t timeout);
+/* For a shutdown that has to finish unless a peer holds it up. */
+uint64_t node_ample_timeout(void);
 void node_forget_all(void);
 
 /* Call before each use of @node's worker. It gets a turn soon after. */

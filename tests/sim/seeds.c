@@ -379,7 +379,8 @@ static void kill_one(struct node *node)
 
 static void shut_one_down(struct node *node)
 {
-	node_shut_down(node, ONE_OF(0, 2, 30000, 30000, 30000) * WEFT_MS);
+	node_shut_down(node, chance(60) ? node_ample_timeout()
+					: ONE_OF(0, 2) * WEFT_MS);
 	run_for(roll(plan.pace));
 	start_node();
 }

@@ -172,7 +172,7 @@ void settle_workers(uint64_t skew)
 		struct node *node = nodes[(first + i) % node_count];
 
 		if (node->life == NODE_RUNNING)
-			node_shut_down(node, 30 * WEFT_SECOND);
+			node_shut_down(node, node_ample_timeout());
 		run_for(roll(skew));
 	}
 	since = world.now;
