@@ -3,6 +3,8 @@
 #include "core/sized.h"
 #include "net/worker/post.h"
 
+#define SENT_BETWEEN_POLLS WEFT_MIB
+
 /* In a row. A caller that never had to poll would starve its other peers. */
 enum {
 	MAX_TAKES = 32
@@ -23,6 +25,19 @@ static inline int check_and_send(struct weft_worker *worker,
 						 args->layout));
 }
 
+/*
+ * A caller whose sends all leave at once has no reason to poll, and so would
+ * not see its receiver's XOFF until the service thread got a turn.
+ */
+static inline void poll_now_and_then(struct weft_worker *worker, size_t len)
+{
+	worker->waiting.sent += len + WEFT_HEADER;
+	if (weft_likely(worker->waiting.sent < SENT_BETWEEN_POLLS))
+		return;
+	worker->waiting.sent = 0;
+	weft_progress(worker, false);
+}
+
 WEFT_HOT int weft_send_ex(struct weft_worker *worker,
 			  const struct weft_send_args *args)
 {
@@ -39,6 +54,8 @@ WEFT_HOT int weft_send_ex(struct weft_worker *worker,
 	if (weft_unlikely(result))
 		return result;
 	result = check_and_send(worker, args);
+	if (result == WEFT_DONE)
+		poll_now_and_then(worker, args->len);
 	weft_worker_leave_posted(worker, args->flags);
 	return result;
 }
@@ -77,6 +94,9 @@ WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 		       (!weft_gpu_possible(&transport->ctx.gpu) ||
 			is_surely_on_host(worker, buf, len))) &&
 	       weft_tag_send_now(transport, peer->conn, tag, data, buf, len);
+	/* Tiny ones fill the link faster than a receiver can store them. */
+	if (sent && len > WEFT_INJECT_MAX)
+		poll_now_and_then(worker, len);
 	weft_worker_leave(worker);
 	return sent;
 }

@@ -26,11 +26,12 @@ struct weft_platform {
 
 /* Callers that sleep until there is work: wait.c. */
 struct weft_waiting {
-	uint64_t idle_polls;  /* in a row */
-	uint64_t idle_since;  /* zero until some of those have read the clock */
-	bool signalled;	      /* their eventfd is readable */
-	unsigned int takes;   /* by weft_try_take(), in a row */
-	unsigned int waiters; /* threads in weft_wait() */
+	uint64_t idle_polls; /* in a row */
+	uint64_t idle_since; /* zero until some of those have read the clock */
+	bool signalled;	     /* their eventfd is readable */
+	unsigned int takes;  /* by weft_try_take(), in a row */
+	size_t sent; /* bytes since a send last made a pass of progress */
+	unsigned int waiters;	 /* threads in weft_wait() */
 	unsigned int attendants; /* those, and others by weft_attend() */
 	unsigned int wakes;	 /* that weft_wake() has left for them */
 };
