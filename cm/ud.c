@@ -161,6 +161,7 @@ unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 	struct ibv_wc wc[WEFT_UD_BATCH];
 	const int count =
 		ibv_poll_cq(ud->recv_cq, (int)weft_min(max, WEFT_UD_BATCH), wc);
+	unsigned int stored = 0;
 
 	for (int i = 0; i < count; i++) {
 		const bool good = wc[i].status == IBV_WC_SUCCESS &&
@@ -168,11 +169,16 @@ unsigned int weft_ud_receive(struct weft_ud *ud, struct weft_bytes *packets,
 
 		if (wc[i].status != IBV_WC_SUCCESS)
 			trace_failed_wc(ud, "receive", &wc[i]);
+		/* The QP has failed, and would flush it again at once. */
+		if (wc[i].status == IBV_WC_WR_FLUSH_ERR)
+			continue;
 		ud->unreleased[ud->unreleased_count++] = (uint32_t)wc[i].wr_id;
-		packets[i].data = buffer(ud, wc[i].wr_id) + WEFT_GRH_BYTES;
-		packets[i].len = good ? wc[i].byte_len - WEFT_GRH_BYTES : 0;
+		packets[stored++] = (struct weft_bytes){
+			buffer(ud, wc[i].wr_id) + WEFT_GRH_BYTES,
+			good ? wc[i].byte_len - WEFT_GRH_BYTES : 0,
+		};
 	}
-	return count > 0 ? (unsigned int)count : 0;
+	return stored;
 }
 
 int weft_ud_release(struct weft_ud *ud)

@@ -269,14 +269,6 @@ static void the_service_thread_has_no_tick(void)
 	end_pair(&pair);
 }
 
-static int64_t cpu_ms(void)
-{
-	struct timespec used;
-
-	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-	return used.tv_sec * 1000 + used.tv_nsec / 1000000;
-}
-
 /* A wake-up on shm leaves its socket readable, and ofi keeps the thread up. */
 static void the_thread_sleeps_beside_a_second_path(void)
 {

@@ -370,6 +370,61 @@ static void first_contact_finds_the_other_port(void)
 	fail_over_after("cut", false);
 }
 
+/* Its queue pairs give back each receive at once, as flushed. */
+static void a_dead_adapter_costs_no_processor(void)
+{
+	struct weft_worker *worker = open_on_node("0");
+	char port[32];
+	int64_t before;
+
+	snprintf(port, sizeof(port), "q%d", (int)getpid());
+	inject("fatal", port);
+	before = cpu_ms();
+	collect_for(worker, 2000);
+	CHECK_BELOW(cpu_ms() - before, 100);
+	CHECK_EQ(counter(worker, "bad_packets"), 0);
+	CHECK_HAS(take_log(), "see the kernel's log");
+	weft_worker_close(worker);
+}
+
+static void send_long(struct weft_worker *from, struct weft_worker *to)
+{
+	static char source[LONG], sink[LONG];
+	const struct pair out = local_pair(from, to), in = local_pair(to, from);
+	struct request send, recv;
+
+	RECV(&in, &recv, .buf = sink, .len = LONG);
+	SEND(&out, &send, .buf = source, .len = LONG);
+	CHECK_EQ(await(&in, &recv), 0);
+	CHECK_EQ(await(&out, &send), 0);
+}
+
+/* Rails send nothing inline, so they do not show how much the adapter takes. */
+static void a_port_with_rails_takes_a_failover(void)
+{
+	struct weft_worker *workers[3];
+	int64_t deadline;
+	uint64_t by_ud;
+	char port[32];
+
+	setenv("WEFT_PEER_TIMEOUT", "never", 1);
+	setenv("WEFT_LOG", "error", 1);
+	workers[0] = open_on_node("0");
+	workers[1] = open_on_node("1");
+	workers[2] = open_on_node("2");
+	while (!counter(workers[0], "striped_bytes"))
+		send_long(workers[1], workers[0]);
+	snprintf(port, sizeof(port), "p%d@2", (int)getpid());
+	inject("cut", port);
+	deadline = now_ms() + PATIENCE_MS;
+	do {
+		CHECK_BELOW(now_ms(), deadline);
+		by_ud = counter(workers[0], "ud_packets");
+		stream(workers[0], workers[2], 50);
+	} while (counter(workers[0], "ud_packets") > by_ud);
+	close_all(workers, 3);
+}
+
 enum {
 	DEAD_PEERS = 16
 };
@@ -449,6 +504,8 @@ static const struct test tests[] = {
 	TEST(a_downed_port_fails_over, VERBS),
 	TEST(a_dead_adapter_fails_over, VERBS),
 	TEST(first_contact_finds_the_other_port, VERBS),
+	TEST(a_dead_adapter_costs_no_processor, VERBS),
+	TEST(a_port_with_rails_takes_a_failover, VERBS),
 	TEST(a_dead_roce_node_delays_no_call, VERBS),
 	TEST(relaxed_ordering_has_a_switch, VERBS),
 	TEST(interrupts_are_spread, VERBS),

@@ -83,6 +83,8 @@ const char *take_log(void);
 size_t count_of(const char *text, const char *part);
 
 int64_t now_ms(void);
+/* The processor time of all threads. */
+int64_t cpu_ms(void);
 void sleep_ms(int64_t duration);
 /* Give a long test more time. */
 void keep_alive(void);

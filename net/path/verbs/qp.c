@@ -58,7 +58,7 @@ struct ibv_qp *weft_verbs_create_qp(struct weft_verbs_port *port,
 			*max_inline = want;
 		/* Once a size has worked, a failure has another cause. */
 		if (qp || !want ||
-		    (attr->qp_type == IBV_QPT_RC && port->qps.count))
+		    (attr->qp_type == IBV_QPT_RC && port->knows_max_inline))
 			return qp;
 	}
 }
@@ -118,6 +118,7 @@ static int create_rc(struct weft_verbs_qp *qp, enum weft_verbs_lane lane)
 					      : &no_inline);
 	if (!qp->qp)
 		return weft_queues_errno();
+	port->knows_max_inline |= is_lane;
 	if (attr.send_ops_flags)
 		qp->extended = ibv_qp_to_qp_ex(qp->qp);
 	return init_qp(qp);

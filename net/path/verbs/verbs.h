@@ -277,6 +277,7 @@ struct weft_verbs_port {
 	struct weft_watch control_watch;
 	struct weft_watch device_watch;
 	uint32_t max_inline;
+	bool knows_max_inline; /* a lane has been created with it */
 	bool has_srq;
 	bool lacks_extended_qps;
 	bool down;
