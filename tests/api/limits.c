@@ -78,22 +78,38 @@ static void carry(struct weft_worker *from, struct weft_worker *to, char *area,
 	CHECK_EQ(await(&out, &send), 0);
 }
 
-static void idle_keys_make_way_for_a_new_peer(void)
+static void make_way_on(const char *device)
 {
+	const int64_t deadline = now_ms() + PATIENCE_MS;
 	char *area = mmap(NULL, 16 * MIB, PROT_READ | PROT_WRITE,
 			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct weft_worker *workers[3];
 
-	setenv("HCA_DEVICES", "poor pin=16m", 1);
+	setenv("HCA_DEVICES", device, 1);
 	for (size_t i = 0; i < COUNT(workers); i++)
 		workers[i] = open_worker(NULL);
-	carry(workers[0], workers[1], area, SHORT);
+	while (!counter(workers[0], "promotions"))
+		carry(workers[0], workers[1], area, SHORT);
 	carry(workers[0], workers[1], area,
 	      (16 * MIB - pinned_bytes()) / 2 & -(4 * KIB));
 	CHECK_BELOW(16 * MIB - pinned_bytes(), 8 * KIB);
-	carry(workers[0], workers[2], area, SHORT);
+	while (!counter(workers[2], "promotions")) {
+		CHECK_BELOW(now_ms(), deadline);
+		carry(workers[2], workers[0], area, SHORT);
+	}
 	for (size_t i = 0; i < COUNT(workers); i++)
 		weft_worker_close(workers[i]);
+}
+
+static void idle_keys_make_way_for_a_new_peer(void)
+{
+	make_way_on("poor pin=16m");
+}
+
+/* There, a connection needs receive buffers before its queue pairs. */
+static void idle_keys_make_way_without_srq(void)
+{
+	make_way_on("poor pin=16m max_srq_wr=0");
 }
 
 static void pools_leave_half_of_the_limit(void)
@@ -149,6 +165,7 @@ static const struct test tests[] = {
 	TEST(queues_too_small_are_refused, VERBS),
 	TEST(pinning_4_mib_carries_256_mib_both_ways, VERBS),
 	TEST(idle_keys_make_way_for_a_new_peer, VERBS),
+	TEST(idle_keys_make_way_without_srq, VERBS),
 	TEST(pools_leave_half_of_the_limit, VERBS),
 	TEST(no_key_to_spare, VERBS),
 	TEST(no_inline_data_and_one_short_read_at_a_time, VERBS),

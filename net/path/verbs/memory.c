@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* A port's own registered memory. It is freed only when the port closes. */
+#include <errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -35,6 +36,13 @@ bool weft_verbs_may_pin(const struct weft_verbs_port *port, size_t more)
 	       (port->pinned && !geteuid());
 }
 
+bool weft_verbs_make_room(struct weft_verbs_port *port)
+{
+	struct weft_cache *cache = port->verbs->replay.path.cache;
+
+	return errno == ENOMEM && cache && weft_cache_evict_idle(cache);
+}
+
 int weft_verbs_pin(struct weft_verbs_port *port, size_t size)
 {
 	const struct weft_env *env = weft_verbs_ctx(port)->env;
@@ -43,9 +51,11 @@ int weft_verbs_pin(struct weft_verbs_port *port, size_t size)
 
 	if (err)
 		goto free_block;
-	block->mr =
-		ibv_reg_mr(port->port.pd, block->pages.base, size,
-			   IBV_ACCESS_LOCAL_WRITE | weft_verbs_access(port));
+	do
+		block->mr = ibv_reg_mr(port->port.pd, block->pages.base, size,
+				       IBV_ACCESS_LOCAL_WRITE |
+					       weft_verbs_access(port));
+	while (!block->mr && weft_verbs_make_room(port));
 	err = block->mr ? 0 : weft_queues_errno();
 	weft_verbs_trace_port(
 		port, "packet buffers at %p, %zu bytes, lkey %#x: %s",

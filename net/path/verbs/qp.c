@@ -24,7 +24,6 @@ enum {
 static struct ibv_qp *try_create(struct weft_verbs_port *port,
 				 struct ibv_qp_init_attr_ex *attr)
 {
-	struct weft_verbs *verbs = port->verbs;
 	struct ibv_qp *qp = ibv_create_qp_ex(port->port.context, attr);
 
 	if (!qp && errno == EOPNOTSUPP && attr->send_ops_flags) {
@@ -34,8 +33,7 @@ static struct ibv_qp *try_create(struct weft_verbs_port *port,
 		qp = ibv_create_qp_ex(port->port.context, attr);
 	}
 	/* A queue pair is pinned too, under the same limit. */
-	if (!qp && errno == ENOMEM && verbs->replay.path.cache &&
-	    weft_cache_evict_idle(&verbs->cache))
+	if (!qp && weft_verbs_make_room(port))
 		qp = ibv_create_qp_ex(port->port.context, attr);
 	return qp;
 }

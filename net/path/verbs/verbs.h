@@ -470,6 +470,11 @@ int weft_verbs_set_up_port(struct weft_verbs_port *port);
 
 /* memory.c. These fail with a bare errno value. */
 unsigned int weft_verbs_access(const struct weft_verbs_port *port);
+/*
+ * After a call has failed with ENOMEM, deregister the users' idle buffers.
+ * Return: whether it is worth another try.
+ */
+bool weft_verbs_make_room(struct weft_verbs_port *port);
 /* Pin a block from which the following calls to take() are served. */
 int weft_verbs_pin(struct weft_verbs_port *port, size_t size);
 int weft_verbs_take_memory(struct weft_verbs_port *port, size_t size,
