@@ -44,8 +44,8 @@ static void choose_sizes(struct weft_verbs_port *port, unsigned int halvings)
 	const struct weft_verbs_sizes *most =
 		port->index ? &rail_sizes : &main_sizes;
 	const struct ibv_device_attr *device = &port->device;
-	/* Entries are small beside buffers, so they are spared once. */
-	const unsigned int entry_halvings = halvings ? halvings - 1 : 0;
+	/* The driver pins entries too, which counts once buffers are few. */
+	const unsigned int entry_halvings = halvings > 1 ? halvings : 0;
 	struct weft_verbs_sizes *sizes = &port->sizes;
 	unsigned int share;
 
