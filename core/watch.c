@@ -77,6 +77,12 @@ int weft_watch_data(struct weft_watcher *watcher, int fd)
 	return add_data(watcher, watcher->data_fd, fd);
 }
 
+void weft_unwatch_data(struct weft_watcher *watcher, int fd)
+{
+	epoll_ctl(watcher->data_fd, EPOLL_CTL_DEL, fd, NULL);
+	epoll_ctl(watcher->caller_fd, EPOLL_CTL_DEL, fd, NULL);
+}
+
 int weft_watch_deaf_data(struct weft_watcher *watcher, int fd)
 {
 	return add_data(watcher, watcher->deaf_fd, fd);

@@ -37,6 +37,7 @@ int weft_watch_control(struct weft_watcher *watcher, int fd,
 		       struct weft_watch *watch);
 void weft_unwatch_control(struct weft_watcher *watcher, int fd);
 int weft_watch_data(struct weft_watcher *watcher, int fd);
+void weft_unwatch_data(struct weft_watcher *watcher, int fd);
 int weft_watch_deaf_data(struct weft_watcher *watcher, int fd);
 
 /* With no service thread, sleeping callers must wake for what it would. */

@@ -365,26 +365,41 @@ static void a_dead_adapter_fails_over(void)
 	fail_over_after("fatal", true);
 }
 
+static void a_removed_adapter_fails_over(void)
+{
+	fail_over_after("remove", true);
+}
+
 static void first_contact_finds_the_other_port(void)
 {
 	fail_over_after("cut", false);
 }
 
-/* Its queue pairs give back each receive at once, as flushed. */
-static void a_dead_adapter_costs_no_processor(void)
+static void rest_after(const char *event)
 {
 	struct weft_worker *worker = open_on_node("0");
 	char port[32];
 	int64_t before;
 
 	snprintf(port, sizeof(port), "q%d", (int)getpid());
-	inject("fatal", port);
+	inject(event, port);
 	before = cpu_ms();
 	collect_for(worker, 2000);
 	CHECK_BELOW(cpu_ms() - before, 100);
 	CHECK_EQ(counter(worker, "bad_packets"), 0);
 	CHECK_HAS(take_log(), "see the kernel's log");
 	weft_worker_close(worker);
+}
+
+/* Its queue pairs give back each receive at once, as flushed. */
+static void a_dead_adapter_costs_no_processor(void)
+{
+	rest_after("fatal");
+}
+
+static void a_removed_adapter_costs_no_processor(void)
+{
+	rest_after("remove");
 }
 
 static void send_long(struct weft_worker *from, struct weft_worker *to)
@@ -503,8 +518,10 @@ static const struct test tests[] = {
 	TEST(a_cut_port_fails_over, VERBS),
 	TEST(a_downed_port_fails_over, VERBS),
 	TEST(a_dead_adapter_fails_over, VERBS),
+	TEST(a_removed_adapter_fails_over, VERBS),
 	TEST(first_contact_finds_the_other_port, VERBS),
 	TEST(a_dead_adapter_costs_no_processor, VERBS),
+	TEST(a_removed_adapter_costs_no_processor, VERBS),
 	TEST(a_port_with_rails_takes_a_failover, VERBS),
 	TEST(a_dead_roce_node_delays_no_call, VERBS),
 	TEST(relaxed_ordering_has_a_switch, VERBS),

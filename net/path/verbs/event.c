@@ -17,8 +17,13 @@ static void fault_all(struct weft_verbs_port *port, const char *why)
 	}
 }
 
+/*
+ * A removed device's descriptors stay ready for ever, and would end each sleep.
+ * The two that have watches are dropped by those, once @fatal is set.
+ */
 void weft_verbs_lose_port(struct weft_verbs_port *port, const char *why)
 {
+	weft_unwatch_data(&weft_verbs_ctx(port)->watcher, port->channel->fd);
 	port->fatal = why;
 	port->down = true;
 	fault_all(port, why);
@@ -142,8 +147,7 @@ void weft_verbs_on_device_event(struct weft_watch *watch)
 		on_event(port, &event);
 		ibv_ack_async_event(&event);
 	}
-	/* A removed device's descriptor stays readable for ever, so drop it. */
-	if (errno == EIO)
+	if (port->fatal || errno == EIO)
 		weft_unwatch_control(&weft_verbs_ctx(port)->watcher,
 				     port->port.context->async_fd);
 }

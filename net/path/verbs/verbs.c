@@ -88,6 +88,9 @@ static void on_control_event(struct weft_watch *watch)
 	struct weft_verbs_port *port =
 		weft_container(watch, struct weft_verbs_port, control_watch);
 
+	if (port->fatal)
+		weft_unwatch_control(&weft_verbs_ctx(port)->watcher,
+				     port->control.channel->fd);
 	weft_queues_rearm(port->control.recv_cq);
 	port->control_waiting = true;
 	port->verbs->has_chores = true;

@@ -43,6 +43,7 @@ int hca_inject(const char *event, const char *port, pid_t pid)
 		[HCA_EVENT_CUT] = "cut",
 		[HCA_EVENT_MUTE] = "mute",
 		[HCA_EVENT_RESTORE] = "restore",
+		[HCA_EVENT_REMOVE] = "remove",
 	};
 	struct hca_request request = { .command = HCA_INJECT,
 				       .target.pid = pid };

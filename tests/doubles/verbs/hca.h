@@ -13,6 +13,8 @@
  *                  and yet end in IBV_WC_RETRY_EXC_ERR
  *       restore    ends cut and mute
  *       fatal      the event, and every queue pair fails
+ *       remove     the same; then, as when Linux unbinds the driver, each
+ *                  descriptor for events is ready for ever
  *       lid, pkey, gid, sm   only the event
  *   hca-run -c [NAME[@NODE]]
  *     From inside, print the counters below.

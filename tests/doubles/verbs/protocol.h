@@ -47,6 +47,7 @@ enum {
 	HCA_EVENT_CUT = 64,
 	HCA_EVENT_MUTE,
 	HCA_EVENT_RESTORE,
+	HCA_EVENT_REMOVE,
 };
 
 /* The most that io_uring pins in one slot. */

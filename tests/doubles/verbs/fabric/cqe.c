@@ -153,7 +153,7 @@ int mlx5_forget_events(struct object *object)
 	ssize_t got;
 
 	if (!reported || fd < 0)
-		return 0;
+		return reported;
 	/* The process may want its own end of the pipe to block. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	reader = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);

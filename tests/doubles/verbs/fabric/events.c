@@ -28,15 +28,15 @@ void raise_event(struct object *object, enum ibv_event_type type)
 	};
 	struct adapter *adapter = object->adapter;
 	const bool cq = object->kind == HCA_CQ;
+	const int fd = cq ? object->fd : adapter->events;
 
 	if (!adapter->uar) {
-		put(adapter, cq ? object->fd : adapter->events, &event,
-		    sizeof(event));
+		put(adapter, fd, &event, sizeof(event));
 		return;
 	}
-	object->mlx5.events++;
+	object->mlx5.events += fd >= 0;
 	if (cq)
-		put(adapter, object->fd, &handle, sizeof(handle));
+		put(adapter, fd, &handle, sizeof(handle));
 	else
 		put_async(adapter, type, object->mlx5.is.handle);
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Ports that fail and return, and what that does to neighbour look-ups. */
-#include "fabric.h"
+#include "mlx5.h"
 
 struct injection {
 	struct weft_list node;
@@ -36,19 +36,39 @@ void port_event(struct adapter *adapter, unsigned int port, unsigned int event)
 		raise_port_event(adapter, port, event);
 }
 
+static void close_events(struct adapter *adapter)
+{
+	/* The process has to acknowledge only those that it has read. */
+	weft_list_for_each_entry(struct object, object, &adapter->objects, node)
+		object->mlx5.events = (uint32_t)mlx5_forget_events(object);
+	close(adapter->events);
+	adapter->events = -1;
+	weft_list_for_each_entry(struct object, object, &adapter->objects,
+				 node) {
+		if (object->kind == HCA_CHANNEL)
+			close(object->fd);
+		object->fd = -1;
+	}
+}
+
 static void apply(struct adapter *adapter, const struct injection *injection)
 {
 	const struct hca_target *target = &injection->target;
+	const bool removes = injection->event == HCA_EVENT_REMOVE;
+	const unsigned int event =
+		removes ? IBV_EVENT_DEVICE_FATAL : injection->event;
 
 	if (!is_target(&adapter->is, target) ||
 	    (target->pid && target->pid != adapter->pid))
 		return;
-	port_event(adapter, target->port, injection->event);
-	if (injection->event != IBV_EVENT_DEVICE_FATAL)
+	port_event(adapter, target->port, event);
+	if (event != IBV_EVENT_DEVICE_FATAL)
 		return;
 	weft_list_for_each(node, &queue_pairs)
 		if (adapter_of(qp_at(node)) == adapter)
 			enter_error(qp_at(node));
+	if (removes)
+		close_events(adapter);
 }
 
 void inject(unsigned int event, const struct hca_target *target)

@@ -85,8 +85,8 @@ static int usage(void)
 	fputs("Usage: hca-run COMMAND...\n"
 	      "       hca-run -e EVENT NAME[@NODE]:PORT [PID]\n"
 	      "       hca-run -c [NAME[@NODE]]\n"
-	      "EVENT is down, up, cut, mute, restore, fatal, lid, pkey, gid or "
-	      "sm.\n",
+	      "EVENT is down, up, cut, mute, restore, fatal, remove, lid, "
+	      "pkey, gid or sm.\n",
 	      stderr);
 	return STATUS_USAGE;
 }
