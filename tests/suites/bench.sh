@@ -145,7 +145,7 @@ added_peers_cost_little() {
 connected_peers_cost_little() {
 	peer_cost connected 32
 	[[ ${row[2]} == verbs ]] || fail "they are on ${row[2]}"
-	((row[1] > 0 && row[1] <= 2048)) || fail "${row[1]} bytes a peer"
+	((row[1] > 0 && row[1] <= $1)) || fail "${row[1]} bytes a peer"
 }
 
 # No traffic can touch more than is mapped.
@@ -187,8 +187,10 @@ suite_bench() {
 	check 'bench: bad options get a message' tools_refuse_bad_options
 	check 'peers: an added one takes 256 B and no system call' on shm \
 		added_peers_cost_little
-	check 'peers: a connected one takes 2 KiB on verbs' on hca \
-		connected_peers_cost_little
+	WEFT_RC_PEERS=0 check 'peers: one on UD takes 1 KiB' on hca \
+		connected_peers_cost_little 1024
+	check 'peers: one that may have RC too takes 3 KiB' on hca \
+		connected_peers_cost_little 3072
 	check 'peers: 128 on a node share under 512 MiB' on shm a_full_node_maps_little
 	check 'compare: tables and ratios agree with the samples' compare_measures
 	check 'compare: known OSU figures give known ratios' compare_runs_osu

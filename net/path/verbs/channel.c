@@ -31,9 +31,8 @@ struct weft_channel *weft_verbs_open_channel(struct weft_replay_link *link)
 	struct weft_verbs_qp **lanes;
 
 	if (port->down || prepare_port(port) ||
-	    !(channel = env->alloc(sizeof(*channel))))
+	    !(channel = weft_zalloc(env, sizeof(*channel))))
 		return NULL;
-	memset(channel, 0, offsetof(struct weft_verbs_channel, sent));
 	channel->port = port;
 	weft_list_init(&channel->setup_due);
 	lanes = channel->lanes;

@@ -197,6 +197,17 @@ static bool may_send_short(const struct weft_verbs_channel *channel,
 	       has_slot(channel->lanes[WEFT_VERBS_SHORT], SPARE_SLOTS);
 }
 
+WEFT_NOINLINE static bool start_sending(struct weft_verbs_channel *channel)
+{
+	const struct weft_env *env = weft_verbs_ctx(channel->port)->env;
+
+	channel->sent = env->alloc(WEFT_REPLAY_WINDOW * sizeof(*channel->sent));
+	if (!channel->sent)
+		weft_verbs_wake_by(channel->port->verbs,
+				   env->now() + WEFT_POOL_PATIENCE);
+	return channel->sent;
+}
+
 void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 {
 	struct weft_replay_link *link = weft_replay_link(base);
@@ -206,7 +217,8 @@ void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 	if (weft_unlikely(!link->direct))
 		return weft_replay_reserve(link, room);
 	channel = weft_verbs_channel(link->direct);
-	if (!may_send_short(channel, link))
+	if (!may_send_short(channel, link) ||
+	    (weft_unlikely(!channel->sent) && !start_sending(channel)))
 		return NULL;
 	may_be_long = has_slot(channel->lanes[WEFT_VERBS_LONG], SPARE_SLOTS);
 	if (may_be_long && has_shared_buffer(channel)) {

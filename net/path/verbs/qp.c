@@ -358,5 +358,6 @@ void weft_verbs_destroy_qp(struct weft_verbs_qp *qp)
 	weft_verbs_drop_spare(channel);
 	if (channel->base.link_id)
 		weft_replay_channel_freed(&port->verbs->replay);
+	weft_verbs_ctx(port)->env->free(channel->sent);
 	weft_verbs_ctx(port)->env->free(channel);
 }

@@ -154,8 +154,11 @@ struct weft_verbs_channel {
 	unsigned int joining;  /* look-ups in progress */
 	struct weft_verbs_end end;
 
-	/* By packet number. Anything older than the window has arrived. */
-	struct weft_verbs_sent sent[WEFT_REPLAY_WINDOW];
+	/*
+	 * By packet number, for one window, since anything older has arrived.
+	 * NULL until the first send, which an idle peer never has.
+	 */
+	struct weft_verbs_sent *sent;
 };
 
 /* An address handle. All workers behind one remote port share it. */
