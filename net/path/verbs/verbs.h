@@ -253,7 +253,6 @@ struct weft_verbs_port {
 		uint32_t completed;
 	} datagrams;
 	struct weft_ud control;
-	bool control_waiting;
 	struct weft_map neighbours_by_hash;
 	struct weft_list neighbours;
 
@@ -261,13 +260,13 @@ struct weft_verbs_port {
 	uint64_t no_reads_since; /* see weft_keeps_failing() */
 	uint64_t review_buffers_at;
 	uint64_t reviewed_users; /* a hash of @buffer_users */
-	bool buffers_stuck;
 	uint64_t control_failing_since;
+	bool buffers_stuck;
 
+	unsigned int index;
 	struct weft_list open;
 	struct weft_list closed;
 
-	unsigned int index;
 	struct weft_port port;
 	struct ibv_device_attr device;
 	struct weft_verbs_sizes sizes;
@@ -284,8 +283,9 @@ struct weft_verbs_port {
 	bool has_srq;
 	bool lacks_extended_qps;
 	bool down;
-	const char *fatal; /* why it will not come back, or NULL */
 	bool warned_changed;
+	bool control_waiting;
+	const char *fatal; /* why it will not come back, or NULL */
 	struct weft_undo undo;
 };
 
