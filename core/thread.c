@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,8 +20,8 @@ static const int faults[] = {
 	SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS
 };
 
-int weft_thread_start(pthread_t *thread, const char *name,
-		      void *(*run)(void *arg), void *arg)
+static int start(pthread_t *thread, const pthread_attr_t *attr,
+		 const char *name, void *(*run)(void *arg), void *arg)
 {
 	sigset_t all, before;
 	int err;
@@ -29,7 +30,7 @@ int weft_thread_start(pthread_t *thread, const char *name,
 	for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++)
 		sigdelset(&all, faults[i]);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(thread, NULL, run, arg);
+	err = pthread_create(thread, attr, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (err)
 		return weft_fail(-err,
@@ -38,6 +39,41 @@ int weft_thread_start(pthread_t *thread, const char *name,
 				 name, strerror(err));
 	pthread_setname_np(*thread, name);
 	return 0;
+}
+
+int weft_thread_start(pthread_t *thread, const char *name,
+		      void *(*run)(void *arg), void *arg)
+{
+	return start(thread, NULL, name, run, arg);
+}
+
+/* The default size, since the program's thread-local data lies there too. */
+int weft_brief_thread_start(struct weft_brief_thread *brief, const char *name,
+			    void *(*run)(void *arg), void *arg)
+{
+	pthread_attr_t attr;
+	int err;
+
+	pthread_attr_init(&attr);
+	pthread_attr_getstacksize(&attr, &brief->stack_size);
+	brief->stack = mmap(NULL, brief->stack_size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+	if (brief->stack == MAP_FAILED) {
+		err = weft_fail_errno("map a thread's stack");
+	} else {
+		pthread_attr_setstack(&attr, brief->stack, brief->stack_size);
+		err = start(&brief->thread, &attr, name, run, arg);
+		if (err)
+			munmap(brief->stack, brief->stack_size);
+	}
+	pthread_attr_destroy(&attr);
+	return err;
+}
+
+void weft_brief_thread_join(const struct weft_brief_thread *brief)
+{
+	pthread_join(brief->thread, NULL);
+	munmap(brief->stack, brief->stack_size);
 }
 
 /*

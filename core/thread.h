@@ -12,6 +12,20 @@
 int weft_thread_start(pthread_t *thread, const char *name,
 		      void *(*run)(void *arg), void *arg);
 
+/*
+ * A thread that soon ends. It has a stack of its own, since the C library would
+ * keep one that it had made, also after the last worker has closed.
+ */
+struct weft_brief_thread {
+	pthread_t thread;
+	void *stack;
+	size_t stack_size;
+};
+
+int weft_brief_thread_start(struct weft_brief_thread *brief, const char *name,
+			    void *(*run)(void *arg), void *arg);
+void weft_brief_thread_join(const struct weft_brief_thread *brief);
+
 /* Let the calling thread preempt a busy one sooner, where the kernel can. */
 void weft_thread_ask_for_short_slices(void);
 

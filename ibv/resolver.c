@@ -4,8 +4,6 @@
 
 #include <errno.h>
 
-#include "core/thread.h"
-
 static void *run_lookup(void *arg)
 {
 	struct weft_lookup *lookup = arg;
@@ -28,8 +26,8 @@ static void start_waiting(struct weft_resolver *resolver)
 	while (resolver->running_count < WEFT_RESOLVER_THREADS &&
 	       (lookup = first_on(&resolver->waiting))) {
 		weft_list_remove(&lookup->node);
-		if (weft_thread_start(&lookup->thread, "weft-resolve",
-				      run_lookup, lookup)) {
+		if (weft_brief_thread_start(&lookup->thread, "weft-resolve",
+					    run_lookup, lookup)) {
 			lookup->done(lookup, EAGAIN);
 			continue;
 		}
@@ -40,7 +38,7 @@ static void start_waiting(struct weft_resolver *resolver)
 
 static void finish(struct weft_lookup *lookup)
 {
-	pthread_join(lookup->thread, NULL);
+	weft_brief_thread_join(&lookup->thread);
 	weft_list_remove(&lookup->node);
 	lookup->resolver->running_count--;
 	lookup->done(lookup, lookup->err);

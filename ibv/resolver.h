@@ -8,10 +8,10 @@
 #ifndef WEFT_IBV_RESOLVER_H
 #define WEFT_IBV_RESOLVER_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "core/list.h"
+#include "core/thread.h"
 #include "core/watch.h"
 
 /* So many dead nodes at a time delay no look-up of a live one. */
@@ -25,7 +25,7 @@ struct weft_lookup {
 
 	struct weft_resolver *resolver;
 	struct weft_list node;
-	pthread_t thread;
+	struct weft_brief_thread thread;
 	int err;
 	atomic_bool ended;
 };

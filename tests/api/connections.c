@@ -120,7 +120,7 @@ static void ud_alone_carries_everything(void)
 
 static void a_full_adapter_leaves_peers_on_ud(void)
 {
-	const char *device = use_device("max_qp=7");
+	const char *device = use_device("adapter_qp=7");
 	struct weft_worker *workers[] = { open_worker("WEFT_RC_PEERS=9"),
 					  open_worker("WEFT_RC_PEERS=9") };
 

@@ -74,7 +74,7 @@ hca_spans_nodes() {
 # Each rank's share is its two UD queue pairs, and RC to one peer.
 all_to_all_on_a_small_adapter() {
 	rm -f hca.log
-	HCA_DEVICES='mlx5_0 max_qp=256' HCA_LOG=$PWD/hca.log \
+	HCA_DEVICES='mlx5_0 adapter_qp=256' HCA_LOG=$PWD/hca.log \
 		program 64 endurance all_to_all
 	has '^counters .* refused_queue_pairs=0 connects=[1-9]' hca.log
 }
@@ -144,9 +144,15 @@ suite_hca() {
 	library_tests hca "$build" 'hca: library' limits connections
 	HCA_DEVICES='irdma0 max_srq_wr=0' library_tests hca "$build" \
 		'hca without SRQs: library' contract teardown
+	HCA_DEVICES='eth link=roce' library_tests hca "$build" \
+		'hca on RoCE: library' teardown unload
 	WEFT_RC_PEERS=0 conformance hca 'hca on UD alone'
+	HCA_DEVICES='mlx5_0 max_qp=6' check 'hca: 8 ranks with 6 queue pairs each' \
+		on hca program 8 endurance all_to_all
 	check 'hca: 64 ranks on 256 queue pairs' on hca all_to_all_on_a_small_adapter
 	HCA_DEVICES=hca0 check 'hca: a job waits for its link' \
+		on hca a_job_waits_for_its_link
+	HCA_DEVICES=hca0 WEFT_RC_PEERS=0 check 'hca: the same on UD' \
 		on hca a_job_waits_for_its_link
 	HCA_DEVICES=hca0 check 'hca: under recovery it gives up soon' \
 		on hca a_job_gives_up --enable-recovery

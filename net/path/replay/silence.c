@@ -18,7 +18,7 @@
 #define GRACE (300 * WEFT_MS)
 /* Of silence, before we look whether the peer is stopped. */
 #define PRESENCE_AFTER WEFT_SECOND
-/* Of silence after a channel broke, before the user is told. */
+/* Of silence, before the user is told. */
 #define REPORT_AFTER (5 * WEFT_SECOND)
 
 enum {
@@ -186,7 +186,7 @@ static void endure(struct weft_replay_link *link, uint64_t waited)
 		link->silence = look_at;
 	if (link->silence >= patience)
 		weft_replay_fail(link, carrier->explain(link));
-	else if (link->broke && !is_all_but_over(link) &&
+	else if ((link->broke || !link->peer_answers_late) &&
 		 before < REPORT_AFTER && link->silence >= REPORT_AFTER)
 		carrier->report(link, false);
 	/* That takes over a minute. */

@@ -102,9 +102,12 @@ static void on_event(struct weft_verbs_port *port,
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 		qp = event->element.qp->qp_context;
-		if (qp)
+		if (qp) {
 			weft_verbs_fault(qp, what, false);
-		break;
+			break;
+		}
+		/* Peers know a UD QP by its number, so none can replace it. */
+		__attribute__((fallthrough));
 	case IBV_EVENT_CQ_ERR:
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_DEVICE_FATAL:

@@ -59,7 +59,9 @@
  *   max_cqe=   65535
  *   max_wr=    8192      of a queue pair
  *   max_srq_wr=8192      0: no shared receive queues
- *   max_qp=    131072    of the adapter, for all its processes; then ENOMEM
+ *   max_qp=    131072    of one process; then ENOMEM
+ *   adapter_qp=131072    the same of all its processes together. A query gives
+ *                        the lower of the two
  *   vectors=   16        completion vectors
  *   bond=      0         members of a RoCE bond. Needs pci=, and makes
  *                        ibdev_path/device/net/eth0/master/bonding/slaves and
@@ -115,7 +117,7 @@ struct hca_usage {
 #define HCA_COUNTERS(X)                                                       \
 	X(queue_pairs)	       /* now */                                      \
 	X(peak_queue_pairs)    /* of several adapters, the highest */         \
-	X(refused_queue_pairs) /* at max_qp */                                \
+	X(refused_queue_pairs) /* at adapter_qp */                            \
 	X(connects)	       /* RC queue pairs that reached RTR */          \
 	X(requests)	       /* RC requests that reached their responder */ \
 	X(datagrams)	       /* sent, even if lost */                       \

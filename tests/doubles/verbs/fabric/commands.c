@@ -89,7 +89,7 @@ static int create_qp(struct adapter *adapter, const struct hca_request *request)
 	struct weft_list *next = queue_pairs.next;
 	struct qp *qp;
 
-	if (counters->queue_pairs >= adapter->is.max_qp) {
+	if (counters->queue_pairs >= adapter->is.adapter_qp) {
 		counters->refused_queue_pairs++;
 		return -ENOMEM;
 	}

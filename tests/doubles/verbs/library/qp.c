@@ -184,7 +184,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
 	if (cap->max_inline_data > context->is->max_inline)
 		return refuse(EINVAL);
 	qp = allocate(sizeof(*qp));
-	if (!reserve(qp, pd, init)) {
+	if (context->qp_count >= context->is->max_qp ||
+	    !reserve(qp, pd, init)) {
 		free(qp);
 		return refuse(ENOMEM);
 	}

@@ -46,7 +46,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.page_size_cap = 4096,
 		.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN |
 				    IBV_DEVICE_PORT_ACTIVE_EVENT,
-		.max_qp = (int)is->max_qp,
+		.max_qp = (int)weft_min(is->max_qp, is->adapter_qp),
 		.max_qp_wr = (int)is->max_wr,
 		.max_sge = HCA_SGES,
 		.max_sge_rd = HCA_SGES,

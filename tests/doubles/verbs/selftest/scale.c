@@ -46,7 +46,7 @@ static void processes_share_the_queue_pairs_of_an_adapter(void)
 	const bool child = split(&other);
 	struct ibv_qp *third;
 
-	open_end(&a, RC, "shared max_qp=3");
+	open_end(&a, RC, "shared adapter_qp=3");
 	meet(&other);
 	if (child)
 		wait_to_be_killed();
@@ -60,7 +60,7 @@ static void processes_share_the_queue_pairs_of_an_adapter(void)
 	CHECK(try_qp(&a) && try_qp(&a) && !try_qp(&a));
 	CHECK_EQ(counted("shared").refused_queue_pairs, 2);
 	setenv("HCA_NODE", "1", 1);
-	open_end(&b, RC, "shared max_qp=3");
+	open_end(&b, RC, "shared adapter_qp=3");
 	CHECK_EQ(counted("shared@1").peak_queue_pairs, 1);
 	CHECK_EQ(counted("shared").peak_queue_pairs, 3);
 }
