@@ -117,7 +117,8 @@ benchmark() {
 in_order() {
 	local regex from=0 at
 	for regex in "${@:2}"; do
-		at=$(tail -n "+$((from + 1))" "$1" | grep -Enm1 -- "$regex") ||
+		# In a pipeline, tail would fail whenever grep ended first.
+		at=$(grep -Enm1 -- "$regex" <(tail -n "+$((from + 1))" "$1")) ||
 			fail "no line after line $from matches '$regex'"
 		from=$((from + ${at%%:*}))
 	done

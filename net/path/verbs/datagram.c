@@ -182,7 +182,7 @@ bool weft_verbs_send_datagram(struct weft_replay *replay,
 	/* A port that is down need not complete its sends. */
 	if (port->down)
 		return true;
-	if (to->urgent) {
+	if (to->urgent || !to->link) {
 		const struct weft_port_address peer = weft_verbs_peer_port(
 			to->peer, weft_route_theirs(to->route));
 
