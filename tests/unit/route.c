@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Addressing on InfiniBand, which Soft-RoCE never exercises, and on RoCE. */
 #include "cm/address.h"
-#include "ibv/port.h"
+#include "net/path/verbs/verbs.h"
 
 #include <arpa/inet.h>
 
@@ -147,7 +147,7 @@ static void only_a_whole_address_is_in_reach(void **state UNUSED)
 	const struct weft_bytes whole = weft_port_encode(&peer);
 	char bytes[WEFT_SECTION_MAX] = "";
 
-	assert_int_equal(whole.len, 29);
+	assert_int_equal(whole.len, 33);
 	memcpy(bytes, whole.data, whole.len);
 	for (size_t len = 0; len <= sizeof(bytes); len++) {
 		const struct weft_port_address got =
@@ -156,6 +156,27 @@ static void only_a_whole_address_is_in_reach(void **state UNUSED)
 		assert_int_equal(weft_port_reaches(&port, &got),
 				 len >= whole.len && len <= sizeof(got));
 	}
+}
+
+static void a_cut_section_keeps_its_whole_ports(void **state UNUSED)
+{
+	static struct weft_verbs_port ports[WEFT_VERBS_PORTS];
+	static struct weft_verbs verbs = { .port_count = WEFT_VERBS_PORTS };
+	const size_t each = 1 + weft_port_encode(&peer).len;
+	struct weft_bytes section;
+
+	for (unsigned int i = 0; i < WEFT_VERBS_PORTS; i++) {
+		ports[i].port.address = peer;
+		ports[i].port.address.qpn = 1 + i;
+		verbs.ports[i] = &ports[i];
+	}
+	section = weft_verbs_publish(&verbs);
+	assert_int_equal(section.len, 3 * each);
+	for (; section.len; section.len--)
+		for (unsigned int i = 0; i < WEFT_VERBS_PORTS; i++)
+			assert_int_equal(weft_verbs_peer_port(section, i).qpn,
+					 (i + 1) * each <= section.len ? 1 + i
+								       : 0);
 }
 
 int main(void)
@@ -169,6 +190,7 @@ int main(void)
 		TEST(gids_pair_by_subnet_then_kind),
 		TEST(a_mismatch_shows_both_sides),
 		TEST(only_a_whole_address_is_in_reach),
+		TEST(a_cut_section_keeps_its_whole_ports),
 	};
 
 	return cmocka_run_group_tests_name("route", tests, NULL, NULL);
