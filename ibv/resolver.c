@@ -68,6 +68,7 @@ static void stop(void *arg)
 	}
 	while ((lookup = first_on(&resolver->running)))
 		finish(lookup);
+	resolver->uses_threads = false;
 }
 
 int weft_resolver_start(struct weft_resolver *resolver,

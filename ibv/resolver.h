@@ -40,7 +40,7 @@ struct weft_resolver {
 	unsigned int running_count;
 };
 
-/* Use threads from now on. The undo step waits for those that run. */
+/* Use threads until the undo step, which waits for those that run. */
 int weft_resolver_start(struct weft_resolver *resolver,
 			struct weft_watcher *watcher, struct weft_undo *undo);
 

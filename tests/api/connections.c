@@ -476,6 +476,44 @@ static void a_dead_roce_node_delays_no_call(void)
 	close_all(dead, DEAD_PEERS);
 }
 
+static void a_slow_destroy_delays_no_call(void)
+{
+	struct weft_worker *peers[3], *worker;
+	uint64_t slow = 0;
+
+	setenv("HCA_DEVICES",
+	       "slow destroy_delay=1000 link=roce gids=v2/10.8.0.1", 1);
+	worker = open_worker("WEFT_BACKGROUND=off");
+	setenv("HCA_DEVICES", "quick link=roce gids=v2/10.8.0.2", 1);
+	for (size_t i = 0; i < COUNT(peers); i++) {
+		struct request send;
+		struct pair pair;
+
+		peers[i] = open_worker(NULL);
+		pair = local_pair(worker, peers[i]);
+		while (counter(worker, "promotions") <= i) {
+			SEND(&pair, &send, .tag = 1);
+			CHECK_EQ(await(&pair, &send), 0);
+			collect(worker, 1);
+		}
+	}
+	for (size_t i = 0; i < COUNT(peers); i++) {
+		const uint64_t left = adapter("slow").queue_pairs - 2;
+
+		weft_worker_shutdown(peers[i], 0);
+		weft_worker_close(peers[i]);
+		while (adapter("slow").queue_pairs > left) {
+			const int64_t start = now_ms();
+
+			collect(worker, 0);
+			slow += now_ms() - start >= 900;
+			sleep_ms(1);
+		}
+	}
+	CHECK_BELOW(slow, COUNT(peers));
+	weft_worker_close(worker);
+}
+
 static void relaxed_ordering_has_a_switch(void)
 {
 	const char *device = use_device("relaxed_gap=50");
@@ -524,6 +562,7 @@ static const struct test tests[] = {
 	TEST(a_removed_adapter_costs_no_processor, VERBS),
 	TEST(a_port_with_rails_takes_a_failover, VERBS),
 	TEST(a_dead_roce_node_delays_no_call, VERBS),
+	TEST(a_slow_destroy_delays_no_call, VERBS),
 	TEST(relaxed_ordering_has_a_switch, VERBS),
 	TEST(interrupts_are_spread, VERBS),
 	{ 0 },

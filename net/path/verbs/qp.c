@@ -334,11 +334,23 @@ void weft_verbs_close_qp(struct weft_verbs_qp *qp)
 		stop(qp);
 }
 
-void weft_verbs_destroy_qp(struct weft_verbs_qp *qp)
+static int destroy(struct weft_lookup *lookup)
 {
+	struct weft_verbs_qp *qp = qp_of(lookup);
+
+	ibv_destroy_qp(qp->qp);
+	qp->qp = NULL;
+	return 0;
+}
+
+/* If no thread could be had, free_qp() destroys it after all. */
+static void on_destroyed(struct weft_lookup *lookup, int err)
+{
+	struct weft_verbs_qp *qp = qp_of(lookup);
 	struct weft_verbs_channel *channel = qp->channel;
 	struct weft_verbs_port *port = qp->port;
 
+	(void)err;
 	weft_verbs_trace(qp, "destroyed %s LAST_WQE_REACHED",
 			 qp->destroy_at ? "without" : "after");
 	/* Their completions will not come now. */
@@ -349,9 +361,6 @@ void weft_verbs_destroy_qp(struct weft_verbs_qp *qp)
 		if (port->reads[i].qp == qp)
 			weft_verbs_fail_read(port, i);
 	port->slots -= qp->slots;
-	port->last_qp = NULL;
-	weft_map_remove(&port->qps, &qp->by_qpn);
-	weft_list_remove(&qp->node);
 	free_qp(qp);
 	if (--channel->qp_count)
 		return;
@@ -360,4 +369,24 @@ void weft_verbs_destroy_qp(struct weft_verbs_qp *qp)
 		weft_replay_channel_freed(&port->verbs->replay);
 	weft_verbs_ctx(port)->env->free(channel->sent);
 	weft_verbs_ctx(port)->env->free(channel);
+}
+
+/*
+ * Soft-RoCE's ibv_destroy_qp() waits for packets that wait for ARP. Providers
+ * with thread domains do not, and there it must not run beside a poll.
+ */
+void weft_verbs_destroy_qp(struct weft_verbs_qp *qp)
+{
+	struct weft_verbs_port *port = qp->port;
+
+	qp->closed = true;
+	port->last_qp = NULL;
+	weft_map_remove(&port->qps, &qp->by_qpn);
+	weft_list_remove(&qp->node);
+	qp->lookup.run = destroy;
+	qp->lookup.done = on_destroyed;
+	if (port->parent == port->port.pd)
+		weft_resolver_submit(&port->verbs->resolver, &qp->lookup);
+	else
+		on_destroyed(&qp->lookup, destroy(&qp->lookup));
 }

@@ -107,7 +107,7 @@ struct weft_verbs_qp {
 
 	struct weft_list node; /* on its port's @open or @closed list */
 	uint64_t destroy_at;
-	struct weft_lookup lookup; /* takes it to RTS */
+	struct weft_lookup lookup; /* takes it to RTS, or destroys it */
 	struct ibv_qp_attr *attr;  /* of @lookup, while that runs */
 	bool closed;
 	bool verified;	 /* a probe over this rail has succeeded */

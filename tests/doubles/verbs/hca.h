@@ -62,6 +62,9 @@
  *   max_qp=    131072    of one process; then ENOMEM
  *   adapter_qp=131072    the same of all its processes together. A query gives
  *                        the lower of the two
+ *   destroy_delay=0      milliseconds for which destroying an RC queue pair
+ *                        blocks, as Soft-RoCE's does while ARP goes unanswered.
+ *                        Ignored with HCA_DRIVER
  *   vectors=   16        completion vectors
  *   bond=      0         members of a RoCE bond. Needs pci=, and makes
  *                        ibdev_path/device/net/eth0/master/bonding/slaves and

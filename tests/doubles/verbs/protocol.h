@@ -86,7 +86,8 @@ struct hca_port {
 struct hca_device {
 	char name[IBV_SYSFS_NAME_MAX];
 	uint64_t max_inline, reads, max_msg, max_cqe, max_wr, max_srq_wr;
-	uint64_t max_qp, adapter_qp, max_mr, pin, dmabuf, peermem, atomics, lag;
+	uint64_t max_qp, adapter_qp, destroy_delay, max_mr, pin, dmabuf,
+		peermem, atomics, lag;
 	uint64_t node, vectors, bond, relaxed_gap;
 	uint64_t port_count;
 	struct hca_port ports[HCA_PORTS];

@@ -24,6 +24,7 @@ static const struct key {
 	{ "max_srq_wr", DEVICE(max_srq_wr), 8192, 1 << 15, { 0 } },
 	{ "max_qp", DEVICE(max_qp), 1 << 17, 1 << 24, { 0 } },
 	{ "adapter_qp", DEVICE(adapter_qp), 1 << 17, 1 << 24, { 0 } },
+	{ "destroy_delay", DEVICE(destroy_delay), 0, 10000, { 0 } },
 	{ "vectors", DEVICE(vectors), 16, 63, { 0 } },
 	{ "bond", DEVICE(bond), 0, 8, { 0 } },
 	{ "relaxed_gap", DEVICE(relaxed_gap), 0, 1000000, { 0 } },

@@ -332,7 +332,10 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 {
 	struct qp *qp = (struct qp *)ibv;
 	struct srq *own = ibv->srq ? NULL : qp->receives;
+	const uint64_t delay = CONTEXT(ibv->context)->is->destroy_delay;
 
+	if (delay && ibv->qp_type == IBV_QPT_RC && !getenv("HCA_DRIVER"))
+		usleep((useconds_t)(1000 * delay));
 	tell_fabric(qp, IBV_QPS_RESET);
 	count_uses(qp, -1);
 	destroy(&qp->object, &qp->sends);
