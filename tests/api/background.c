@@ -339,6 +339,18 @@ static void a_peer_that_attends_gets_no_wake(void)
 }
 
 /* Each side must accept, retry and disconnect within its own calls. */
+/* It goes on polling until the peer has spoken, as nobody else would. */
+static bool either_side(struct pair *pair, bool ours)
+{
+	struct request send, recv;
+
+	SEND(pair, &send, .tag = 2, .data = ours);
+	RECV(pair, &recv, .tag = 2);
+	CHECK_EQ(await(pair, &send), 0);
+	CHECK_EQ(await(pair, &recv), 0);
+	return ours || recv.result.data;
+}
+
 static void all_works_without_the_thread(void)
 {
 	struct pair pair;
@@ -351,12 +363,23 @@ static void all_works_without_the_thread(void)
 		sleep_ms(100);
 	exchange(&pair, SHORT);
 	exchange(&pair, LONG);
-	/* Nothing may be held back, since nobody would send it. */
-	for (size_t i = 0; child && i < COUNT(sends); i++)
-		SEND(&pair, &sends[i], .tag = 1);
-	for (size_t i = 0; !child && i < COUNT(sends); i++)
-		recv_pattern(&pair, 1, 0);
-	meet(&pair.other);
+	/*
+	 * Nothing may be held back to coalesce, since nobody would send it. A
+	 * path may lack room now and then, but not for every burst.
+	 */
+	for (int round = 0, held = 1; held; round++) {
+		CHECK_BELOW(round, 1000);
+		held = 0;
+		for (size_t i = 0; i < COUNT(sends); i++) {
+			SEND(&pair, &sends[i], .tag = 1);
+			held += !sends[i].done;
+		}
+		for (size_t i = 0; i < COUNT(sends); i++) {
+			recv_pattern(&pair, 1, 0);
+			CHECK_EQ(await(&pair, &sends[i]), 0);
+		}
+		held = either_side(&pair, held);
+	}
 	CHECK_EQ(weft_worker_shutdown(pair.worker, PATIENCE_MS), 0);
 	end_pair(&pair);
 }

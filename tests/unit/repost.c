@@ -43,6 +43,7 @@ static int begin(void **state)
 	static struct ibv_srq srq = { .context = &context };
 	static struct ibv_qp qp = { .context = &context };
 	static char buffers[WEFT_UD_RECEIVES * 1024];
+	static struct ibv_comp_channel channel = { .fd = -1 };
 	static struct ibv_mr mr;
 
 	verbs = (struct weft_verbs){
@@ -53,6 +54,7 @@ static int begin(void **state)
 	};
 	port = (struct weft_verbs_port){
 		.verbs = &verbs,
+		.channel = &channel,
 		.queues[0] = { .port = &port, .srq = &srq, .batch = 4 },
 		.control = { .qp = &qp, .mr = &mr, .pages.base = buffers },
 	};

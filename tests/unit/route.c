@@ -160,17 +160,18 @@ static void only_a_whole_address_is_in_reach(void **state UNUSED)
 
 static void a_cut_section_keeps_its_whole_ports(void **state UNUSED)
 {
-	static struct weft_verbs_port ports[WEFT_VERBS_PORTS];
 	static struct weft_verbs verbs = { .port_count = WEFT_VERBS_PORTS };
 	const size_t each = 1 + weft_port_encode(&peer).len;
 	struct weft_bytes section;
 
 	for (unsigned int i = 0; i < WEFT_VERBS_PORTS; i++) {
-		ports[i].port.address = peer;
-		ports[i].port.address.qpn = 1 + i;
-		verbs.ports[i] = &ports[i];
+		verbs.ports[i] = test_calloc(1, sizeof(*verbs.ports[i]));
+		verbs.ports[i]->port.address = peer;
+		verbs.ports[i]->port.address.qpn = 1 + i;
 	}
 	section = weft_verbs_publish(&verbs);
+	for (unsigned int i = 0; i < WEFT_VERBS_PORTS; i++)
+		test_free(verbs.ports[i]);
 	assert_int_equal(section.len, 3 * each);
 	for (; section.len; section.len--)
 		for (unsigned int i = 0; i < WEFT_VERBS_PORTS; i++)
