@@ -70,6 +70,14 @@ WEFT_NOINLINE static bool is_surely_on_host(struct weft_worker *worker,
 	       !weft_stage_needed(&worker->transport.ctx.gpu, buf, len, NULL);
 }
 
+WEFT_NOINLINE static bool has_room(struct weft_link *link, size_t len)
+{
+	size_t room = WEFT_HEADER + len;
+
+	return link->path->ops->reserve(link, &room) &&
+	       room >= WEFT_HEADER + len;
+}
+
 WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 			   uint64_t tag, uint32_t data, const void *buf,
 			   size_t len)
@@ -92,7 +100,8 @@ WEFT_HOT int weft_try_send(struct weft_worker *worker, weft_peer_t handle,
 		       !transport->coalescing &&
 		       weft_tag_can_send_now(transport, peer->conn, 0, len) &&
 		       (!weft_gpu_possible(&transport->ctx.gpu) ||
-			is_surely_on_host(worker, buf, len))) &&
+			(has_room(peer->conn->link, len) &&
+			 is_surely_on_host(worker, buf, len)))) &&
 	       weft_tag_send_now(transport, peer->conn, tag, data, buf, len);
 	/* Tiny ones fill the link faster than a receiver can store them. */
 	if (sent && len > WEFT_INJECT_MAX)
