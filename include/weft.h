@@ -513,16 +513,30 @@ int weft_on_gpu(struct weft_worker *worker, const void *address);
 
 /* Regions: expose memory to the RMA operations of peers. */
 
-/* The rights to call weft_get(), weft_put() and weft_atomic(). */
+/* The rights to get, to put, and to do atomics and accumulates. */
 #define WEFT_REGION_GET (1u << 0)
 #define WEFT_REGION_PUT (1u << 1)
 #define WEFT_REGION_ATOMIC (1u << 2)
 
+/*
+ * Puts and gets that are contiguous on both sides may bypass this worker,
+ * and so complete even while its process is stopped. They go by RDMA write and
+ * read, or on a node by cross-memory attach. The region's pages are pinned, and
+ * a NIC enforces the rights by page. Where that is refused, or while a peer has
+ * no RC connection, the worker serves them as it does for any region.
+ */
+#define WEFT_REGION_DIRECT (1u << 8)
+/*
+ * The region consists of what weft_region_attach() adds to it, and an
+ * offset into it is an address. It has no @base and @len, and is not direct.
+ */
+#define WEFT_REGION_DYNAMIC (1u << 9)
+
 /**
  * struct weft_region_args
- * @rights: WEFT_REGION_* bits: what a peer that has the key may do.
+ * @rights: WEFT_REGION_* bits: what a peer that has the key may do, and how.
  * @base:   Host memory that stays mapped until the region is closed, and is
- *          writable unless @rights is WEFT_REGION_GET alone.
+ *          writable unless WEFT_REGION_GET is its only right.
  */
 struct weft_region_args {
 	size_t size;
@@ -542,14 +556,67 @@ struct weft_key {
 /**
  * weft_region_open() - let whoever is given *@key access some memory.
  *
- * Pins nothing and does no I/O. Regions may overlap. The worker serves RMA
- * operations as it makes progress, and so also while the program computes.
+ * Pins nothing unless it is direct, and does no I/O. Regions may overlap. The
+ * worker serves RMA operations as it makes progress, and so also while the
+ * program computes.
  *
  * Return: 0, -EINVAL, or -EOPNOTSUPP for device memory.
  */
 int weft_region_open(struct weft_worker *worker,
 		     const struct weft_region_args *args, weft_region_t *region,
 		     struct weft_key *key);
+
+/**
+ * weft_region_alloc() - weft_region_open() on new memory that peers can map.
+ * @args: Its @base must be NULL.
+ * @base: Gets the memory, which is zeroed and starts on a page. It is freed
+ *        with the region, and a forked child shares it.
+ *
+ * Peers on this node carry out every kind of RMA operation on it themselves.
+ * For those on other nodes, WEFT_REGION_DIRECT has its usual meaning.
+ *
+ * Return: 0, -EINVAL, or -ENOMEM.
+ */
+int weft_region_alloc(struct weft_worker *worker,
+		      const struct weft_region_args *args, void **base,
+		      weft_region_t *region, struct weft_key *key);
+
+/**
+ * weft_region_map() - get a pointer to a region from weft_region_alloc().
+ * @peer: Its owner, which may be @worker itself. It need not be running.
+ *
+ * The memory is read-only unless the region has WEFT_REGION_PUT. It stays
+ * mapped until weft_region_unmap(), but loses its contents with the region.
+ *
+ * Return: 0; -ENOKEY as for an RMA operation; -EPERM without WEFT_REGION_GET;
+ * -ENOMEM; or -EOPNOTSUPP if the region was not allocated, @peer is not reached
+ * by shared memory, or the system denies it. RMA operations work all the same.
+ */
+int weft_region_map(struct weft_worker *worker, weft_peer_t peer,
+		    const struct weft_key *key, void **base);
+
+/* Undo one weft_region_map() that was given @key. Return: 0 or -EINVAL. */
+int weft_region_unmap(struct weft_worker *worker, const struct weft_key *key);
+
+/**
+ * weft_region_attach() - add host memory to a WEFT_REGION_DYNAMIC region.
+ *
+ * There is no limit to the number of attachments. An operation may span several
+ * if every byte that it names is attached.
+ *
+ * Return: 0, -EINVAL, -EOPNOTSUPP for device memory, or -EEXIST if it overlaps
+ * an attachment. One of no bytes counts as having one in that.
+ */
+int weft_region_attach(struct weft_worker *worker, weft_region_t region,
+		       void *base, size_t len);
+
+/**
+ * weft_region_detach() - remove the attachment that starts at @base.
+ *
+ * Return: as weft_region_close(), or -ENOENT if there is none.
+ */
+int weft_region_detach(struct weft_worker *worker, weft_region_t region,
+		       const void *base, void *context);
 
 /**
  * weft_region_close() - revoke the key, and finish RMA operations under way.
@@ -564,7 +631,7 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
 		      void *context);
 
 /*
- * RMA: put, get and atomics on a peer's region.
+ * RMA: put, get, atomics and accumulates on a peer's region.
  *
  * An RMA operation names @len bytes at @offset in the region of @peer that has
  * @key. The call copies the key, never blocks, and returns WEFT_PENDING. An
@@ -578,11 +645,17 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
  *	-EINVAL  An atomic's word is not aligned to its size in memory.
  *
  * A target that is shutting down refuses with -ESHUTDOWN. After that or any
- * other failure, all or part of it may have taken effect.
+ * other failure, all or part of it may have taken effect. The same holds for a
+ * long accumulate, or a long operation with a remote layout, whose region is
+ * dynamic or is closed meanwhile: the target checks those part by part.
  *
- * Atomics to one peer take effect in call order. Nothing else is ordered, not
- * even the bytes of one put, and neither are RMA operations and messages. For
- * order, wait for a completion or give WEFT_ACCESS_FENCE.
+ * Atomics to one peer take effect in call order, and so do accumulates. Nothing
+ * else is ordered, not even the bytes of one put, and neither are RMA
+ * operations and messages. For order, wait for a completion or give
+ * WEFT_ACCESS_FENCE.
+ *
+ * An RMA call copies a STRIDED or TYPE layout and keeps its type alive, so both
+ * may be freed once the call has returned.
  */
 
 /* Begin only when all earlier RMA operations to this peer have ended. */
@@ -592,11 +665,19 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
  * reports the outcome. Leave the buffer alone until that flush has completed.
  */
 #define WEFT_ACCESS_QUIET (1u << 7)
+/*
+ * Have the target serve it, even if the region is direct. While the target is
+ * polling, that is faster for a stream of short operations on memory that
+ * cannot be mapped, since they share packets and need no system call each.
+ */
+#define WEFT_ACCESS_SERVED (1u << 8)
 
 /**
  * struct weft_put_args
  * @flags:  WEFT_BLOCKING and WEFT_ACCESS_* bits.
- * @layout: Of @buf, or NULL. The bytes in the region are contiguous.
+ * @layout: Of @buf, or NULL.
+ * @remote: Of the bytes in the region, counted from @offset; or NULL if they
+ *          are contiguous. It must be STRIDED or TYPE, and @buf host memory.
  */
 struct weft_put_args {
 	size_t size;
@@ -608,6 +689,7 @@ struct weft_put_args {
 	size_t len;
 	const struct weft_layout *layout;
 	void *context;
+	const struct weft_layout *remote;
 };
 
 /* Copy @buf into the peer's region. */
@@ -624,6 +706,7 @@ struct weft_get_args {
 	size_t len;
 	const struct weft_layout *layout;
 	void *context;
+	const struct weft_layout *remote;
 };
 
 /* Copy from the peer's region into @buf. */
@@ -669,9 +752,114 @@ struct weft_atomic_args {
 int weft_atomic(struct weft_worker *worker,
 		const struct weft_atomic_args *args);
 
+/*
+ * What an accumulate's bytes are, once packed: gaps and padding belong to the
+ * layouts. So a pair is a value and then its index with nothing between them,
+ * and WEFT_PAIR_INT16_INT32 has 6 bytes. No element need be aligned.
+ */
+enum weft_element {
+	WEFT_INT8 = 1,
+	WEFT_UINT8,
+	WEFT_INT16,
+	WEFT_UINT16,
+	WEFT_INT32,
+	WEFT_UINT32,
+	WEFT_INT64,
+	WEFT_UINT64,
+	WEFT_INT128,
+	WEFT_FLOAT,
+	WEFT_DOUBLE,
+	WEFT_LONG_DOUBLE,
+	WEFT_FLOAT128, /* IEEE binary128 */
+	WEFT_COMPLEX_FLOAT,
+	WEFT_COMPLEX_DOUBLE,
+	WEFT_COMPLEX_LONG_DOUBLE,
+	WEFT_COMPLEX_FLOAT128,
+	WEFT_PAIR_INT16_INT32,
+	WEFT_PAIR_INT32_INT32,
+	WEFT_PAIR_INT64_INT32,
+	WEFT_PAIR_INT64_INT64,
+	WEFT_PAIR_FLOAT_INT32,
+	WEFT_PAIR_DOUBLE_INT32,
+	WEFT_PAIR_LONG_DOUBLE_INT32,
+	WEFT_PAIR_FLOAT_FLOAT,
+	WEFT_PAIR_DOUBLE_DOUBLE,
+};
+
+/* MPI's operations. Integers wrap around, and logical results are 0 or 1. */
+enum weft_reduction {
+	/* On any element. */
+	WEFT_REDUCE_REPLACE = 1,
+	WEFT_REDUCE_NO_OP,	  /* only fetches, and ignores @buf */
+	WEFT_REDUCE_COMPARE_SWAP, /* of one element, by its bytes */
+	/* On integer, real and complex elements. */
+	WEFT_REDUCE_SUM,
+	WEFT_REDUCE_PROD,
+	/* On integer and real ones. */
+	WEFT_REDUCE_MIN,
+	WEFT_REDUCE_MAX,
+	/* On integers. */
+	WEFT_REDUCE_LAND,
+	WEFT_REDUCE_LOR,
+	WEFT_REDUCE_LXOR,
+	WEFT_REDUCE_BAND,
+	WEFT_REDUCE_BOR,
+	WEFT_REDUCE_BXOR,
+	/* On pairs. Of equal values, the lower index wins. */
+	WEFT_REDUCE_MINLOC,
+	WEFT_REDUCE_MAXLOC,
+};
+
+/**
+ * struct weft_accumulate_args
+ * @len:        A whole number of elements, in packed bytes.
+ * @reduction:  A weft_reduction.
+ * @element:    A weft_element.
+ * @old:        If not NULL, gets the @len bytes that the region held before.
+ * @old_layout: Of @old, or NULL.
+ * @compare:    COMPARE_SWAP: the element that the region must hold. The call
+ *              copies it.
+ *
+ * The other fields are as in struct weft_put_args. All buffers are host memory.
+ */
+struct weft_accumulate_args {
+	size_t size;
+	weft_peer_t peer;
+	const struct weft_key *key;
+	uint64_t offset;
+	uint64_t flags;
+	const void *buf;
+	size_t len;
+	const struct weft_layout *layout;
+	void *context;
+	const struct weft_layout *remote;
+	uint32_t reduction;
+	uint32_t element;
+	void *old;
+	const struct weft_layout *old_layout;
+	const void *compare;
+};
+
+/**
+ * weft_accumulate() - combine @buf with elements in a region.
+ *
+ * The change of each element is atomic among all accumulates on that region,
+ * from any peer on any path. It is not atomic with weft_atomic().
+ *
+ * Return: as weft_put(); -EINVAL also if @element does not allow @reduction.
+ */
+int weft_accumulate(struct weft_worker *worker,
+		    const struct weft_accumulate_args *args);
+
+/*
+ * Only wait until the operations' buffers may be reused, or hold what was
+ * fetched. Short payloads that have not left yet are copied to achieve that.
+ */
+#define WEFT_FLUSH_LOCAL (1u << 9)
+
 /**
  * struct weft_flush_args
- * @flags: Zero or WEFT_BLOCKING.
+ * @flags: WEFT_BLOCKING and WEFT_FLUSH_LOCAL bits.
  */
 struct weft_flush_args {
 	size_t size;
@@ -684,12 +872,23 @@ struct weft_flush_args {
  * weft_flush() - complete after all earlier RMA operations to a peer.
  *
  * It fails if the peer has failed, or if an operation with WEFT_ACCESS_QUIET
- * has failed since the previous flush.
+ * has failed since the previous flush. A local flush may leave such a failure
+ * for a later flush to report.
  *
  * Return: WEFT_PENDING. If no RMA operation is in flight, WEFT_DONE or that
  * failure.
  */
 int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args);
+
+/**
+ * weft_flush_all() - weft_flush() of every peer, with one completion.
+ * @args: Its @peer must be WEFT_ANY_PEER.
+ *
+ * Its cost grows with the peers that have operations in flight or a failure to
+ * report. The completion has the first such failure, and that peer's handle.
+ */
+int weft_flush_all(struct weft_worker *worker,
+		   const struct weft_flush_args *args);
 
 /* Progress: collect completions, sleep, or join an event loop. */
 

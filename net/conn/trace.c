@@ -170,6 +170,22 @@ static bool traced_read(struct weft_link *link, const struct weft_read *read)
 	return true;
 }
 
+static bool traced_rdma(struct weft_link *link, const struct weft_rdma *rdma)
+{
+	const struct weft_op *op = rdma->cookie;
+	char line[256];
+
+	if (!tracer_of(link->path)->real->rdma(link, rdma))
+		return false;
+	weft_text_add(&WEFT_TEXT(line),
+		      "RDMA %s op=%#" PRIx64 " len=%zu address=%#" PRIx64
+		      " local=%p",
+		      rdma->writes ? "write" : "read", op->slot.id, rdma->len,
+		      rdma->address, rdma->local);
+	log_line(link->path, "->", peer_of(link), line);
+	return true;
+}
+
 static bool traced_fetch(struct weft_link *link, void *to, uint64_t address,
 			 size_t len)
 {
@@ -206,7 +222,7 @@ static void log_event(const struct weft_path *path,
 		break;
 	case WEFT_EVENT_READ:
 		weft_text_add(&WEFT_TEXT(line),
-			      "RDMA read op=%#" PRIx64 " ended: %s",
+			      "RDMA op=%#" PRIx64 " ended: %s",
 			      op->slot.id, strerror(-event->status));
 		log_line(path, "<-", op->peer, line);
 		break;
@@ -258,6 +274,7 @@ static int install(struct weft_transport *transport, struct weft_path *path)
 	tracer->ops.peek = NULL;
 	tracer->ops.send_cm_msg = real->send_cm_msg ? traced_send_cm_msg : NULL;
 	tracer->ops.read = real->read ? traced_read : NULL;
+	tracer->ops.rdma = real->rdma ? traced_rdma : NULL;
 	tracer->ops.fetch = real->fetch ? traced_fetch : NULL;
 	tracer->ops.probe = real->probe ? traced_probe : NULL;
 	path->ops = &tracer->ops;

@@ -46,6 +46,7 @@ struct weft_context {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool reports_unmaps;
+	size_t direct_regions;	   /* open ones that a path has registered */
 	bool supervised;	   /* a launcher ends the job if a peer dies */
 	unsigned int node_workers; /* that share this node's adapters */
 	/* Have the timer task, and so each path's expire(), run by @when. */
@@ -77,6 +78,10 @@ struct weft_path {
 	/* Packets are costly, so consecutive short sends are coalesced. */
 	bool coalesces;
 
+	/* For a path with open_region(). */
+	size_t max_bounce; /* the longest RDMA that needs no local mr */
+	size_t min_direct; /* the target serves a shorter put or get faster */
+
 	/* Owned by the protocol; paths do not touch these. */
 	uint64_t full_polls; /* polls that returned fewer than @max events */
 	uint64_t *counters;
@@ -90,7 +95,7 @@ struct weft_link {
 	struct weft_conn *conn; /* the protocol's; NULL if closed or parked */
 	uint64_t peer_id;	/* the protocol sets it after open_link() */
 	struct weft_link_params params;
-	/* Set by a read() that fails: the protocol should copy, not wait. */
+	/* Set by a read or write that does not start: copy, do not wait. */
 	bool reads_starved;
 	/* Set by the protocol: the peer may close its end without a word. */
 	bool expects_silence;
@@ -101,14 +106,14 @@ struct weft_link {
 enum weft_event_kind {
 	WEFT_EVENT_PACKET,  /* @bytes came over @link */
 	WEFT_EVENT_CM_MSG,  /* @bytes; see open_link() for @link */
-	WEFT_EVENT_READ,    /* the read with @cookie ended with @status */
+	WEFT_EVENT_READ,    /* read() or rdma() with @cookie ended: @status */
 	WEFT_EVENT_FLUSHED, /* the peer has @link's last packet */
 	WEFT_EVENT_BROKEN,  /* @link failed with @status; @bytes is a string */
 };
 
 /*
  * Whatever an event points to is valid until release(), even a closed link. A
- * read ends with -EAGAIN if it failed and its link goes on.
+ * read or write ends with -EAGAIN if it failed and its link goes on.
  */
 struct weft_event {
 	enum weft_event_kind kind;
@@ -126,6 +131,28 @@ struct weft_read {
 	uint64_t address;
 	uint64_t key;
 	uint64_t more_rkeys; /* of the source mr on rails, or zero */
+	void *cookie;
+};
+
+/* The registration of a direct region, which no other user shares. */
+struct weft_region_mr {
+	void *handle;	 /* the path's own */
+	uint64_t key;	 /* for peers' rdma() */
+	bool zero_based; /* peers name bytes by offset, and not by address */
+};
+
+/* An RDMA write or read on a peer's direct region. */
+struct weft_rdma {
+	void *local;
+	size_t len; /* from 1 to the path's max_read */
+	/*
+	 * Covers @local. If it is NULL on a path with a cache, @len is at most
+	 * max_bounce, and the path copies through a buffer of its own.
+	 */
+	struct weft_mr *mr;
+	uint64_t address;
+	uint64_t key;
+	bool writes;
 	void *cookie;
 };
 
@@ -185,8 +212,8 @@ struct weft_path_ops {
 			 const struct weft_link_params *params);
 
 	/*
-	 * Each read in flight still gets its event, once the device can no
-	 * longer write to its buffer.
+	 * Each read or write in flight still gets its event, once the device
+	 * can no longer touch its buffer.
 	 */
 	void (*close_link)(struct weft_link *link);
 
@@ -233,6 +260,26 @@ struct weft_path_ops {
 
 	/* Optional. Return: whether it started; if so, an event follows. */
 	bool (*read)(struct weft_link *link, const struct weft_read *read);
+
+	/*
+	 * Optional, and all three or none. open_region() lets peers' devices
+	 * access the pages of a region, as its WEFT_REGION_GET and _PUT @rights
+	 * say. It returns 0, or an error with a reason. After close_region(),
+	 * the device touches them no more.
+	 */
+	int (*open_region)(struct weft_path *path, void *base, size_t len,
+			   uint64_t rights, struct weft_region_mr *mr);
+	void (*close_region)(struct weft_path *path, struct weft_region_mr *mr);
+
+	/*
+	 * Return: whether it started; if so, an event follows. Without @mr, the
+	 * bytes of a write have been copied. The event of a write means that
+	 * they are at the target, ahead of any later packet, read or write.
+	 *
+	 * A key that the target's device refuses, like a break, ends it with
+	 * -EAGAIN once it can have no further effect. The link must go on.
+	 */
+	bool (*rdma)(struct weft_link *link, const struct weft_rdma *rdma);
 
 	/*
 	 * These three are for a path within a node, which can look at the peer.
