@@ -102,14 +102,16 @@ if HAVE_VERBS
 libinner_la_SOURCES += \
 	cm/ud.c cm/ud.h ibv/port.c ibv/port.h ibv/queues.c ibv/queues.h \
 	ibv/resolver.c ibv/resolver.h net/path/verbs/address.c \
-	net/path/verbs/channel.c net/path/verbs/choose.c \
-	net/path/verbs/complete.c net/path/verbs/datagram.c \
-	net/path/verbs/event.c net/path/verbs/gpu.c \
-	net/path/verbs/inject.c net/path/verbs/memory.c \
-	net/path/verbs/mr.c net/path/verbs/neighbour.c net/path/verbs/notice.c \
-	net/path/verbs/poll.c net/path/verbs/port.c net/path/verbs/post.c \
-	net/path/verbs/qp.c net/path/verbs/rail.c net/path/verbs/read.c \
-	net/path/verbs/receive.c net/path/verbs/setup.c net/path/verbs/spare.c \
+	net/path/verbs/channel.c net/path/verbs/channel.h \
+	net/path/verbs/choose.c net/path/verbs/complete.c \
+	net/path/verbs/datagram.c net/path/verbs/datagram.h \
+	net/path/verbs/event.c net/path/verbs/gpu.c net/path/verbs/inject.c \
+	net/path/verbs/memory.c net/path/verbs/mr.c net/path/verbs/neighbour.c \
+	net/path/verbs/notice.c net/path/verbs/poll.c net/path/verbs/port.c \
+	net/path/verbs/port.h net/path/verbs/post.c net/path/verbs/post.h \
+	net/path/verbs/qp.c net/path/verbs/qp.h net/path/verbs/rail.c \
+	net/path/verbs/rdma.h net/path/verbs/read.c net/path/verbs/receive.c \
+	net/path/verbs/receive.h net/path/verbs/setup.c net/path/verbs/spare.c \
 	net/path/verbs/verbs.c net/path/verbs/verbs.h
 endif
 

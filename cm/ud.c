@@ -129,29 +129,20 @@ int weft_ud_open(struct weft_ud *ud, struct weft_port *port,
 bool weft_ud_send(struct weft_ud *ud, struct ibv_ah *ah, uint32_t qpn,
 		  struct weft_bytes head, struct weft_bytes body)
 {
-	char *from = buffer(ud, WEFT_UD_RECEIVES + ud->sent % WEFT_UD_SENDS);
-	struct ibv_sge sge = { (uintptr_t)from, (uint32_t)(head.len + body.len),
-			       ud->mr->lkey };
-	struct ibv_send_wr *bad, wr = {
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = IBV_WR_SEND,
-		.wr.ud = { ah, qpn, WEFT_QKEY },
+	const struct weft_ud_request request = {
+		.qp = ud->qp,
+		.ah = ah,
+		.qpn = qpn,
+		.lkey = ud->mr->lkey,
+		.buffer =
+			buffer(ud, WEFT_UD_RECEIVES + ud->sent % WEFT_UD_SENDS),
 	};
-	int err;
 
 	reap_sends(ud);
 	if (ud->sent - ud->reaped == ud->cap.max_send_wr)
 		return false;
-	weft_copy(from, head.data, head.len);
-	weft_copy(from + head.len, body.data, body.len);
-	err = ibv_post_send(ud->qp, &wr, &bad);
-	if (err)
-		weft_trace(ud->log,
-			   "verbs %s: dropped a datagram: ibv_post_send: %s",
-			   ud->port->name, strerror(err));
-	else
-		ud->sent++;
+	ud->sent +=
+		weft_queues_send_ud(ud->port, ud->log, &request, head, body);
 	return true;
 }
 

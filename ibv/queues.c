@@ -82,6 +82,33 @@ int weft_queues_start_ud(const struct weft_port *port, struct ibv_qp *qp)
 	return -err;
 }
 
+bool weft_queues_send_ud(const struct weft_port *port,
+			 const struct weft_log *log,
+			 const struct weft_ud_request *request,
+			 struct weft_bytes head, struct weft_bytes body)
+{
+	struct ibv_sge sge = { (uintptr_t)request->buffer,
+			       (uint32_t)(head.len + body.len), request->lkey };
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = request->wr_id,
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND,
+		.send_flags = request->flags,
+		.wr.ud = { request->ah, request->qpn, WEFT_QKEY },
+	};
+	int err;
+
+	weft_copy(request->buffer, head.data, head.len);
+	weft_copy(request->buffer + head.len, body.data, body.len);
+	err = ibv_post_send(request->qp, &wr, &bad);
+	if (err)
+		weft_trace(log,
+			   "verbs %s: dropped a datagram: ibv_post_send: %s",
+			   port->name, strerror(err));
+	return !err;
+}
+
 /*
  * Query it first: some drivers check the transition against a cached state,
  * which only a query refreshes.

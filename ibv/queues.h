@@ -48,6 +48,26 @@ void weft_queues_destroy_qp(void *qp);
 /* Take a new UD queue pair of @port to RTS. */
 int weft_queues_start_ud(const struct weft_port *port, struct ibv_qp *qp);
 
+/* A send on a UD queue pair, from a registered buffer that it fills. */
+struct weft_ud_request {
+	struct ibv_qp *qp;
+	struct ibv_ah *ah;
+	uint32_t qpn;
+	uint32_t lkey;
+	char *buffer;
+	uint64_t wr_id;
+	unsigned int flags;
+};
+
+/*
+ * Send @head and then @body as one datagram. Return: whether it was posted. If
+ * not, it counts as lost, and @log's trace says why.
+ */
+bool weft_queues_send_ud(const struct weft_port *port,
+			 const struct weft_log *log,
+			 const struct weft_ud_request *request,
+			 struct weft_bytes head, struct weft_bytes body);
+
 /* A failed send moves a UD QP to SQE, where it sends nothing until this. */
 void weft_queues_restart_ud(struct ibv_qp *qp);
 

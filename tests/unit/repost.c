@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The verbs path, on a device that refuses receives for a while or for good. */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/receive.h"
 #include "tests/unit/unit.h"
 
 enum {

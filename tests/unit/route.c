@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Addressing on InfiniBand, which Soft-RoCE never exercises, and on RoCE. */
 #include "cm/address.h"
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/datagram.h"
 
 #include <arpa/inet.h>
 

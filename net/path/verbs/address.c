@@ -4,7 +4,7 @@
  * main port and then as many others as fit, each behind a byte with its length.
  * Those others are only for failover, and have just their best GID.
  */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/datagram.h"
 
 struct weft_bytes weft_verbs_publish(struct weft_verbs *verbs)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Opening a channel's lanes, and giving back its packets when it closes. */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/channel.h"
+#include "net/path/verbs/receive.h"
 
 _Static_assert(sizeof(struct weft_verbs_end) <= WEFT_CHANNEL_PARAMS_MAX, "");
 

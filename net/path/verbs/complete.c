@@ -3,7 +3,8 @@
 #include <errno.h>
 
 #include "ibv/queues.h"
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/rdma.h"
+#include "net/path/verbs/receive.h"
 
 static bool is_send(uint64_t wr_id)
 {

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Sending datagrams, which wait if their address handle is being made. */
+#include "net/path/verbs/datagram.h"
 #include "ibv/queues.h"
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/qp.h"
 
 /* A first message to each rank of a large node, and then some. */
 #define MAX_WAITING 512
@@ -24,37 +25,27 @@ static bool post_data(struct weft_verbs_port *port, struct ibv_ah *ah,
 	const uint32_t count = port->sizes.datagrams;
 	const uint32_t serial = port->datagrams.sent + 1;
 	const struct weft_verbs_memory *memory = &port->datagrams.memory;
-	char *from =
-		memory->base + (serial & (count - 1)) *
-				       ((size_t)128 << port->port.address.mtu);
-	struct ibv_sge sge = { (uintptr_t)from, (uint32_t)(head.len + body.len),
-			       memory->lkey };
-	struct ibv_send_wr *bad, wr = {
-		.wr_id = (union weft_verbs_id){ .kind = WEFT_VERBS_DATAGRAM,
-						.serial = serial }
-				 .wr_id,
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = IBV_WR_SEND,
-		.wr.ud = { ah, qpn, WEFT_QKEY },
+	const size_t mtu = (size_t)128 << port->port.address.mtu;
+	const union weft_verbs_id id = { .kind = WEFT_VERBS_DATAGRAM,
+					 .serial = serial };
+	struct weft_ud_request request = {
+		.qp = port->datagrams.qp,
+		.ah = ah,
+		.qpn = qpn,
+		.lkey = memory->lkey,
+		.buffer = memory->base + (serial & (count - 1)) * mtu,
+		.wr_id = id.wr_id,
 	};
-	int err;
 
 	if (serial - port->datagrams.completed > count)
 		return false;
-	weft_copy(from, head.data, head.len);
-	weft_copy(from + head.len, body.data, body.len);
-	if (sge.length <= port->datagrams.max_inline)
-		wr.send_flags |= IBV_SEND_INLINE;
+	if (head.len + body.len <= port->datagrams.max_inline)
+		request.flags |= IBV_SEND_INLINE;
 	/* Twice in each turn of the ring. */
 	if (!(2 * serial & (count - 1)))
-		wr.send_flags |= IBV_SEND_SIGNALED;
-	err = ibv_post_send(port->datagrams.qp, &wr, &bad);
-	if (err)
-		weft_verbs_trace_port(port,
-				      "dropped a datagram: ibv_post_send: %s",
-				      strerror(err));
-	else
+		request.flags |= IBV_SEND_SIGNALED;
+	if (weft_queues_send_ud(&port->port, &weft_verbs_ctx(port)->log,
+				&request, head, body))
 		port->datagrams.sent = serial;
 	return true;
 }

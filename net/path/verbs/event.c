@@ -2,7 +2,8 @@
 /* Asynchronous events of a device, its ports and its queue pairs. */
 #include <errno.h>
 
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/channel.h"
+#include "net/path/verbs/receive.h"
 
 /* Closing one QP closes others, so each turn starts at the head again. */
 static void fault_all(struct weft_verbs_port *port, const char *why)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* The shortest way to send: a tiny packet, inline, on slots taken ahead. */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/post.h"
 
 static void put_packet(char *to, uint64_t first, uint64_t second,
 		       const void *rest, size_t len)

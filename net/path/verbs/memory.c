@@ -7,8 +7,6 @@
 #include "ibv/queues.h"
 #include "net/path/verbs/verbs.h"
 
-#define CACHE_LINE 64
-
 struct block {
 	struct weft_list node;
 	struct weft_pages pages;
@@ -79,7 +77,7 @@ free_block:
 int weft_verbs_take_memory(struct weft_verbs_port *port, size_t size,
 			   struct weft_verbs_memory *memory)
 {
-	const size_t whole = weft_round_up(size, CACHE_LINE);
+	const size_t whole = weft_round_up(size, WEFT_VERBS_ALIGNMENT);
 	const int err =
 		whole <= port->unused.size ? 0 : weft_verbs_pin(port, whole);
 

@@ -3,7 +3,7 @@
  * The table of a port's address handles. It has an entry for each remote port,
  * so it grows with the nodes and not with the ranks, and entries stay.
  */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/datagram.h"
 
 /* The fields that differ between the routes of one port, with no padding. */
 struct key {

@@ -3,7 +3,7 @@
  * Telling the user of a broken link. One pulled cable shows in many ways, to
  * every rank of a node and for each of their peers, and gets one warning.
  */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/datagram.h"
 
 /* After a warning, what follows is taken for the same fault. */
 #define QUIET_TIME (300 * WEFT_SECOND)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* A poll of all ports, and what follows it: release, or a sleep. */
 #include "ibv/queues.h"
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/rdma.h"
+#include "net/path/verbs/receive.h"
 
 /* A port that seems unused is polled only once in so many polls. */
 #define IDLE_PORT_PERIOD 64

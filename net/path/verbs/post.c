@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Posting work requests on RC queue pairs: packets, credits, reads, probes. */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/post.h"
+#include "net/path/verbs/rdma.h"
 
 /*
  * Send slots that data may not use, so that credits can always be returned.

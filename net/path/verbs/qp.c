@@ -3,7 +3,8 @@
 #include <math.h>
 
 #include "ibv/queues.h"
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/channel.h"
+#include "net/path/verbs/receive.h"
 
 /*
  * How long to wait for IBV_EVENT_QP_LAST_WQE_REACHED before destroying a closed

@@ -5,7 +5,7 @@
  * with @joined set once it has connected them to the peer's. A rail carries
  * reads only after a zero-length write over it has succeeded.
  */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/post.h"
 
 struct rail_setup {
 	/* By port. The channel's own port has no address here. */

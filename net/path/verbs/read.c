@@ -6,7 +6,8 @@
  */
 #include <errno.h>
 
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/post.h"
+#include "net/path/verbs/rdma.h"
 
 enum {
 	STRIPE_ALIGNMENT = 4096,

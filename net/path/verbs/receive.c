@@ -3,8 +3,8 @@
  * Receive queues. An SRQ starts small and doubles each time the adapter reports
  * it nearly empty, so a rank pays only for the floods that it meets.
  */
+#include "net/path/verbs/receive.h"
 #include "ibv/queues.h"
-#include "net/path/verbs/verbs.h"
 
 enum {
 	/* Buffers are posted again in batches, to save doorbells. */
@@ -16,7 +16,6 @@ enum {
 	 */
 	OWN_SHORT = WEFT_REPLAY_WINDOW + MAX_BATCH,
 	OWN_LONG = 16,
-	CACHE_LINE = 64,
 };
 
 static size_t buffer_size(const struct weft_verbs_port *port,
@@ -25,7 +24,7 @@ static size_t buffer_size(const struct weft_verbs_port *port,
 	if (kind == WEFT_VERBS_DATAGRAMS)
 		return weft_round_up(WEFT_GRH_BYTES +
 					     (128u << port->port.address.mtu),
-				     CACHE_LINE);
+				     WEFT_VERBS_ALIGNMENT);
 	return kind == WEFT_VERBS_SHORT ? WEFT_VERBS_SHORT_PACKET
 					: WEFT_VERBS_PACKET;
 }
@@ -33,7 +32,7 @@ static size_t buffer_size(const struct weft_verbs_port *port,
 static size_t requests_size(unsigned int count)
 {
 	return weft_round_up(count * sizeof(struct weft_verbs_receive),
-			     CACHE_LINE);
+			     WEFT_VERBS_ALIGNMENT);
 }
 
 size_t weft_verbs_receive_bytes(const struct weft_verbs_port *port,

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Creating a port's queues and buffers, in sizes that the node can afford. */
 #include "ibv/queues.h"
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/datagram.h"
+#include "net/path/verbs/qp.h"
+#include "net/path/verbs/receive.h"
 
 /* Times that every size may be halved, for want of locked memory. */
 #define MAX_HALVINGS 3

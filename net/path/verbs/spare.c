@@ -4,7 +4,7 @@
  * ones. Once such a peer's SRQ is empty, a send to it is retried for as long as
  * it stays stopped.
  */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/channel.h"
 
 void weft_verbs_drop_spare(struct weft_verbs_channel *channel)
 {

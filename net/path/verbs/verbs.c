@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Opening the verbs path. */
-#include "net/path/verbs/verbs.h"
+#include "net/path/verbs/datagram.h"
+#include "net/path/verbs/post.h"
+#include "net/path/verbs/rdma.h"
 
 #include <errno.h>
 #include <unistd.h>
