@@ -110,8 +110,9 @@ libinner_la_SOURCES += \
 	net/path/verbs/notice.c net/path/verbs/poll.c net/path/verbs/port.c \
 	net/path/verbs/port.h net/path/verbs/post.c net/path/verbs/post.h \
 	net/path/verbs/qp.c net/path/verbs/qp.h net/path/verbs/rail.c \
-	net/path/verbs/rdma.h net/path/verbs/read.c net/path/verbs/receive.c \
-	net/path/verbs/receive.h net/path/verbs/setup.c net/path/verbs/spare.c \
+	net/path/verbs/rdma.c net/path/verbs/rdma.h net/path/verbs/receive.c \
+	net/path/verbs/receive.h net/path/verbs/region.c \
+	net/path/verbs/setup.c net/path/verbs/spare.c net/path/verbs/stripe.c \
 	net/path/verbs/verbs.c net/path/verbs/verbs.h
 endif
 

@@ -277,7 +277,8 @@ struct weft_path_ops {
 	 * they are at the target, ahead of any later packet, read or write.
 	 *
 	 * A key that the target's device refuses, like a break, ends it with
-	 * -EAGAIN once it can have no further effect. The link must go on.
+	 * -EAGAIN, and the link must go on. It then no longer touches @local,
+	 * and has no effect once any later packet, read or write has arrived.
 	 */
 	bool (*rdma)(struct weft_link *link, const struct weft_rdma *rdma);
 

@@ -27,7 +27,7 @@ enum {
 enum lane_id {
 	LANE_SHORT,
 	LANE_LONG,
-	LANE_READS,
+	LANE_RDMA,
 	NLANES,
 };
 
@@ -46,6 +46,9 @@ struct work {
 	int status;
 	struct weft_read read;
 	uint64_t sink_key;
+	/* @read then describes rdma(), and a write's @bytes are its payload. */
+	bool on_region;
+	bool writes;
 	size_t len;
 	char bytes[];
 };
@@ -106,6 +109,7 @@ enum adapter_queue {
 struct adapter {
 	struct weft_replay replay;
 	struct pins pins;
+	struct weft_list regions;
 	struct node *node;
 	struct adapter_section section;
 	struct {
@@ -152,6 +156,16 @@ void datagram_send(struct work *datagram);
 void datagram_replay_one(void);
 void datagram_forget_all(void);
 
+/* carrier-region.c */
+
+int adapter_open_region(struct weft_path *path, void *base, size_t len,
+			uint64_t rights, struct weft_region_mr *mr);
+void adapter_close_region(struct weft_path *path, struct weft_region_mr *mr);
+/* Return: the bytes that @request names, or NULL if its key does not allow it.
+ */
+char *adapter_resolve(const struct adapter *adapter,
+		      const struct work *request);
+
 /* rc.c */
 
 /* Return: the channel at @end, closed or not, or NULL. */
@@ -162,7 +176,7 @@ void rc_notify(const struct channel *channel, enum adapter_queue queue,
 	       int status, uint64_t delay);
 /* Go to the error state, and raise an event with @status. */
 void rc_fail(struct channel *channel, int status);
-/* Go to the error state. Reads complete with -EAGAIN. */
+/* Go to the error state. Reads and writes complete with -EAGAIN. */
 void rc_flush(struct channel *channel);
 
 static inline struct work *work_first(const struct weft_list *list)

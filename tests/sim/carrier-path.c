@@ -5,6 +5,8 @@
 #include "tests/sim/carrier.h"
 #include "tests/sim/reference.h"
 
+#define MAX_BOUNCE 512
+
 static bool reaches(const struct weft_path *path, struct weft_bytes peer)
 {
 	(void)path;
@@ -93,9 +95,40 @@ static bool start_read(struct weft_link *base, const struct weft_read *read)
 	if (!channel || channel->reads >= channel->adapter->node->traits.window)
 		return false;
 	work = work_new(0);
-	work->lane = LANE_READS;
+	work->lane = LANE_RDMA;
 	work->read = *read;
 	work->sink_key = read->mr->key;
+	channel->reads++;
+	rc_post(channel, work);
+	return true;
+}
+
+static bool start_rdma(struct weft_link *base, const struct weft_rdma *rdma)
+{
+	struct weft_channel *ready =
+		weft_replay_want_rdma(weft_replay_link(base));
+	struct channel *channel = ready ? channel_of(ready) : NULL;
+	const uintptr_t local = (uintptr_t)rdma->local;
+	struct work *work;
+
+	expect(rdma->len && rdma->len <= base->path->max_read);
+	expect(rdma->mr ? rdma->mr->range.start <= local &&
+				  local + rdma->len <= rdma->mr->range.end
+			: rdma->len <= base->path->max_bounce);
+	if (!channel || channel->reads >= channel->adapter->node->traits.window)
+		return false;
+	work = work_new(rdma->writes ? rdma->len : 0);
+	memcpy(work->bytes, rdma->local, work->len);
+	work->lane = LANE_RDMA;
+	work->on_region = true;
+	work->writes = rdma->writes;
+	work->read = (struct weft_read){ .to = rdma->local,
+					 .len = rdma->len,
+					 .mr = rdma->mr,
+					 .address = rdma->address,
+					 .key = rdma->key,
+					 .cookie = rdma->cookie };
+	work->sink_key = rdma->mr ? rdma->mr->key : 0;
 	channel->reads++;
 	rc_post(channel, work);
 	return true;
@@ -109,7 +142,7 @@ static bool on_completion(struct channel *channel, struct work *work,
 	struct weft_replay_link *link = channel->base.link;
 	const bool was_unacked = weft_list_linked(&work->in_unacked);
 
-	if (work->lane == LANE_READS) {
+	if (work->lane == LANE_RDMA) {
 		channel->reads--;
 		*event = (struct weft_event){ .kind = WEFT_EVENT_READ,
 					      .status = work->status,
@@ -134,6 +167,9 @@ static bool on_channel_work(struct channel *channel, enum adapter_queue queue,
 		return false;
 	case QUEUE_ERRORS:
 		weft_replay_broken(&channel->base, work->status == -ETIMEDOUT);
+		if (work->status == -EACCES)
+			weft_replay_refused(&channel->adapter->replay,
+					    &channel->base);
 		return false;
 	case QUEUE_DRAINED:
 		channel->drained = true;
@@ -232,6 +268,7 @@ static void stop(void *arg)
 	struct node *node = adapter->node;
 
 	expect(!node->inquiries && !adapter->replay.kept);
+	expect(weft_list_empty(&adapter->regions));
 	for (size_t i = 0; i < NQUEUES; i++)
 		work_free_all(&adapter->queues[i]);
 	for (uint32_t i = 0; i < adapter->channel_capacity; i++) {
@@ -266,6 +303,7 @@ static int open_adapter(struct weft_context *ctx, struct weft_text *text,
 	for (size_t i = 0; i < NQUEUES; i++)
 		weft_list_init(&adapter->queues[i]);
 	weft_list_init(&adapter->lent);
+	weft_list_init(&adapter->regions);
 	adapter_plug(adapter);
 
 	*path = &adapter->replay.path;
@@ -273,6 +311,7 @@ static int open_adapter(struct weft_context *ctx, struct weft_text *text,
 						sizeof(adapter->section) };
 	(*path)->max_packet = fabric.max_packet;
 	(*path)->max_read = node->traits.max_read;
+	(*path)->max_bounce = MAX_BOUNCE;
 	(*path)->coalesces = fabric.coalesces;
 	weft_replay_init(&adapter->replay, &carrier, node->traits.max_channels);
 	weft_undo_push(&ctx->undo, stop, adapter);
@@ -291,6 +330,9 @@ const struct weft_path_ops carrier_ops = {
 	.reserve = reserve,
 	.commit = commit,
 	.read = start_read,
+	.open_region = adapter_open_region,
+	.close_region = adapter_close_region,
+	.rdma = start_rdma,
 	.probe = weft_replay_probe,
 	.presence = weft_replay_presence,
 	.describe = weft_replay_describe,

@@ -230,7 +230,7 @@ static void probe(struct weft_channel *base)
 	if (channel->reads)
 		return;
 	work = work_new(0);
-	work->lane = LANE_READS;
+	work->lane = LANE_RDMA;
 	channel->reads++;
 	rc_post(channel, work);
 }

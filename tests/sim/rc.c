@@ -44,7 +44,7 @@ void rc_flush(struct channel *channel)
 {
 	channel->state = QP_ERROR;
 	weft_list_for_each_entry(struct work, work,
-				 &channel->lanes[LANE_READS].posted, node) {
+				 &channel->lanes[LANE_RDMA].posted, node) {
 		work->status = -EAGAIN;
 		weft_list_remove(&work->node);
 		adapter_raise(channel->adapter, QUEUE_COMPLETIONS, work);
@@ -97,7 +97,9 @@ static void complete(struct channel *channel, struct work *work,
 		rc_fail(channel, reply->status);
 		return;
 	}
-	if (work->read.len)
+	if (reply->len && !work->read.mr)
+		memcpy(work->read.to, reply->bytes, reply->len);
+	else if (reply->len)
 		pins_land(&channel->adapter->pins, &work->read, work->sink_key,
 			  reply->bytes);
 	weft_list_remove(&work->node);
@@ -119,17 +121,37 @@ static void on_reply(void *arg)
 	free(reply);
 }
 
-/* A read is carried out again each time that it is repeated. */
-static void send_reply(struct channel *channel, const struct work *request)
+/*
+ * A read is carried out again each time that it is repeated, and a write is
+ * not. Return: whether the key allows it.
+ */
+static bool carry_out(const struct adapter *adapter, const struct work *request,
+		      bool is_new, struct work *reply)
 {
-	struct work *reply = work_new(request->read.len);
+	char *bytes;
+
+	if (!request->read.len || (request->writes && !is_new))
+		return true;
+	if (!request->on_region)
+		return pins_fetch(&adapter->pins, &request->read, reply->bytes);
+	bytes = adapter_resolve(adapter, request);
+	if (bytes && request->writes)
+		memcpy(bytes, request->bytes, request->len);
+	else if (bytes)
+		memcpy(reply->bytes, bytes, reply->len);
+	return bytes;
+}
+
+static void send_reply(struct channel *channel, const struct work *request,
+		       bool is_new)
+{
+	struct work *reply = work_new(request->writes ? 0 : request->read.len);
 
 	reply->lane = request->lane;
 	reply->psn = request->psn;
-	if (reply->len && !pins_fetch(&channel->adapter->pins, &request->read,
-				      reply->bytes)) {
+	if (!carry_out(channel->adapter, request, is_new, reply)) {
 		reply->status = -EACCES;
-		rc_fail(channel, -EACCES);
+		rc_fail(channel, -EIO);
 	}
 	transmit(channel, reply, &channel->lanes[reply->lane].last_reply,
 		 on_reply);
@@ -148,8 +170,8 @@ static void on_request(void *arg)
 	}
 	is_new = work->psn == lane->expected_psn;
 	lane->expected_psn += is_new;
-	send_reply(channel, work);
-	if (!is_new || work->lane == LANE_READS) {
+	send_reply(channel, work, is_new);
+	if (!is_new || work->lane == LANE_RDMA) {
 		free(work);
 		return;
 	}

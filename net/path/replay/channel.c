@@ -129,6 +129,19 @@ void weft_replay_peer_joined(struct weft_replay_link *link)
 		on_ready(link);
 }
 
+/*
+ * An RDMA write that the peer has given up may still be on its way, and the
+ * peer repeats it by packets. If our end stayed open, the write could land
+ * after those, and undo a later put. The STATUS that says so may come too late.
+ */
+void weft_replay_peer_closed(struct weft_replay_link *link, uint8_t epoch)
+{
+	if (!link->stage || (int8_t)(epoch - link->epoch) < 0)
+		return;
+	link->peer_stage = WEFT_CHANNEL_CLOSED;
+	weft_replay_close_channel(link);
+}
+
 static void begin_epoch(struct weft_replay_link *link,
 			const struct weft_link_status *status)
 {

@@ -7,6 +7,9 @@
  * are channels, every peer has its turn between two turns of any other. So the
  * channels stay where they are, where evicting the least recently used would
  * replace one at every step.
+ *
+ * A worker with direct regions does not wait for a link to be busy. Its peers
+ * need a channel for RDMA, and cannot get one once the worker is stopped.
  */
 #include "net/path/replay/steps.h"
 
@@ -20,6 +23,8 @@
 /* A raised value holds for this many times its length. */
 #define IDLE_MEMORY 8
 #define SCAN_PAUSE (100 * WEFT_MS)
+/* Between two notices to a peer that we do RDMA, which it cannot see. */
+#define USE_PAUSE (MIN_IDLE / 4)
 
 /* The data path marks nothing: a channel was used if its numbers moved. */
 static void look_at(struct weft_channel *channel, uint64_t now)
@@ -116,8 +121,44 @@ static void on_busy(struct weft_replay_link *link)
 		make_room(link, now);
 }
 
+/* Unlike a busy link, this one evicts no other. */
+static void connect_for_rdma(struct weft_replay_link *link)
+{
+	const struct weft_replay *replay = weft_replay_for(link);
+
+	if (!link->stage && !link->ending && !link->failure &&
+	    !link->base.dispensable &&
+	    replay->channel_count < replay->max_channels &&
+	    replay->path.ctx->env->now() >= link->promote_after)
+		weft_replay_want_channel(link);
+}
+
+/* With more links than that, only their traffic tells which need one. */
+void weft_replay_connect_all(struct weft_replay *replay)
+{
+	if (replay->path.links > replay->max_channels)
+		return;
+	for (uint32_t i = 0; i < replay->links.capacity; i++) {
+		struct weft_replay_link *link = weft_pool_at(&replay->links, i);
+
+		if (link && link->remote_id)
+			connect_for_rdma(link);
+	}
+}
+
+/* Any packet may hold a key, and its receiver must find the channel ready. */
+bool weft_replay_awaits_channel(struct weft_replay_link *link)
+{
+	if (!weft_replay_ctx(link)->direct_regions || link->base.dispensable)
+		return false;
+	connect_for_rdma(link);
+	return link->stage;
+}
+
 void weft_replay_note_traffic(struct weft_replay_link *link, size_t len)
 {
+	if (weft_replay_ctx(link)->direct_regions)
+		connect_for_rdma(link);
 	weft_saturating_add(&link->traffic, 1 + len / BYTES_PER_PACKET);
 	if (link->traffic >= BUSY)
 		on_busy(link);
@@ -141,4 +182,35 @@ struct weft_channel *weft_replay_want_read(struct weft_replay_link *link)
 		on_busy(link);
 	link->base.reads_starved = !link->stage;
 	return weft_replay_is_ready(link) ? link->channel : NULL;
+}
+
+struct weft_channel *weft_replay_want_rdma(struct weft_replay_link *link)
+{
+	struct weft_channel *channel = weft_replay_want_read(link);
+	uint64_t now;
+
+	if (!channel)
+		return NULL;
+	weft_channel_touch(channel);
+	now = weft_replay_ctx(link)->env->now();
+	if (now >= channel->tell_use_at) {
+		channel->tell_use_at = now + USE_PAUSE;
+		link->owes_use = true;
+		weft_replay_attend(link);
+	}
+	return channel;
+}
+
+/* The route has just worked both ways, so there is no reason to back off. */
+void weft_replay_refused(struct weft_replay *replay,
+			 const struct weft_channel *channel)
+{
+	struct weft_replay_link *link =
+		weft_replay_find_link(replay, channel->link_id);
+
+	if (!link)
+		return;
+	link->setbacks = 0;
+	link->promote_after = 0;
+	connect_for_rdma(link);
 }

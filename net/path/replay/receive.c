@@ -61,21 +61,13 @@ static void keep_early(struct weft_replay_link *link, uint32_t seq,
 	*at = packet;
 }
 
-/* Return: the open link with @id, or NULL. Any value is safe. */
-static struct weft_replay_link *find_link(const struct weft_replay *replay,
-					  uint64_t id)
-{
-	struct weft_replay_link *link = weft_pool_find(&replay->links, id);
-
-	return link && link->remote_id ? link : NULL;
-}
-
 bool weft_replay_on_rare_packet(struct weft_replay *replay,
 				struct weft_channel *channel, uint32_t stamp,
 				struct weft_bytes bytes,
 				struct weft_event *event)
 {
-	struct weft_replay_link *link = find_link(replay, channel->link_id);
+	struct weft_replay_link *link =
+		weft_replay_find_link(replay, channel->link_id);
 	int16_t ahead;
 
 	if (!link)
@@ -133,6 +125,8 @@ static bool on_segment(struct weft_replay_link *link,
 	}
 	if (header->seq != link->received)
 		return drop(link);
+	if (header->flags & WEFT_DATAGRAM_CLOSED)
+		weft_replay_peer_closed(link, header->closed);
 	/* The peer has seen this route work, and ours may not. */
 	if (!link->stage)
 		link->route = header->route;
@@ -238,7 +232,7 @@ bool weft_replay_on_datagram(struct weft_replay *replay,
 	if (header.type == WEFT_DATAGRAM_CM_MSG)
 		return header.to == ctx->id && pass_cm_msg(body, event);
 
-	link = find_link(replay, header.to);
+	link = weft_replay_find_link(replay, header.to);
 	if (!link || header.from != link->remote_id >> 32)
 		return false;
 	if (!is_well_formed(link, &header, body)) {
@@ -249,6 +243,8 @@ bool weft_replay_on_datagram(struct weft_replay *replay,
 	weft_replay_on_ack(link, header.ack);
 	if (header.type == WEFT_DATAGRAM_DATA)
 		return on_segment(link, &header, body, event);
+	if (header.flags & WEFT_DATAGRAM_IN_USE && link->channel)
+		weft_channel_touch(link->channel);
 	if (header.type == WEFT_DATAGRAM_STATUS)
 		on_status(link, &header, body);
 	else if (header.flags & WEFT_DATAGRAM_NAK)

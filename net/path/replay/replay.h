@@ -74,6 +74,7 @@ struct weft_channel {
 	uint32_t first_seq;
 	uint32_t packets; /* of its link, when last looked at */
 	uint64_t idle_since;
+	uint64_t tell_use_at; /* see weft_replay_want_rdma() */
 };
 
 /*
@@ -136,6 +137,7 @@ struct weft_replay_link {
 	bool asks : 1; /* the next STATUS is a question */
 	bool owes_ack : 1;
 	bool owes_nak : 1;
+	bool owes_use : 1; /* the next ACK says that the channel is in use */
 	bool sent_nak : 1; /* for the packet that is still missing */
 	bool awaits_answer : 1;
 	bool struck : 1; /* another route has answered the last question */
@@ -237,7 +239,8 @@ struct weft_carrier {
 	 * weft_replay_restore() for each packet from the link's @acked on that
 	 * has had no completion, in order. Packets that have arrived on it must
 	 * still be passed up. After the last, call weft_replay_channel_freed().
-	 * Reads in flight end with -EAGAIN.
+	 * From the return on, the peer's RDMA on it must have no effect. Ours
+	 * that is in flight ends with -EAGAIN.
 	 */
 	void (*close_channel)(struct weft_channel *channel);
 	/* Send an empty packet with a stamp. Return: false without room. */
@@ -308,6 +311,11 @@ static inline uint32_t weft_replay_stamp(struct weft_replay_link *link)
  * the link's @reads_starved says whether one is on its way.
  */
 struct weft_channel *weft_replay_want_read(struct weft_replay_link *link);
+/* The same for its rdma(). */
+struct weft_channel *weft_replay_want_rdma(struct weft_replay_link *link);
+/* For its open_region(): give every link a channel, if there is room for all.
+ */
+void weft_replay_connect_all(struct weft_replay *replay);
 
 /* What a carrier reports. */
 
@@ -317,6 +325,9 @@ void weft_replay_joined(struct weft_channel *channel);
  * peer through all its retries.
  */
 void weft_replay_broken(struct weft_channel *channel, bool timed_out);
+/* After that, if the cause was only a key that the peer's adapter refused. */
+void weft_replay_refused(struct weft_replay *replay,
+			 const struct weft_channel *channel);
 void weft_replay_restore(struct weft_replay_link *link, uint32_t seq,
 			 struct weft_bytes packet);
 /* The peer's adapter has the link's last packet, and all before it. */

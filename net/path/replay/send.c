@@ -89,6 +89,8 @@ bool weft_replay_transmit(struct weft_replay_link *link)
 					 sizeof(struct weft_datagram));
 		const struct weft_datagram header = {
 			.type = WEFT_DATAGRAM_DATA,
+			.flags = WEFT_DATAGRAM_CLOSED,
+			.closed = (uint8_t)(link->epoch - (link->stage != 0)),
 			.seq = packet->seq,
 			.offset = link->offset,
 			.len = packet->len,
@@ -119,11 +121,12 @@ bool weft_replay_send_ack(struct weft_replay_link *link)
 {
 	const struct weft_datagram header = {
 		.type = WEFT_DATAGRAM_ACK,
-		.flags = link->owes_nak ? WEFT_DATAGRAM_NAK : 0,
+		.flags = (link->owes_nak ? WEFT_DATAGRAM_NAK : 0) |
+			 (link->owes_use ? WEFT_DATAGRAM_IN_USE : 0),
 		.offset = bytes_of_next_packet(link),
 	};
 
-	if (!link->owes_ack && !link->owes_nak) {
+	if (!link->owes_ack && !link->owes_nak && !link->owes_use) {
 		if (!weft_replay_owes_credits(link))
 			return true;
 		if (weft_replay_is_ready(link))
@@ -135,6 +138,7 @@ bool weft_replay_send_ack(struct weft_replay_link *link)
 	link->sent_nak |= link->owes_nak;
 	link->owes_ack = false;
 	link->owes_nak = false;
+	link->owes_use = false;
 	return true;
 }
 
@@ -202,7 +206,7 @@ void *weft_replay_reserve(struct weft_replay_link *link, size_t *room)
 	struct weft_replay *replay = weft_replay_for(link);
 	struct weft_context *ctx = replay->path.ctx;
 
-	if (!has_room(link))
+	if (weft_replay_awaits_channel(link) || !has_room(link))
 		return NULL;
 	if (!replay->blank)
 		replay->blank =

@@ -107,7 +107,7 @@ void weft_replay_probe(struct weft_link *base)
 
 	if (weft_replay_is_ready(link)) {
 		/* Something waits for this peer, so it is not idle. */
-		link->channel->packets--;
+		weft_channel_touch(link->channel);
 		weft_replay_carrier(link)->probe(link->channel);
 	} else if (!link->probing) {
 		link->probing = true;

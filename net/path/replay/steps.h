@@ -71,6 +71,15 @@ static inline void weft_saturating_add(uint8_t *count, size_t more)
 	*count = (uint8_t)weft_min(*count + more, UINT8_MAX);
 }
 
+/* Return: the open link with @id, or NULL. Any value is safe. */
+static inline struct weft_replay_link *
+weft_replay_find_link(const struct weft_replay *replay, uint64_t id)
+{
+	struct weft_replay_link *link = weft_pool_find(&replay->links, id);
+
+	return link && link->remote_id ? link : NULL;
+}
+
 /* Whether both ends of @link's channel take packets. */
 static inline bool weft_replay_is_ready(const struct weft_replay_link *link)
 {
@@ -95,6 +104,12 @@ static inline bool weft_replay_has_plenty(const struct weft_replay *replay)
 {
 	return 2 * replay->path.links <= replay->max_channels &&
 	       replay->channel_count < replay->max_channels;
+}
+
+/* Keep @channel from counting as idle, though it carries no packets. */
+static inline void weft_channel_touch(struct weft_channel *channel)
+{
+	channel->packets--;
 }
 
 /* weft_trace() about @link. */
@@ -136,6 +151,8 @@ bool weft_replay_take_early(struct weft_replay_link *link,
 /* channel.c */
 void weft_replay_want_channel(struct weft_replay_link *link);
 void weft_replay_peer_joined(struct weft_replay_link *link);
+/* @epoch is the low byte of the last one whose channel the peer has closed. */
+void weft_replay_peer_closed(struct weft_replay_link *link, uint8_t epoch);
 void weft_replay_close_channel(struct weft_replay_link *link);
 void weft_replay_on_status(struct weft_replay_link *link,
 			   const struct weft_link_status *status,
@@ -144,6 +161,9 @@ void weft_replay_on_status(struct weft_replay_link *link,
 /* promote.c */
 void weft_replay_note_traffic(struct weft_replay_link *link, size_t len);
 void weft_replay_settle(struct weft_replay_link *link);
+/* Whether @link's next packet must wait for a channel, which this may ask for.
+ */
+bool weft_replay_awaits_channel(struct weft_replay_link *link);
 
 /* silence.c */
 uint64_t weft_replay_choose_patience(const struct weft_context *ctx);

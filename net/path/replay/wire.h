@@ -38,15 +38,20 @@ enum weft_datagram_flag {
 	WEFT_DATAGRAM_ANSWER = 1 << 1,
 	/* Something was lost: send again from @offset in packet @ack. */
 	WEFT_DATAGRAM_NAK = 1 << 2,
+	/* In DATA: @closed is valid. */
+	WEFT_DATAGRAM_CLOSED = 1 << 3,
+	/* In an ACK: the sender does RDMA on the channel, so do not evict it.
+	 */
+	WEFT_DATAGRAM_IN_USE = 1 << 4,
 };
 
 struct weft_datagram {
 	uint8_t type;
 	uint8_t flags;
-	uint8_t route; /* as the receiver would name it */
-	uint8_t unused;
-	uint32_t from; /* the upper half of the sender's link id */
-	uint64_t to;   /* the receiver's link id */
+	uint8_t route;	/* as the receiver would name it */
+	uint8_t closed; /* the low byte of the last epoch that has ended */
+	uint32_t from;	/* the upper half of the sender's link id */
+	uint64_t to;	/* the receiver's link id */
 	uint32_t seq;
 	uint32_t ack;	 /* all packets before it have arrived */
 	uint32_t offset; /* in DATA, of this segment */

@@ -150,8 +150,8 @@ void weft_verbs_fault(struct weft_verbs_qp *qp, const char *why, bool timed_out)
 	if (qp->closed)
 		return;
 	weft_verbs_trace(qp,
-			 "failed with %u send slots and %u reads in flight: %s",
-			 qp->slots, qp->reads, why);
+			 "failed with %u send slots and %u RDMAs in flight: %s",
+			 qp->slots, qp->rdma_count, why);
 	if (weft_verbs_is_rail(qp))
 		weft_verbs_close_rail(qp->channel, qp->port->index, why);
 	else

@@ -19,7 +19,7 @@ static void trace_failed_wc(const struct weft_verbs_port *port,
 		[WEFT_VERBS_PLAIN] = "inline SEND or probe",
 		[WEFT_VERBS_BUFFERED] = "SEND",
 		[WEFT_VERBS_SPARE] = "SEND",
-		[WEFT_VERBS_READ] = "RDMA_READ",
+		[WEFT_VERBS_RDMA] = "RDMA_READ or RDMA_WRITE",
 		[WEFT_VERBS_DATAGRAM] = "UD SEND",
 	};
 	const union weft_verbs_id id = { .wr_id = wc->wr_id };
@@ -44,11 +44,17 @@ WEFT_NOINLINE static void on_failure(struct weft_verbs_qp *qp,
 {
 	struct weft_replay_link *link = qp->channel->base.link;
 	const char *why = ibv_wc_status_str(wc->status);
+	/* A peer may close a region while we still use its key. */
+	const bool refused = wc->status == IBV_WC_REM_ACCESS_ERR;
+	const bool is_lane = !weft_verbs_is_rail(qp);
 
 	trace_failed_wc(qp->port, wc);
-	if (link && !weft_verbs_is_rail(qp) && !blames_the_network(wc->status))
+	if (link && is_lane && !refused && !blames_the_network(wc->status))
 		weft_replay_fail(link, why);
 	weft_verbs_fault(qp, why, wc->status == IBV_WC_RETRY_EXC_ERR);
+	if (is_lane && refused)
+		weft_replay_refused(&qp->port->verbs->replay,
+				    &qp->channel->base);
 }
 
 WEFT_NOINLINE static bool on_rare_receive(struct weft_verbs_port *port,
@@ -108,33 +114,50 @@ static bool on_receive(struct weft_verbs_port *port, const struct ibv_wc *wc,
 		event);
 }
 
-/* Return: whether there is an @event. */
-static bool end_read(struct weft_verbs_port *port, uint8_t index, int status,
-		     struct weft_event *event)
+/* Free the oldest RDMA that has ended. Return: whether there is an @event. */
+static bool take_ended(struct weft_verbs_port *port, struct weft_event *event)
 {
-	struct weft_verbs_read *read = &port->reads[index];
+	struct weft_verbs_rdma *rdma =
+		weft_list_first(struct weft_verbs_rdma, &port->ended, node);
 
-	read->qp = NULL;
-	weft_verbs_push(&port->free_reads, index);
+	weft_list_unlink(&rdma->node);
+	weft_verbs_push(&port->free_rdmas, (size_t)(rdma - port->rdmas));
+	if (rdma->copy_to && !rdma->status)
+		weft_copy(rdma->copy_to, (void *)(uintptr_t)rdma->sge.addr,
+			  rdma->sge.length);
 	*event = (struct weft_event){
 		.kind = WEFT_EVENT_READ,
-		.status = status,
-		.cookie = read->cookie,
+		.status = rdma->status ? -EAGAIN : 0,
+		.cookie = rdma->cookie,
 	};
-	return !read->is_stripe || weft_verbs_end_stripe(port, event);
+	return !rdma->is_stripe ||
+	       weft_verbs_end_stripe(port, rdma->status == -EACCES, event);
 }
 
-unsigned int weft_verbs_end_failed_reads(struct weft_verbs_port *port,
-					 struct weft_event *events,
-					 unsigned int max)
+unsigned int weft_verbs_take_ended(struct weft_verbs_port *port,
+				   struct weft_event *events, unsigned int max)
 {
-	struct weft_verbs_stack *failed = &port->failed_reads;
 	unsigned int count = 0;
 
-	while (failed->count && count < max)
-		count += end_read(port, failed->items[--failed->count], -EAGAIN,
-				  &events[count]);
+	while (!weft_list_empty(&port->ended) && count < max)
+		count += take_ended(port, &events[count]);
 	return count;
+}
+
+/* A completion has room for one event. The next poll gives the others. */
+static bool on_rdma(struct weft_verbs_qp *qp, size_t index,
+		    enum ibv_wc_status status, struct weft_event *event)
+{
+	struct weft_verbs_port *port = qp->port;
+	const int err = status == IBV_WC_REM_ACCESS_ERR ? -EACCES : -EAGAIN;
+	bool has_event;
+
+	weft_verbs_end_rdmas(qp, &port->rdmas[index].node,
+			     status == IBV_WC_SUCCESS ? 0 : err);
+	has_event = take_ended(port, event);
+	if (!weft_list_empty(&port->ended))
+		weft_verbs_add_chore(port->verbs);
+	return has_event;
 }
 
 static void on_datagram_sent(struct weft_verbs_port *port,
@@ -190,12 +213,8 @@ WEFT_NOINLINE static bool on_send(struct weft_verbs_port *port,
 		on_failure(qp, wc);
 	if (!qp->closed)
 		qp->max_slots = port->qp_slots;
-	if (id.kind == WEFT_VERBS_READ) {
-		qp->reads--;
-		return end_read(port, id.index,
-				wc->status == IBV_WC_SUCCESS ? 0 : -EAGAIN,
-				event);
-	}
+	if (id.kind == WEFT_VERBS_RDMA)
+		return on_rdma(qp, id.index, wc->status, event);
 	if (weft_verbs_is_rail(qp))
 		qp->verified = true;
 	else

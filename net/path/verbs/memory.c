@@ -24,14 +24,32 @@ unsigned int weft_verbs_access(const struct weft_verbs_port *port)
 		       : 0;
 }
 
-/* Users' buffers need the other half. The kernel sets root no limit. */
-bool weft_verbs_may_pin(const struct weft_verbs_port *port, size_t more)
+static uint64_t locked_limit(void)
 {
 	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
-	return port->pinned + more <= limit.rlim_cur / 2 ||
+	return limit.rlim_cur;
+}
+
+/* Users' buffers need the other half. The kernel sets root no limit. */
+bool weft_verbs_may_pin(const struct weft_verbs_port *port, size_t more)
+{
+	return port->pinned + more <= locked_limit() / 2 ||
 	       (port->pinned && !geteuid());
+}
+
+/*
+ * A region cannot be evicted. So a quarter of the limit stays free for queue
+ * pairs, further buffers of the ports, and long messages.
+ */
+bool weft_verbs_may_pin_region(const struct weft_verbs *verbs, size_t more)
+{
+	size_t pinned = verbs->region_bytes;
+
+	for (size_t i = 0; i < verbs->port_count; i++)
+		pinned += verbs->ports[i]->pinned;
+	return more <= weft_until(locked_limit() / 4 * 3, pinned) || !geteuid();
 }
 
 bool weft_verbs_make_room(struct weft_verbs_port *port)

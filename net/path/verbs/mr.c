@@ -79,12 +79,6 @@ static void add_rail_keys(const struct weft_verbs *verbs, struct weft_mr *mr)
 	}
 }
 
-uint32_t weft_verbs_rkey(const struct weft_read *read, unsigned int index)
-{
-	return (uint32_t)((index < 2 ? read->key : read->more_rkeys) >>
-			  index % 2 * 32);
-}
-
 static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct weft_verbs *verbs =

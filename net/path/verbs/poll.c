@@ -34,16 +34,17 @@ do_chores(struct weft_verbs *verbs, struct weft_event *events, unsigned int max)
 	unsigned int count = 0;
 
 	verbs->has_chores = false;
+	weft_verbs_post_batch(verbs);
 	/* The answer to a question must count what came before it. */
 	verbs->polls_all_ports = true;
 	for (size_t i = 0; i < verbs->port_count; i++) {
 		struct weft_verbs_port *port = verbs->ports[i];
 
 		count += poll_control(port, events + count, max - count);
-		count += weft_verbs_end_failed_reads(port, events + count,
-						     max - count);
+		count += weft_verbs_take_ended(port, events + count,
+					       max - count);
 		verbs->has_chores |=
-			port->control_waiting || port->failed_reads.count;
+			port->control_waiting || !weft_list_empty(&port->ended);
 	}
 	count += weft_verbs_retry_stripes(verbs, events + count, max - count);
 	weft_list_for_each_entry(struct weft_verbs_channel, channel,

@@ -14,7 +14,7 @@ enum {
 	WEFT_VERBS_PACKET = (16 << 10) + 64,
 	WEFT_VERBS_SHORT_PACKET = 512,
 	WEFT_VERBS_BUFFERS = 128, /* for sends */
-	WEFT_VERBS_READS = 128,
+	WEFT_VERBS_RDMAS = 128,	  /* reads and writes in flight on a port */
 	WEFT_VERBS_SEND_SLOTS = 128,
 	WEFT_VERBS_MIN_ENTRIES = 16, /* of any queue */
 	/* Fills four 64-byte blocks of an mlx5 request. */
@@ -59,15 +59,23 @@ struct weft_verbs_queue {
 	struct weft_verbs_receive *newest; /* block; without @srq, the only */
 };
 
-/* Indexes of buffers or of reads; the last one in is the first one out. */
+/* Indexes of buffers or of RDMAs; the last one in is the first one out. */
 struct weft_verbs_stack {
 	unsigned int count;
 	uint8_t items[WEFT_VERBS_BUFFERS];
 };
 
-struct weft_verbs_read {
-	struct weft_verbs_qp *qp; /* NULL unless it is in flight */
+/* An RDMA read or write, from when it is started until its event. */
+struct weft_verbs_rdma {
+	struct weft_list node; /* on its QP's @rdmas, then its port's @ended */
+	struct ibv_sge sge;
+	uint64_t address;
+	uint32_t rkey;
+	int status;
+	void *copy_to; /* of a read into a bounce buffer, or else NULL */
 	void *cookie;
+	bool writes;
+	bool is_inline;
 	bool is_stripe; /* @cookie is a struct stripe */
 };
 
@@ -109,11 +117,15 @@ struct weft_verbs_port {
 		struct weft_verbs_qp *qp;
 		uint32_t seq;
 	} buffer_users[WEFT_VERBS_BUFFERS];
-	struct weft_verbs_stack free_reads;
-	struct weft_verbs_read reads[WEFT_VERBS_READS];
-	struct weft_verbs_stack failed_reads;
 	struct weft_verbs_queue queues[WEFT_VERBS_QUEUES];
 	struct weft_list spare_queues[WEFT_VERBS_LANES];
+
+	struct weft_verbs_stack free_rdmas;
+	struct weft_verbs_rdma rdmas[WEFT_VERBS_RDMAS];
+	struct weft_list ended; /* RDMAs whose events are due, oldest first */
+	/* A buffer for each of @rdmas. None before the first that needs one. */
+	struct weft_verbs_memory bounce;
+	uint64_t retry_bounce_at;
 
 	/* The UD queue pair for data, and a ring of buffers for its sends. */
 	struct {
@@ -128,7 +140,7 @@ struct weft_verbs_port {
 	struct weft_list neighbours;
 
 	/* For telling whether a shortage lasts. */
-	uint64_t no_reads_since; /* see weft_keeps_failing() */
+	uint64_t no_rdmas_since; /* see weft_keeps_failing() */
 	uint64_t review_buffers_at;
 	uint64_t reviewed_users; /* a hash of @buffer_users */
 	uint64_t control_failing_since;
@@ -204,6 +216,8 @@ int weft_verbs_pin(struct weft_verbs_port *port, size_t size);
 int weft_verbs_take_memory(struct weft_verbs_port *port, size_t size,
 			   struct weft_verbs_memory *memory);
 void weft_verbs_unpin_all(void *port);
+/* Whether a direct region may pin @more, and leave enough for the rest. */
+bool weft_verbs_may_pin_region(const struct weft_verbs *verbs, size_t more);
 /* Whether @port's own memory would stay within its share of the limit. */
 bool weft_verbs_may_pin(const struct weft_verbs_port *port, size_t more);
 

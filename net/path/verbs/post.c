@@ -1,61 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Posting work requests on RC queue pairs: packets, credits, reads, probes. */
+/* Posting work requests on RC queue pairs: packets, credits and probes. */
 #include "net/path/verbs/post.h"
 #include "net/path/verbs/rdma.h"
 
-/*
- * Send slots that data may not use, so that credits can always be returned.
- * Otherwise two peers with full send queues could deadlock.
- */
-#define SPARE_SLOTS 4
 #define INJECTED_MAX (2 * sizeof(uint64_t) + WEFT_INJECT_MAX)
-
-static bool has_slot(const struct weft_verbs_qp *qp, unsigned int spare)
-{
-	return qp->slots + spare < qp->max_slots &&
-	       qp->port->slots + spare < qp->port->max_slots;
-}
-
-/* Two runs of requests fit a send queue, so one may await its completion. */
-static unsigned int signal_interval(const struct weft_verbs_port *port)
-{
-	return (port->qp_slots - SPARE_SLOTS) / 2;
-}
-
-/* Return: the request's wr_id. It may add IBV_SEND_SIGNALED to *@flags. */
-static uint64_t take_slot(struct weft_verbs_qp *qp, union weft_verbs_id id,
-			  unsigned int *flags)
-{
-	struct weft_verbs_port *port = qp->port;
-
-	/* One for this request, less those taken ahead that are unused. */
-	qp->slots += 1 - qp->prepaid;
-	port->slots += 1 - qp->prepaid;
-	qp->unsignalled -= qp->prepaid;
-	qp->prepaid = 0;
-	/*
-	 * Signal the last of each run. Also signal everything
-	 * once half of the shared slots are in use: an unsignalled request
-	 * holds its slot until a later signalled one on that QP completes, so
-	 * idle QPs could otherwise hold them all.
-	 */
-	if (weft_unlikely(++qp->unsignalled == signal_interval(port) ||
-			  2 * port->slots + SPARE_SLOTS > port->max_slots)) {
-		*flags |= IBV_SEND_SIGNALED;
-		/*
-		 * Sends to stopped peers keep their slots. So that the last
-		 * quarter lasts for many QPs, each gets one at a time.
-		 */
-		if (4 * port->slots > 3 * port->max_slots)
-			qp->max_slots = SPARE_SLOTS;
-	}
-	if (*flags & IBV_SEND_SIGNALED) {
-		id.slots = (uint8_t)qp->unsignalled;
-		qp->unsignalled = 0;
-	}
-	id.serial = qp->serial;
-	return id.wr_id;
-}
 
 void weft_verbs_post_failed(struct weft_verbs_qp *qp, int err)
 {
@@ -63,18 +11,16 @@ void weft_verbs_post_failed(struct weft_verbs_qp *qp, int err)
 	weft_verbs_fault(qp, "the device refused a work request", false);
 }
 
-/* Return: whether it was posted. If not, the QP has failed. */
-static bool post(struct weft_verbs_qp *qp, struct ibv_send_wr *wr,
+static void post(struct weft_verbs_qp *qp, struct ibv_send_wr *wr,
 		 union weft_verbs_id id)
 {
 	struct ibv_send_wr *bad;
 	int err;
 
-	wr->wr_id = take_slot(qp, id, &wr->send_flags);
+	wr->wr_id = weft_verbs_take_slot(qp, id, &wr->send_flags);
 	err = ibv_post_send(qp->qp, wr, &bad);
 	if (weft_unlikely(err))
 		weft_verbs_post_failed(qp, err);
-	return !err;
 }
 
 /*
@@ -110,7 +56,7 @@ static inline void send(struct weft_verbs_qp *qp, struct ibv_sge sge,
 		send_by_request(qp, sge, stamp, id, flags);
 		return;
 	}
-	extended->wr_id = take_slot(qp, id, &flags);
+	extended->wr_id = weft_verbs_take_slot(qp, id, &flags);
 	extended->wr_flags = flags;
 	ibv_wr_start(extended);
 	ibv_wr_send_imm(extended, (__be32)stamp);
@@ -195,7 +141,8 @@ static bool may_send_short(const struct weft_verbs_channel *channel,
 			   const struct weft_replay_link *link)
 {
 	return weft_replay_has_credit(link) &&
-	       has_slot(channel->lanes[WEFT_VERBS_SHORT], SPARE_SLOTS);
+	       weft_verbs_has_slot(channel->lanes[WEFT_VERBS_SHORT],
+				   WEFT_VERBS_SPARE_SLOTS);
 }
 
 WEFT_NOINLINE static bool start_sending(struct weft_verbs_channel *channel)
@@ -221,7 +168,8 @@ void *weft_verbs_reserve(struct weft_link *base, size_t *room)
 	if (!may_send_short(channel, link) ||
 	    (weft_unlikely(!channel->sent) && !start_sending(channel)))
 		return NULL;
-	may_be_long = has_slot(channel->lanes[WEFT_VERBS_LONG], SPARE_SLOTS);
+	may_be_long = weft_verbs_has_slot(channel->lanes[WEFT_VERBS_LONG],
+					  WEFT_VERBS_SPARE_SLOTS);
 	if (may_be_long && has_shared_buffer(channel)) {
 		channel->reserved = next_buffer(channel->port);
 	} else if (*room <= channel->max_inline) {
@@ -268,11 +216,13 @@ void weft_verbs_prepay(struct weft_verbs_channel *channel)
 	struct weft_verbs_qp *qp = channel->lanes[WEFT_VERBS_SHORT];
 	struct weft_verbs_port *port = qp->port;
 	const unsigned int count = (unsigned int)weft_min(
-		signal_interval(port) - 1 - qp->unsignalled,
-		weft_until(qp->max_slots, qp->slots + SPARE_SLOTS + 1));
+		weft_verbs_signal_interval(port) - 1 - qp->unsignalled,
+		weft_until(qp->max_slots,
+			   qp->slots + WEFT_VERBS_SPARE_SLOTS + 1));
 
 	if (!qp->extended || channel->max_inline < INJECTED_MAX ||
-	    2 * (port->slots + count) + SPARE_SLOTS > port->max_slots)
+	    2 * (port->slots + count) + WEFT_VERBS_SPARE_SLOTS >
+		    port->max_slots)
 		return;
 	qp->prepaid += count;
 	qp->unsignalled += count;
@@ -289,7 +239,7 @@ bool weft_verbs_send_ack(struct weft_channel *base)
 	struct weft_verbs_qp *qp =
 		weft_verbs_channel(base)->lanes[WEFT_VERBS_SHORT];
 
-	if (!has_slot(qp, 0))
+	if (!weft_verbs_has_slot(qp, 0))
 		return false;
 	send_by_request(qp, (struct ibv_sge){ 0 },
 			weft_replay_stamp(base->link),
@@ -304,7 +254,8 @@ bool weft_verbs_send_setup(struct weft_verbs_channel *channel,
 	union weft_verbs_id id = { .kind = WEFT_VERBS_BUFFERED };
 	char *to;
 
-	if (!has_slot(qp, SPARE_SLOTS) || !has_shared_buffer(channel))
+	if (!weft_verbs_has_slot(qp, WEFT_VERBS_SPARE_SLOTS) ||
+	    !has_shared_buffer(channel))
 		return false;
 	to = memcpy(next_buffer(qp->port), setup.data, setup.len);
 	/* A number outside the window, since this is never replayed. */
@@ -313,40 +264,6 @@ bool weft_verbs_send_setup(struct weft_verbs_channel *channel,
 			(struct ibv_sge){ (uintptr_t)to, (uint32_t)setup.len,
 					  qp->port->buffers.lkey },
 			WEFT_VERBS_RAIL_SETUP, id, IBV_SEND_SIGNALED);
-	return true;
-}
-
-bool weft_verbs_can_read(const struct weft_verbs_qp *qp)
-{
-	return weft_has_share(qp->reads, qp->port->free_reads.count) &&
-	       has_slot(qp, SPARE_SLOTS);
-}
-
-bool weft_verbs_post_read(struct weft_verbs_qp *qp,
-			  const struct weft_read *read, const struct ibv_mr *mr,
-			  bool is_stripe)
-{
-	struct weft_verbs_port *port = qp->port;
-	struct ibv_sge sge = { (uintptr_t)read->to, (uint32_t)read->len,
-			       mr->lkey };
-	struct ibv_send_wr wr = {
-		.sg_list = &sge,
-		.num_sge = 1,
-		.opcode = IBV_WR_RDMA_READ,
-		.send_flags = IBV_SEND_SIGNALED,
-		.wr.rdma = { read->address, (uint32_t)read->key },
-	};
-	union weft_verbs_id id = { .kind = WEFT_VERBS_READ };
-
-	if (!weft_verbs_can_read(qp))
-		return false;
-	id.index = weft_verbs_top(&port->free_reads);
-	if (!post(qp, &wr, id))
-		return false;
-	port->free_reads.count--;
-	qp->reads++;
-	port->reads[id.index] =
-		(struct weft_verbs_read){ qp, read->cookie, is_stripe };
 	return true;
 }
 
@@ -363,7 +280,7 @@ void weft_verbs_probe(struct weft_verbs_qp *qp)
 	 * A signalled request in flight would fail too, so it serves as the
 	 * probe.
 	 */
-	if (qp->slots == qp->unsignalled && has_slot(qp, 0))
+	if (qp->slots == qp->unsignalled && weft_verbs_has_slot(qp, 0))
 		post(qp, &wr,
 		     (union weft_verbs_id){ .kind = WEFT_VERBS_PLAIN });
 }

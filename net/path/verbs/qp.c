@@ -69,10 +69,7 @@ static int init_qp(const struct weft_verbs_qp *qp)
 		.qp_state = IBV_QPS_INIT,
 		.pkey_index = port->pkey_index,
 		.port_num = port->number,
-		/*
-		 * Remote write is for the zero-length write that probes a peer.
-		 * No mr allows remote writes.
-		 */
+		/* Only the mr of a direct region allows remote writes. */
 		.qp_access_flags =
 			IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 	};
@@ -144,6 +141,7 @@ struct weft_verbs_qp *weft_verbs_open_qp(struct weft_verbs_channel *channel,
 		return NULL;
 	qp->port = port;
 	qp->channel = channel;
+	weft_list_init(&qp->rdmas);
 	err = create_rc(qp, lane);
 	if (err) {
 		weft_log(&ctx->log, WEFT_LOG_INFO,
@@ -328,6 +326,8 @@ void weft_verbs_close_qp(struct weft_verbs_qp *qp)
 {
 	qp->closed = true;
 	qp->max_slots = 0;
+	if (qp->port->verbs->batching == qp)
+		qp->port->verbs->batching = NULL;
 	if (qp->own_queue)
 		qp->own_queue->qp = NULL;
 	/* While a look-up runs, its thread owns the QP. */
@@ -358,9 +358,10 @@ static void on_destroyed(struct weft_lookup *lookup, int err)
 	for (size_t i = 0; channel->buffers && i < WEFT_VERBS_BUFFERS; i++)
 		if (port->buffer_users[i].qp == qp)
 			weft_verbs_free_buffer(port, i);
-	for (size_t i = 0; qp->reads && i < WEFT_VERBS_READS; i++)
-		if (port->reads[i].qp == qp)
-			weft_verbs_fail_read(port, i);
+	if (qp->rdma_count) {
+		weft_verbs_end_rdmas(qp, qp->rdmas.prev, -EAGAIN);
+		weft_verbs_add_chore(port->verbs);
+	}
 	port->slots -= qp->slots;
 	free_qp(qp);
 	if (--channel->qp_count)

@@ -31,8 +31,10 @@ struct weft_verbs_qp {
 	unsigned int slots;	/* send slots in use */
 	unsigned int max_slots; /* zero unless it may send */
 	unsigned int unsignalled;
-	unsigned int prepaid; /* of those, taken for sends still to come */
-	unsigned int reads;
+	unsigned int prepaid;	/* of those, taken for sends still to come */
+	struct weft_list rdmas; /* in the order of posting */
+	unsigned int rdma_count;
+	unsigned int unposted; /* the last so many; they have their slots */
 	struct weft_map_node by_qpn;
 	struct weft_verbs_queue *own_queue;
 
@@ -64,13 +66,20 @@ weft_verbs_find_qp(struct weft_verbs_port *port, uint32_t qpn)
 	weft_verbs_trace_port((qp_)->port, "QP %#x: " format, \
 			      (unsigned int)(qp_)->by_qpn.key, __VA_ARGS__)
 
-/* Queue a read for the next poll to report as failed. */
-static inline void weft_verbs_fail_read(struct weft_verbs_port *port,
-					size_t index)
+/* Have the events of @qp's RDMAs, up to and with @last, report @status. */
+static inline void weft_verbs_end_rdmas(struct weft_verbs_qp *qp,
+					const struct weft_list *last,
+					int status)
 {
-	port->reads[index].qp = NULL;
-	weft_verbs_push(&port->failed_reads, index);
-	weft_verbs_add_chore(port->verbs);
+	struct weft_verbs_rdma *rdma;
+
+	do {
+		rdma = weft_list_first(struct weft_verbs_rdma, &qp->rdmas,
+				       node);
+		rdma->status = status;
+		weft_list_move(&qp->port->ended, &rdma->node);
+		qp->rdma_count--;
+	} while (&rdma->node != last);
 }
 
 enum weft_verbs_kind {
@@ -78,7 +87,7 @@ enum weft_verbs_kind {
 	WEFT_VERBS_PLAIN = 1,
 	WEFT_VERBS_BUFFERED = 3,
 	WEFT_VERBS_SPARE = 5,
-	WEFT_VERBS_READ = 7,
+	WEFT_VERBS_RDMA = 7,
 	WEFT_VERBS_DATAGRAM = 9, /* @serial counts the sends */
 };
 

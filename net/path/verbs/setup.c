@@ -9,7 +9,7 @@
 #define MAX_HALVINGS 3
 
 _Static_assert(WEFT_VERBS_BUFFERS <= 256 && WEFT_VERBS_SEND_SLOTS <= 256 &&
-		       WEFT_VERBS_READS <= WEFT_VERBS_BUFFERS,
+		       WEFT_VERBS_RDMAS <= WEFT_VERBS_BUFFERS,
 	       "a work request's id has a byte for each");
 
 /* An SRQ of this depth holds the whole windows of 127 senders. */
@@ -234,8 +234,9 @@ int weft_verbs_set_up_port(struct weft_verbs_port *port)
 			       weft_max(port->port.context->num_comp_vectors,
 					1));
 	port->max_inline = WEFT_VERBS_INLINE;
-	for (size_t i = 0; i < WEFT_VERBS_READS; i++)
-		weft_verbs_push(&port->free_reads, i);
+	for (size_t i = 0; i < WEFT_VERBS_RDMAS; i++)
+		weft_verbs_push(&port->free_rdmas, i);
+	weft_list_init(&port->ended);
 	weft_map_init(&port->qps, ctx->env);
 	weft_list_init(&port->open);
 	weft_list_init(&port->closed);

@@ -29,6 +29,9 @@ enum {
  */
 #define MAX_STRIPED_READ (4 * WEFT_MIB)
 
+/* Copying so much takes about as long as a hit in the registration cache. */
+#define MAX_BOUNCE (8 * WEFT_KIB)
+
 static void verbs_list_facts(const struct weft_path *path,
 			     struct weft_text *text)
 {
@@ -280,6 +283,7 @@ static int open_ports(struct weft_verbs *verbs, struct weft_text *report)
 	weft_fork_hook_add(&verbs->fork_hook);
 	weft_undo_push(&ctx->undo, weft_fork_hook_remove, &verbs->fork_hook);
 	ctx->mrs_dontfork = ibv_is_fork_initialized() == IBV_FORK_ENABLED;
+	verbs->fork_safe = fork_safe;
 	if (!fork_safe)
 		weft_log(&ctx->log, weft_log_first(&ctx->log, "ibv_fork_init"),
 			 "a fork may corrupt messages in flight, since another "
@@ -310,6 +314,9 @@ static int verbs_open(struct weft_context *ctx, struct weft_text *report,
 	path->address = weft_verbs_publish(verbs);
 	path->max_packet = WEFT_VERBS_PACKET;
 	path->coalesces = true;
+	/* A port that is short of locked memory has fewer buffers. */
+	path->max_bounce = MAX_BOUNCE * verbs->ports[0]->sizes.buffers /
+			   WEFT_VERBS_BUFFERS;
 	weft_replay_init(&verbs->replay, &carrier, choose_cap(verbs, report));
 	weft_verbs_open_stripes(verbs);
 	weft_verbs_start_cache(verbs);
@@ -341,6 +348,9 @@ const struct weft_path_ops weft_verbs_ops = {
 	.peek = weft_verbs_peek,
 	.pop = weft_verbs_pop,
 	.read = weft_verbs_read,
+	.open_region = weft_verbs_open_region,
+	.close_region = weft_verbs_close_region,
+	.rdma = weft_verbs_rdma,
 	.probe = weft_replay_probe,
 	.presence = weft_replay_presence,
 	.describe = weft_replay_describe,

@@ -21,7 +21,7 @@
 
 struct weft_verbs {
 	struct weft_replay replay;
-	bool has_chores; /* control datagrams, failed reads or retries wait */
+	bool has_chores; /* control datagrams, RDMAs or retries wait */
 	bool polls_all_ports;
 	bool has_peeked; /* @peeked is the first event of the next poll */
 	struct weft_event peeked;
@@ -33,11 +33,14 @@ struct weft_verbs {
 	bool holds_control_buffers;
 	uint64_t wake_at; /* for a retry that no completion will prompt */
 
-	struct weft_pool striped_reads;
+	struct weft_verbs_qp *batching; /* has RDMAs that are not yet posted */
+	struct weft_pool striped_rdmas;
 	struct weft_list stripe_retries;
 	struct weft_resolver resolver;
 	struct weft_fork_hook fork_hook;
 	struct weft_cache cache;
+	size_t region_bytes; /* pinned for direct regions, on all ports */
+	bool fork_safe;
 	unsigned int gpu_failures;
 	char gpu_refusal[256];
 	uint32_t last_serial;
@@ -114,8 +117,11 @@ void weft_verbs_start_cache(struct weft_verbs *verbs);
 /* Return: @mr's registration on @port, made if need be, or NULL. */
 struct ibv_mr *weft_verbs_mr_on(const struct weft_verbs_port *port,
 				struct weft_mr *mr);
-/* Return: the rkey of @read's source on the peer's port at @index, or zero. */
-uint32_t weft_verbs_rkey(const struct weft_read *read, unsigned int index);
+
+/* region.c */
+int weft_verbs_open_region(struct weft_path *path, void *base, size_t len,
+			   uint64_t rights, struct weft_region_mr *mr);
+void weft_verbs_close_region(struct weft_path *path, struct weft_region_mr *mr);
 
 /* gpu.c */
 void weft_verbs_start_gpu(struct weft_verbs *verbs, struct weft_text *report);
