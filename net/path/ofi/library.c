@@ -61,7 +61,8 @@ static void set_defaults(void)
 	       access("/dev/kdreg2", R_OK) ? "disabled" : "kdreg2", 0);
 	/*
 	 * Without these, a peer can still access a cxi mr after it is closed,
-	 * or a stale rkey can match a newer mr.
+	 * or a stale rkey can match a newer mr. They serve a cxi that is too
+	 * old for the options that offload.c sets on the domain.
 	 */
 	setenv("FI_CXI_MR_MATCH_EVENTS", "1", 0);
 	setenv("FI_CXI_OPTIMIZED_MRS", "0", 0);

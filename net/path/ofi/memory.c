@@ -8,17 +8,12 @@ enum {
 	LOWEST_KEY = 256,
 };
 
-static bool has_mode(const struct weft_ofi *ofi, int mr_mode)
-{
-	return ofi->info->domain_attr->mr_mode & mr_mode;
-}
-
 /* Random, so that a key tells nothing about the next. */
 static uint64_t random_key(const struct weft_ofi *ofi)
 {
 	const size_t bytes = weft_min(ofi->info->domain_attr->mr_key_size, 8);
 
-	if (has_mode(ofi, FI_MR_PROV_KEY) || !bytes)
+	if (weft_ofi_has_mode(ofi, FI_MR_PROV_KEY) || !bytes)
 		return 0;
 	return weft_random64(ofi->path.ctx->env) >> (64 - 8 * bytes) |
 	       LOWEST_KEY;
@@ -47,7 +42,7 @@ static int try_register(struct weft_ofi *ofi, const void *start, size_t len,
 	}
 	if (err)
 		return err;
-	if (has_mode(ofi, FI_MR_ENDPOINT)) {
+	if (weft_ofi_has_mode(ofi, FI_MR_ENDPOINT)) {
 		err = fi_mr_bind(fid_mr, &ofi->ep->fid, 0);
 		if (!err)
 			err = fi_mr_enable(fid_mr);
@@ -81,6 +76,29 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
 	return err;
 }
 
+int weft_ofi_register_host(struct weft_ofi *ofi, const void *start, size_t len,
+			   uint64_t access, bool *read_only,
+			   struct fid_mr **out)
+{
+	const int err = register_memory(ofi, start, len, access, NULL, out);
+
+	*read_only = err && err != -FI_ENOMEM && err != -FI_ENOSPC &&
+		     access & FI_REMOTE_READ && !(access & FI_REMOTE_WRITE);
+	if (!*read_only)
+		return err;
+	return register_memory(ofi, start, len, access & ~FI_READ, NULL, out);
+}
+
+/*
+ * cxi takes the descriptor of an mr that is not bound to the endpoint. Such an
+ * mr can stay open until the endpoint's close has ended what uses it.
+ */
+int weft_ofi_register_local(struct weft_ofi *ofi, const void *start, size_t len,
+			    uint64_t access, struct fid_mr **out)
+{
+	return fi_mr_reg(ofi->domain, start, len, access, 0, 0, 0, out, NULL);
+}
+
 /*
  * Whether the destination of a read must be registered. rxm over verbs needs a
  * descriptor without asking for FI_MR_LOCAL, and is recognised by
@@ -89,20 +107,21 @@ static int register_memory(struct weft_ofi *ofi, const void *start, size_t len,
  */
 static bool registers_sinks(const struct weft_ofi *ofi)
 {
-	return has_mode(ofi, FI_MR_LOCAL) || (has_mode(ofi, FI_MR_ALLOCATED) &&
-					      !has_mode(ofi, FI_MR_ENDPOINT));
+	return weft_ofi_has_mode(ofi, FI_MR_LOCAL) ||
+	       (weft_ofi_has_mode(ofi, FI_MR_ALLOCATED) &&
+		!weft_ofi_has_mode(ofi, FI_MR_ENDPOINT));
 }
 
 /*
- * cxi maps the destination of a read by itself, even in GPU memory, so pass it
- * no descriptor. Under FI_MR_ENDPOINT an mr must be closed before the endpoint,
- * so a shutdown would have to close it while an abandoned read still uses it.
+ * cxi maps the local buffer by itself, even in GPU memory, so pass it no
+ * descriptor. Under FI_MR_ENDPOINT an mr must be closed before the endpoint, so
+ * a shutdown would have to close it while an abandoned read still uses it.
  */
-struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
-			     const struct weft_mr *mr)
+struct fid_mr *weft_ofi_local_mr(const struct weft_ofi *ofi,
+				 const struct weft_mr *mr)
 {
-	if (has_mode(ofi, FI_MR_ENDPOINT) &&
-	    !has_mode(ofi, FI_MR_LOCAL | FI_MR_HMEM))
+	if (weft_ofi_has_mode(ofi, FI_MR_ENDPOINT) &&
+	    !weft_ofi_has_mode(ofi, FI_MR_LOCAL | FI_MR_HMEM))
 		return NULL;
 	return mr->handle;
 }
@@ -134,30 +153,17 @@ static int pin_gpu(struct weft_ofi *ofi, const struct weft_gpu_memory *memory,
 	return 0;
 }
 
-static int pin_host(struct weft_ofi *ofi, struct weft_mr *mr, uint64_t access,
-		    struct fid_mr **fid_mr)
-{
-	const void *start = (const void *)mr->range.start;
-	const size_t len = weft_range_len(mr->range);
-	const int err = register_memory(ofi, start, len, access, NULL, fid_mr);
-
-	if (!err || !(access & FI_REMOTE_READ) || err == -FI_ENOMEM ||
-	    err == -FI_ENOSPC)
-		return err;
-	mr->read_only = true;
-	return register_memory(ofi, start, len, FI_REMOTE_READ, NULL, fid_mr);
-}
-
 static int pin(struct weft_cache *cache, struct weft_mr *mr)
 {
 	struct weft_ofi *ofi = weft_container(cache, struct weft_ofi, cache);
 	const bool source = mr->access == WEFT_MR_SOURCE;
 	/*
 	 * FI_READ makes the provider pin the pages writable, which a source
-	 * needs too; see weft_verbs_register(). pin_host() retries without it,
-	 * for read-only memory.
+	 * needs too; see weft_verbs_register(). FI_WRITE lets our own writes
+	 * take their bytes from it.
 	 */
-	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0);
+	const uint64_t access = FI_READ | (source ? FI_REMOTE_READ : 0) |
+				(ofi->offloads ? FI_WRITE : 0);
 	struct weft_range range = mr->range;
 	struct fid_mr *fid_mr;
 	int err;
@@ -165,20 +171,29 @@ static int pin(struct weft_cache *cache, struct weft_mr *mr)
 	if (mr->on_gpu)
 		err = pin_gpu(ofi, &mr->memory, &range, access, &fid_mr);
 	else if (source || registers_sinks(ofi))
-		err = pin_host(ofi, mr, access, &fid_mr);
+		err = weft_ofi_register_host(ofi, (const void *)range.start,
+					     weft_range_len(range), access,
+					     &mr->read_only, &fid_mr);
 	else
 		return 0;
 	if (err)
 		return err;
 	mr->handle = fid_mr;
 	mr->key = fi_mr_key(fid_mr);
-	mr->origin = has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : range.start;
+	mr->origin = weft_ofi_has_mode(ofi, FI_MR_VIRT_ADDR) ? 0 : range.start;
 	return 0;
 }
 
+void weft_ofi_deregister(const struct weft_ofi *ofi, struct fid_mr *fid_mr)
+{
+	weft_trace(&ofi->path.ctx->log, "ofi: deregistering rkey %#" PRIx64,
+		   fi_mr_key(fid_mr));
+	fi_close(&fid_mr->fid);
+}
+
 /*
- * Leave an mr open if a read in flight still targets it. That happens only when
- * a shutdown abandons reads, and weft_ofi_close_endpoint() then closes it.
+ * Leave an mr open if a read or write in flight uses it. That happens only when
+ * a shutdown abandons them, and weft_ofi_close_endpoint() then closes it.
  */
 static void close_unless_in_use(const struct weft_ofi *ofi,
 				struct fid_mr *fid_mr)
@@ -186,11 +201,9 @@ static void close_unless_in_use(const struct weft_ofi *ofi,
 	if (!fid_mr)
 		return;
 	for (size_t i = 0; ofi->reads && i < WEFT_OFI_READS; i++)
-		if (ofi->ops[WEFT_OFI_SENDS + i].sink == fid_mr)
+		if (ofi->ops[WEFT_OFI_SENDS + i].local_mr == fid_mr)
 			return;
-	weft_trace(&ofi->path.ctx->log, "ofi: deregistering rkey %#" PRIx64,
-		   fi_mr_key(fid_mr));
-	fi_close(&fid_mr->fid);
+	weft_ofi_deregister(ofi, fid_mr);
 }
 
 static void unpin(struct weft_mr *mr)
@@ -204,7 +217,7 @@ int weft_ofi_start_memory(struct weft_ofi *ofi)
 	const size_t limit = ofi->path.ctx->settings.cache_limit;
 	int err = 0;
 
-	if (has_mode(ofi, FI_MR_LOCAL))
+	if (weft_ofi_has_mode(ofi, FI_MR_LOCAL))
 		err = register_memory(ofi, ofi->pages.base, ofi->pages.size,
 				      FI_SEND | FI_RECV, NULL, &ofi->buffers);
 	if (err)
@@ -212,7 +225,7 @@ int weft_ofi_start_memory(struct weft_ofi *ofi)
 	ofi->desc = ofi->buffers ? fi_mr_desc(ofi->buffers) : NULL;
 	ofi->cache.pin = pin;
 	ofi->cache.unpin = unpin;
-	ofi->cache.pins_nothing = !has_mode(ofi, FI_MR_ALLOCATED);
+	ofi->cache.pins_nothing = !weft_ofi_has_mode(ofi, FI_MR_ALLOCATED);
 	weft_path_start_cache(&ofi->path, &ofi->cache,
 			      ofi->cache.pins_nothing ? 0 : limit);
 	return 0;
@@ -221,10 +234,10 @@ int weft_ofi_start_memory(struct weft_ofi *ofi)
 static void close_mrs_in_use(struct weft_ofi *ofi)
 {
 	for (size_t i = 0; i < WEFT_COUNT(ofi->ops); i++) {
-		struct fid_mr *sink = ofi->ops[i].sink;
+		struct fid_mr *fid_mr = ofi->ops[i].local_mr;
 
-		ofi->ops[i].sink = NULL;
-		close_unless_in_use(ofi, sink);
+		ofi->ops[i].local_mr = NULL;
+		close_unless_in_use(ofi, fid_mr);
 	}
 	close_unless_in_use(ofi, ofi->buffers);
 }
@@ -236,10 +249,10 @@ static void close_mrs_in_use(struct weft_ofi *ofi)
  */
 void weft_ofi_close_endpoint(struct weft_ofi *ofi)
 {
-	if (has_mode(ofi, FI_MR_ENDPOINT))
+	if (weft_ofi_has_mode(ofi, FI_MR_ENDPOINT))
 		close_mrs_in_use(ofi);
 	fi_close(&ofi->ep->fid);
 	ofi->ep = NULL;
-	if (!has_mode(ofi, FI_MR_ENDPOINT))
+	if (!weft_ofi_has_mode(ofi, FI_MR_ENDPOINT))
 		close_mrs_in_use(ofi);
 }

@@ -133,6 +133,7 @@ static void close_endpoint(void *arg)
 
 	weft_ofi_flush_cm_msgs(ofi);
 	weft_ofi_close_endpoint(ofi);
+	weft_ofi_stop_regions(ofi);
 	weft_ofi_free_slabs(ofi);
 	weft_list_for_each_entry(struct weft_ofi_link, link, &ofi->closed, node)
 		weft_ofi_free_link(link);
@@ -153,10 +154,11 @@ static int open_endpoint(struct weft_ofi *ofi)
 			ofi,
 			fi_domain(ofi->fabric, ofi->info, &ofi->domain, NULL),
 			&ofi->domain);
-	if (!err)
-		err = close_on_undo(
-			ofi, fi_av_open(ofi->domain, &av, &ofi->av, NULL),
-			&ofi->av);
+	if (err)
+		return err;
+	weft_ofi_prepare_domain(ofi);
+	err = close_on_undo(ofi, fi_av_open(ofi->domain, &av, &ofi->av, NULL),
+			    &ofi->av);
 	if (!err)
 		err = open_cq(ofi);
 	if (!err)
@@ -164,6 +166,7 @@ static int open_endpoint(struct weft_ofi *ofi)
 	if (err)
 		return err;
 	weft_undo_push(&ofi->path.ctx->undo, close_endpoint, ofi);
+	weft_ofi_prepare_endpoint(ofi);
 	err = fi_ep_bind(ofi->ep, &ofi->av->fid, 0);
 	if (!err)
 		err = fi_ep_bind(ofi->ep, &ofi->cq->fid, FI_TRANSMIT | FI_RECV);
@@ -318,6 +321,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 	ofi->max_send_bytes =
 		ofi->multi_receive ? SIZE_MAX : 2 * ofi->message_size;
 	ofi->path.coalesces = true;
+	weft_ofi_start_regions(ofi);
 	trace_endpoint(ofi);
 	return 0;
 }

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The libfabric path: one reliable datagram endpoint, untagged messages, and
- * RMA reads. It keeps to the rules of the strictest provider, cxi: one iov, mrs
- * bound to the endpoint, rkeys chosen by either side, remote addresses that are
- * virtual or offsets, no order between reads and sends, and -FI_EAGAIN from any
- * call.
+ * RMA reads and writes. It keeps to the rules of the strictest provider, cxi:
+ * one iov, mrs bound to the endpoint, rkeys chosen by either side, remote
+ * addresses that are virtual or offsets, no order between RMA and sends, and
+ * -FI_EAGAIN from any call.
  *
  * The endpoint has no connections, so each end of a link picks a random token,
  * and every packet carries the receiver's. Providers match sends in order but
@@ -38,9 +38,11 @@ enum {
 	WEFT_OFI_SENDS = 160,
 	/*
 	 * One link may use a quarter of these. With only 16 reads in flight,
-	 * tcp loses a fifth of its bandwidth.
+	 * tcp loses a fifth of its bandwidth. Writes count as reads.
 	 */
 	WEFT_OFI_READS = 256,
+	/* Each of those has a buffer of this size, for direct regions. */
+	WEFT_OFI_BOUNCE = 4096,
 	WEFT_OFI_SENDS_PER_LINK = 32,
 	WEFT_OFI_RECEIVES = 64,
 	WEFT_OFI_NAME_MAX = WEFT_SECTION_MAX - 18,
@@ -99,7 +101,9 @@ struct weft_ofi_op {
 	char *buffer;
 	size_t len;
 	void *cookie;
-	struct fid_mr *sink; /* of a read in flight */
+	struct fid_mr *local_mr; /* of a read or write in flight */
+	void *copy_to; /* where a read into @buffer belongs, or NULL */
+	bool direct;   /* on a direct region, whose key may be stale */
 };
 
 /* An entry of the address vector, shared by the links that use it. */
@@ -207,6 +211,15 @@ struct weft_ofi {
 	struct weft_pages pages;
 	struct weft_cache cache;
 	struct weft_ofi_address address;
+
+	/* For direct regions. */
+	bool offloads; /* the NIC serves RMA, and refuses stale keys safely */
+	size_t regions;
+	size_t max_regions;
+	struct fid_mr *bounce;
+	struct weft_pages bounce_pages;
+	struct weft_path_ops direct_ops;
+
 	struct weft_ofi_op
 		ops[WEFT_OFI_SENDS + WEFT_OFI_READS + WEFT_OFI_RECEIVES];
 };
@@ -233,6 +246,11 @@ static inline bool weft_ofi_is(const struct fi_info *info, const char *core)
 
 	return strcspn(name, ";") == strlen(core) &&
 	       !strncmp(name, core, strlen(core));
+}
+
+static inline bool weft_ofi_has_mode(const struct weft_ofi *ofi, int mr_mode)
+{
+	return ofi->info->domain_attr->mr_mode & mr_mode;
 }
 
 static inline struct weft_ofi *weft_ofi_of(const struct weft_path *path)
@@ -275,10 +293,34 @@ int weft_ofi_start(struct weft_ofi *ofi);
 
 /* memory.c */
 int weft_ofi_start_memory(struct weft_ofi *ofi);
-/* The mr whose descriptor to pass for a read into @mr, or NULL. */
-struct fid_mr *weft_ofi_sink(const struct weft_ofi *ofi,
-			     const struct weft_mr *mr);
+/*
+ * Register host memory. If peers only read it and it cannot be pinned for
+ * writing, FI_READ is dropped from @access and *@read_only is set.
+ */
+int weft_ofi_register_host(struct weft_ofi *ofi, const void *start, size_t len,
+			   uint64_t access, bool *read_only,
+			   struct fid_mr **out);
+/* The same for our own buffers, where the NIC serves RMA. */
+int weft_ofi_register_local(struct weft_ofi *ofi, const void *start, size_t len,
+			    uint64_t access, struct fid_mr **out);
+void weft_ofi_deregister(const struct weft_ofi *ofi, struct fid_mr *fid_mr);
+/* The mr whose descriptor to pass for RMA on a buffer in @mr, or NULL. */
+struct fid_mr *weft_ofi_local_mr(const struct weft_ofi *ofi,
+				 const struct weft_mr *mr);
 void weft_ofi_close_endpoint(struct weft_ofi *ofi);
+
+/* offload.c */
+/* What else to ask of @info's provider, if it may carry direct regions. */
+uint64_t weft_ofi_write_caps(const struct fi_info *info);
+/* Call each right after opening the object. They decide @ofi's offloads. */
+void weft_ofi_prepare_domain(struct weft_ofi *ofi);
+void weft_ofi_prepare_endpoint(struct weft_ofi *ofi);
+
+/* region.c */
+/* Give the path open_region() and its kin, if the provider allows them. */
+void weft_ofi_start_regions(struct weft_ofi *ofi);
+/* Call once the endpoint is closed. */
+void weft_ofi_stop_regions(struct weft_ofi *ofi);
 
 /* link.c */
 /* Add an endpoint's name to @text: as IP address and port, or else in hex. */
@@ -313,6 +355,7 @@ bool weft_ofi_try_copy(struct weft_ofi_link *link, enum weft_ofi_kind kind,
 /* Have polls retry what @link could not send. */
 void weft_ofi_retry_soon(struct weft_ofi_link *link);
 bool weft_ofi_read(struct weft_link *link, const struct weft_read *read);
+bool weft_ofi_rdma(struct weft_link *link, const struct weft_rdma *rdma);
 void weft_ofi_end_op(struct weft_ofi *ofi, struct weft_ofi_op *op);
 void weft_ofi_retry(struct weft_ofi *ofi);
 

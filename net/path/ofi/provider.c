@@ -34,8 +34,11 @@ struct candidates {
 	const char *why; /* the reason for the latest choice */
 };
 
-/* Offers every mode that weft can honour; the provider says which apply. */
-static int query_providers(const char *provider, bool hmem,
+/*
+ * Offers every mode that weft can honour; the provider says which apply. @caps
+ * are asked for beside those that weft needs.
+ */
+static int query_providers(const char *provider, uint64_t caps,
 			   struct fi_info **list)
 {
 	const uint32_t version = (uint32_t)weft_min(
@@ -47,7 +50,7 @@ static int query_providers(const char *provider, bool hmem,
 	if (!hints)
 		return -FI_ENOMEM;
 	hints->caps = FI_MSG | FI_RMA | FI_SEND | FI_RECV | FI_READ |
-		      FI_REMOTE_READ | FI_MULTI_RECV;
+		      FI_REMOTE_READ | FI_MULTI_RECV | caps;
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
@@ -59,10 +62,8 @@ static int query_providers(const char *provider, bool hmem,
 	hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR |
 				      FI_MR_ALLOCATED | FI_MR_PROV_KEY |
 				      FI_MR_ENDPOINT;
-	if (hmem) {
-		hints->caps |= FI_HMEM;
+	if (caps & FI_HMEM)
 		hints->domain_attr->mr_mode |= FI_MR_HMEM;
-	}
 	if (!*provider)
 		provider = weft_ofi_default_providers();
 	hints->fabric_attr->prov_name = *provider ? strdup(provider) : NULL;
@@ -279,31 +280,43 @@ static int open_provider(struct weft_ofi *ofi, const struct fi_info *info)
 			 weft_last_error());
 }
 
+/* Open @info with further @caps. Return: -ENODATA if it lacks them. */
+static int open_with(struct weft_ofi *ofi, const struct fi_info *info,
+		     uint64_t caps)
+{
+	const struct fi_info *richer;
+	struct fi_info *list;
+	int err = -ENODATA;
+
+	if (query_providers(info->fabric_attr->prov_name, caps, &list))
+		return err;
+	richer = list;
+	while (richer && !same_domain(richer, info))
+		richer = richer->next;
+	if (richer && (richer->caps & caps) == caps)
+		err = open_provider(ofi, richer);
+	weft_fi.freeinfo(list);
+	return err;
+}
+
 /*
- * Open @info, with FI_HMEM if possible. That capability has a cost, so it is
- * requested only if the GPU driver is loaded.
+ * Open @info, with writes and FI_HMEM if possible. The latter has a cost, so it
+ * is requested only if the GPU driver is loaded.
  */
 static int open_candidate(struct weft_ofi *ofi, const struct fi_info *info)
 {
 	const bool wanted = weft_gpu_may_go_direct(&ofi->path.ctx->gpu);
-	struct fi_info *list = NULL;
-	int err = -ENODEV;
+	const uint64_t writes = weft_ofi_write_caps(info);
+	int err;
 
 	if (wanted && !is_tcp(info) &&
-	    !query_providers(info->fabric_attr->prov_name, true, &list)) {
-		const struct fi_info *with_hmem = list;
-
-		while (with_hmem && !same_domain(with_hmem, info))
-			with_hmem = with_hmem->next;
-		if (with_hmem && with_hmem->caps & FI_HMEM)
-			err = open_provider(ofi, with_hmem);
-		weft_fi.freeinfo(list);
-	}
-	if (!err) {
+	    !open_with(ofi, info, writes | FI_HMEM)) {
 		ofi->cache.gpu_refusal = NULL;
 		return 0;
 	}
-	err = open_provider(ofi, info);
+	err = writes ? open_with(ofi, info, writes) : -ENODATA;
+	if (err == -ENODATA)
+		err = open_provider(ofi, info);
 	ofi->cache.gpu_refusal =
 		wanted || is_tcp(info)
 			? "the libfabric provider does not offer FI_HMEM"
@@ -341,6 +354,8 @@ static void report_choice(const struct weft_ofi *ofi, const char *why,
 	if (ofi->address.vnis.used)
 		weft_text_add(report, ", VNI %u", ofi->address.vnis.used);
 	weft_text_add(report, ": %s\n", failure->err ? failure->reason : why);
+	if (ofi->path.ops->rdma)
+		weft_text_add(report, "direct regions: by RDMA\n");
 	if (weft_gpu_may_go_direct(&ofi->path.ctx->gpu))
 		weft_text_add(report, "GPU buffers: %s%s\n",
 			      refusal ? "staged, as " : "by FI_HMEM",
@@ -405,7 +420,7 @@ int weft_ofi_open(struct weft_context *ctx, struct weft_text *report,
 	if (err)
 		return err;
 	*path = &ofi->path;
-	if (query_providers(ctx->settings.ofi_provider, false, &found.list))
+	if (query_providers(ctx->settings.ofi_provider, 0, &found.list))
 		return fail_no_provider(&ctx->settings);
 	list_candidates(&found, ctx->settings.device, report);
 	err = open_best(ofi, &found, report);

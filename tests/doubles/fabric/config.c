@@ -27,6 +27,7 @@ const struct provider tcp_provider = {
 	.inject_size = 128,
 	.max_msg_size = SIZE_MAX,
 	.has_fd = true,
+	.stale_key = FI_ENOTCONN,
 };
 
 static const struct personality {
@@ -42,13 +43,15 @@ static const struct personality {
 	    .inject_size = 192,
 	    .max_msg_size = UINT32_MAX,
 	    .has_fd = true,
-	    .is_cxi = true } },
+	    .is_cxi = true,
+	    .stale_key = FI_EIO } },
 	{ "efa",
 	  { .name = "efa",
 	    .caps = CAPS | FI_HMEM,
 	    .order = FI_ORDER_SAS,
 	    .mr_mode = EFA_MEMORY,
 	    .key_size = 4,
+	    .stale_key = FI_EINVAL,
 	    .max_msg_size = SIZE_MAX } },
 	{ "opx",
 	  { .name = "opx",
@@ -56,6 +59,7 @@ static const struct personality {
 	    .mode = FI_CONTEXT2,
 	    .order = FI_ORDER_SAS,
 	    .key_size = 8,
+	    .stale_key = FI_EIO,
 	    .inject_size = 16,
 	    .max_msg_size = SIZE_MAX } },
 	{ "efa+opx",
@@ -65,6 +69,7 @@ static const struct personality {
 	    .order = FI_ORDER_SAS,
 	    .mr_mode = EFA_MEMORY,
 	    .key_size = 4,
+	    .stale_key = FI_EINVAL,
 	    .inject_size = 16,
 	    .max_msg_size = SIZE_MAX } },
 	/* A library that was built without the NIC's provider. */
@@ -91,7 +96,8 @@ static const struct option {
 } options[] = {
 	OPTION(nics), OPTION(down),    OPTION(broken),	OPTION(default_vni),
 	OPTION(cq),   OPTION(entries), OPTION(max_msg), OPTION(chaos),
-	OPTION(seed), OPTION(net),
+	OPTION(seed), OPTION(net),     OPTION(offload), OPTION(locked),
+	OPTION(old),
 };
 
 static struct config current;

@@ -113,6 +113,7 @@ static int domain_close(struct fid *fid)
 {
 	struct domain *domain = (struct domain *)fid;
 
+	drop_cached_keys(domain, NULL);
 	RULE(!domain->users && weft_list_empty(&domain->regions),
 	     "a domain is closed before its objects");
 	domain->fabric->users--;
@@ -141,7 +142,9 @@ static int authorise(const struct fi_info *info, unsigned int nic,
 static int domain_open(struct fid_fabric *fid, struct fi_info *info,
 		       struct fid_domain **out, void *context)
 {
-	static struct fi_ops base = { sizeof(base), .close = domain_close };
+	static struct fi_ops base = { sizeof(base), .close = domain_close,
+				      .control = domain_control,
+				      .ops_open = domain_extension };
 	static struct fi_ops_domain table = { sizeof(table), .av_open = av_open,
 					      .cq_open = cq_open,
 					      .endpoint = endpoint_open };
@@ -172,6 +175,7 @@ static int domain_open(struct fid_fabric *fid, struct fi_info *info,
 	domain->auth = auth;
 	domain->random = weft_mix(config()->seed);
 	weft_list_init(&domain->regions);
+	default_options(domain);
 	*out = &domain->fid;
 	return 0;
 }

@@ -2,7 +2,8 @@
 /*
  * A strict stand-in for libfabric.so.1. It keeps the rules of providers that
  * need a NIC, takes every liberty that they may take, and aborts on a breach.
- * Endpoints talk over local sockets, and only when their queue is read.
+ * Endpoints talk over local sockets, and only when their queue is read. The
+ * option "offload" lifts that for the target of a read or write; see nic.c.
  *
  * FABRIC_DOUBLE=PERSONALITY[,OPTION=NUMBER...] chooses; see config.c.
  */
@@ -40,6 +41,7 @@ struct provider {
 	size_t max_msg_size;
 	bool has_fd;
 	bool is_cxi;
+	int stale_key; /* the error that it gives for one */
 };
 
 struct config {
@@ -53,7 +55,10 @@ struct config {
 	uint64_t max_msg;
 	uint64_t chaos; /* the percentage of chances that it takes */
 	uint64_t seed;
-	uint64_t net; /* endpoints on different nets never meet */
+	uint64_t net;	  /* endpoints on different nets never meet */
+	uint64_t offload; /* RMA needs nothing of the target's process */
+	uint64_t locked;  /* the most bytes that a domain pins; zero for any */
+	uint64_t old; /* cxi has no domain options, and efa emulates writes */
 };
 
 /* As on cxi, the lowest free port is taken, so a dead one's is soon reused. */
@@ -91,7 +96,14 @@ struct domain {
 	uint64_t random;
 	unsigned int users;
 	struct weft_list regions;
+	size_t pinned; /* bytes */
 	atomic_bool entered;
+
+	/* cxi's options; see options.c. */
+	bool match_events;
+	bool optimized_mrs;
+	bool caches_keys;
+	bool hybrid;
 };
 
 struct region {
@@ -103,8 +115,10 @@ struct region {
 	size_t len;
 	uint64_t access;
 	uint64_t key;
-	int pin; /* holds device memory; negative for the host's */
+	int pin;  /* holds device memory; negative for the host's */
+	int card; /* see nic.c; negative if it has none */
 	bool enabled;
+	bool closed; /* but its key is still in cxi's cache */
 	unsigned int ops;
 };
 
@@ -159,6 +173,7 @@ struct endpoint {
 	struct weft_list unexpected;
 	struct weft_list held; /* RMA that lets later sends overtake it */
 	struct weft_list failed;
+	struct weft_list offloaded;
 	char bounce[FRAME_BYTES];
 };
 
@@ -191,6 +206,8 @@ struct op {
 	void *context;
 	fi_addr_t peer;
 	size_t answered;
+	size_t pinned; /* bytes, for this operation alone */
+	pid_t target;  /* if offloaded */
 	int err;
 	bool reports; /* it has a completion, even if it succeeds */
 	char copy[];
@@ -243,8 +260,31 @@ struct region *local_region(struct endpoint *ep, const void *buf, size_t len,
 /* Return: where @len bytes of a peer's @frame lie, or NULL for a stale key. */
 char *remote_memory(struct endpoint *ep, const struct frame *frame, size_t len,
 		    uint64_t access);
+/* Where those bytes lie in @region, which has the key. */
+char *locate(const struct region *region, bool virtual,
+	     const struct frame *frame, size_t len, uint64_t access);
+/* Count @len more bytes as pinned. Return: false if that is over the limit. */
+bool lock_pages(struct domain *domain, size_t len);
+void drop_cached_keys(struct domain *domain, const struct endpoint *ep);
+/* For tests, by dlsym(): how often this process has had memory pinned. */
+uint64_t fi_double_pins(void);
 /* The NIC's only way to the program's memory. */
 void dma(void *to, const void *from, size_t len);
+
+/* nic.c */
+void nic_publish(struct region *region);
+void nic_withdraw(struct region *region);
+/* Return: whether it took @op, which goes to process @target. */
+bool nic_post(struct endpoint *ep, pid_t target, struct op *op);
+void nic_progress(struct endpoint *ep);
+
+/* options.c */
+void default_options(struct domain *domain);
+int domain_control(struct fid *fid, int command, void *arg);
+int domain_extension(struct fid *fid, const char *name, uint64_t flags,
+		     void **ops, void *context);
+int endpoint_get(fid_t fid, int level, int name, void *value, size_t *len);
+int endpoint_set(fid_t fid, int level, int name, const void *value, size_t len);
 
 /* cq.c */
 int cq_open(struct fid_domain *fid, struct fi_cq_attr *attr,
@@ -266,6 +306,8 @@ void end_op(struct endpoint *ep, struct op *op, bool report);
 void take_frame(struct endpoint *ep, struct channel *channel,
 		struct parcel **partial, const struct frame *frame, size_t len);
 void serve(struct endpoint *ep);
+/* Whether a peer's read or write with @key has arrived and not ended. */
+bool is_accessed(const struct endpoint *ep, uint64_t key);
 void forget_channel(struct endpoint *ep, const struct channel *channel);
 
 /* wire.c */

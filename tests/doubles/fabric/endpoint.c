@@ -34,19 +34,6 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 	return err;
 }
 
-static int endpoint_set(fid_t fid, int level, int name, const void *value,
-			size_t len)
-{
-	struct endpoint *ep = (struct endpoint *)fid;
-
-	RULE(!ep->enabled, "an option is set after the endpoint is enabled");
-	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
-		return -FI_ENOPROTOOPT;
-	RULE(len == sizeof(size_t), "FI_OPT_MIN_MULTI_RECV takes a size_t");
-	memcpy(&ep->min_multi_recv, value, len);
-	return 0;
-}
-
 static int endpoint_name(fid_t fid, void *name, size_t *len)
 {
 	const struct endpoint *ep = (struct endpoint *)fid;
@@ -73,7 +60,10 @@ static int endpoint_close(struct fid *fid)
 	ENTER(ep->domain);
 
 	RULE(!ep->regions, "an endpoint is closed before its regions");
+	drop_cached_keys(ep->domain, ep);
 	wire_close(ep);
+	weft_list_for_each_safe(node, &ep->offloaded)
+		end_op(ep, OP(node), false);
 	weft_list_for_each_safe(node, &ep->receives)
 		end_op(ep, OP(node), false);
 	free_parcels(&ep->unexpected);
@@ -93,7 +83,7 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info,
 	static struct fi_ops base = { sizeof(base), .close = endpoint_close,
 				      .bind = endpoint_bind,
 				      .control = endpoint_control };
-	static struct fi_ops_ep table = { sizeof(table),
+	static struct fi_ops_ep table = { sizeof(table), .getopt = endpoint_get,
 					  .setopt = endpoint_set };
 	static struct fi_ops_cm naming = { sizeof(naming),
 					   .getname = endpoint_name };
@@ -122,6 +112,7 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info,
 	weft_list_init(&ep->unexpected);
 	weft_list_init(&ep->held);
 	weft_list_init(&ep->failed);
+	weft_list_init(&ep->offloaded);
 	domain->users++;
 	*out = &ep->fid;
 	return 0;

@@ -10,6 +10,7 @@ tests_doubles_fabric_libfabric_la_SOURCES = \
 	tests/doubles/fabric/domain.c \
 	tests/doubles/fabric/double.h tests/doubles/fabric/endpoint.c \
 	tests/doubles/fabric/info.c tests/doubles/fabric/memory.c \
+	tests/doubles/fabric/nic.c tests/doubles/fabric/options.c \
 	tests/doubles/fabric/post.c tests/doubles/fabric/target.c \
 	tests/doubles/fabric/wire.c
 
@@ -23,6 +24,9 @@ tests_doubles_fabric_test_selftest_SOURCES = \
 	tests/doubles/fabric/test/breaches.c \
 	tests/doubles/fabric/test/liberties.c \
 	tests/doubles/fabric/test/rig.c tests/doubles/fabric/test/rig.h
+
+check_PROGRAMS += tests/api/offload
+tests_api_offload_LDADD = $(api_libs)
 
 check_PROGRAMS += tests/api/slingshot
 tests_api_slingshot_LDADD = $(api_libs)

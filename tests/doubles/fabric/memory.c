@@ -11,7 +11,27 @@
 #define WRITING (FI_RECV | FI_READ | FI_REMOTE_WRITE)
 #define REGION(at) weft_container(at, struct region, node)
 
+enum {
+	/* cxi's optimized regions are known by their index in a short table. */
+	OPTIMIZED_KEYS = 100
+};
+
 static __typeof__(device_double_alias) *_Atomic device_alias;
+static _Atomic uint64_t pins;
+
+uint64_t fi_double_pins(void)
+{
+	return pins;
+}
+
+bool lock_pages(struct domain *domain, size_t len)
+{
+	if (config()->locked && domain->pinned + len > config()->locked)
+		return false;
+	domain->pinned += len;
+	pins++;
+	return true;
+}
 
 void find_device_driver(void)
 {
@@ -98,10 +118,25 @@ struct region *local_region(struct endpoint *ep, const void *buf, size_t len,
 	RULE(covers(region, (uintptr_t)buf - (uintptr_t)region->base, len),
 	     "a buffer lies outside the region of its descriptor");
 	RULE(region->access & access, "a region lacks the local access needed");
-	RULE(region->enabled && (!region->ep || region->ep == ep),
+	/* cxi takes only the mapping from a descriptor. */
+	RULE((region->enabled || domain->provider->is_cxi) &&
+		     (!region->ep || region->ep == ep),
 	     "a region is not enabled for this endpoint");
 	check_pages(region);
 	return region;
+}
+
+char *locate(const struct region *region, bool virtual,
+	     const struct frame *frame, size_t len, uint64_t access)
+{
+	const uint64_t offset = frame->address + frame->offset -
+				(virtual ? (uintptr_t)region->base : 0);
+
+	RULE(region->access & access, "a peer lacks the remote access needed");
+	RULE(covers(region, offset, len),
+	     "a peer goes outside a region, whose addresses are %s",
+	     virtual ? "virtual" : "offsets");
+	return region->base + offset;
 }
 
 char *remote_memory(struct endpoint *ep, const struct frame *frame, size_t len,
@@ -109,26 +144,44 @@ char *remote_memory(struct endpoint *ep, const struct frame *frame, size_t len,
 {
 	const bool virtual = ep->domain->mr_mode & FI_MR_VIRT_ADDR;
 	struct region *region = find_key(ep->domain, frame->key);
-	uint64_t offset = frame->address + frame->offset;
 
 	/* No breach: the owner may close a region at any time. */
 	if (!region)
 		return NULL;
 	RULE(region->enabled && (!region->ep || region->ep == ep),
 	     "a peer uses a region that is not enabled for this endpoint");
-	RULE(region->access & access && ep->caps & access,
-	     "a peer lacks the remote access needed");
-	offset -= virtual ? (uintptr_t)region->base : 0;
-	RULE(covers(region, offset, len),
-	     "a peer goes outside a region, whose addresses are %s",
-	     virtual ? "virtual" : "offsets");
+	RULE(ep->caps & access, "an endpoint lacks the remote access needed");
 	check_pages(region);
-	return region->base + offset;
+	return locate(region, virtual, frame, len, access);
 }
 
 static bool holds_entry(const struct region *region)
 {
 	return region->ep && region->enabled && region->access & REMOTE;
+}
+
+static bool pins_pages(const struct domain *domain)
+{
+	return domain->mr_mode & FI_MR_ALLOCATED;
+}
+
+static void free_region(struct region *region)
+{
+	nic_withdraw(region);
+	if (pins_pages(region->domain))
+		region->domain->pinned -= region->len;
+	weft_list_remove(&region->node);
+	if (region->pin >= 0)
+		close(region->pin);
+	free(region);
+}
+
+/* Those of @ep, or with NULL all. */
+void drop_cached_keys(struct domain *domain, const struct endpoint *ep)
+{
+	weft_list_for_each_safe(node, &domain->regions)
+		if (REGION(node)->closed && (!ep || REGION(node)->ep == ep))
+			free_region(REGION(node));
 }
 
 static int region_close(struct fid *fid)
@@ -137,14 +190,18 @@ static int region_close(struct fid *fid)
 	ENTER(region->domain);
 
 	RULE(!region->ops, "a region is closed while operations use it");
+	RULE(!region->domain->match_events || !holds_entry(region) ||
+		     !is_accessed(region->ep, region->key),
+	     "Failed LE MR invalidation: a region with match events is closed "
+	     "during a peer's access");
+	region->closed = holds_entry(region) && region->domain->caches_keys &&
+			 !region->domain->match_events;
 	if (region->ep) {
 		region->ep->entries -= holds_entry(region);
 		region->ep->regions--;
 	}
-	weft_list_remove(&region->node);
-	if (region->pin >= 0)
-		close(region->pin);
-	free(region);
+	if (!region->closed)
+		free_region(region);
 	return 0;
 }
 
@@ -182,6 +239,7 @@ static int region_control(struct fid *fid, int command, void *arg)
 	ep->entries += holds_entry(region);
 	if (region->access & REMOTE)
 		region->fid.key = region->key;
+	nic_publish(region);
 	return 0;
 }
 
@@ -216,7 +274,7 @@ static int check_memory(const struct domain *domain,
 	RULE(device < 0 || attr->device.cuda == device,
 	     "a registration names device %d for memory of device %d",
 	     attr->device.cuda, device);
-	return domain->mr_mode & FI_MR_ALLOCATED ? pin(iov, attr->access) : 0;
+	return pins_pages(domain) ? pin(iov, attr->access) : 0;
 }
 
 static int choose_key(struct domain *domain, const struct fi_mr_attr *attr,
@@ -226,6 +284,10 @@ static int choose_key(struct domain *domain, const struct fi_mr_attr *attr,
 
 	*key = attr->requested_key;
 	if (domain->mr_mode & FI_MR_PROV_KEY) {
+		for (*key = 0; domain->optimized_mrs && *key < OPTIMIZED_KEYS;
+		     ++*key)
+			if (!find_key(domain, *key))
+				return 0;
 		do
 			*key = weft_mix(draw(domain)) & mask;
 		while (find_key(domain, *key));
@@ -260,8 +322,14 @@ static int region_open(struct fid *fid, const struct fi_mr_attr *attr,
 	held = pin_if_on_gpu(attr->mr_iov->iov_base, attr->mr_iov->iov_len);
 	if (held == -EFAULT)
 		return -FI_EFAULT;
+	if (pins_pages(domain) && !lock_pages(domain, attr->mr_iov->iov_len)) {
+		if (held >= 0)
+			close(held);
+		return -FI_ENOMEM;
+	}
 	region = allocate(sizeof(*region));
 	region->pin = held;
+	region->card = -1;
 	region->fid.fid =
 		(struct fid){ FI_CLASS_MR, attr->context, seal(&base) };
 	region->fid.mem_desc = region;
@@ -273,6 +341,7 @@ static int region_open(struct fid *fid, const struct fi_mr_attr *attr,
 	region->enabled = !(domain->mr_mode & FI_MR_ENDPOINT);
 	region->fid.key = region->enabled ? key : FI_KEY_NOTAVAIL;
 	weft_list_append(&domain->regions, &region->node);
+	nic_publish(region);
 	*out = &region->fid;
 	return 0;
 }

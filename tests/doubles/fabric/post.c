@@ -96,6 +96,7 @@ void end_op(struct endpoint *ep, struct op *op, bool report)
 		ep->transmits--;
 		ep->av->entries[op->peer].ops--;
 	}
+	ep->domain->pinned -= op->pinned;
 	ep->rendezvous -= is_rendezvous(ep, op);
 	weft_list_remove(&op->node);
 	free(op);
@@ -167,6 +168,21 @@ static void start(struct endpoint *ep, struct op *op)
 	wire_post(ep, peer->name, op);
 }
 
+/*
+ * cxi pins a buffer for the one operation, unless the message is short enough
+ * to be copied, or hybrid mode lets RMA use the descriptor.
+ */
+static size_t bytes_to_pin(const struct domain *domain, const struct call *call,
+			   size_t len, bool has_region)
+{
+	if (!domain->provider->is_cxi || call->flags & FI_INJECT ||
+	    call->kind == RECEIVE)
+		return 0;
+	if (call->kind == SEND)
+		return len > domain->provider->inject_size ? len : 0;
+	return domain->hybrid && has_region ? 0 : len;
+}
+
 static ssize_t post(struct fid_ep *fid, struct call call)
 {
 	struct endpoint *ep = (struct endpoint *)fid;
@@ -174,6 +190,7 @@ static ssize_t post(struct fid_ep *fid, struct call call)
 	const bool injected = call.flags & FI_INJECT;
 	struct region *region = NULL;
 	struct op *op;
+	size_t pinned;
 	ENTER(ep->domain);
 
 	check_call(ep, &call);
@@ -183,6 +200,9 @@ static ssize_t post(struct fid_ep *fid, struct call call)
 				      access_for[call.kind]);
 	if (!has_room(ep, &call) || by_chance(ep->domain))
 		return -FI_EAGAIN;
+	pinned = bytes_to_pin(ep->domain, &call, iov.iov_len, region);
+	if (pinned && !lock_pages(ep->domain, pinned))
+		return -FI_ENOMEM;
 	op = allocate(sizeof(*op) + (injected ? iov.iov_len : 0));
 	op->frame = (struct frame){
 		.kind = call.kind,
@@ -195,6 +215,7 @@ static ssize_t post(struct fid_ep *fid, struct call call)
 	};
 	op->buf = injected ? op->copy : iov.iov_base;
 	op->region = region;
+	op->pinned = pinned;
 	op->context = call.context;
 	op->peer = call.peer;
 	op->reports = !(call.flags & SILENT);

@@ -70,7 +70,7 @@ static void serve_rma(struct endpoint *ep, struct parcel *parcel)
 		wire_reply(parcel->channel, frame);
 		parcel->channel = NULL;
 	}
-	finish(parcel, to ? 0 : FI_EIO);
+	finish(parcel, to ? 0 : ep->domain->provider->stale_key);
 }
 
 /* A multi-receive buffer is released with its last message, or after it. */
@@ -128,6 +128,14 @@ void serve(struct endpoint *ep)
 		else if (!in_order || node == ep->held.next)
 			serve_rma(ep, parcel);
 	}
+}
+
+bool is_accessed(const struct endpoint *ep, uint64_t key)
+{
+	weft_list_for_each(node, &ep->held)
+		if (PARCEL(node)->frame.key == key)
+			return true;
+	return false;
 }
 
 static void forget_in(struct weft_list *parcels, const struct channel *channel)

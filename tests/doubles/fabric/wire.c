@@ -180,7 +180,10 @@ static size_t load(struct endpoint *ep, struct op *op)
 		       ? remote_memory(ep, frame, len, FI_REMOTE_READ)
 		       : op->buf + frame->offset;
 	if (frame->kind == READ_DATA && !from) {
-		*frame = (struct frame){ ANSWER, frame->op, .data = FI_EIO };
+		*frame = (struct frame){
+			ANSWER, frame->op,
+			.data = (uint64_t)ep->domain->provider->stale_key
+		};
 		return 0;
 	}
 	dma(ep->bounce, from, len);
@@ -239,6 +242,16 @@ bool wire_has_room(struct endpoint *ep, struct name name)
 	return queued < MAX_QUEUED;
 }
 
+/* Return: the process at the other end, or zero. */
+static pid_t process_of(const struct channel *channel)
+{
+	struct ucred peer = { 0 };
+	socklen_t len = sizeof(peer);
+
+	getsockopt(channel->fd, SOL_SOCKET, SO_PEERCRED, &peer, &len);
+	return peer.pid;
+}
+
 void wire_post(struct endpoint *ep, struct name name, struct op *op)
 {
 	struct channel *channel = find_channel(ep, name);
@@ -249,6 +262,8 @@ void wire_post(struct endpoint *ep, struct name name, struct op *op)
 		channel->outbound = true;
 	}
 	channel->wanted = true;
+	if (config()->offload && nic_post(ep, process_of(channel), op))
+		return;
 	weft_list_append(&channel->queue, &op->node);
 	if (!by_chance(ep->domain))
 		pump(ep, channel);
@@ -385,6 +400,7 @@ void wire_progress(struct endpoint *ep)
 	weft_list_for_each_safe(node, &ep->channels)
 		free_if_done(ep, CHANNEL(node));
 	serve(ep);
+	nic_progress(ep);
 	weft_list_for_each(node, &ep->channels)
 		pump(ep, CHANNEL(node));
 	weft_list_for_each_safe(node, &failed)
@@ -397,5 +413,6 @@ bool wire_is_busy(const struct endpoint *ep)
 		if (can_send(CHANNEL(node)))
 			return true;
 	return !weft_list_empty(&ep->failed) || !weft_list_empty(&ep->held) ||
+	       !weft_list_empty(&ep->offloaded) ||
 	       (ep->unexpected_count && !weft_list_empty(&ep->receives));
 }

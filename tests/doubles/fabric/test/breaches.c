@@ -273,6 +273,19 @@ static void try_to_wait(void)
 	fi_trywait(rig.fabric, &(struct fid *){ &rig.cq->fid }, 1);
 }
 
+static void close_a_region_under_access(void)
+{
+	static char byte;
+	struct fid_mr *mr;
+
+	setenv("FI_CXI_MR_MATCH_EVENTS", "1", 1);
+	rig_start("cxi,chaos=0", 0);
+	mr = rig_region(&byte, 1, FI_REMOTE_WRITE);
+	RETRY(fi_inject_write(rig.ep, "w", 1, rig.self, 0, fi_mr_key(mr)));
+	fi_cq_read(rig.cq, NULL, 0);
+	fi_close(&mr->fid);
+}
+
 static const struct rule {
 	const char *personality;
 	uint64_t caps;
@@ -287,6 +300,7 @@ static const struct rule {
 	{ "cxi", 0, close_domain_first, "closed before its objects" },
 	{ "cxi", 0, read_by_virtual_address, "addresses are offsets" },
 	{ "cxi", 0, read_without_access, "lacks the remote access" },
+	{ "cxi", 0, close_a_region_under_access, "Failed LE MR invalidation" },
 	{ "cxi", 0, write_with_data, "no fi_writedata()" },
 	{ "cxi", 0, send_two_iovs, "more than one iov" },
 	{ "cxi,max_msg=1000", 0, send_1001_bytes, "more than max_msg_size" },

@@ -141,6 +141,53 @@ static void stale_keys_and_read_only_pages_fail(void)
 	CHECK_EQ(rig_next().err, FI_EIO);
 }
 
+/* Return: the error of a one-byte read with @key. */
+static int read_error(uint64_t key)
+{
+	RETRY(fi_read(rig.ep, buf, 1, NULL, rig.self, 0, key, NULL));
+	return rig_next().err;
+}
+
+static uint64_t closed_key(void)
+{
+	struct fid_mr *mr = rig_region(other, 1, FI_REMOTE_READ);
+	const uint64_t key = fi_mr_key(mr);
+
+	fi_close(&mr->fid);
+	return key;
+}
+
+static void keys_outlive_their_regions_by_default(void)
+{
+	rig_start("cxi", 0);
+	CHECK_EQ(closed_key(), closed_key());
+	setenv("FI_CXI_OPTIMIZED_MRS", "0", 1);
+	rig_start("cxi", 0);
+	CHECK(closed_key() != closed_key());
+
+	setenv("FI_MR_CACHE_MONITOR", "kdreg2", 1);
+	rig_start("cxi", 0);
+	CHECK_EQ(read_error(closed_key()), 0);
+	setenv("FI_CXI_MR_MATCH_EVENTS", "1", 1);
+	rig_start("cxi", 0);
+	CHECK_EQ(read_error(closed_key()), FI_EIO);
+}
+
+static void long_sends_and_regions_share_the_locked_memory(void)
+{
+	struct fid_mr *mr, *second;
+
+	rig_start("cxi,chaos=0,locked=1000", 0);
+	mr = rig_region(other, 900, FI_REMOTE_READ);
+	CHECK_EQ(fi_mr_reg(rig.domain, buf, 101, FI_READ, 0, 0, 0, &second,
+			   NULL),
+		 -FI_ENOMEM);
+	CHECK_EQ(fi_send(rig.ep, buf, 192, NULL, rig.self, NULL), 0);
+	CHECK_EQ(fi_send(rig.ep, buf, 193, NULL, rig.self, NULL), -FI_ENOMEM);
+	fi_close(&mr->fid);
+	CHECK_EQ(fi_send(rig.ep, buf, 193, NULL, rig.self, NULL), 0);
+}
+
 static int open_with_vni(uint16_t vni)
 {
 	struct {
@@ -192,6 +239,8 @@ const struct test liberties[] = {
 	TEST(queues_and_entries_run_out, ALL),
 	TEST(a_buffer_is_released_in_either_way, ALL),
 	TEST(stale_keys_and_read_only_pages_fail, ALL),
+	TEST(keys_outlive_their_regions_by_default, ALL),
+	TEST(long_sends_and_regions_share_the_locked_memory, ALL),
 	TEST(only_a_shared_vni_connects, ALL),
 	{ 0 },
 };
