@@ -133,7 +133,7 @@ trace() {
 	grep -E '^weft: rank 1 .*: \[[0-9]+\.[0-9]{6}\] ' "$err" >log
 	sent="$path -> rank 0 .*: " got="$path <- rank 0 .*: "
 	op=$(sed -nE "s/.*${got}RTS tag=0x1 len=262144 from_op=(\w+).*/\1/p" log)
-	transfer=("${sent}RDMA read .* rkey=" "${got}RDMA read .* ended" "${sent}FIN op=$op")
+	transfer=("${sent}RDMA read .* rkey=" "${got}RDMA op=.* ended" "${sent}FIN op=$op")
 	[[ $path != shm ]] || transfer=("${sent}CTS op=$op len=262144" "${got}DATA ")
 	in_order log 'rank 0 .*: idle -> (connecting|accepting)' \
 		'rank 0 .*: (connecting|accepting) -> ready' "${got}RTS .*from_op=$op" \
