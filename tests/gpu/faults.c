@@ -153,6 +153,8 @@ static void outlive_the_peer(bool survivor_sends)
 	struct request requests[2];
 
 	carry_new(&pair, sends, PLAIN, LONG);
+	/* The receiver must not stop with its FIN still waiting for room. */
+	meet(&pair.other);
 	for (size_t i = 0; i < 2; i++) {
 		buffers[i] = new_buffer(i ? POOL : PLAIN, 32 * MIB);
 		if (child && sends)
