@@ -16,7 +16,7 @@ weft_bench_LDFLAGS =
 weft_bench_SOURCES += bench/buffer.c bench/buffer.h bench/gpu.c \
 	bench/gpu.h bench/busy.c bench/contact.c bench/figures.c \
 	bench/layout.c bench/noise.c bench/scan.c bench/scan.h bench/table.c \
-	bench/table.h bench/test.c bench/trial.c bench/trial.h
+	bench/table.h bench/test.c bench/trial.c bench/trial.h bench/update.c
 
 noinst_PROGRAMS += bench/turns
 bench_turns_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CFLAGS)

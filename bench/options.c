@@ -25,6 +25,7 @@ enum {
 struct words {
 	const char *test, *sizes, *iterations, *warmup, *window;
 	const char *time, *threads, *window_bytes, *accelerator, *pause;
+	const char *win_options;
 };
 
 static const struct option long_options[] = {
@@ -34,6 +35,7 @@ static const struct option long_options[] = {
 	{ "time", required_argument, NULL, 't' },
 	{ "window-size", required_argument, NULL, 'W' },
 	{ "window-bytes", required_argument, NULL, OPTION_WINDOW_BYTES },
+	{ "win-options", required_argument, NULL, 'w' },
 	{ "threads", required_argument, NULL, 'T' },
 	{ "rewrite", no_argument, NULL, OPTION_REWRITE },
 	{ "pause", required_argument, NULL, OPTION_PAUSE },
@@ -58,14 +60,17 @@ void options_print_help(void)
 	     "  -x, --warmup N       untimed iterations before those\n"
 	     "  -t, --time MS        in place of those: about MS for each "
 	     "size\n"
-	     "  -W, --window-size N  messages in flight (64; matching: 20000)\n"
+	     "  -W, --window-size N  messages in flight (64 for most)\n"
 	     "      --window-bytes SIZE\n"
 	     "                       fewer, where they would hold more than "
 	     "SIZE\n"
+	     "  -w, --win-options create|allocate\n"
+	     "                       how one-sided tests make their MPI "
+	     "window\n"
 	     "  -T, --threads N      run the test on N threads of each rank\n"
 	     "      --rewrite        write and read all data in the timed "
 	     "loop\n"
-	     "      --pause MS       the computing in busy-sender, wakeup and\n"
+	     "      --pause MS       the computing in busy-*, wakeup and\n"
 	     "                       cold-allreduce (5, 5 and 20)\n"
 	     "  -c, --validation     check every byte of every message\n"
 	     "  -d, --accelerator cuda [H|D|M H|D|M]\n"
@@ -170,6 +175,8 @@ static const char *option_out_of_place(const struct options *options,
 		return "-x";
 	if (words->pause && !options->test->pause_ms)
 		return "--pause";
+	if (words->win_options && !options->test->one_sided)
+		return "-w";
 	if (words->threads && !options->test->two_sided)
 		return "-T";
 	if (options->rewrite &&
@@ -228,6 +235,15 @@ static bool apply_places(struct options *options, const char *accelerator)
 		      places);
 }
 
+static bool apply_win_options(struct options *options, const char *kind)
+{
+	options->allocate = kind && strcmp(kind, "allocate") == 0;
+	return !kind || options->allocate || strcmp(kind, "create") == 0 ||
+	       reject(options,
+		      "unknown kind of window '%s'; give create or allocate",
+		      kind);
+}
+
 static bool apply_words(struct options *options, const struct words *words)
 {
 	const struct test *test = options->test;
@@ -250,6 +266,7 @@ static bool apply_words(struct options *options, const struct words *words)
 
 	if (!apply_limits(options, words) ||
 	    !apply_places(options, words->accelerator) ||
+	    !apply_win_options(options, words->win_options) ||
 	    !parse_count(options, "iteration count", words->iterations, 1,
 			 &options->small.timed) ||
 	    !parse_count(options, "warm-up count", words->warmup, 0,
@@ -293,6 +310,9 @@ static bool record_option(struct options *options, struct words *words,
 		break;
 	case 'W':
 		words->window = optarg;
+		break;
+	case 'w':
+		words->win_options = optarg;
 		break;
 	case OPTION_WINDOW_BYTES:
 		words->window_bytes = optarg;
@@ -349,7 +369,7 @@ bool options_parse(struct options *options, int argc, char **argv)
 	while (options->action == RUN_TEST) {
 		const char *word = argv[optind];
 		/* "-" keeps argv in order, and ":" keeps getopt quiet. */
-		int option = getopt_long(argc, argv, "-:m:i:x:t:W:T:d:chv",
+		int option = getopt_long(argc, argv, "-:m:i:x:t:W:w:T:d:chv",
 					 long_options, NULL);
 
 		if (option == -1)

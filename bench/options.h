@@ -27,6 +27,7 @@ struct options {
 	bool rewrite;
 	bool validate;
 	bool spawned;
+	bool allocate;	 /* the window is from MPI_Win_allocate */
 	char places[3];	 /* two of H, D and M, or empty without -d */
 	char **args;	 /* without the program's name, for a spawned copy */
 	char error[512]; /* cause and remedy, if parsing failed */

@@ -9,6 +9,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static int thread_count(const struct trial *trial)
@@ -16,25 +17,46 @@ static int thread_count(const struct trial *trial)
 	return trial->options->threads ? trial->options->threads : 1;
 }
 
-static struct lane lane_create(const struct trial *trial, bool separate_slots)
+static bool is_target(const struct trial *trial)
+{
+	return trial->sweep->flow >= PUTS && !trial->link.leads;
+}
+
+/* Return: a lane that has its size, but no memory yet. */
+static struct lane lane_plan(const struct trial *trial)
 {
 	const struct contents *contents = trial->sweep->contents;
+	const struct options *options = trial->options;
 	const struct link *link = &trial->link;
+	/* Overlapping RMA operations in one epoch are undefined in MPI. */
+	const bool separate =
+		!contents && (options->validate || options->rewrite ||
+			      trial->sweep->flow >= PUTS);
 	size_t page = sysconf(_SC_PAGESIZE);
 	size_t size = contents ? contents->bytes(link) : (size_t)link->size;
 	size_t bytes = size ? (size + page - 1) / page * page : page;
 
 	return (struct lane){
-		.memory =
-			buffer_alloc(separate_slots ? link->window : 1, bytes),
-		.stride = separate_slots ? bytes : 0,
-		.requests = job_alloc(link->window, sizeof(MPI_Request)),
+		.bytes = separate ? link->window * bytes : bytes,
+		.stride = separate ? bytes : 0,
 	};
 }
 
-static void lane_destroy(struct lane *lane)
+/* @memory is that of MPI_Win_allocate, or NULL for a buffer of its own. */
+static struct lane lane_create(const struct trial *trial, char *memory)
 {
-	buffer_free(lane->memory);
+	struct lane lane = lane_plan(trial);
+
+	lane.memory = memory ? memset(memory, 0, lane.bytes)
+			     : buffer_alloc(1, lane.bytes);
+	lane.requests = job_alloc(trial->link.window, sizeof(MPI_Request));
+	return lane;
+}
+
+static void lane_destroy(const struct trial *trial, struct lane *lane)
+{
+	if (!trial->options->allocate || !is_target(trial))
+		buffer_free(lane->memory);
 	free(lane->requests);
 }
 
@@ -48,11 +70,6 @@ static double time_rewritten(struct trial *trial, int iterations)
 		trial->passed = trial->passed && trial_verify(trial);
 	}
 	return MPI_Wtime() - start;
-}
-
-static bool is_target(const struct trial *trial)
-{
-	return trial->sweep->flow >= PUTS && !trial->link.leads;
 }
 
 /*
@@ -105,11 +122,14 @@ static double time_paused(struct trial *trial, int iterations)
 
 	for (int i = 0; i < iterations; i++, trial->iteration++) {
 		trial_fill(trial);
-		MPI_Barrier(link->comm);
+		barrier_and_sync(trial);
 		if (trial->sweep->lead_in)
 			trial->sweep->lead_in(link);
 		times[i] = time_plain(trial, 1);
 		seconds += times[i];
+		/* A target cannot tell otherwise that the origin is done. */
+		if (trial->sweep->flow >= PUTS)
+			barrier_and_sync(trial);
 		trial->passed = trial->passed && trial_verify(trial);
 	}
 	if (iterations)
@@ -207,30 +227,50 @@ static int target_of(const struct link *link)
 	return link->leads ? link->peer : link->rank;
 }
 
-/* Not MPI_Win_allocate, whose memory a node's ranks reach with no transport. */
-static void open_window(struct link *link)
+/* A target holds a lock for the sake of MPI_Win_sync. */
+static bool holds_lock(const struct trial *trial)
 {
-	const struct lane *lane = link->out.memory ? &link->out : &link->in;
-	const size_t bytes = link->leads ? 0 : link->window * lane->stride;
+	return is_target(trial) || !trial->sweep->locks;
+}
 
-	MPI_Win_create(lane->memory, (MPI_Aint)bytes, 1, MPI_INFO_NULL,
-		       link->comm, &link->win);
-	MPI_Win_lock(MPI_LOCK_SHARED, target_of(link), 0, link->win);
+static MPI_Aint exposed_bytes(const struct trial *trial)
+{
+	return is_target(trial) ? (MPI_Aint)lane_plan(trial).bytes : 0;
+}
+
+/* Return: the target's memory, or NULL on the origin. */
+static char *allocate_window(struct trial *trial)
+{
+	char *memory;
+
+	MPI_Win_allocate(exposed_bytes(trial), 1, MPI_INFO_NULL,
+			 trial->link.comm, &memory, &trial->link.win);
+	return is_target(trial) ? memory : NULL;
+}
+
+static void open_window(struct trial *trial)
+{
+	struct link *link = &trial->link;
+
+	if (!trial->options->allocate)
+		MPI_Win_create(link->out.memory ? link->out.memory
+						: link->in.memory,
+			       exposed_bytes(trial), 1, MPI_INFO_NULL,
+			       link->comm, &link->win);
+	if (holds_lock(trial))
+		MPI_Win_lock(MPI_LOCK_SHARED, target_of(link), 0, link->win);
 }
 
 static void open_link(struct trial *trial, int size)
 {
-	const struct options *options = trial->options;
 	const struct contents *contents = trial->sweep->contents;
 	const enum flow flow = trial->sweep->flow;
 	const bool both = flow == BOTH_WAYS || flow == ADDS;
 	const bool is_data_source =
 		trial->link.leads != (flow == GETS || flow == BACKWARDS);
-	/* Overlapping RMA operations in one epoch are undefined in MPI. */
-	const bool separate =
-		options->validate || options->rewrite || flow >= PUTS;
-	const int most = options->window_bytes;
+	const int most = trial->options->window_bytes;
 	struct link *link = &trial->link;
+	char *allocated = NULL;
 
 	link->size = size;
 	if (most && (int64_t)link->window * size > most)
@@ -239,14 +279,16 @@ static void open_link(struct trial *trial, int size)
 		MPI_Comm_dup(link->comm, &link->comm);
 	link->type = contents && contents->type ? contents->type(link)
 						: MPI_DATATYPE_NULL;
+	if (trial->options->allocate)
+		allocated = allocate_window(trial);
 	if (is_data_source || both)
-		link->out = lane_create(trial, separate);
+		link->out = lane_create(trial, allocated);
 	if (flow == ADDS && !link->leads)
 		link->in = link->out;
 	else if (!is_data_source || both)
-		link->in = lane_create(trial, separate);
+		link->in = lane_create(trial, allocated);
 	if (flow >= PUTS)
-		open_window(link);
+		open_window(trial);
 }
 
 static void close_link(struct trial *trial)
@@ -254,12 +296,13 @@ static void close_link(struct trial *trial)
 	struct link *link = &trial->link;
 
 	if (trial->sweep->flow >= PUTS) {
-		MPI_Win_unlock(target_of(link), link->win);
+		if (holds_lock(trial))
+			MPI_Win_unlock(target_of(link), link->win);
 		MPI_Win_free(&link->win);
 	}
 	if (link->in.memory != link->out.memory)
-		lane_destroy(&link->in);
-	lane_destroy(&link->out);
+		lane_destroy(trial, &link->in);
+	lane_destroy(trial, &link->out);
 	if (link->type != MPI_DATATYPE_NULL)
 		MPI_Type_free(&link->type);
 	if (trial->thread)

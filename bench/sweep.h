@@ -11,7 +11,8 @@
 
 /* A window's worth of messages in one direction. */
 struct lane {
-	char *memory;  /* NULL if this rank does not use the direction */
+	char *memory; /* NULL if this rank does not use the direction */
+	size_t bytes;
 	size_t stride; /* 0 if all messages share one buffer */
 	MPI_Request *requests;
 };
@@ -57,6 +58,7 @@ struct sweep {
 	enum flow flow;
 	const char *columns[MAX_COLUMNS];
 	const struct contents *contents; /* NULL for a window of messages */
+	bool locks; /* one-sided: an exchange takes the lock itself */
 	bool twice; /* measure again, with @alone set in the link */
 
 	/* With a pause: the untimed start of an iteration. May be NULL. */

@@ -61,6 +61,7 @@ struct test {
 	bool sized;	/* takes -m; else @min_size is the only one */
 	bool windowed;	/* takes -W */
 	bool two_sided; /* takes -T and --rewrite */
+	bool one_sided; /* takes -w */
 	bool no_data;	/* so there is nothing to check or rewrite */
 
 	/* Defaults. */
@@ -77,6 +78,8 @@ extern const struct test latency_test, bw_test, bibw_test, rate_test;
 extern const struct test put_latency_test, get_latency_test,
 	atomic_latency_test;
 extern const struct test put_bw_test, get_bw_test, atomic_bw_test;
+extern const struct test busy_get_test, busy_lock_test;
+extern const struct test put_column_test, acc_column_test, acc_stream_test;
 extern const struct test spawn_test;
 extern const struct test multi_latency_test, matching_test, overlap_test;
 extern const struct test barrier_test, allreduce_test, alltoall_test, halo_test;

@@ -37,6 +37,7 @@ class Note(NamedTuple):
 class Job(NamedTuple):
     name: str
     run: Callable[[Transport], Figures]  # may raise Failure
+    one_sided: bool = False  # so it has other peers
 
 
 def find_program(folder: str, name: str) -> Optional[str]:
@@ -83,6 +84,10 @@ def parse(series: Series, sizes: List[int], output: str) -> Figures:
 
 def benchmark_job(site: Site, plan: Plan, series: Series) -> Union[Job, Note]:
     """One job serves all measures of a series."""
+    if (series.window == "allocate" and site.path != "shm" and
+            len(site.nodes) < 2):
+        return Note(f"{series.name} is left out: on one node, peers would map "
+                    "the memory and use no network; give --hostfile")
     measures = [each for each in plan.measures if each.series == series]
     sizes = [min(each.smallest for each in measures)]
     while sizes[-1] < max(each.largest for each in measures):
@@ -99,7 +104,8 @@ def benchmark_job(site: Site, plan: Plan, series: Series) -> Union[Job, Note]:
         program += ["-m", f"{sizes[0]}:{sizes[-1]}"]
     ranks = series.ranks or plan.ranks
     return Job(series.name, lambda transport: parse(
-        series, sizes, site.run(transport, series, ranks, program)))
+        series, sizes, site.run(transport, series, ranks, program)),
+        bool(series.window))
 
 
 def run_app(site: Site, plan: Plan, app: App, program: str,

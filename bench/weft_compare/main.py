@@ -121,10 +121,10 @@ def list_apps() -> None:
 
 
 def list_measures() -> None:
-    print(f"{'Measure':<16}{'By default on':<15}What")
+    print(f"{'Measure':<22}{'By default on':<15}What")
     for measure in MEASURES:
         paths = [path for path in PATHS if measure.name in DEFAULTS[path]]
-        print(f"{measure.name:<16}{' '.join(paths):<15}{measure.title}"
+        print(f"{measure.name:<22}{' '.join(paths):<15}{measure.title}"
               f"{', by size' if measure.is_sweep else ''}")
 
 

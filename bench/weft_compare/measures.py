@@ -27,6 +27,8 @@ class Series(NamedTuple):
     bound: bool = True  # each rank to a core
     time: int = 0  # milliseconds, if it needs more than most
     hosts: str = ""  # for --host, in place of the user's nodes
+    # If it is one-sided: "create" or "allocate", as for weft-bench's -w.
+    window: str = ""
 
     @property
     def less_is_better(self) -> bool:
@@ -101,6 +103,32 @@ def noise(name: str, activity: str) -> Measure:
     return point(name, "preemptions of a rank that " + activity, series, 0)
 
 
+def one_sided(window: str, suffix: str, remark: str) -> List[Measure]:
+    def row(name: str, title: str, smallest: int, largest: int = 0,
+            unit: str = "us", sized: bool = True) -> Measure:
+        arguments = f"{name} -w {window}"
+        if unit != "us":
+            # Each call has memory of its own, which is set up at every size.
+            arguments += " --window-bytes 16MiB"
+        series = Series(name + suffix, arguments, unit, sized=sized,
+                        window=window)
+        return Measure(series.name, title + remark, series, smallest,
+                       largest or smallest)
+
+    return [
+        row("busy-get", "8 B get from a computing target", 8),
+        row("busy-lock", "lock, get and unlock at a computing target", 8),
+        row("put-column", "put of 4,096 strided doubles", 32 * KIB),
+        row("acc-column", "accumulate of 4,096 strided doubles", 32 * KIB),
+        row("acc-stream", "each of 5,000 accumulates of 64 B", 64),
+        row("atomic-latency", "fetch-and-add latency", 0, sized=False),
+        row("put-latency", "put latency", 1, 4 * MIB),
+        row("get-latency", "get latency", 1, 4 * MIB),
+        row("put-bw", "put bandwidth", 1, 4 * MIB, "MB/s"),
+        row("get-bw", "get bandwidth", 1, 4 * MIB, "MB/s"),
+    ]
+
+
 MEASURES = [
     point("latency-8", "8 B latency", LATENCY, 8),
     point("latency-4k", "4 KiB latency", LATENCY, 4 * KIB),
@@ -154,6 +182,8 @@ MEASURES = [
             Series("alltoall", "alltoall", "us", "osu_alltoall", 0), 1, MIB),
     Measure("halo", "halo exchange", Series("halo", "halo", "us", ranks=0), 8,
             MIB),
+    *one_sided("create", "-win", ""),
+    *one_sided("allocate", "-alloc", " (allocated window)"),
 ]
 
 ON_EVERY_PATH = ["latency-8", "rate-8", "latency-sweep", "bw-sweep"]

@@ -76,7 +76,9 @@ class Report:
     def groups(self, measure: Measure) -> List[str]:
         if measure.series.is_count:
             return []
-        groups = ["mtl/ofi", RAW_TCP] if self.path == "ofi" else [BEST]
+        groups = [BEST]
+        if self.path == "ofi" and not measure.series.window:
+            groups = ["mtl/ofi", RAW_TCP]
         return groups + [measure.also_against] if measure.also_against else groups
 
     def _rivals(self, measure: Measure, size: int,
@@ -108,7 +110,7 @@ class Report:
             return
         yield f"{measure.name}: {measure.title}, {measure.unit}"
         for name, values in self.figures(measure, measure.smallest).items():
-            yield (f"  {name:<8}{figure(statistics.median(values)):>9}  "
+            yield (f"  {name:<9} {figure(statistics.median(values)):>7}  "
                    f"({figure(min(values))} to {figure(max(values))})")
 
     def lines(self) -> Iterator[str]:

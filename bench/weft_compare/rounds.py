@@ -22,7 +22,9 @@ class Rounds:
     def __init__(self, site: Site, plan: Plan) -> None:
         self.site = site
         self.plan = plan
-        self.transports = [site.weft] + site.peers()
+        # By whether a job is one-sided.
+        self.transports = {False: [site.weft] + site.peers(),
+                           True: [site.weft] + site.window_peers()}
         self.started: Set[str] = set()
         self.passed: Set[Tuple[str, str]] = set()
         self.given_up: Set[Tuple[str, str]] = set()
@@ -40,8 +42,9 @@ class Rounds:
     def _run_job(self, job: Job, index: int, jobs: int) -> Iterator[Event]:
         number = index // jobs + 1
         # Each transport goes first in turn.
-        shift = (number - 1) % len(self.transports)
-        order = self.transports[shift:] + self.transports[:shift]
+        transports = self.transports[job.one_sided]
+        shift = (number - 1) % len(transports)
+        order = transports[shift:] + transports[:shift]
         for place, transport in enumerate(order):
             key = (job.name, transport.name)
             if key in self.given_up:
@@ -64,7 +67,7 @@ class Rounds:
         key = (job.name, name)
         if (name != WEFT and name not in self.started and
                 not isinstance(failure, WrongResult)):
-            self.transports.remove(transport)
+            self.transports[job.one_sided].remove(transport)
             return Note(f"{name} does not start, and is left out: {failure}")
         if key in self.passed:
             # It gets another round, but not two failures in a row.

@@ -129,6 +129,24 @@ class Site:
                 ob1("ob1/tcp", "tcp", btl_tcp_if_include=domain),
                 ucx("ucx/tcp", "tcp", UCX_NET_DEVICES=domain)]
 
+    def window_peers(self) -> List[Transport]:
+        """Open MPI's one-sided components, each on a transport that it has."""
+        peers = {peer.name.partition("/")[0]: peer for peer in self.peers()}
+        first = peers.get("ob1") or peers["mtl"]
+        bases = {"rdma": first, "pt2pt": first, "ucx": peers.get("ucx")}
+        if self.path == "ofi":
+            # It needs a BTL that has RDMA calls, which the one for tcp lacks.
+            parameters = dict(
+                first.parameters, osc_rdma_btls="ofi",
+                btl="self,ofi,tcp" if "ob1" in peers else "self,ofi",
+                btl_ofi_provider_include=self.choice.partition(" on ")[0])
+            bases["rdma"] = Transport("", parameters, peers["mtl"].variables)
+        if not self.is_ompi4:
+            del bases["pt2pt"]
+        return [Transport("osc/" + name, dict(base.parameters, osc=name),
+                          base.variables)
+                for name, base in bases.items() if base]
+
     def _for_children(self) -> Dict[str, Transport]:
         """The peers' shared memory may not reach another job, so add tcp."""
         return {"ob1": ob1("ob1", self.shm_btl + ",tcp",
@@ -211,7 +229,7 @@ class Site:
         for name, value in transport.parameters.items():
             command += ["--mca", name, value]
         # The command line makes these choices, and they would clash with it.
-        for name in ("pml", "btl", "mtl"):
+        for name in ("pml", "btl", "mtl", "osc"):
             environment.pop("OMPI_MCA_" + name, None)
         if "btl_tcp_if_include" in transport.parameters:
             environment.pop("OMPI_MCA_btl_tcp_if_exclude", None)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Preloaded, it spoils the first byte of what some MPI calls receive. */
+/* Preloaded, it spoils a part of what some MPI calls receive. */
 #include <mpi.h>
 
 static _Thread_local unsigned char *last_posted;
@@ -39,6 +39,22 @@ int MPI_Alltoall(const void *out, int out_count, MPI_Datatype out_type,
 
 	*(unsigned char *)in ^= 1;
 	return err;
+}
+
+/* Both are one element short, so the last keeps its old value. */
+int MPI_Get(void *in, int in_count, MPI_Datatype in_type, int target,
+	    MPI_Aint at, int count, MPI_Datatype type, MPI_Win win)
+{
+	return PMPI_Get(in, in_count - 1, in_type, target, at, count - 1, type,
+			win);
+}
+
+int MPI_Accumulate(const void *out, int out_count, MPI_Datatype out_type,
+		   int target, MPI_Aint at, int count, MPI_Datatype type,
+		   MPI_Op op, MPI_Win win)
+{
+	return PMPI_Accumulate(out, out_count - 1, out_type, target, at,
+			       count - 1, type, op, win);
 }
 
 /* The ranks' verdicts travel in place, and have to arrive. */

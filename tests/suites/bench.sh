@@ -10,6 +10,14 @@ bench_passes() {
 	lines "$2" '^[0-9]+( +[0-9]+\.[0-9]+)+ +Pass$' "$out"
 }
 
+# bench_on_each_window TEST SIZES ARGUMENT...
+bench_on_each_window() {
+	local window
+	for window in create allocate; do
+		bench_passes 2 "$2" "$1" -w $window -i 2 -x 1 "${@:3}"
+	done
+}
+
 bench_barrier() {
 	WEFT_PATHS=shm quietly "$build/weftrun" -np 3 "$build/weft-bench" barrier -t 1
 	has '^# \[ ranks: 3 \]' "$out"
@@ -56,6 +64,8 @@ tools_refuse_bad_options() {
 	refuses '-c does not apply to barrier' "$bench" barrier -c
 	refuses '-T does not apply to spawn' "$bench" spawn -T 2
 	refuses '--pause does not apply to bw' "$bench" bw --pause 5
+	refuses '-w does not apply to bw' "$bench" bw -w allocate
+	refuses "unknown kind of window 'x'" "$bench" put-bw -w x
 	refuses "bad pause '0'" "$bench" wakeup --pause 0
 	refuses '-i does not apply to poll-noise' "$bench" poll-noise -i 5
 	refuses '-t does not apply to first-contact' "$bench" first-contact -t 5
@@ -105,6 +115,15 @@ compare_knows_each_benchmark() {
 	has '^  weft over packing by hand: [0-9.]+x$' "$out"
 	has '^spawn-host,0,ob1,ob1,[0-9.]+$' rows/shm-ratios.csv
 	lines 0 '^poll-noise' rows/shm-ratios.csv
+}
+
+compare_measures_windows() {
+	need "$build/weft-compare"
+	capture "$build/weft-compare" shm ofi -r 1 -t 1 -o windows \
+		-m 'busy-get-win|acc-stream-alloc'
+	lines 12 '^  (weft|osc/(rdma|pt2pt|ucx)) +[0-9.]+  \(' "$out"
+	lines 3 '^  weft over the best peer \(osc/' "$out"
+	has '^ofi: acc-stream-alloc is left out: on one node' "$out"
 }
 
 compare_runs_hpcc() {
@@ -177,6 +196,12 @@ suite_bench() {
 		check "bench: $test" bench_pauses $test
 		check "bench: $test sees wrong data" bench_sees_wrong_data $test
 	done
+	for test in put-column acc-column acc-stream busy-get busy-lock; do
+		check "bench: $test" bench_on_each_window $test 3 -m 20:80
+	done
+	for test in acc-column acc-stream busy-get; do
+		check "bench: $test sees wrong data" bench_sees_wrong_data $test -c
+	done
 	check 'bench: first contact' bench_passes 5 1 first-contact
 	check 'bench: first contact sees wrong data' garbled first-contact
 	for test in poll-noise compute-noise; do
@@ -195,6 +220,7 @@ suite_bench() {
 	check 'compare: tables and ratios agree with the samples' compare_measures
 	check 'compare: known OSU figures give known ratios' compare_runs_osu
 	check 'compare: counts, own baselines and named hosts' compare_knows_each_benchmark
+	check "compare: windows against Open MPI's components" compare_measures_windows
 	check 'compare: hpcc is timed' compare_runs_hpcc
 	check 'compare: a missing or wrong program is left out' compare_judges_apps
 	check 'compare: wrong results of each program are noticed' quietly \
