@@ -20,7 +20,8 @@ tests_mpi_libharness_la_CPPFLAGS = $(AM_CPPFLAGS)
 tests_mpi_libharness_la_SOURCES = bench/pattern.c \
 	tests/mpi/harness.c tests/mpi/harness.h \
 	tests/mpi/message.c tests/mpi/message.h \
-	tests/mpi/probes.c tests/mpi/probes.h
+	tests/mpi/probes.c tests/mpi/probes.h \
+	tests/mpi/win/window.c tests/mpi/win/window.h
 
 # For each program that names no libraries of its own.
 LDADD = tests/mpi/libharness.la
@@ -50,6 +51,7 @@ tests_doubles_stuck_exit_la_LDFLAGS = -module -avoid-version -rpath $(libdir)
 endif
 
 include tests/mpi/ompi.mk
+include tests/mpi/win/win.mk
 include tests/api/transfer.mk
 include tests/bench.mk
 include tests/checkup.mk

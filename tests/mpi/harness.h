@@ -25,6 +25,8 @@ struct test_case {
 #define CASE(f) { .name = #f, .run = (f) }
 #define CASE_BY_NAME(f) { .name = #f, .run = (f), .by_name = true }
 #define CASE_WITH_ARGS(f) { .name = #f, .run_with = (f), .by_name = true }
+#define THREADED_CASE(f) \
+	{ .name = #f, .run = (f), .by_name = true, .threaded = true }
 // clang-format on
 
 struct suite {

@@ -224,12 +224,6 @@ windows_on_two_nodes() {
 		program 4 windows created allocated shared dynamic
 }
 
-window_target_killed() {
-	capture "$build/weftrun" --enable-recovery -np 2 \
-		"$build/tests/mpi/windows" target_killed || (($? < 124))
-	has '^weft: rank 1 .*RMA operation on a window at rank 0 .* the job ends' "$err"
-}
-
 # one_sided_benchmark TEST ROWS COUNTER [OPTION...]
 one_sided_benchmark() {
 	need "$build/weftrun"
@@ -314,9 +308,6 @@ suite_mpi() {
 	check 'shm: datatypes through the convertor' on shm through_the_convertor
 	check 'shm: waitall' on shm program 2 waitall
 	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
-	check 'shm: windows: a dead target ends the job' on shm window_target_killed
-	check 'shm: windows: many blocks take little memory' on shm \
-		program 2 windows many_blocks_take_little_memory
 	check 'shm: a communicator outlives a short receive' on shm \
 		program 2 guarantees communicator_outlives_a_short_receive
 	check 'shm: only the first overflow of MPI_Bsend waits' on shm \

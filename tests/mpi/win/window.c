@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Open and close the four kinds of window, and make the simplest accesses. */
+#include "tests/mpi/win/window.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *const flavor_names[FLAVORS] = { "created", "allocated", "shared",
+					    "dynamic" };
+
+static void make(struct window *w, int unit, MPI_Info info)
+{
+	switch (w->flavor) {
+	case CREATED:
+		w->memory = allocate(w->bytes, 1);
+		MPI_Win_create(w->memory, w->bytes, unit, info, w->comm,
+			       &w->win);
+		break;
+	case ALLOCATED:
+		MPI_Win_allocate(w->bytes, unit, info, w->comm, &w->memory,
+				 &w->win);
+		break;
+	case SHARED:
+		MPI_Win_allocate_shared(w->bytes, unit, info, w->comm,
+					&w->memory, &w->win);
+		break;
+	default:
+		w->memory = allocate(w->bytes, 1);
+		MPI_Win_create_dynamic(info, w->comm, &w->win);
+	}
+}
+
+struct window window_open(MPI_Comm comm, struct window_args args)
+{
+	struct window w = { .flavor = args.flavor, .bytes = args.bytes };
+	MPI_Aint base = 0;
+	MPI_Info info;
+
+	if (w.flavor == SHARED)
+		MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0,
+				    MPI_INFO_NULL, &w.comm);
+	else
+		MPI_Comm_dup(comm, &w.comm);
+	w.me = rank_in(w.comm);
+	w.size = size_of(w.comm);
+
+	MPI_Info_create(&info);
+	if (args.key)
+		MPI_Info_set(info, args.key, args.value);
+	make(&w, args.unit ? args.unit : 1, info);
+	MPI_Info_free(&info);
+
+	if (w.bytes)
+		memset(w.memory, 0, w.bytes);
+	if (w.flavor == DYNAMIC)
+		MPI_Get_address(w.memory, &base);
+	if (w.flavor == DYNAMIC && !args.detached)
+		MPI_Win_attach(w.win, w.memory, w.bytes);
+	w.bases = allocate(w.size, sizeof(*w.bases));
+	MPI_Allgather(&base, 1, MPI_AINT, w.bases, 1, MPI_AINT, w.comm);
+	return w;
+}
+
+/* MPI_Win_free() detaches what is still attached. */
+void window_close(struct window *w)
+{
+	MPI_Win_free(&w->win);
+	if (w->flavor == CREATED || w->flavor == DYNAMIC)
+		free(w->memory);
+	free(w->bases);
+	MPI_Comm_free(&w->comm);
+}
+
+void on_each_flavor(MPI_Comm comm, MPI_Aint bytes,
+		    void (*test)(const struct window *w))
+{
+	struct window_args args = { .bytes = bytes };
+
+	for (; args.flavor < FLAVORS; args.flavor++) {
+		struct window w;
+
+		note("%s window", flavor_names[args.flavor]);
+		w = window_open(comm, args);
+		test(&w);
+		window_close(&w);
+	}
+}
+
+void window_settle(const struct window *w)
+{
+	MPI_Barrier(w->comm);
+	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, w->me, 0, w->win);
+	MPI_Win_unlock(w->me, w->win);
+	MPI_Barrier(w->comm);
+}
+
+long get_long(const struct window *w, int target, MPI_Aint index)
+{
+	long value = -1;
+
+	MPI_Get(&value, 1, MPI_LONG, target, slot(w, target, index), 1,
+		MPI_LONG, w->win);
+	MPI_Win_flush(target, w->win);
+	return value;
+}
+
+void put_long(const struct window *w, int target, MPI_Aint index, long value)
+{
+	MPI_Put(&value, 1, MPI_LONG, target, slot(w, target, index), 1,
+		MPI_LONG, w->win);
+	MPI_Win_flush(target, w->win);
+}
+
+long fetch_long(const struct window *w, int target, MPI_Aint index, MPI_Op op,
+		long operand)
+{
+	long old = -1;
+
+	MPI_Fetch_and_op(&operand, &old, MPI_LONG, target,
+			 slot(w, target, index), op, w->win);
+	MPI_Win_flush(target, w->win);
+	return old;
+}
+
+MPI_Group group_of(const struct window *w, int count, const int *members)
+{
+	MPI_Group all, some;
+
+	MPI_Win_get_group(w->win, &all);
+	MPI_Group_incl(all, count, members, &some);
+	MPI_Group_free(&all);
+	return some;
+}
