@@ -35,6 +35,7 @@ libinner_la_SOURCES = \
 	core/spelling.h core/thread.c core/thread.h \
 	core/undo.c core/undo.h core/util.h core/watch.c core/watch.h \
 	gpu/gpu.c gpu/gpu.h \
+	mem/arena.c mem/arena.h mem/memfd.c mem/memfd.h \
 	mem/cache.c mem/cache.h mem/maps.c mem/maps.h mem/monitor.c \
 	mem/monitor.h mem/pages.c mem/pages.h mem/ranges.c mem/ranges.h \
 	mem/refusals.c mem/refusals.h mem/watched.c mem/watched.h \
@@ -73,8 +74,13 @@ libinner_la_SOURCES = \
 	net/gpu/rows.c net/gpu/rows.h net/gpu/stage.c net/gpu/stage.h \
 	net/rndv/copy.c net/rndv/pipeline.c net/rndv/read.c net/rndv/rndv.c \
 	net/rndv/rndv.h net/rndv/steps.h net/rndv/wire.h \
-	net/rma/origin.c net/rma/region.c net/rma/region.h net/rma/rma.h \
-	net/rma/setup.c net/rma/target.c net/rma/wire.h \
+	net/rma/apply.c net/rma/direct.c net/rma/grant.c net/rma/key.h \
+	net/rma/local.c net/rma/mapping.c net/rma/mapping.h net/rma/order.c \
+	net/rma/origin.c net/rma/origin.h net/rma/reduce.c net/rma/reduce.h \
+	net/rma/refusal.c net/rma/region.c net/rma/region.h net/rma/release.c \
+	net/rma/rma.h net/rma/runs.c net/rma/runs.h net/rma/setup.c \
+	net/rma/shared.c net/rma/shared.h net/rma/target.c net/rma/target.h \
+	net/rma/update.c net/rma/wire.h \
 	net/tag/arrive.c net/tag/backlog.c net/tag/backlog.h net/tag/bundle.c \
 	net/tag/bundle.h net/tag/cancel.c net/tag/deliver.h net/tag/flow.c \
 	net/tag/flow.h net/tag/message.h net/tag/posted.c net/tag/posted.h \
@@ -86,6 +92,7 @@ libinner_la_SOURCES = \
 	net/worker/background.c net/worker/enter.c net/worker/enter.h \
 	net/worker/housekeeping.c net/worker/paths.c net/worker/peer_api.c \
 	net/worker/post.h net/worker/progress.c net/worker/report.c \
+	net/worker/region_api.c \
 	net/worker/rma_api.c net/worker/shutdown.c net/worker/status.c \
 	net/worker/tag_api.c net/worker/wait.c net/worker/worker.c \
 	net/worker/worker.h

@@ -51,7 +51,10 @@
 	X(EVICTIONS, "evictions", "idle RC connections closed to make room")   \
 	X(BREAKS, "link_breaks", "RC connections that failed")                 \
 	X(REPLAYS, "replays", "times that lost packets were sent again")       \
-	X(FAILOVERS, "failovers", "times that a peer was moved to other ports")
+	X(FAILOVERS, "failovers",                                              \
+	  "times that a peer was moved to other ports")                        \
+	X(ACCUMULATES, "accumulates", "accumulates on peers' regions")         \
+	X(DIRECT, "accesses_direct", "our accesses that bypassed the target")
 
 #define WEFT_COUNTER_ENUM(id, name, help) WEFT_COUNTER_##id,
 enum weft_counter {

@@ -243,7 +243,7 @@ struct weft_type_args {
 int weft_type_create(const struct weft_type_args *args,
 		     struct weft_type **type);
 
-/* Free @type, which may be NULL. No pending operation may be using it. */
+/* Free @type, which may be NULL. No pending message may be using it. */
 void weft_type_free(struct weft_type *type);
 
 /**
@@ -572,8 +572,9 @@ int weft_region_open(struct weft_worker *worker,
  * @base: Gets the memory, which is zeroed and starts on a page. It is freed
  *        with the region, and a forked child shares it.
  *
- * Peers on this node carry out every kind of RMA operation on it themselves.
- * For those on other nodes, WEFT_REGION_DIRECT has its usual meaning.
+ * Peers on this node carry out RMA operations on it themselves, except atomics
+ * and accumulates that have to wait their turn. For peers on other nodes,
+ * WEFT_REGION_DIRECT has its usual meaning.
  *
  * Return: 0, -EINVAL, or -ENOMEM.
  */
@@ -585,8 +586,9 @@ int weft_region_alloc(struct weft_worker *worker,
  * weft_region_map() - get a pointer to a region from weft_region_alloc().
  * @peer: Its owner, which may be @worker itself. It need not be running.
  *
- * The memory is read-only unless the region has WEFT_REGION_PUT. It stays
- * mapped until weft_region_unmap(), but loses its contents with the region.
+ * The memory is read-only if WEFT_REGION_GET is the region's only right. It
+ * stays mapped until weft_region_unmap(), but loses its contents with the
+ * region.
  *
  * Return: 0; -ENOKEY as for an RMA operation; -EPERM without WEFT_REGION_GET;
  * -ENOMEM; or -EOPNOTSUPP if the region was not allocated, @peer is not reached
@@ -886,6 +888,7 @@ int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args);
  *
  * Its cost grows with the peers that have operations in flight or a failure to
  * report. The completion has the first such failure, and that peer's handle.
+ * It does not fail for a peer that has neither, even a dead one.
  */
 int weft_flush_all(struct weft_worker *worker,
 		   const struct weft_flush_args *args);

@@ -82,6 +82,9 @@ void weft_conn_free(struct weft_conn *conn)
 {
 	const struct weft_env *env = conn->transport->ctx.env;
 
+	for (unsigned int i = 0; i < WEFT_PROTOCOL_SLOTS; i++)
+		if (weft_conn_hooks(conn, i)->conn_freed)
+			weft_conn_hooks(conn, i)->conn_freed(conn);
 	remember_session(conn);
 	weft_list_remove(&conn->in_watched);
 	weft_list_remove(&conn->in_active);

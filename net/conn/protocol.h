@@ -52,6 +52,7 @@ struct weft_record_type {
 /* Each is optional. */
 struct weft_protocol_hooks {
 	void (*conn_created)(struct weft_conn *conn);
+	void (*conn_freed)(struct weft_conn *conn);
 	void (*link_closed)(struct weft_conn *conn);
 
 	/*

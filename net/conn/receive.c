@@ -20,8 +20,7 @@ const struct weft_record_type weft_conn_records[] = {
 	{ 0 },
 };
 
-/* @err is -EPROTO or -ENOMEM. */
-static void fail_sender(struct weft_conn *conn, int err)
+void weft_receive_fail(struct weft_conn *conn, int err)
 {
 	conn->transport->ctx.counters[WEFT_COUNTER_BAD_PACKETS] +=
 		err == -EPROTO;
@@ -47,7 +46,7 @@ size_t weft_receive_record(const struct weft_link *link, const char *at,
 		err = type->handle(conn, &record);
 	}
 	if (err) {
-		fail_sender(conn, err);
+		weft_receive_fail(conn, err);
 		return 0;
 	}
 	return link->conn ? WEFT_HEADER + record.header.len : 0;
@@ -61,6 +60,6 @@ bool weft_receive_confirm(const struct weft_link *link)
 {
 	weft_link_step(link->conn, WEFT_CM_CONFIRMED);
 	if (link->conn && !link->conn->connected)
-		fail_sender(link->conn, -EPROTO);
+		weft_receive_fail(link->conn, -EPROTO);
 	return link->conn;
 }

@@ -13,6 +13,9 @@ extern const struct weft_record_type weft_conn_records[];
 
 bool weft_receive_confirm(const struct weft_link *link) WEFT_NOINLINE;
 
+/* Fail the peer for a record that got -EPROTO or -ENOMEM. */
+void weft_receive_fail(struct weft_conn *conn, int err) WEFT_NOINLINE;
+
 /*
  * Pass the record at @at, where @left bytes of a packet remain, to its handler.
  * Return: its size, or 0 if @link is gone.

@@ -55,7 +55,7 @@ static inline bool weft_record_pack_all(struct weft_conn *conn,
 {
 	if (!op->buffer.layout) {
 		weft_link_fill(conn->link, to, op->buffer.base, op->result.len);
-	} else if (weft_buffer_pack_all(&op->buffer, to, op->result.len)) {
+	} else if (weft_buffer_pack(&op->buffer, 0, to, op->result.len)) {
 		weft_op_finish(conn->transport, op, -EIO);
 		return false;
 	}

@@ -170,8 +170,8 @@ WEFT_HOT WEFT_NOINLINE ssize_t weft_layout_pack(struct weft_buffer *buffer,
 	return (ssize_t)len;
 }
 
-static int pack_range(struct weft_buffer *buffer, size_t offset, void *to,
-		      size_t len)
+int weft_buffer_pack(struct weft_buffer *buffer, size_t offset, void *to,
+		     size_t len)
 {
 	if (!buffer->layout) {
 		weft_copy(to, offset ? buffer->base + offset : buffer->base,
@@ -187,11 +187,6 @@ static int pack_range(struct weft_buffer *buffer, size_t offset, void *to,
 		done += (size_t)packed;
 	}
 	return 0;
-}
-
-int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len)
-{
-	return pack_range(buffer, 0, to, len);
 }
 
 WEFT_HOT WEFT_NOINLINE int weft_layout_unpack(struct weft_buffer *buffer,
@@ -228,7 +223,7 @@ int weft_pack(const struct weft_layout *layout, const void *buf, size_t offset,
 	struct weft_buffer buffer = { .base = (char *)buf, .layout = layout };
 	const int err = check_range(&buffer, offset, to, len);
 
-	if (!err && pack_range(&buffer, offset, to, len))
+	if (!err && weft_buffer_pack(&buffer, offset, to, len))
 		return weft_fail(-EIO, "the stream's pack function has failed");
 	return err;
 }

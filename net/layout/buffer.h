@@ -29,8 +29,9 @@ ssize_t weft_layout_pack(struct weft_buffer *buffer, size_t offset, void *to,
 int weft_layout_unpack(struct weft_buffer *buffer, size_t offset,
 		       const void *from, size_t len);
 
-/* Copy the first @len bytes of @buffer. Return: 0 or -EIO. */
-int weft_buffer_pack_all(struct weft_buffer *buffer, void *to, size_t len);
+/* Copy all @len bytes from @offset on. Return: 0 or -EIO. */
+int weft_buffer_pack(struct weft_buffer *buffer, size_t offset, void *to,
+		     size_t len);
 
 /* Return: 0 or -EIO. */
 static inline int weft_buffer_unpack(struct weft_buffer *buffer, size_t offset,

@@ -93,13 +93,15 @@ int weft_type_create(const struct weft_type_args *args, struct weft_type **type)
 	compiled = weft_type_compile(&known, element);
 	if (!compiled)
 		return weft_fail_memory();
+	compiled->extent = known.extent;
 	*type = compiled;
 	return 0;
 }
 
 void weft_type_free(struct weft_type *type)
 {
-	free(type);
+	if (type && !atomic_fetch_sub(&type->keepers, 1))
+		free(type);
 }
 
 int weft_type_info(const struct weft_type *type, struct weft_type_info *info)

@@ -10,6 +10,7 @@
 #ifndef WEFT_NET_LAYOUT_TYPE_H
 #define WEFT_NET_LAYOUT_TYPE_H
 
+#include <stdatomic.h>
 #include <weft.h>
 
 #include "core/util.h"
@@ -41,6 +42,8 @@ struct weft_span {
 struct weft_type {
 	struct weft_node root; /* repeats the element as often as can be */
 	struct weft_span element;
+	int64_t extent;
+	_Atomic uint64_t keepers; /* RMA operations; see weft_type_keep() */
 	uint64_t node_count;
 	uint64_t table_count;
 	struct weft_node nodes[]; /* siblings are adjacent; then the table */
@@ -55,6 +58,12 @@ static inline size_t weft_type_footprint(const struct weft_type *type)
 {
 	return sizeof(*type) + type->node_count * sizeof(*type->nodes) +
 	       type->table_count * sizeof(int32_t);
+}
+
+/* Make it take one more weft_type_free() to free @type. */
+static inline void weft_type_keep(const struct weft_type *type)
+{
+	atomic_fetch_add(&((struct weft_type *)type)->keepers, 1);
 }
 
 /* Return: 0, or -EINVAL if @type cannot describe @len bytes. */

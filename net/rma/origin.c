@@ -1,171 +1,128 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/*
- * The origin's side of RMA. The target answers every request, so a flush sends
- * nothing: it completes when all that came before it has.
- */
-#include "net/rma/rma.h"
-
-#include <inttypes.h>
+/* Starting an RMA operation, and the requests that fit in one record. */
+#include "net/rma/origin.h"
 
 #include "net/conn/coalesce.h"
-#include "net/conn/failure.h"
 #include "net/conn/record.h"
 #include "net/gpu/stage.h"
-
-#define QUEUE_DEFERRED (WEFT_QUEUE_DEFERRED + WEFT_RMA_SLOT)
-
-static const struct {
-	int status;
-	const char *why;
-} refusals[WEFT_NREFUSALS] = {
-	[WEFT_REFUSED_KEY] = { -ENOKEY,
-			       "it has no open region with this key; check "
-			       "that "
-			       "the key is its own and the region still open" },
-	[WEFT_REFUSED_RIGHTS] = { -EPERM, "the region was opened without the "
-					  "right to that" },
-	[WEFT_REFUSED_BOUNDS] = { -ERANGE,
-				  "that is outside the region; offsets "
-				  "count bytes from its base" },
-	[WEFT_REFUSED_ALIGNMENT] = { -EINVAL, "the word's address is no "
-					      "multiple of its size" },
-	[WEFT_REFUSED_CLOSING] = { -ESHUTDOWN, NULL },
-};
+#include "net/rma/runs.h"
 
 static size_t request_size(const struct weft_conn *conn, struct weft_op *op);
 static size_t write_request(struct weft_conn *conn, struct weft_op *op,
 			    char *to, bool fits);
 
-enum state {
-	/*
-	 * The window is full, or a fence holds it. It must not wait in the
-	 * outbox, where it would block our answers to the peer's requests,
-	 * while the peer's outbox may be blocked in the same way.
-	 */
-	DEFERRED,
-	SEND_REQUEST,
-	/* A get waits for DATA instead, and a long put for its rendezvous. */
-	WAIT_RESULT,
-	FLUSHING,
+const struct weft_op_state weft_rma_send_request = {
+	.name = "parked",
+	.queue = WEFT_QUEUE_OUTBOX,
+	.size = request_size,
+	.write = write_request,
 };
 
-static const struct weft_op_state states[] = {
-	[DEFERRED] = { "behind other RMA operations", .queue = QUEUE_DEFERRED },
-	[SEND_REQUEST] = { "parked", .queue = WEFT_QUEUE_OUTBOX,
-			   .size = request_size, .write = write_request },
-	[WAIT_RESULT] = { "waiting for its result",
-			  .queue = WEFT_QUEUE_AWAITING },
-	[FLUSHING] = { "behind other RMA operations",
-		       .queue = WEFT_QUEUE_NONE },
+/* A get waits for DATA instead, and a long put for its rendezvous. */
+const struct weft_op_state weft_rma_wait_result = {
+	.name = "waiting for its result",
+	.queue = WEFT_QUEUE_AWAITING,
 };
 
-static struct weft_rma_op *in_order_at(struct weft_list *node)
+/* Return: whether @op has gone to the outbox. */
+static bool begin(struct weft_conn *conn, struct weft_op *op, bool in_call)
 {
-	return weft_container(node, struct weft_rma_op, origin.in_order);
+	if (weft_rma_request(op)->type == WEFT_RECORD_UPDATE)
+		weft_update_begin(conn, op);
+	else if (!(op->flags & WEFT_OP_MAY_RDMA) || !conn->open ||
+		 !weft_rma_begin_rdma(conn, op, in_call))
+		weft_conn_enqueue(conn, op, &weft_rma_send_request);
+	return op->state->queue == WEFT_QUEUE_OUTBOX;
 }
 
-/*
- * A quiet request has no completion, so the next flush must report its failure.
- * Each entry of the in-order list carries the failure of the quiet requests
- * between itself and the entry before it, and the connection that of those
- * behind the last. An entry that leaves hands its own on.
- */
-static void join_order(struct weft_rma_conn *part, struct weft_rma_op *op)
+void weft_rma_begin_deferred(struct weft_conn *conn)
 {
-	op->origin.failure = part->failure;
-	part->failure = 0;
-	weft_list_append(&part->in_order, &op->origin.in_order);
+	for (struct weft_op *op; (op = weft_rma_admit(conn));)
+		begin(conn, op, false);
 }
 
-static void leave_order(struct weft_rma_conn *part, struct weft_rma_op *op)
+/* Return: the layout that the operation is to use from now on. */
+static const struct weft_layout *keep_layout(struct weft_layout *copy,
+					     const struct weft_layout *layout)
 {
-	struct weft_list *next = op->origin.in_order.next;
-	int *failure = next == &part->in_order
-			       ? &part->failure
-			       : &in_order_at(next)->origin.failure;
-
-	if (op->origin.failure)
-		*failure = op->origin.failure;
-	weft_list_remove(&op->origin.in_order);
-}
-
-/* Return: whether the oldest deferred request could go to the outbox. */
-static bool begin_next(struct weft_conn *conn)
-{
-	struct weft_rma_conn *part = weft_rma_conn(conn);
-	struct weft_op *op = weft_conn_first(conn, QUEUE_DEFERRED);
-
-	if (!op || conn->peer->status ||
-	    part->begun >=
-		    (op->flags & WEFT_ACCESS_FENCE ? 1 : WEFT_RMA_WINDOW))
-		return false;
-	part->begun++;
-	weft_rma_op(op)->origin.begun = true;
-	weft_conn_enqueue(conn, op, &states[SEND_REQUEST]);
-	return true;
-}
-
-static void finish_due_flushes(struct weft_conn *conn)
-{
-	struct weft_list *in_order = &weft_rma_conn(conn)->in_order;
-
-	while (!weft_list_empty(in_order)) {
-		struct weft_rma_op *flush = in_order_at(in_order->next);
-
-		if (flush->rndv.op.state != &states[FLUSHING])
-			return;
-		weft_list_remove(&flush->origin.in_order);
-		weft_op_finish(conn->transport, &flush->rndv.op,
-			       flush->origin.failure ? flush->origin.failure
-						     : conn->peer->status);
+	copy->kind = 0;
+	if (!layout || (layout->kind != WEFT_LAYOUT_STRIDED &&
+			layout->kind != WEFT_LAYOUT_TYPE))
+		return layout;
+	/* The caller's may be of a release that had no type. */
+	*copy = (struct weft_layout){ sizeof(*copy), layout->kind,
+				      .block = layout->block,
+				      .stride = layout->stride };
+	if (layout->kind == WEFT_LAYOUT_TYPE) {
+		copy->type = layout->type;
+		weft_type_keep(copy->type);
 	}
+	return copy;
+}
+
+static void drop_layout(const struct weft_layout *copy)
+{
+	if (copy->kind == WEFT_LAYOUT_TYPE)
+		weft_type_free((struct weft_type *)copy->type);
+}
+
+static void free_extras(const struct weft_env *env,
+			const struct weft_rma_request *request)
+{
+	if (request->copy)
+		env->free(request->copy);
+	if (!request->extras)
+		return;
+	drop_layout(&request->extras->source_layout);
+	drop_layout(&request->extras->old_layout);
+	drop_layout(&request->extras->remote);
+	env->free(request->extras);
 }
 
 static void on_request_done(struct weft_transport *transport,
 			    struct weft_op *op)
 {
 	struct weft_conn *conn = op->peer->conn;
-	struct weft_rma_op *request = weft_rma_op(op);
 
-	weft_rma_conn(conn)->begun -= request->origin.begun;
-	if (op->flags & WEFT_ACCESS_QUIET && !request->origin.failure)
-		request->origin.failure = op->result.status;
-	leave_order(weft_rma_conn(conn), request);
+	if (weft_rma_request(op)->type != WEFT_RECORD_ATOMIC)
+		free_extras(transport->ctx.env, weft_rma_request(op));
+	weft_rma_leave(conn, op);
 	if (op->flags & WEFT_ACCESS_QUIET)
 		weft_op_free(transport, op);
-	finish_due_flushes(conn);
-	while (begin_next(conn))
-		;
+	weft_rma_begin_deferred(conn);
 }
 
 /* A put has taken effect only once the target says so. */
 static void on_put_copied(struct weft_conn *conn, struct weft_op *op)
 {
-	weft_conn_enqueue(conn, op, &states[WAIT_RESULT]);
+	weft_conn_enqueue(conn, op, &weft_rma_wait_result);
 }
 
-/* By record type, from WEFT_RECORD_PUT on. */
-static const struct request_kind {
-	struct weft_rndv_kind rndv;
-	const char *noun;
-	enum weft_counter counter;
-} request_kinds[] = {
-	{ { { "put to", true, on_request_done }, .copied = on_put_copied },
-	  "a put",
-	  WEFT_COUNTER_PUTS },
-	{ { .op = { "get from", false, on_request_done } },
-	  "a get",
-	  WEFT_COUNTER_GETS },
-	{ { .op = { "atomic on", false, on_request_done } },
-	  "an atomic",
-	  WEFT_COUNTER_ATOMICS },
-};
+static const struct weft_rma_kind *kind_of(const struct weft_rma_call *call)
+{
+	static const struct weft_rma_kind kinds[] = {
+		{ { { "put to", true, on_request_done },
+		    .copied = on_put_copied },
+		  "a put",
+		  WEFT_COUNTER_PUTS },
+		{ { .op = { "get from", false, on_request_done } },
+		  "a get",
+		  WEFT_COUNTER_GETS },
+		{ { .op = { "atomic on", false, on_request_done } },
+		  "an atomic",
+		  WEFT_COUNTER_ATOMICS },
+		{ { .op = { "accumulate on", true, on_request_done } },
+		  "an accumulate",
+		  WEFT_COUNTER_ACCUMULATES },
+	};
 
-static const struct weft_op_kind flush_kind = { .name = "flush of" };
+	return &kinds[weft_min(call->type - WEFT_RECORD_PUT,
+			       WEFT_COUNT(kinds) - 1)];
+}
 
 static size_t request_size(const struct weft_conn *conn, struct weft_op *op)
 {
-	const uint8_t type = weft_rma_op(op)->origin.request.type;
+	const uint8_t type = weft_rma_request(op)->type;
 
 	if (type == WEFT_RECORD_ATOMIC)
 		return WEFT_REQUEST + sizeof(struct weft_operands);
@@ -179,8 +136,7 @@ static size_t request_size(const struct weft_conn *conn, struct weft_op *op)
 static size_t write_request(struct weft_conn *conn, struct weft_op *op,
 			    char *to, bool fits)
 {
-	const struct weft_rma_request *request =
-		&weft_rma_op(op)->origin.request;
+	const struct weft_rma_request *request = weft_rma_request(op);
 	struct weft_header header = {
 		.type = request->type,
 		.flags = request->flags,
@@ -191,10 +147,14 @@ static size_t write_request(struct weft_conn *conn, struct weft_op *op,
 	char *tail = to + WEFT_REQUEST;
 	size_t len = bytes;
 
+	/* It has waited here for a link. */
+	if (op->flags & WEFT_OP_MAY_RDMA &&
+	    weft_rma_begin_rdma(conn, op, false))
+		return 0;
 	if (header.type == WEFT_RECORD_ATOMIC) {
 		len = sizeof(request->operands);
 		memcpy(tail, &request->operands, len);
-		weft_conn_enqueue(conn, op, &states[WAIT_RESULT]);
+		weft_conn_enqueue(conn, op, &weft_rma_wait_result);
 	} else if (header.type == WEFT_RECORD_GET) {
 		len = sizeof(bytes);
 		memcpy(tail, &bytes, len);
@@ -203,7 +163,7 @@ static size_t write_request(struct weft_conn *conn, struct weft_op *op,
 		len = weft_rndv_write_rts(conn, op, tail, &header);
 	} else if (weft_record_pack_all(conn, op, tail)) {
 		header.flags = WEFT_PUT_INLINE;
-		weft_conn_enqueue(conn, op, &states[WAIT_RESULT]);
+		weft_conn_enqueue(conn, op, &weft_rma_wait_result);
 	} else {
 		return 0;
 	}
@@ -211,33 +171,18 @@ static size_t write_request(struct weft_conn *conn, struct weft_op *op,
 			       sizeof(request->place), len);
 }
 
-/* A completion has no room for a reason, so log each once for each peer. */
-WEFT_NOINLINE static void on_refusal(struct weft_conn *conn, struct weft_op *op,
-				     enum weft_refusal refusal)
+static void refuse(struct weft_conn *conn, struct weft_op *op,
+		   enum weft_refusal refusal)
 {
-	const struct weft_rma_request *request =
-		&weft_rma_op(op)->origin.request;
-	uint32_t *logged = &weft_rma_conn(conn)->logged_refusals;
-	char name[WEFT_NAME_MAX];
-
-	if (refusals[refusal].why && !(*logged & 1u << refusal)) {
-		*logged |= 1u << refusal;
-		weft_log(&conn->transport->ctx.log, WEFT_LOG_ERROR,
-			 "%s refused %s of %zu bytes at offset %" PRIu64 ": %s",
-			 weft_peer_name(conn->peer, name),
-			 request_kinds[request->type - WEFT_RECORD_PUT].noun,
-			 op->result.len, request->place.offset,
-			 refusals[refusal].why);
-	}
+	weft_refusal_note(conn, op, refusal);
 	op->result.len = 0;
-	weft_op_finish(conn->transport, op, refusals[refusal].status);
+	weft_op_finish(conn->transport, op, op->result.status);
 }
 
 static bool may_get_result(const struct weft_op *op)
 {
-	return op->kind->done == on_request_done &&
-	       (op->state == &states[WAIT_RESULT] ||
-		weft_rndv_awaits_answer(op) || weft_rndv_awaits_first_data(op));
+	return op->state == &weft_rma_wait_result ||
+	       weft_rndv_awaits_answer(op) || weft_rndv_awaits_first_data(op);
 }
 
 int weft_rma_on_result(struct weft_conn *conn, const struct weft_record *record)
@@ -247,10 +192,15 @@ int weft_rma_on_result(struct weft_conn *conn, const struct weft_record *record)
 	struct weft_rndv_source source;
 	int status = 0;
 
-	if (!op || !may_get_result(op) || header->data >= WEFT_NREFUSALS)
+	if (!op || op->kind->done != on_request_done ||
+	    op->state == &weft_op_completed || header->data >= WEFT_NREFUSALS)
+		return -EPROTO;
+	if (weft_rma_request(op)->type == WEFT_RECORD_UPDATE)
+		return weft_update_on_result(conn, op, record);
+	if (!may_get_result(op))
 		return -EPROTO;
 	if (header->data) {
-		on_refusal(conn, op, header->data);
+		refuse(conn, op, header->data);
 		return 0;
 	}
 	if (header->flags == WEFT_RTS_RKEY) {
@@ -273,89 +223,139 @@ int weft_rma_on_result(struct weft_conn *conn, const struct weft_record *record)
 	return 0;
 }
 
-static int find_live_peer(struct weft_transport *transport, weft_peer_t handle,
-			  struct weft_peer **peer)
+static bool is_update(const struct weft_rma_call *call)
 {
-	*peer = weft_peer_of(transport, handle);
-	if (transport->phase != WEFT_RUNNING)
-		return weft_transport_refuse();
-	if (!*peer)
-		return weft_peer_stale(handle);
-	return (*peer)->status ? weft_peer_refuse(*peer) : 0;
+	return call->type == WEFT_RECORD_UPDATE || call->remote;
 }
 
-int weft_rma_start(struct weft_rma *rma, const struct weft_get_args *args,
-		   const struct weft_rma_request *request,
-		   struct weft_staging *staging)
+static void prepare(struct weft_op *op, const struct weft_rma_call *call,
+		    struct weft_rma_extras *extras)
+{
+	struct weft_rma_request *request = weft_rma_request(op);
+	struct weft_buffer source = { .base = (char *)call->source };
+	struct weft_buffer old = { .base = call->old };
+
+	*request = (struct weft_rma_request){
+		.type = call->type,
+		.flags = call->kind,
+		.region = call->key.index,
+		.place = { { call->key.secret[0], call->key.secret[1] },
+			   call->offset },
+		.extras = extras,
+	};
+	if (extras) {
+		source.layout = keep_layout(&extras->source_layout,
+					    call->source_layout);
+		old.layout = keep_layout(&extras->old_layout, call->old_layout);
+		keep_layout(&extras->remote, call->remote);
+		extras->old = old;
+	}
+	op->flags = call->flags;
+	op->buffer = op->kind->is_source ? source : old;
+	op->result.len = op->result.sent_len = call->len;
+	weft_rma_op(op)->origin.share = 1;
+	if (is_update(call))
+		weft_update_prepare(op, call);
+	else if (call->type == WEFT_RECORD_ATOMIC)
+		request->operands = call->operands;
+	else
+		weft_rma_prepare_rdma(op, call);
+}
+
+static struct weft_op *new_request(struct weft_conn *conn,
+				   const struct weft_rma_call *call)
+{
+	const struct weft_env *env = conn->transport->ctx.env;
+	struct weft_rma_extras *extras = NULL;
+	struct weft_op *op;
+
+	if (is_update(call) || call->source_layout || call->old_layout) {
+		extras = env->alloc(sizeof(*extras));
+		if (!extras)
+			return NULL;
+	}
+	op = weft_op_new(conn->transport, &kind_of(call)->rndv.op, conn->peer,
+			 call->context);
+	if (op)
+		prepare(op, call, extras);
+	else
+		env->free(extras);
+	return op;
+}
+
+/* The target would apply the first fragments before it found that out. */
+static bool overruns(const struct weft_peer *peer,
+		     const struct weft_rma_call *call)
+{
+	return is_update(call) && !(call->key.page & WEFT_REGION_DYNAMIC) &&
+	       !weft_runs_fit(call->remote, call->offset, call->len,
+			      call->key.len) &&
+	       weft_key_grants(&call->key, peer->by_id.key, call->right);
+}
+
+WEFT_NOINLINE static int start_request(struct weft_transport *transport,
+				       struct weft_peer *peer,
+				       const struct weft_rma_call *call)
+{
+	struct weft_conn *conn = weft_conn_of(transport, peer);
+	struct weft_op *op = conn ? new_request(conn, call) : NULL;
+	const size_t tail = call->source || call->source_layout
+				    ? call->len
+				    : sizeof(call->operands);
+
+	if (!op)
+		return weft_fail_memory();
+	weft_rma_join(conn, op);
+	if (call->staging)
+		weft_stage_begin(call->staging, op);
+	else if (overruns(peer, call))
+		refuse(conn, op, WEFT_REFUSED_BOUNDS);
+	op = weft_rma_admit(conn);
+	if (op && begin(conn, op, true))
+		weft_coalesce_or_send(conn, call->flags,
+				      WEFT_UPDATE - WEFT_HEADER + tail, tail);
+	return 0;
+}
+
+/* Report the outcome of what local.c has carried out. */
+static int end_local(struct weft_transport *transport, struct weft_peer *peer,
+		     const struct weft_rma_call *call, int status)
+{
+	static const struct weft_op_kind local_kind = { .name = "RMA on" };
+	struct weft_op *op;
+
+	transport->ctx.counters[WEFT_COUNTER_DIRECT]++;
+	if (call->flags & WEFT_ACCESS_QUIET) {
+		if (status && !weft_conn_of(transport, peer))
+			return weft_fail_memory();
+		if (status)
+			weft_rma_note_failure(peer->conn, status);
+		return 0;
+	}
+	op = weft_op_new(transport, &local_kind, peer, call->context);
+	if (!op)
+		return weft_fail_memory();
+	op->result.len = op->result.sent_len = call->len;
+	weft_op_finish(transport, op, status);
+	return 0;
+}
+
+int weft_rma_start(struct weft_rma *rma, const struct weft_rma_call *call)
 {
 	struct weft_transport *transport = rma->transport;
-	const struct request_kind *kind =
-		&request_kinds[request->type - WEFT_RECORD_PUT];
-	const size_t tail =
-		kind->rndv.op.is_source ? args->len : sizeof(request->operands);
 	struct weft_peer *peer;
-	struct weft_conn *conn;
-	struct weft_op *op;
-	const int err = find_live_peer(transport, args->peer, &peer);
+	int status, err = weft_rma_find_peer(transport, call->peer, &peer);
 
 	if (err)
 		return err;
-	conn = weft_conn_of(transport, peer);
-	op = conn ? weft_op_new(transport, &kind->rndv.op, peer, args->context)
-		  : NULL;
-	if (!op)
+	/* An error must not come after the work is done. */
+	if (!transport->ops.free && !weft_pool_refill(&transport->ops))
 		return weft_fail_memory();
-	op->flags = (uint32_t)args->flags;
-	op->buffer.base = args->buf;
-	op->buffer.layout = args->layout;
-	op->result.len = op->result.sent_len = args->len;
-	weft_rma_op(op)->origin.begun = false;
-	weft_rma_op(op)->origin.request = *request;
-	transport->ctx.counters[kind->counter]++;
-
-	weft_conn_enqueue(conn, op, &states[DEFERRED]);
-	join_order(weft_rma_conn(conn), weft_rma_op(op));
-	if (staging)
-		weft_stage_begin(staging, op);
-	if (begin_next(conn))
-		weft_coalesce_or_send(conn, (uint32_t)args->flags,
-				      sizeof(request->place) + tail, tail);
-	return args->flags & WEFT_ACCESS_QUIET ? WEFT_DONE : WEFT_PENDING;
-}
-
-/* A flush with nothing in flight: report a failure that is left over. */
-static int flush_at_once(struct weft_rma_conn *part)
-{
-	const int failure = part->failure;
-	const char *why;
-
-	if (!failure)
-		return WEFT_DONE;
-	part->failure = 0;
-	why = strerror(-failure);
-	for (size_t i = 0; i < WEFT_NREFUSALS; i++)
-		if (refusals[i].status == failure && refusals[i].why)
-			why = refusals[i].why;
-	return weft_fail(failure,
-			 "a quiet RMA operation on this peer failed: %s", why);
-}
-
-int weft_rma_flush(struct weft_rma *rma, const struct weft_flush_args *args)
-{
-	struct weft_rma_conn *part;
-	struct weft_peer *peer;
-	struct weft_op *op;
-	const int err = find_live_peer(rma->transport, args->peer, &peer);
-
-	if (err || !peer->conn)
+	err = weft_rma_try_local(rma, peer, call, &status)
+		      ? end_local(transport, peer, call, status)
+		      : start_request(transport, peer, call);
+	if (err)
 		return err;
-	part = weft_rma_conn(peer->conn);
-	if (weft_list_empty(&part->in_order))
-		return flush_at_once(part);
-	op = weft_op_new(rma->transport, &flush_kind, peer, args->context);
-	if (!op)
-		return weft_fail_memory();
-	op->state = &states[FLUSHING];
-	join_order(part, weft_rma_op(op));
-	return WEFT_PENDING;
+	transport->ctx.counters[kind_of(call)->counter]++;
+	return call->flags & WEFT_ACCESS_QUIET ? WEFT_DONE : WEFT_PENDING;
 }

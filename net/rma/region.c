@@ -1,8 +1,14 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Opening, finding and closing regions. */
+/* Opening, finding and closing regions and their attachments. */
 #include "net/rma/region.h"
 
 #include <inttypes.h>
+
+/* An empty one takes one address in the tree, which needs each to have some. */
+struct attachment {
+	struct weft_range_node node;
+	bool empty;
+};
 
 static const struct weft_op_kind close_kind = {
 	.name = "close of a region for",
@@ -14,10 +20,13 @@ static const struct weft_op_state wait_for_users = {
 };
 
 int weft_region_add(struct weft_rma *rma, const struct weft_region_args *args,
-		    weft_region_t *handle, struct weft_key *key)
+		    void **allocated, weft_region_t *handle,
+		    struct weft_key *key)
 {
+	const struct weft_context *ctx = &rma->transport->ctx;
+	struct weft_key_fields fields = { .page = args->rights };
 	struct weft_region *region;
-	struct weft_key_fields fields;
+	int err;
 
 	if (rma->transport->phase != WEFT_RUNNING)
 		return weft_transport_refuse();
@@ -29,39 +38,215 @@ int weft_region_add(struct weft_rma *rma, const struct weft_region_args *args,
 		.base = args->base,
 		.len = args->len,
 		.rights = args->rights,
+		.allocated = allocated,
 	};
-	rma->transport->ctx.env->random(region->secret, sizeof(region->secret));
-
-	/* The key goes to peers, so its padding must not hold stack bytes. */
-	memset(&fields, 0, sizeof(fields));
+	weft_list_init(&region->users);
+	weft_list_init(&region->closers);
+	weft_list_init(&region->in_revoked);
+	ctx->env->random(region->secret, sizeof(region->secret));
+	err = weft_region_grant(rma, region, &fields);
+	if (err) {
+		weft_pool_put(&rma->regions, &region->slot);
+		return err;
+	}
 	memcpy(fields.secret, region->secret, sizeof(fields.secret));
 	fields.index = (uint32_t)region->slot.id;
-	memset(key, 0, sizeof(*key));
+	/* Peers that go through the worker need not learn an address. */
+	if (region->rights & WEFT_REGION_DIRECT)
+		fields.base = (uintptr_t)region->base;
+	fields.len = region->len;
+	fields.check = weft_key_check(&fields, ctx->id);
 	memcpy(key, &fields, sizeof(fields));
 	*handle = region->slot.id;
+	if (allocated)
+		*allocated = region->base;
 	return 0;
+}
+
+static void detach(struct weft_rma *rma, struct weft_region *region,
+		   struct weft_range_node *node)
+{
+	weft_ranges_remove(&region->attachments, node);
+	rma->transport->ctx.env->free(node);
+}
+
+static void free_region(struct weft_rma *rma, struct weft_region *region)
+{
+	while (region->attachments.root)
+		detach(rma, region, region->attachments.root);
+	weft_region_free_memory(region);
+	weft_pool_put(&rma->regions, &region->slot);
+}
+
+static int find_open(const struct weft_rma *rma, weft_region_t handle,
+		     struct weft_region **region)
+{
+	*region = weft_pool_find(&rma->regions, handle);
+	if (*region && !(*region)->close)
+		return 0;
+	return weft_fail(-ESTALE,
+			 "region handle %#" PRIx64 " is not open; get one from "
+			 "weft_region_open() on this worker, and close it once",
+			 handle);
+}
+
+static bool is_in_use(const struct weft_region *region, struct weft_range range)
+{
+	weft_list_for_each_entry(struct weft_rma_op, user, &region->users,
+				 target.in_region)
+		if (weft_range_overlaps(user->target.range, range))
+			return true;
+	return false;
+}
+
+static bool may_free(const struct weft_region *region)
+{
+	return weft_list_empty(&region->users) &&
+	       !weft_list_linked(&region->in_revoked);
+}
+
+static void finish_close_if_due(struct weft_rma *rma,
+				struct weft_region *region)
+{
+	if (!region->close || !may_free(region))
+		return;
+	weft_op_finish(rma->transport, region->close, 0);
+	free_region(rma, region);
+}
+
+static struct weft_op *new_closer(struct weft_rma *rma, void *context)
+{
+	struct weft_op *op =
+		weft_op_new(rma->transport, &close_kind, NULL, context);
+
+	if (op)
+		op->state = &wait_for_users;
+	return op;
 }
 
 int weft_region_remove(struct weft_rma *rma, weft_region_t handle,
 		       void *context)
 {
-	struct weft_region *region = weft_pool_find(&rma->regions, handle);
+	struct weft_region *region;
+	const int err = find_open(rma, handle, &region);
 
-	if (!region || region->close)
-		return weft_fail(-ESTALE,
-				 "region handle %#" PRIx64 " is not open; get "
-				 "one from weft_region_open() on this worker, "
-				 "and close it once",
-				 handle);
-	if (!region->users) {
-		weft_pool_put(&rma->regions, &region->slot);
-		return WEFT_DONE;
+	if (err)
+		return err;
+	/* Revoking cannot be undone, and only then shows whether to wait. */
+	if (!may_free(region) || (region->shared && !region->allocated)) {
+		region->close = new_closer(rma, context);
+		if (!region->close)
+			return weft_fail_memory();
 	}
-	region->close = weft_op_new(rma->transport, &close_kind, NULL, context);
-	if (!region->close)
+	weft_region_revoke(rma, region);
+	if (!may_free(region))
+		return WEFT_PENDING;
+	if (region->close)
+		weft_op_free(rma->transport, region->close);
+	free_region(rma, region);
+	return WEFT_DONE;
+}
+
+static int find_dynamic(const struct weft_rma *rma, weft_region_t handle,
+			struct weft_region **region)
+{
+	const int err = find_open(rma, handle, region);
+
+	if (err || (*region)->rights & WEFT_REGION_DYNAMIC)
+		return err;
+	return weft_fail(-EINVAL, "the region has no attachments; open it with "
+				  "WEFT_REGION_DYNAMIC");
+}
+
+int weft_region_add_range(struct weft_rma *rma, weft_region_t handle,
+			  void *base, size_t len)
+{
+	const struct weft_range range = { (uintptr_t)base,
+					  (uintptr_t)base + weft_max(len, 1) };
+	const struct weft_range_node *other;
+	struct attachment *attachment;
+	struct weft_region *region;
+	const int err = find_dynamic(rma, handle, &region);
+
+	if (err)
+		return err;
+	other = weft_ranges_overlapping(&region->attachments, range);
+	if (other)
+		return weft_fail(-EEXIST,
+				 "the %zu bytes at %p overlap the attachment "
+				 "at %#" PRIxPTR "; detach that first",
+				 len, base, other->range.start);
+	attachment = rma->transport->ctx.env->alloc(sizeof(*attachment));
+	if (!attachment)
 		return weft_fail_memory();
-	region->close->state = &wait_for_users;
-	return WEFT_PENDING;
+	*attachment = (struct attachment){ .node.range = range, .empty = !len };
+	weft_ranges_insert(&region->attachments, &attachment->node);
+	return 0;
+}
+
+static struct weft_range_node *attachment_at(const struct weft_region *region,
+					     uintptr_t address)
+{
+	return weft_ranges_overlapping(
+		&region->attachments,
+		(struct weft_range){ address, address + 1 });
+}
+
+int weft_region_remove_range(struct weft_rma *rma, weft_region_t handle,
+			     const void *base, void *context)
+{
+	struct weft_range_node *node;
+	struct weft_region *region;
+	struct weft_op *op = NULL;
+	const int err = find_dynamic(rma, handle, &region);
+
+	if (err)
+		return err;
+	node = attachment_at(region, (uintptr_t)base);
+	if (!node || node->range.start != (uintptr_t)base)
+		return weft_fail(-ENOENT,
+				 "no attachment of the region starts at %p",
+				 base);
+	if (is_in_use(region, node->range)) {
+		op = new_closer(rma, context);
+		if (!op)
+			return weft_fail_memory();
+		weft_rma_op(op)->closer.range = node->range;
+		weft_list_append(&region->closers,
+				 &weft_rma_op(op)->closer.in_region);
+	}
+	detach(rma, region, node);
+	return op ? WEFT_PENDING : WEFT_DONE;
+}
+
+void weft_regions_revoke(struct weft_rma *rma)
+{
+	for (uint32_t i = 0; i < rma->regions.capacity; i++)
+		if (weft_pool_at(&rma->regions, i))
+			weft_region_revoke(rma, weft_pool_at(&rma->regions, i));
+}
+
+void weft_regions_destroy(void *arg)
+{
+	struct weft_rma *rma = arg;
+
+	for (uint32_t i = 0; i < rma->regions.capacity; i++)
+		if (weft_pool_at(&rma->regions, i))
+			free_region(rma, weft_pool_at(&rma->regions, i));
+	weft_pool_destroy(&rma->regions);
+}
+
+void weft_regions_retry(struct weft_rma *rma, bool give_up)
+{
+	weft_list_for_each_entry(struct weft_region, region, &rma->revoked,
+				 in_revoked) {
+		if (!give_up && weft_shared_in_use(region->shared))
+			continue;
+		weft_list_remove(&region->in_revoked);
+		if (region->close && give_up)
+			region->close->result.status = -ETIMEDOUT;
+		finish_close_if_due(rma, region);
+	}
 }
 
 struct weft_region *weft_region_find(const struct weft_rma *rma, uint32_t index,
@@ -80,10 +265,45 @@ struct weft_region *weft_region_find(const struct weft_rma *rma, uint32_t index,
 	return region;
 }
 
-void weft_region_put(struct weft_rma *rma, struct weft_region *region)
+bool weft_region_covers(const struct weft_region *region, uint64_t offset,
+			uint64_t len)
 {
-	if (--region->users || !region->close)
-		return;
-	weft_op_finish(rma->transport, region->close, 0);
-	weft_pool_put(&rma->regions, &region->slot);
+	const uint64_t end = offset + len;
+
+	if (!(region->rights & WEFT_REGION_DYNAMIC))
+		return offset <= end && end <= region->len;
+	while (offset < end) {
+		const struct attachment *attachment =
+			(const void *)attachment_at(region, offset);
+
+		if (!attachment || attachment->empty)
+			return false;
+		offset = attachment->node.range.end;
+	}
+	return end >= len;
+}
+
+void weft_region_hold(struct weft_region *region, struct weft_op *op)
+{
+	struct weft_rma_op *user = weft_rma_op(op);
+
+	user->target.region = region;
+	user->target.range.start = (uintptr_t)op->buffer.base;
+	user->target.range.end = user->target.range.start + op->result.len;
+	weft_list_append(&region->users, &user->target.in_region);
+}
+
+void weft_region_put(struct weft_rma *rma, struct weft_op *op)
+{
+	struct weft_region *region = weft_rma_op(op)->target.region;
+
+	weft_list_remove(&weft_rma_op(op)->target.in_region);
+	weft_list_for_each_entry(struct weft_rma_op, closer, &region->closers,
+				 closer.in_region) {
+		if (is_in_use(region, closer->closer.range))
+			continue;
+		weft_list_remove(&closer->closer.in_region);
+		weft_op_finish(rma->transport, &closer->rndv.op, 0);
+	}
+	finish_close_if_due(rma, region);
 }

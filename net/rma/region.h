@@ -1,40 +1,80 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * The regions of weft.h: memory that peers may name in RMA requests. The CPU
- * serves those, so a region is not registered with any device.
- */
+/* The regions of weft.h: memory that peers may name in RMA operations. */
 #ifndef WEFT_NET_RMA_REGION_H
 #define WEFT_NET_RMA_REGION_H
 
 #include "net/rma/rma.h"
+#include "net/rma/shared.h"
 
 struct weft_region {
 	struct weft_slot slot; /* its id is the public handle */
 	char *base;
 	size_t len;
-	uint64_t rights;
+	uint64_t rights; /* all WEFT_REGION_* bits */
 	uint64_t secret[2];
-	size_t users;	       /* requests that have yet to touch it */
-	struct weft_op *close; /* which waits for them */
+	struct weft_ranges attachments; /* if it is dynamic */
+	struct weft_list users;		/* requests that have yet to touch it */
+	struct weft_list closers;	/* detaches that wait for those, and: */
+	struct weft_op *close;
+
+	/* What lets origins bypass the worker: see grant.c. */
+	struct weft_extent extent;  /* all zeros if it has no memory of ours */
+	struct weft_shared *shared; /* at the extent's start, or NULL */
+	bool allocated;
+	struct weft_list in_revoked;
+	struct weft_path *path; /* that has registered it, or NULL */
+	struct weft_region_mr mr;
 };
 
-/* The start of a struct weft_key. The rest is zero, and room to grow. */
-struct weft_key_fields {
-	uint64_t secret[2];
-	uint32_t index;
-};
-
-/* weft_region_open() for checked arguments, and weft_region_close(). */
+/*
+ * region.c: the calls of weft.h, for checked arguments. With @allocated, the
+ * first is weft_region_alloc().
+ */
 int weft_region_add(struct weft_rma *rma, const struct weft_region_args *args,
-		    weft_region_t *handle, struct weft_key *key);
+		    void **allocated, weft_region_t *handle,
+		    struct weft_key *key);
 int weft_region_remove(struct weft_rma *rma, weft_region_t handle,
 		       void *context);
+int weft_region_add_range(struct weft_rma *rma, weft_region_t handle,
+			  void *base, size_t len);
+int weft_region_remove_range(struct weft_rma *rma, weft_region_t handle,
+			     const void *base, void *context);
+
+/* End all direct access, at a shutdown; and free all, at the worker's close. */
+void weft_regions_revoke(struct weft_rma *rma);
+void weft_regions_destroy(void *rma);
+
+/* Complete the closes that no cross-memory copy holds up any more, or all. */
+void weft_regions_retry(struct weft_rma *rma, bool give_up);
 
 /* Return: the open region that has this key, or NULL. Any values are safe. */
 struct weft_region *weft_region_find(const struct weft_rma *rma, uint32_t index,
 				     const uint64_t secret[2]);
 
-/* One of its users has ended. */
-void weft_region_put(struct weft_rma *rma, struct weft_region *region);
+/* Whether the @len bytes at @offset are the region's. Any values are safe. */
+bool weft_region_covers(const struct weft_region *region, uint64_t offset,
+			uint64_t len);
+
+/* The served @op will touch its buffer, which is in @region, or has ended. */
+void weft_region_hold(struct weft_region *region, struct weft_op *op);
+void weft_region_put(struct weft_rma *rma, struct weft_op *op);
+
+/*
+ * grant.c. Allocate the region's memory if it is to have any, and set up each
+ * way to bypass the worker that it asks for and can have. Adds those to @key.
+ */
+int weft_region_grant(struct weft_rma *rma, struct weft_region *region,
+		      struct weft_key_fields *key);
+
+/* End those ways. A copy under way leaves it on @rma->revoked. */
+void weft_region_revoke(struct weft_rma *rma, struct weft_region *region);
+void weft_region_free_memory(const struct weft_region *region);
+
+/* C forbids adding to the NULL base of a dynamic region. */
+static inline char *weft_region_at(const struct weft_region *region,
+				   uint64_t offset)
+{
+	return (char *)((uintptr_t)region->base + offset);
+}
 
 #endif

@@ -1,11 +1,22 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * RMA: puts, gets and atomics on a peer's region. origin.c has the side that
- * asks, target.c the side that serves, and wire.h the exchanges.
+ * RMA: puts, gets, atomics and accumulates on a peer's region. An origin takes
+ * the first of these ways that the operation and the key allow:
+ *
+ *   local.c   On a node, it does the work within the call.
+ *   direct.c  Its NIC writes or reads the region.
+ *   origin.c  It sends a request, which target.c serves.
+ *   update.c  It sends an accumulate, or anything with a remote layout, in
+ *             fragments, which apply.c serves.
+ *
+ * order.c keeps the window, fences and flushes. wire.h has the exchanges.
  */
 #ifndef WEFT_NET_RMA_RMA_H
 #define WEFT_NET_RMA_RMA_H
 
+#include "mem/arena.h"
+#include "net/rma/key.h"
+#include "net/rma/mapping.h"
 #include "net/rma/wire.h"
 #include "net/rndv/rndv.h"
 
@@ -16,25 +27,76 @@ struct weft_staging;
 /* This folder's part of a worker. */
 struct weft_rma {
 	struct weft_transport *transport;
+	pid_t pid;
+
+	/* As an origin. */
+	struct weft_list busy; /* connections that a flush has something for */
+	struct weft_mappings mappings;
+
+	/* As a target. */
 	struct weft_pool regions;
+	struct weft_arena arena;
+	char *scratch; /* for apply.c, allocated at its first need */
+
+	/* What waits for another process on this node, which cannot wake us. */
+	struct weft_list blocked; /* updates, for a region's lock */
+	struct weft_list revoked; /* regions, for a cross-memory copy */
+	uint64_t waiting_since;
 };
 
 /* Its part of a connection. */
 struct weft_rma_conn {
 	struct weft_list in_order; /* our requests and flushes, oldest first */
-	uint32_t begun;		   /* of those requests */
-	int32_t failure;	   /* of a quiet request, for the next flush */
-	uint32_t logged_refusals;  /* a bit for each weft_refusal */
-	uint32_t served;	   /* the peer's requests under way */
+	struct weft_list in_busy;
+	int32_t failure; /* of a quiet request, for the next flush */
+	uint16_t begun;	 /* how much of the window those requests hold */
+	uint16_t served; /* the peer's requests under way */
+	/* The peer's updates that have been blocked, and have gone on since. */
+	uint16_t blocked;
+	uint16_t unblocked;
+	uint8_t logged_refusals; /* a bit for each weft_refusal */
+	bool mid_accumulate;	 /* one has begun, and has more to send */
+};
+
+/* A caller's checked arguments, for any kind of RMA operation. */
+struct weft_rma_call {
+	uint8_t type;  /* of its record, if it had no remote layout */
+	uint8_t kind;  /* the flags of an ATOMIC record */
+	uint8_t right; /* that it needs */
+	/* A put replaces bytes, and a get fetches them. */
+	uint8_t reduction;
+	uint8_t element;
+	uint32_t flags;
+	weft_peer_t peer;
+	struct weft_key_fields key;
+	uint64_t offset;
+	size_t len;
+	const void *source;
+	const struct weft_layout *source_layout;
+	void *old; /* gets what the region held */
+	const struct weft_layout *old_layout;
+	const struct weft_layout *remote;
+	union {
+		struct weft_operands operands;
+		const void *compare;
+	};
+	void *context;
+	struct weft_staging *staging; /* NULL unless a buffer is on a device */
 };
 
 /* What an origin asks for. */
 struct weft_rma_request {
 	uint8_t type;  /* of its record */
-	uint8_t flags; /* of an ATOMIC record */
+	uint8_t flags; /* likewise */
 	uint32_t region;
 	struct weft_place place;
-	struct weft_operands operands;
+	union {
+		struct weft_operands operands; /* of an atomic */
+		struct {
+			struct weft_rma_extras *extras; /* or NULL */
+			void *copy; /* of the payload, after a local flush */
+		};
+	};
 };
 
 /* Its part of an operation. */
@@ -44,37 +106,59 @@ struct weft_rma_op {
 		/* A request, or a flush. */
 		struct {
 			struct weft_list in_order;
-			int failure; /* that it carries to the next flush */
+			int failure;   /* that it carries to the next flush */
+			uint8_t share; /* of the window, once it has begun */
 			bool begun;
-			struct weft_rma_request request;
+			bool released; /* its buffers are the caller's again */
+			union {
+				struct weft_rma_request request;
+				struct weft_op *flush_of_all; /* or NULL */
+			};
 		} origin;
 		struct {
-			struct weft_region *region; /* if it counts as a user */
-			uint64_t request;	    /* the origin's operation */
-			uint64_t old;		    /* an atomic's result */
+			uint64_t request; /* the origin's operation */
 			enum weft_refusal refusal;
+			/* If it has yet to touch @range of a region. */
+			struct weft_region *region;
+			struct weft_range range;
+			struct weft_list in_region; /* or in the blocked ones */
+			uint64_t old[2];	    /* a short result */
 		} target;
+		/* A close or detach, which waits for the users of @range. */
+		struct {
+			struct weft_list in_region;
+			struct weft_range range;
+		} closer;
 	};
 };
 
-/* Pushes its undo step. */
+/* setup.c. It pushes its undo steps. */
 void weft_rma_init(struct weft_rma *rma, struct weft_transport *transport);
 
-/*
- * Start a put, a get or an atomic, as @request says. @args has the rest for all
- * three. @staging is NULL unless the buffer is on a device.
- */
-int weft_rma_start(struct weft_rma *rma, const struct weft_get_args *args,
-		   const struct weft_rma_request *request,
-		   struct weft_staging *staging);
+/* Retry what waits for other processes. Return: when to call again. */
+uint64_t weft_rma_expire(struct weft_rma *rma, uint64_t now);
 
+/* origin.c */
+int weft_rma_start(struct weft_rma *rma, const struct weft_rma_call *call);
+
+/* order.c */
 int weft_rma_flush(struct weft_rma *rma, const struct weft_flush_args *args);
+int weft_rma_flush_all(struct weft_rma *rma,
+		       const struct weft_flush_args *args);
 
-/* Within this folder: the handlers of its records. */
-int weft_rma_on_request(struct weft_conn *conn,
-			const struct weft_record *record);
-int weft_rma_on_result(struct weft_conn *conn,
-		       const struct weft_record *record);
+/* Return: 0 and the peer, or why no operation can start on it. */
+int weft_rma_find_peer(struct weft_transport *transport, weft_peer_t handle,
+		       struct weft_peer **peer);
+
+/* direct.c: act on a WEFT_EVENT_READ whose cookie has WEFT_OP_DIRECT. */
+#define WEFT_OP_DIRECT (1u << 31)
+void weft_rma_rdma_done(struct weft_op *op, int status);
+
+static inline struct weft_rma *
+weft_rma_of(const struct weft_transport *transport)
+{
+	return transport->protocols[WEFT_RMA_SLOT].state;
+}
 
 static inline struct weft_rma_conn *weft_rma_conn(const struct weft_conn *conn)
 {
@@ -96,9 +180,14 @@ static inline bool weft_rma_is_short(const struct weft_conn *conn,
 	return op->result.len <= weft_max(conn->eager_limit, sizeof(uint64_t));
 }
 
-static inline bool weft_atomic_kind_known(uint64_t kind)
+/* Call before putting something on @rma->blocked or @rma->revoked. */
+static inline void weft_rma_begin_waiting(struct weft_rma *rma)
 {
-	return kind >= WEFT_ATOMIC_ADD && kind <= WEFT_ATOMIC_COMPARE_SWAP;
+	const uint64_t now = weft_transport_now(rma->transport);
+
+	if (weft_list_empty(&rma->blocked) && weft_list_empty(&rma->revoked))
+		rma->waiting_since = now;
+	weft_transport_run_timer_by(rma->transport, now);
 }
 
 #endif

@@ -3,8 +3,14 @@
 #include "net/rma/rma.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
-#include "net/rma/region.h"
+#include "net/rma/origin.h"
+#include "net/rma/target.h"
+
+/* Between looks at what waits for another process, which double up to this. */
+#define MIN_PAUSE (20 * WEFT_US)
+#define MAX_PAUSE (10 * WEFT_MS)
 
 _Static_assert(sizeof(struct weft_rma_conn) <= WEFT_PROTOCOL_ROOM, "its slot");
 
@@ -14,6 +20,7 @@ static void describe_request(const struct weft_record *record,
 {
 	const struct weft_header *header = &record->header;
 	struct weft_place place;
+	struct weft_update update;
 	struct weft_bytes rest;
 	uint64_t len;
 
@@ -27,6 +34,12 @@ static void describe_request(const struct weft_record *record,
 	if (header->type == WEFT_RECORD_GET && rest.len == sizeof(len)) {
 		memcpy(&len, rest.data, sizeof(len));
 		weft_text_add(text, " len=%" PRIu64, len);
+	} else if (header->type == WEFT_RECORD_UPDATE &&
+		   rest.len >= sizeof(update)) {
+		memcpy(&update, rest.data, sizeof(update));
+		weft_text_add(text, " len=%u reduction=%u element=%u runs=%u",
+			      update.len, update.reduction, update.element,
+			      update.runs_size);
 	} else if (header->type == WEFT_RECORD_PUT) {
 		if (header->flags == WEFT_PUT_INLINE)
 			weft_text_add(text, " len=%zu", rest.len);
@@ -56,6 +69,8 @@ static const struct weft_record_type records[] = {
 	  describe_request },
 	{ WEFT_RECORD_ATOMIC, WEFT_ASKS_ANSWER, "ATOMIC", weft_rma_on_request,
 	  describe_request },
+	{ WEFT_RECORD_UPDATE, WEFT_ASKS_ANSWER, "UPDATE", weft_rma_on_update,
+	  describe_request },
 	{ WEFT_RECORD_RESULT, WEFT_ASKS_ANSWER, "RESULT", weft_rma_on_result,
 	  describe_result },
 	{ 0 },
@@ -64,6 +79,12 @@ static const struct weft_record_type records[] = {
 static void on_conn_created(struct weft_conn *conn)
 {
 	weft_list_init(&weft_rma_conn(conn)->in_order);
+	weft_list_init(&weft_rma_conn(conn)->in_busy);
+}
+
+static void on_conn_freed(struct weft_conn *conn)
+{
+	weft_list_remove(&weft_rma_conn(conn)->in_busy);
 }
 
 static bool has_state(const struct weft_conn *conn)
@@ -76,16 +97,46 @@ static bool has_state(const struct weft_conn *conn)
 
 static const struct weft_protocol_hooks hooks = {
 	.conn_created = on_conn_created,
+	.conn_freed = on_conn_freed,
+	.link_closed = weft_rma_on_link_closed,
 	.has_state = has_state,
 };
+
+static void free_scratch(void *arg)
+{
+	const struct weft_rma *rma = arg;
+
+	if (rma->scratch)
+		rma->transport->ctx.env->free(rma->scratch);
+}
 
 void weft_rma_init(struct weft_rma *rma, struct weft_transport *transport)
 {
 	struct weft_context *ctx = &transport->ctx;
 
 	rma->transport = transport;
+	rma->pid = getpid();
+	weft_list_init(&rma->busy);
+	weft_list_init(&rma->blocked);
+	weft_list_init(&rma->revoked);
+	weft_undo_push(&ctx->undo, free_scratch, rma);
+	weft_mappings_init(&rma->mappings, transport);
+	weft_undo_push(&ctx->undo, weft_mappings_destroy, &rma->mappings);
+	weft_arena_init(&rma->arena);
+	weft_undo_push(&ctx->undo, weft_arena_destroy, &rma->arena);
 	weft_pool_init(&rma->regions, ctx->env, sizeof(struct weft_region));
-	weft_undo_push(&ctx->undo, weft_pool_destroy, &rma->regions);
+	weft_undo_push(&ctx->undo, weft_regions_destroy, rma);
 	weft_transport_add_records(transport, records);
 	weft_transport_add_protocol(transport, WEFT_RMA_SLOT, &hooks, rma);
+}
+
+uint64_t weft_rma_expire(struct weft_rma *rma, uint64_t now)
+{
+	const uint64_t waited = weft_until(now, rma->waiting_since);
+
+	weft_rma_retry_blocked(rma, waited > MAX_PAUSE);
+	weft_regions_retry(rma, false);
+	if (weft_list_empty(&rma->blocked) && weft_list_empty(&rma->revoked))
+		return WEFT_NEVER;
+	return now + weft_min(weft_max(waited, MIN_PAUSE), MAX_PAUSE);
 }

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* The target's side of RMA: checking peers' requests, and carrying them out. */
+/* The target's side of puts, gets and atomics: checking and serving them. */
+#include "net/rma/target.h"
+
 #include "net/conn/record.h"
-#include "net/rma/region.h"
+#include "net/rma/reduce.h"
 
 /* A request's body, copied since the peer could change it in shared memory. */
 struct request {
@@ -13,11 +15,6 @@ struct request {
 		struct weft_rndv_source long_put;
 	};
 };
-
-static struct weft_rma *rma_of(const struct weft_transport *transport)
-{
-	return transport->protocols[WEFT_RMA_SLOT].state;
-}
 
 /* Return: whether @from has exactly @size bytes, and so was copied. */
 static bool copy_exactly(void *to, size_t size, struct weft_bytes from)
@@ -62,54 +59,29 @@ static bool decode(const struct weft_conn *conn,
 	return true;
 }
 
-static enum weft_refusal authorize(const struct weft_transport *transport,
-				   const struct weft_region *region,
-				   const struct request *request)
+enum weft_refusal weft_rma_authorize(const struct weft_transport *transport,
+				     const struct weft_region *region,
+				     uint64_t right)
 {
-	const uint64_t offset = request->place.offset, len = request->len;
-
 	if (transport->phase != WEFT_RUNNING)
 		return WEFT_REFUSED_CLOSING;
 	if (!region)
 		return WEFT_REFUSED_KEY;
-	if (!(region->rights & request->right))
-		return WEFT_REFUSED_RIGHTS;
-	if (offset > region->len || len > region->len - offset)
+	return region->rights & right ? WEFT_GRANTED : WEFT_REFUSED_RIGHTS;
+}
+
+static enum weft_refusal check_place(const struct weft_region *region,
+				     const struct request *request)
+{
+	const uint64_t offset = request->place.offset, len = request->len;
+
+	if (!weft_region_covers(region, offset, len))
 		return WEFT_REFUSED_BOUNDS;
 	if (request->right == WEFT_REGION_ATOMIC &&
-	    ((uintptr_t)region->base + offset) & (len - 1))
+	    (uintptr_t)weft_region_at(region, offset) & (len - 1))
 		return WEFT_REFUSED_ALIGNMENT;
 	return WEFT_GRANTED;
 }
-
-/* A function for each width, which returns the old value. */
-#define DEFINE_APPLY(bits)                                                   \
-	static uint64_t apply##bits(void *at, unsigned int kind,             \
-				    struct weft_operands with)               \
-	{                                                                    \
-		_Atomic uint##bits##_t *word = at;                           \
-		const uint##bits##_t operand = (uint##bits##_t)with.operand; \
-		uint##bits##_t old = (uint##bits##_t)with.compare;           \
-                                                                             \
-		switch (kind) {                                              \
-		case WEFT_ATOMIC_ADD:                                        \
-			return atomic_fetch_add(word, operand);              \
-		case WEFT_ATOMIC_AND:                                        \
-			return atomic_fetch_and(word, operand);              \
-		case WEFT_ATOMIC_OR:                                         \
-			return atomic_fetch_or(word, operand);               \
-		case WEFT_ATOMIC_XOR:                                        \
-			return atomic_fetch_xor(word, operand);              \
-		case WEFT_ATOMIC_SWAP:                                       \
-			return atomic_exchange(word, operand);               \
-		default:                                                     \
-			atomic_compare_exchange_strong(word, &old, operand); \
-			return old;                                          \
-		}                                                            \
-	}
-
-DEFINE_APPLY(32)
-DEFINE_APPLY(64)
 
 static size_t result_size(const struct weft_conn *conn, struct weft_op *op)
 {
@@ -144,7 +116,7 @@ static size_t write_result(struct weft_conn *conn, struct weft_op *op, char *to,
 	return 0;
 }
 
-/* The target's only state of its own. A long transfer has those of rndv/. */
+/* A long transfer has the states of rndv/ instead. */
 static const struct weft_op_state send_result = {
 	.name = "answering",
 	.queue = WEFT_QUEUE_OUTBOX,
@@ -158,21 +130,19 @@ static void on_put_copied(struct weft_conn *conn, struct weft_op *op)
 	weft_conn_enqueue(conn, op, &send_result);
 }
 
-static void on_served(struct weft_transport *transport, struct weft_op *op)
+void weft_rma_on_served(struct weft_transport *transport, struct weft_op *op)
 {
-	struct weft_region *region = weft_rma_op(op)->target.region;
-
 	weft_rma_conn(op->peer->conn)->served--;
+	if (weft_rma_op(op)->target.region)
+		weft_region_put(weft_rma_of(transport), op);
 	weft_op_free(transport, op);
-	if (region)
-		weft_region_put(rma_of(transport), region);
 }
 
 /* By record type, from WEFT_RECORD_PUT on. */
 static const struct weft_rndv_kind served_kinds[] = {
-	{ { "put by", false, on_served }, .copied = on_put_copied },
-	{ .op = { "get by", true, on_served } },
-	{ .op = { "atomic by", true, on_served } },
+	{ { "put by", false, weft_rma_on_served }, .copied = on_put_copied },
+	{ .op = { "get by", true, weft_rma_on_served } },
+	{ .op = { "atomic by", true, weft_rma_on_served } },
 };
 
 /* @op's buffer is the part of @region that was asked for, and not empty. */
@@ -184,10 +154,9 @@ static void carry_out(struct weft_op *op, struct weft_region *region,
 	struct weft_rma_op *served = weft_rma_op(op);
 
 	if (header->type == WEFT_RECORD_ATOMIC) {
-		served->target.old = (op->result.len == 4 ? apply32 : apply64)(
-			op->buffer.base, header->flags & ~WEFT_ATOMIC_NARROW,
-			request->operands);
-		op->buffer.base = (char *)&served->target.old;
+		served->target.old[0] = weft_atomic_apply(
+			op->buffer.base, header->flags, request->operands);
+		op->buffer.base = (char *)served->target.old;
 		return;
 	}
 	if (header->flags == WEFT_PUT_INLINE) {
@@ -198,10 +167,31 @@ static void carry_out(struct weft_op *op, struct weft_region *region,
 			op->result.len;
 		return;
 	}
-	served->target.region = region;
-	region->users++;
+	weft_region_hold(region, op);
 	if (header->type == WEFT_RECORD_PUT)
 		weft_rndv_receive(op, &request->long_put);
+}
+
+int weft_rma_accept(struct weft_conn *conn, const struct weft_header *header,
+		    const struct weft_op_kind *kind, struct weft_op **op)
+{
+	struct weft_transport *transport = conn->transport;
+
+	*op = NULL;
+	if (weft_rma_conn(conn)->served == WEFT_RMA_WINDOW)
+		return -EPROTO;
+	/* Our final DISCONNECT is on its way, and will fail the request. */
+	if (transport->phase != WEFT_RUNNING && !conn->open &&
+	    !weft_conn_has_work(conn))
+		return 0;
+	*op = weft_op_new(transport, kind, conn->peer, NULL);
+	if (!*op)
+		return -ENOMEM;
+	weft_rma_op(*op)->target.request = header->id;
+	weft_rma_op(*op)->target.region = NULL;
+	weft_list_init(&weft_rma_op(*op)->target.in_region);
+	weft_rma_conn(conn)->served++;
+	return 0;
 }
 
 int weft_rma_on_request(struct weft_conn *conn,
@@ -213,32 +203,25 @@ int weft_rma_on_request(struct weft_conn *conn,
 	enum weft_refusal refusal;
 	struct request request;
 	struct weft_op *op;
+	int err;
 
-	if (!decode(conn, record, &request) ||
-	    weft_rma_conn(conn)->served == WEFT_RMA_WINDOW)
+	if (!decode(conn, record, &request))
 		return -EPROTO;
-	/* Our final DISCONNECT is on its way, and will fail the request. */
-	if (transport->phase != WEFT_RUNNING && !conn->open &&
-	    !weft_conn_has_work(conn))
-		return 0;
-	op = weft_op_new(transport,
-			 &served_kinds[header->type - WEFT_RECORD_PUT].op,
-			 conn->peer, NULL);
-	if (!op)
-		return -ENOMEM;
-	region = weft_region_find(rma_of(transport), header->data,
+	err = weft_rma_accept(conn, header,
+			      &served_kinds[header->type - WEFT_RECORD_PUT].op,
+			      &op);
+	if (err || !op)
+		return err;
+	region = weft_region_find(weft_rma_of(transport), header->data,
 				  request.place.secret);
-	refusal = authorize(transport, region, &request);
-	weft_rma_op(op)->target.region = NULL;
-	weft_rma_op(op)->target.request = header->id;
-	weft_rma_op(op)->target.refusal = refusal;
-	weft_rma_conn(conn)->served++;
-	transport->ctx.counters[refusal ? WEFT_COUNTER_REFUSED
-					: WEFT_COUNTER_SERVED]++;
+	refusal = weft_rma_authorize(transport, region, request.right);
+	if (!refusal)
+		refusal = check_place(region, &request);
+	weft_rma_decide(transport, op, refusal);
 	weft_conn_enqueue(conn, op, &send_result);
 	if (refusal || !request.len)
 		return 0;
-	op->buffer.base = region->base + request.place.offset;
+	op->buffer.base = weft_region_at(region, request.place.offset);
 	op->result.len = op->result.sent_len = request.len;
 	carry_out(op, region, record, &request);
 	return 0;

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The records of RMA. The origin sends a request, and the target's CPU carries
- * it out:
+ * The records of RMA, for the operations that the target's CPU carries out:
  *
  *   short put, atomic   PUT or ATOMIC ->, <- RESULT
  *   short get           GET ->, <- RESULT with the bytes
@@ -9,6 +8,8 @@
  *                       with its FIN, and one by copy with a RESULT.
  *   long get            GET ->, then <- RESULT with an RTS and a rendezvous by
  *                       read; or at once <- DATA ... <- DATA
+ *   accumulate, or any  UPDATE ->, <- RESULT for each fragment. The target
+ *   remote layout       applies each on arrival, so they keep the link's order.
  *
  * A request that the target refuses gets a RESULT that says why.
  */
@@ -23,6 +24,7 @@ enum {
 	WEFT_RECORD_PUT = 10,	 /* the payload, or an RTS */
 	WEFT_RECORD_GET = 11,	 /* the length, in 64 bits */
 	WEFT_RECORD_ATOMIC = 12, /* weft_operands; @flags has the kind */
+	WEFT_RECORD_UPDATE = 18, /* a weft_update, its runs, its operands */
 
 	/*
 	 * @data is a weft_refusal. The bytes asked for follow, or with
@@ -35,6 +37,12 @@ enum {
 #define WEFT_PUT_INLINE (1u << 0)
 /* ATOMIC: the word has 32 bits. */
 #define WEFT_ATOMIC_NARROW (1u << 7)
+/* UPDATE: answer with the old bytes. */
+#define WEFT_UPDATE_FETCHES (1u << 0)
+/* UPDATE: it is an accumulate, and no put or get. */
+#define WEFT_UPDATE_ATOMIC (1u << 1)
+/* RESULT of an UPDATE: another one has more of this fragment's old bytes. */
+#define WEFT_RESULT_MORE (1u << 7)
 
 enum weft_refusal {
 	WEFT_GRANTED,
@@ -46,7 +54,7 @@ enum weft_refusal {
 	WEFT_NREFUSALS,
 };
 
-/* The requests that an origin may have under way, and so a target must keep. */
+/* The requests, or fragments, that an origin may have unanswered. */
 #define WEFT_RMA_WINDOW 256
 
 struct weft_place {
@@ -59,9 +67,32 @@ struct weft_operands {
 	uint64_t compare;
 };
 
+/* Without runs, the fragment's bytes are contiguous at the place. */
+struct weft_update {
+	uint32_t len; /* in packed bytes of the region */
+	uint16_t runs_size;
+	uint8_t reduction;
+	uint8_t element;
+};
+
+/* A struct weft_run. With @indexed, a table of @count int32_t follows. */
+struct __attribute__((packed)) weft_wire_run {
+	uint64_t offset; /* from the place, modulo 2^64 */
+	uint64_t stride;
+	uint16_t packed; /* offset in the fragment */
+	uint16_t pitch;
+	uint16_t len;
+	uint16_t count;
+	uint32_t indexed;
+};
+
 /* The part that all requests have. */
 #define WEFT_REQUEST (WEFT_HEADER + sizeof(struct weft_place))
 
-_Static_assert(WEFT_REQUEST == 40, "wire format");
+#define WEFT_UPDATE (WEFT_REQUEST + sizeof(struct weft_update))
+
+_Static_assert(WEFT_REQUEST == 40 && WEFT_UPDATE == WEFT_RECORD_HEADROOM &&
+		       sizeof(struct weft_wire_run) == 28,
+	       "wire format");
 
 #endif

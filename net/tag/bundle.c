@@ -112,7 +112,7 @@ static struct weft_header eager_header(const struct weft_op *op)
 static bool copy_and_finish(struct weft_transport *transport,
 			    struct weft_op *op, char *to)
 {
-	const int err = weft_buffer_pack_all(&op->buffer, to, op->result.len);
+	const int err = weft_buffer_pack(&op->buffer, 0, to, op->result.len);
 
 	transport->ctx.counters[WEFT_COUNTER_BUFFERED] += !err;
 	weft_op_finish(transport, op, err);

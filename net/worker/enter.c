@@ -56,6 +56,7 @@ int weft_worker_lock(struct weft_worker *worker)
 bool weft_worker_drained(const struct weft_worker *worker)
 {
 	return !worker->transport.links && !worker->staging.copies &&
+	       weft_list_empty(&worker->rma.revoked) &&
 	       !weft_conn_count_busy(&worker->transport);
 }
 

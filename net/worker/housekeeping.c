@@ -60,6 +60,7 @@ static void run_round(struct weft_worker *worker)
 	for (unsigned int i = 0; i < transport->path_count; i++)
 		if (transport->paths[i]->cache)
 			weft_cache_drop_stale(transport->paths[i]->cache);
+	weft_mappings_sweep(&worker->rma.mappings);
 	if (gpu->ops)
 		gpu->ops->sweep(gpu);
 	run_watchdog(worker);
@@ -98,6 +99,7 @@ static void on_timer(struct weft_task *task)
 		next = weft_min(next, now + TRIM_PAUSE);
 	next = weft_min(next, weft_link_expire(transport, now));
 	next = weft_min(next, weft_backlog_expire(&worker->tag, now));
+	next = weft_min(next, weft_rma_expire(&worker->rma, now));
 	for (unsigned int i = 0; i < transport->path_count; i++) {
 		struct weft_path *path = transport->paths[i];
 

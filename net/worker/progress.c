@@ -59,6 +59,14 @@ static inline void on_packet(struct weft_worker *worker,
 	}
 }
 
+static void on_rdma(struct weft_op *op, int status)
+{
+	if (op->flags & WEFT_OP_DIRECT)
+		weft_rma_rdma_done(op, status);
+	else
+		weft_rndv_read_done(op, status);
+}
+
 WEFT_NOINLINE static void on_other_event(struct weft_transport *transport,
 					 struct weft_path *path,
 					 const struct weft_event *event)
@@ -66,7 +74,7 @@ WEFT_NOINLINE static void on_other_event(struct weft_transport *transport,
 	struct weft_link *link = event->link;
 
 	if (event->kind == WEFT_EVENT_READ)
-		weft_rndv_read_done(event->cookie, event->status);
+		on_rdma(event->cookie, event->status);
 	else if (event->kind == WEFT_EVENT_CM_MSG)
 		weft_admit_cm_msg(transport, path, event);
 	else if (event->kind == WEFT_EVENT_FLUSHED && link && link->conn)

@@ -1,184 +1,267 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/*
- * The calls of weft.h for regions and RMA: check, take the guard, go to rma/.
- */
+/* The calls of weft.h for RMA operations: check, take the guard, go to rma/. */
 #include <inttypes.h>
 
 #include "core/sized.h"
-#include "net/rma/region.h"
+#include "net/rma/reduce.h"
 #include "net/worker/post.h"
 
 enum {
-	ALL_RIGHTS = WEFT_REGION_GET | WEFT_REGION_PUT | WEFT_REGION_ATOMIC,
-	KNOWN_FLAGS = WEFT_BLOCKING | WEFT_ACCESS_FENCE | WEFT_ACCESS_QUIET,
+	KNOWN_FLAGS = WEFT_BLOCKING | WEFT_ACCESS_FENCE | WEFT_ACCESS_QUIET |
+		      WEFT_ACCESS_SERVED,
 };
 
-static int check_region(const struct weft_region_args *args)
+/*
+ * Return: the caller's @args if that is this release's struct, or else @copy,
+ * filled in. NULL means failure with *@err.
+ */
+static inline const void *read_args(void *copy, size_t size, const void *args,
+				    int *err)
 {
-	if (!args->rights || args->rights & ~(uint64_t)ALL_RIGHTS)
-		return weft_fail(-EINVAL,
-				 "a region cannot have rights %#" PRIx64
-				 "; give one or more of WEFT_REGION_GET, "
-				 "WEFT_REGION_PUT and WEFT_REGION_ATOMIC",
-				 args->rights);
-	if (args->len > UINTPTR_MAX - (uintptr_t)args->base)
-		return weft_fail(-EINVAL,
-				 "a region of %zu bytes at %p would end past "
-				 "the last address",
-				 args->len, args->base);
-	return weft_buffer_check(args->base, args->len, NULL);
+	if (weft_likely(args && *(const size_t *)args == size))
+		return args;
+	*err = weft_sized_read(copy, size, args);
+	return *err ? NULL : copy;
 }
 
-int weft_region_open(struct weft_worker *worker,
-		     const struct weft_region_args *args, weft_region_t *region,
-		     struct weft_key *key)
+static inline int check_buffer(const void *buf, size_t len,
+			       const struct weft_layout *layout)
 {
-	struct weft_region_args known;
-	int err = weft_sized_read(&known, sizeof(known), args);
+	return buf && !layout ? 0 : weft_buffer_check(buf, len, layout);
+}
 
-	if (!err && (!region || !key))
-		err = weft_fail_null(
-			"the place for the region's handle or key");
-	if (!err)
-		err = check_region(&known);
-	if (!err)
-		err = weft_worker_enter(worker);
-	if (err)
+WEFT_NOINLINE static int check_remote(const struct weft_layout *remote,
+				      size_t len)
+{
+	/* Any address will do, since it has none on this side. */
+	const int err = weft_buffer_check(remote, len, remote);
+
+	if (err || remote->kind == WEFT_LAYOUT_STRIDED ||
+	    remote->kind == WEFT_LAYOUT_TYPE)
 		return err;
-	if (weft_worker_staging(worker, known.base, known.len, NULL))
-		err = weft_fail(-EOPNOTSUPP,
-				"a region cannot be in device memory; open it "
-				"on host memory, or use messages");
-	else
-		err = weft_region_add(&worker->rma, &known, region, key);
-	weft_worker_leave(worker);
-	return err;
+	return weft_fail(-EINVAL, "a remote layout must be "
+				  "WEFT_LAYOUT_STRIDED or WEFT_LAYOUT_TYPE");
 }
 
-int weft_region_close(struct weft_worker *worker, weft_region_t region,
-		      void *context)
+static inline int find_staging(struct weft_worker *worker,
+			       struct weft_rma_call *call)
 {
-	int result = weft_worker_enter(worker);
-
-	if (result)
-		return result;
-	result = weft_region_remove(&worker->rma, region, context);
-	weft_worker_leave(worker);
-	return result;
+	call->staging = NULL;
+	if (call->source || call->source_layout)
+		call->staging = weft_worker_staging(
+			worker, call->source, call->len, call->source_layout);
+	if (!call->staging && (call->old || call->old_layout))
+		call->staging = weft_worker_staging(
+			worker, call->old, call->len, call->old_layout);
+	if (!call->staging ||
+	    (call->type != WEFT_RECORD_UPDATE && !call->remote))
+		return 0;
+	return weft_fail(-EOPNOTSUPP,
+			 "an accumulate, or an operation with a remote layout, "
+			 "cannot have a buffer in device memory; copy it to "
+			 "the host");
 }
 
-/* Puts and atomics also come here, in the arguments of a get. */
-static int start_request(struct weft_worker *worker,
-			 const struct weft_get_args *args,
-			 struct weft_rma_request *request)
+/* @call has all but the last two arguments, and its buffers are checked. */
+WEFT_HOT WEFT_NOINLINE static int start(struct weft_worker *worker,
+					struct weft_rma_call *call,
+					const struct weft_key *key,
+					uint64_t flags)
 {
-	struct weft_key_fields key;
-	int result = 0;
+	int result;
 
-	if (args->flags & ~(uint64_t)KNOWN_FLAGS)
+	if (flags & ~(uint64_t)KNOWN_FLAGS)
 		return weft_fail(-EINVAL,
 				 "an RMA operation cannot have flags %#" PRIx64,
-				 args->flags);
-	if (!args->key)
+				 flags);
+	if (!key)
 		return weft_fail(-EINVAL, "the key is NULL; get one from the "
 					  "target's weft_region_open()");
-	if (request->type != WEFT_RECORD_ATOMIC && (args->layout || !args->buf))
-		result = weft_buffer_check(args->buf, args->len, args->layout);
+	result = call->remote ? check_remote(call->remote, call->len) : 0;
 	if (!result)
 		result = weft_worker_enter(worker);
 	if (result)
 		return result;
-	memcpy(&key, args->key, sizeof(key));
-	request->region = key.index;
-	request->place = (struct weft_place){ { key.secret[0], key.secret[1] },
-					      args->offset };
-	result = weft_rma_start(&worker->rma, args, request,
-				weft_worker_staging(worker, args->buf,
-						    args->len, args->layout));
-	weft_worker_leave_posted(worker, args->flags);
+	memcpy(&call->key, key, sizeof(call->key));
+	call->flags = (uint32_t)flags;
+	result = find_staging(worker, call);
+	if (!result)
+		result = weft_rma_start(&worker->rma, call);
+	weft_worker_leave_posted(worker, flags);
 	return result;
 }
 
-/* weft_sized_read(), at less cost if the caller has this release's struct. */
-static inline int read_args(void *to, size_t size, const void *from)
-{
-	if (weft_unlikely(!from || *(const size_t *)from != size))
-		return weft_sized_read(to, size, from);
-	memcpy(to, from, size);
-	return 0;
-}
-
-_Static_assert(sizeof(struct weft_put_args) == sizeof(struct weft_get_args),
-	       "the two differ only in a const");
-
-static int put_or_get(struct weft_worker *worker, const void *args,
-		      uint8_t type)
-{
-	struct weft_rma_request request = { .type = type };
-	struct weft_get_args known;
-	const int err = read_args(&known, sizeof(known), args);
-
-	return err ? err : start_request(worker, &known, &request);
-}
+/*
+ * The fields that all the structs of arguments have. An initialiser would zero
+ * the whole call first, which takes as long as a put to mapped memory.
+ */
+#define BEGIN_CALL(call, args, record, needed_right)                \
+	((call).type = (record), (call).kind = 0,                   \
+	 (call).right = (needed_right), (call).peer = (args)->peer, \
+	 (call).offset = (args)->offset, (call).len = (args)->len,  \
+	 (call).context = (args)->context, (call).source = NULL,    \
+	 (call).source_layout = NULL, (call).old = NULL,            \
+	 (call).old_layout = NULL, (call).remote = NULL,            \
+	 (call).element = WEFT_UINT8, (call).reduction = WEFT_REDUCE_NO_OP)
 
 int weft_put(struct weft_worker *worker, const struct weft_put_args *args)
 {
-	return put_or_get(worker, args, WEFT_RECORD_PUT);
+	struct weft_put_args copy;
+	struct weft_rma_call call;
+	int err;
+
+	args = read_args(&copy, sizeof(copy), args, &err);
+	if (args)
+		err = check_buffer(args->buf, args->len, args->layout);
+	if (err)
+		return err;
+	BEGIN_CALL(call, args, WEFT_RECORD_PUT, WEFT_REGION_PUT);
+	call.reduction = WEFT_REDUCE_REPLACE;
+	call.source = args->buf;
+	call.source_layout = args->layout;
+	call.remote = args->remote;
+	return start(worker, &call, args->key, args->flags);
 }
 
 int weft_get(struct weft_worker *worker, const struct weft_get_args *args)
 {
-	return put_or_get(worker, args, WEFT_RECORD_GET);
+	struct weft_get_args copy;
+	struct weft_rma_call call;
+	int err;
+
+	args = read_args(&copy, sizeof(copy), args, &err);
+	if (args)
+		err = check_buffer(args->buf, args->len, args->layout);
+	if (err)
+		return err;
+	BEGIN_CALL(call, args, WEFT_RECORD_GET, WEFT_REGION_GET);
+	call.old = args->buf;
+	call.old_layout = args->layout;
+	call.remote = args->remote;
+	return start(worker, &call, args->key, args->flags);
+}
+
+static int check_atomic(const struct weft_atomic_args *args)
+{
+	if (args->len != 4 && args->len != 8)
+		return weft_fail(-EINVAL,
+				 "an atomic's len is %zu; it must be 4 or 8",
+				 args->len);
+	if (!weft_atomic_kind_known(args->kind))
+		return weft_fail(-EINVAL,
+				 "an atomic's kind is %" PRIu64 "; it must be "
+				 "one of WEFT_ATOMIC_*",
+				 args->kind);
+	return 0;
 }
 
 int weft_atomic(struct weft_worker *worker, const struct weft_atomic_args *args)
 {
-	struct weft_rma_request request = { .type = WEFT_RECORD_ATOMIC };
-	struct weft_atomic_args known;
-	const int err = read_args(&known, sizeof(known), args);
+	struct weft_atomic_args copy;
+	struct weft_rma_call call;
+	int err;
 
+	args = read_args(&copy, sizeof(copy), args, &err);
+	if (args)
+		err = check_atomic(args);
 	if (err)
 		return err;
-	if (known.len != 4 && known.len != 8)
+	BEGIN_CALL(call, args, WEFT_RECORD_ATOMIC, WEFT_REGION_ATOMIC);
+	call.kind =
+		(uint8_t)args->kind | (args->len == 4 ? WEFT_ATOMIC_NARROW : 0);
+	call.old = args->old;
+	call.operands = (struct weft_operands){ args->operand, args->compare };
+	return start(worker, &call, args->key, args->flags);
+}
+
+static int check_accumulate(const struct weft_accumulate_args *args)
+{
+	const size_t size = weft_element_size(args->element);
+	int err = 0;
+
+	if (!weft_reduction_allowed(args->reduction, args->element))
 		return weft_fail(-EINVAL,
-				 "an atomic's len is %zu; it must be 4 or 8",
-				 known.len);
-	if (!weft_atomic_kind_known(known.kind))
+				 "an accumulate cannot do reduction %u on "
+				 "element %u; see enum weft_reduction",
+				 args->reduction, args->element);
+	if (args->len != size && args->len % size)
 		return weft_fail(-EINVAL,
-				 "an atomic's kind is %" PRIu64 "; it must be "
-				 "one of WEFT_ATOMIC_*",
-				 known.kind);
-	request.flags =
-		(uint8_t)known.kind | (known.len == 4 ? WEFT_ATOMIC_NARROW : 0);
-	request.operands =
-		(struct weft_operands){ known.operand, known.compare };
-	return start_request(worker,
-			     &(struct weft_get_args){
-				     .peer = known.peer,
-				     .key = known.key,
-				     .offset = known.offset,
-				     .flags = known.flags,
-				     .buf = known.old,
-				     .len = known.len,
-				     .context = known.context,
-			     },
-			     &request);
+				 "an accumulate's len is %zu; it must be a "
+				 "multiple of its element's %zu packed bytes",
+				 args->len, size);
+	if (args->reduction == WEFT_REDUCE_COMPARE_SWAP &&
+	    (args->len != size || !args->compare))
+		return weft_fail(-EINVAL,
+				 "a compare-and-swap needs exactly one "
+				 "element, and one to compare with");
+	if (args->reduction != WEFT_REDUCE_NO_OP)
+		err = check_buffer(args->buf, args->len, args->layout);
+	if (!err && args->old_layout)
+		err = weft_buffer_check(args->old, args->len, args->old_layout);
+	return err;
+}
+
+int weft_accumulate(struct weft_worker *worker,
+		    const struct weft_accumulate_args *args)
+{
+	struct weft_accumulate_args copy;
+	struct weft_rma_call call;
+	int err;
+
+	args = read_args(&copy, sizeof(copy), args, &err);
+	if (args)
+		err = check_accumulate(args);
+	if (err)
+		return err;
+	BEGIN_CALL(call, args, WEFT_RECORD_UPDATE, WEFT_REGION_ATOMIC);
+	call.reduction = (uint8_t)args->reduction;
+	call.element = (uint8_t)args->element;
+	if (args->reduction != WEFT_REDUCE_NO_OP) {
+		call.source = args->buf;
+		call.source_layout = args->layout;
+	}
+	call.old = args->old;
+	call.old_layout = args->old_layout;
+	call.remote = args->remote;
+	call.compare = args->compare;
+	return start(worker, &call, args->key, args->flags);
+}
+
+static inline int flush(struct weft_worker *worker,
+			const struct weft_flush_args *args, bool all)
+{
+	struct weft_flush_args copy;
+	int result;
+
+	args = read_args(&copy, sizeof(copy), args, &result);
+	if (!args)
+		return result;
+	if (args->flags & ~(uint64_t)(WEFT_BLOCKING | WEFT_FLUSH_LOCAL))
+		return weft_fail(-EINVAL, "a flush cannot have flags %#" PRIx64,
+				 args->flags);
+	if (all && args->peer != WEFT_ANY_PEER)
+		return weft_fail(-EINVAL, "a flush of all peers names none; "
+					  "give WEFT_ANY_PEER");
+	result = weft_worker_enter(worker);
+	if (result)
+		return result;
+	result = all ? weft_rma_flush_all(&worker->rma, args)
+		     : weft_rma_flush(&worker->rma, args);
+	/* A caller whose buffers are free already will not block after all. */
+	weft_worker_leave_posted(worker, args->flags & WEFT_FLUSH_LOCAL &&
+							 result == WEFT_DONE
+						 ? 0
+						 : args->flags);
+	return result;
 }
 
 int weft_flush(struct weft_worker *worker, const struct weft_flush_args *args)
 {
-	struct weft_flush_args known;
-	int result = read_args(&known, sizeof(known), args);
+	return flush(worker, args, false);
+}
 
-	if (!result && known.flags & ~(uint64_t)WEFT_BLOCKING)
-		result = weft_fail(-EINVAL,
-				   "a flush cannot have flags %#" PRIx64,
-				   known.flags);
-	if (!result)
-		result = weft_worker_enter(worker);
-	if (result)
-		return result;
-	result = weft_rma_flush(&worker->rma, &known);
-	weft_worker_leave_posted(worker, known.flags);
-	return result;
+int weft_flush_all(struct weft_worker *worker,
+		   const struct weft_flush_args *args)
+{
+	return flush(worker, args, true);
 }

@@ -3,6 +3,7 @@
 #include "net/conn/link.h"
 #include "net/conn/park.h"
 #include "net/conn/service.h"
+#include "net/rma/region.h"
 #include "net/worker/enter.h"
 
 void weft_shutdown_begin(struct weft_worker *worker)
@@ -10,6 +11,7 @@ void weft_shutdown_begin(struct weft_worker *worker)
 	struct weft_transport *transport = &worker->transport;
 
 	transport->phase = WEFT_DRAINING;
+	weft_regions_revoke(&worker->rma);
 	weft_tag_end_receives_from_any(&worker->tag, -ESHUTDOWN);
 	for (uint32_t i = 0; i < transport->peers.capacity; i++) {
 		struct weft_peer *peer = weft_pool_at(&transport->peers, i);
@@ -49,16 +51,23 @@ int weft_shutdown_finish(struct weft_worker *worker)
 {
 	struct weft_transport *transport = &worker->transport;
 	const size_t busy = weft_conn_count_busy(transport);
+	const bool copying = !weft_list_empty(&worker->rma.revoked);
 
 	for (uint32_t i = 0; i < transport->peers.capacity; i++)
 		if (weft_peer_conn_at(transport, i))
 			weft_link_abort(weft_peer_conn_at(transport, i),
 					-ESHUTDOWN, "our worker is shut down");
 	complete_draining(worker);
+	weft_regions_retry(&worker->rma, true);
 	weft_undo_to(&transport->ctx.undo, worker->undo_before_paths);
 	transport->path_count = 0;
 	transport->phase = WEFT_STOPPED;
 	atomic_store(&worker->background.dormant, false);
+	if (copying)
+		return weft_fail(-ETIMEDOUT,
+				 "shutdown timed out while a stopped process "
+				 "was accessing a direct region; that may end "
+				 "later, so do not reuse the region's memory");
 	if (!busy)
 		return 0;
 	return weft_fail(-ETIMEDOUT,

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "core/fork.h"
+#include "mem/memfd.h"
 #include "net/path/shm/shm.h"
 
 enum {
@@ -176,30 +177,17 @@ static void keep_passed(struct weft_shm_link *link, struct msghdr *message)
 	}
 }
 
-/*
- * Opening or closing another file, such as a terminal, could have effects. So
- * it is checked through O_PATH first. Return: a descriptor or a negative errno.
- */
+/* Return: a descriptor or a negative errno. */
 static int open_name(pid_t pid, const struct name *name)
 {
-	char path[64];
+	int fd = weft_memfd_open(pid, (int)name->fd);
 	struct stat file;
-	int handle, fd = -ESTALE;
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", (int)pid, (int)name->fd);
-	handle = weft_fd_private(open(path, O_PATH | O_CLOEXEC));
-	if (handle < 0)
-		return -errno;
-	if (!fstat(handle, &file) && S_ISREG(file.st_mode) &&
-	    file.st_dev == name->device && file.st_ino == name->inode) {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
-		fd = weft_fd_private(
-			open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));
-		if (fd < 0)
-			fd = -errno;
-	}
-	weft_fd_close(&handle);
-	return fd;
+	if (fd < 0 || (!fstat(fd, &file) && file.st_dev == name->device &&
+		       file.st_ino == name->inode))
+		return fd;
+	weft_fd_close(&fd);
+	return -ESTALE;
 }
 
 /* Return: false if the peer has to pass its descriptors after all. */

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * What lets origins bypass a region's worker: a page and perhaps memory in the
+ * arena, and an mr. A region that cannot have one of them works without, so
+ * only the allocation of its memory can fail.
+ */
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include "net/conn/route.h"
+#include "net/rma/region.h"
+
+static void log_fallback(const struct weft_rma *rma,
+			 const struct weft_region *region, const char *whom)
+{
+	weft_log(&rma->transport->ctx.log, WEFT_LOG_INFO,
+		 "this worker has to serve a region of %zu bytes to %s: %s",
+		 region->len, whom, weft_last_error());
+}
+
+/* The kernel would grant any amount of shared memory, and fail at its use. */
+static int check_amount(size_t len)
+{
+	struct sysinfo node;
+
+	if (sysinfo(&node) ||
+	    len / node.mem_unit <= node.totalram + node.totalswap)
+		return 0;
+	return weft_fail(-ENOMEM,
+			 "cannot allocate a region of %zu bytes, which is more "
+			 "than this node has",
+			 len);
+}
+
+static void share(struct weft_rma *rma, struct weft_region *region,
+		  struct weft_key_fields *key)
+{
+	if (weft_arena_alloc(&rma->arena, &region->extent)) {
+		log_fallback(rma, region, "its own node");
+		return;
+	}
+	region->shared = (void *)region->extent.base;
+	region->shared->address = (uintptr_t)region->shared;
+	atomic_store(&region->shared->token, weft_shared_token(region->secret));
+	key->page |= region->extent.offset | WEFT_KEY_SHARED |
+		     (region->allocated ? WEFT_KEY_MAPPABLE : 0);
+	key->pid = rma->pid;
+	key->fd = rma->arena.fd;
+}
+
+static int allocate(struct weft_rma *rma, struct weft_region *region,
+		    struct weft_key_fields *key)
+{
+	const size_t page = (size_t)getpagesize();
+	struct weft_extent *extent = &region->extent;
+	const int err = check_amount(region->len);
+
+	if (err)
+		return err;
+	extent->size = page + weft_round_up(region->len, page);
+	share(rma, region, key);
+	if (!region->shared) {
+		void *base = mmap(NULL, extent->size, PROT_READ | PROT_WRITE,
+				  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+		if (base == MAP_FAILED)
+			return weft_fail(-ENOMEM,
+					 "cannot map a region of %zu bytes: "
+					 "%s; see 'ulimit -v' and "
+					 "vm.max_map_count",
+					 region->len, strerror(errno));
+		extent->base = base;
+	}
+	region->base = extent->base + page;
+	return 0;
+}
+
+/* A key has room for one rkey, so only the best network gets an mr. */
+static void register_region(struct weft_rma *rma, struct weft_region *region,
+			    struct weft_key_fields *key)
+{
+	struct weft_transport *transport = rma->transport;
+	const uint64_t rights =
+		region->rights & (WEFT_REGION_GET | WEFT_REGION_PUT);
+	struct weft_path *path = NULL;
+
+	for (unsigned int i = 0; !path && i < transport->path_count; i++)
+		if (transport->paths[i]->ops->open_region)
+			path = transport->paths[i];
+	if (!path || !rights)
+		return;
+	if (path->ops->open_region(path, region->base, region->len, rights,
+				   &region->mr)) {
+		log_fallback(rma, region, "other nodes");
+		return;
+	}
+	region->path = path;
+	transport->ctx.direct_regions++;
+	key->rkey = region->mr.key;
+	key->page |= (path->ops->id == WEFT_PATH_VERBS ? WEFT_KEY_ON_VERBS
+						       : WEFT_KEY_ON_OFI) |
+		     (region->mr.zero_based ? WEFT_KEY_ZERO_BASED : 0);
+}
+
+int weft_region_grant(struct weft_rma *rma, struct weft_region *region,
+		      struct weft_key_fields *key)
+{
+	const int err = region->allocated ? allocate(rma, region, key) : 0;
+
+	if (err || !(region->rights & WEFT_REGION_DIRECT) || !region->len)
+		return err;
+	if (!region->allocated &&
+	    weft_route_find(rma->transport, WEFT_PATH_SHM)) {
+		region->extent.size = (size_t)getpagesize();
+		share(rma, region, key);
+	}
+	register_region(rma, region, key);
+	return 0;
+}
+
+void weft_region_revoke(struct weft_rma *rma, struct weft_region *region)
+{
+	if (region->path) {
+		region->path->ops->close_region(region->path, &region->mr);
+		rma->transport->ctx.direct_regions--;
+		region->path = NULL;
+	}
+	if (!region->shared || !atomic_exchange(&region->shared->token, 0))
+		return;
+	/* An origin that is late at allocated memory harms nobody. */
+	if (!region->allocated && weft_shared_in_use(region->shared)) {
+		weft_rma_begin_waiting(rma);
+		weft_list_append(&rma->revoked, &region->in_revoked);
+	}
+}
+
+void weft_region_free_memory(const struct weft_region *region)
+{
+	if (region->extent.base)
+		weft_extent_free(&region->extent);
+}

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/*
+ * Operations that an origin carries out within the call, on a region of its
+ * node: any kind on memory that it maps, and contiguous puts and gets on other
+ * memory by cross-memory attach.
+ *
+ * Whatever is in doubt here goes to the target, which refuses it with a reason.
+ */
+#include <errno.h>
+#include <sys/uio.h>
+
+#include "net/layout/copy.h"
+#include "net/rma/origin.h"
+#include "net/rma/runs.h"
+
+/*
+ * A process id could name another process by the time that we write to it. The
+ * ids cannot wrap around in so short a time after a check.
+ */
+#define VERIFIED_FOR (10 * WEFT_MS)
+
+/* The three buffers of an operation. */
+struct sides {
+	struct weft_buffer source;
+	struct weft_buffer old;
+	struct weft_buffer region;
+};
+
+static int copy_buffer(struct weft_buffer *to, struct weft_buffer *from,
+		       size_t len)
+{
+	char tile[WEFT_COPY_TILE];
+	int err = 0;
+
+	/* A worker's own region may overlap the buffer. */
+	if (!to->layout && !from->layout)
+		memmove(to->base, from->base, len);
+	else if (!to->layout)
+		err = weft_buffer_pack(from, 0, to->base, len);
+	else if (!from->layout)
+		err = weft_buffer_unpack(to, 0, from->base, len);
+	else
+		for (size_t at = 0, part; !err && at < len; at += part) {
+			part = weft_min(len - at, sizeof(tile));
+			err = weft_buffer_pack(from, at, tile, part);
+			if (!err)
+				err = weft_buffer_unpack(to, at, tile, part);
+		}
+	return err;
+}
+
+/* Accumulate the @len bytes at @at, which fit in a tile if a side needs one. */
+static int accumulate_part(const struct weft_rma_call *call,
+			   struct sides *sides, size_t at, size_t len)
+{
+	const bool operates = call->reduction != WEFT_REDUCE_NO_OP;
+	const bool compares = call->reduction == WEFT_REDUCE_COMPARE_SWAP;
+	char operand_tile[WEFT_COPY_TILE], region_tile[WEFT_COPY_TILE];
+	const char *operands = operand_tile;
+	char *elements = region_tile;
+
+	if (compares)
+		memcpy(operand_tile + len, call->compare, len);
+	if (operates && !sides->source.layout && !compares && !call->old)
+		operands = sides->source.base + at;
+	else if (operates &&
+		 weft_buffer_pack(&sides->source, at, operand_tile, len))
+		return -EIO;
+	if (call->remote)
+		weft_buffer_pack(&sides->region, at, elements, len);
+	else
+		elements = sides->region.base + at;
+	if ((call->old || call->old_layout) &&
+	    weft_buffer_unpack(&sides->old, at, elements, len))
+		return -EIO;
+	weft_reduce(call->reduction, call->element, elements, operands, len);
+	if (call->remote && operates)
+		weft_buffer_unpack(&sides->region, at, elements, len);
+	return 0;
+}
+
+static int accumulate(const struct weft_rma_call *call, struct sides *sides)
+{
+	size_t step = WEFT_COPY_TILE;
+	int err = 0;
+
+	if (call->len > step)
+		step -= step % weft_element_size(call->element);
+	for (size_t at = 0; !err && at < call->len; at += step)
+		err = accumulate_part(call, sides, at,
+				      weft_min(call->len - at, step));
+	return err;
+}
+
+static bool on_memory(const struct weft_rma *rma,
+		      const struct weft_mapping *mapping,
+		      const struct weft_rma_call *call, int *status)
+{
+	struct sides sides = {
+		{ (char *)call->source, .layout = call->source_layout },
+		{ call->old, .layout = call->old_layout },
+		{ mapping->memory + call->offset, .layout = call->remote },
+	};
+	uint64_t old;
+
+	switch (call->type) {
+	case WEFT_RECORD_PUT:
+		*status = copy_buffer(&sides.region, &sides.source, call->len);
+		return true;
+	case WEFT_RECORD_GET:
+		*status = copy_buffer(&sides.old, &sides.region, call->len);
+		return true;
+	case WEFT_RECORD_ATOMIC:
+		if (call->offset & (call->len - 1))
+			return false;
+		old = weft_atomic_apply(sides.region.base, call->kind,
+					call->operands);
+		if (call->old)
+			memcpy(call->old, &old, call->len == 4 ? 4 : 8);
+		return true;
+	default:
+		if (!weft_shared_lock(mapping->shared, rma->pid))
+			return false;
+		*status = accumulate(call, &sides);
+		weft_shared_unlock(mapping->shared);
+		return true;
+	}
+}
+
+/* Return: 0 or a negative errno. The kernel copies at most 2 GiB in a call. */
+static int cross_copy(pid_t pid, char *local, uint64_t remote, size_t len,
+		      bool writes)
+{
+	while (len) {
+		const struct iovec here = { local, len };
+		const struct iovec there = { (void *)remote, len };
+		const ssize_t copied =
+			writes ? process_vm_writev(pid, &here, 1, &there, 1, 0)
+			       : process_vm_readv(pid, &here, 1, &there, 1, 0);
+
+		if (copied <= 0)
+			return copied ? -errno : -EFAULT;
+		local += copied;
+		remote += (size_t)copied;
+		len -= (size_t)copied;
+	}
+	return 0;
+}
+
+/* Whether we may attach to the key's process, and it still is the owner. */
+static bool verify(const struct weft_rma *rma, struct weft_mapping *mapping)
+{
+	const uint64_t now = weft_transport_now(rma->transport);
+	uint64_t token = 0;
+	int err;
+
+	if (now < mapping->verified_until || mapping->denied)
+		return !mapping->denied;
+	err = cross_copy(mapping->key.pid, (char *)&token,
+			 mapping->shared->address, sizeof(token), false);
+	mapping->verified_until = now + VERIFIED_FOR;
+	mapping->denied = token != weft_shared_token(mapping->key.secret);
+	if (mapping->denied)
+		weft_trace(&rma->transport->ctx.log,
+			   "no cross-memory attach to process %d: %s",
+			   (int)mapping->key.pid,
+			   err ? strerror(-err) : "it has closed the region");
+	return !mapping->denied;
+}
+
+WEFT_NOINLINE static bool by_attach(const struct weft_rma *rma,
+				    struct weft_mapping *mapping,
+				    const struct weft_rma_call *call)
+{
+	const bool writes = call->type == WEFT_RECORD_PUT;
+	char *local = writes ? (char *)call->source : call->old;
+	const uint64_t remote = call->key.base + call->offset;
+	_Atomic pid_t *slot = weft_shared_enter(
+		mapping->shared, weft_shared_token(call->key.secret), rma->pid);
+	bool done = true;
+
+	if (!slot)
+		return false;
+	if (mapping->owner == rma->transport->ctx.id)
+		memmove(writes ? (void *)remote : local,
+			writes ? local : (void *)remote, call->len);
+	else
+		done = verify(rma, mapping) &&
+		       !cross_copy(call->key.pid, local, remote, call->len,
+				   writes);
+	atomic_store_explicit(slot, 0, memory_order_release);
+	return done;
+}
+
+/* Whether @call need not queue behind the requests that are under way. */
+static bool may_overtake(const struct weft_conn *conn,
+			 const struct weft_rma_call *call)
+{
+	if (weft_list_empty(&weft_rma_conn(conn)->in_order))
+		return true;
+	return call->right != WEFT_REGION_ATOMIC &&
+	       !(call->flags & WEFT_ACCESS_FENCE) &&
+	       !weft_conn_has(conn, WEFT_QUEUE_RMA);
+}
+
+static bool is_candidate(const struct weft_peer *peer,
+			 const struct weft_rma_call *call)
+{
+	const struct weft_conn *conn = peer->conn;
+	const uint64_t flags = call->key.page;
+
+	if (!(flags & WEFT_KEY_SHARED) || !(flags & call->right) ||
+	    call->flags & WEFT_ACCESS_SERVED || call->staging || !call->len)
+		return false;
+	if (conn && ((conn->link && weft_path_is_network(conn->link->path)) ||
+		     !may_overtake(conn, call)))
+		return false;
+	/* The kernel would pin pages for each block of a layout. */
+	return flags & WEFT_KEY_MAPPABLE ||
+	       (call->right != WEFT_REGION_ATOMIC && !call->remote &&
+		!call->source_layout && !call->old_layout);
+}
+
+bool weft_rma_try_local(struct weft_rma *rma, const struct weft_peer *peer,
+			const struct weft_rma_call *call, int *status)
+{
+	struct weft_mapping *mapping;
+
+	if (!is_candidate(peer, call))
+		return false;
+	mapping = weft_mapping_get(&rma->mappings, peer, &call->key);
+	if (!mapping || !weft_runs_fit(call->remote, call->offset, call->len,
+				       call->key.len))
+		return false;
+	*status = 0;
+	if (!(mapping->memory ? on_memory(rma, mapping, call, status)
+			      : by_attach(rma, mapping, call)))
+		return false;
+	/* A completion promises that later loads and stores come after it. */
+	if (call->right != WEFT_REGION_ATOMIC)
+		atomic_thread_fence(memory_order_seq_cst);
+	return true;
+}

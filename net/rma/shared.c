@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The lock and the users of a region's shared page, whose holders may die. */
+#include "net/rma/shared.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum {
+	LOCK_LOOKS = 1024
+};
+
+/* A zombie counts: its parent may be the very process that waits for it. */
+static bool is_dead(pid_t pid)
+{
+	char text[512];
+	const char *state;
+	FILE *file;
+	size_t len;
+
+	snprintf(text, sizeof(text), "/proc/%d/stat", (int)pid);
+	file = fopen(text, "re");
+	if (!file)
+		return errno == ENOENT;
+	len = fread(text, 1, sizeof(text) - 1, file);
+	fclose(file);
+	text[len] = '\0';
+	/* The state follows the command's name, which may hold any byte. */
+	state = strrchr(text, ')');
+	return state && !strncmp(state, ") Z", 3);
+}
+
+bool weft_shared_lock_contended(struct weft_shared *shared, pid_t self)
+{
+	for (int i = 0; i < LOCK_LOOKS; i++) {
+		weft_relax();
+		if (!atomic_load_explicit(&shared->lock,
+					  memory_order_relaxed) &&
+		    weft_shared_try_lock(shared, self))
+			return true;
+	}
+	return false;
+}
+
+/* Return: whether a living process holds @word. */
+static bool clear_if_dead(_Atomic pid_t *word)
+{
+	pid_t holder = atomic_load(word);
+
+	if (holder && is_dead(holder) &&
+	    atomic_compare_exchange_strong(word, &holder, 0))
+		return false;
+	return holder;
+}
+
+void weft_shared_break_lock(struct weft_shared *shared)
+{
+	clear_if_dead(&shared->lock);
+}
+
+/*
+ * An origin takes a slot and then reads the token. The owner zeroes the token
+ * and then reads the slots. All four are sequentially consistent, so at least
+ * one side sees the other.
+ */
+_Atomic pid_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
+				 pid_t self)
+{
+	/* The ranks of a node have adjacent ids. Spread them over the lines. */
+	const size_t first = (size_t)self * 17;
+
+	for (size_t i = 0; i < WEFT_SHARED_USERS; i++) {
+		_Atomic pid_t *slot =
+			&shared->users[(first + i) % WEFT_SHARED_USERS];
+		pid_t user = 0;
+
+		if (!atomic_compare_exchange_strong(slot, &user, self))
+			continue;
+		if (atomic_load(&shared->token) == token)
+			return slot;
+		atomic_store(slot, 0);
+		break;
+	}
+	return NULL;
+}
+
+bool weft_shared_in_use(struct weft_shared *shared)
+{
+	for (size_t i = 0; i < WEFT_SHARED_USERS; i++)
+		if (clear_if_dead(&shared->users[i]))
+			return true;
+	return false;
+}

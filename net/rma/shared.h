@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The page that a direct or allocated region shares with origins on its node.
+ * It lies in the owner's arena, in front of the region's memory if that was
+ * allocated.
+ */
+#ifndef WEFT_NET_RMA_SHARED_H
+#define WEFT_NET_RMA_SHARED_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "core/util.h"
+
+#define WEFT_SHARED_USERS 512
+
+struct weft_shared {
+	_Atomic uint64_t token; /* zero once the region is closed */
+	uint64_t address;	/* of this page, in the owner's process */
+
+	/* The process that is applying an accumulate, or zero. */
+	alignas(128) _Atomic pid_t lock;
+
+	/* The processes that are inside a cross-memory copy, in any order. */
+	alignas(128) _Atomic pid_t users[WEFT_SHARED_USERS];
+};
+
+_Static_assert(sizeof(struct weft_shared) <= 4096, "one page");
+
+/* Return: whether it got the lock within some tens of microseconds. */
+bool weft_shared_lock_contended(struct weft_shared *shared,
+				pid_t self) WEFT_NOINLINE;
+
+/* Release the lock if its holder has died. */
+void weft_shared_break_lock(struct weft_shared *shared);
+
+/*
+ * Keep the owner from completing a close, for as long as the slot that this
+ * returns is not zeroed. Return: NULL if the region is closed already.
+ */
+_Atomic pid_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
+				 pid_t self);
+
+/* Whether a living process is inside. Ask after zeroing the token. */
+bool weft_shared_in_use(struct weft_shared *shared);
+
+static inline uint64_t weft_shared_token(const uint64_t secret[2])
+{
+	return (secret[0] ^ secret[1]) | 1;
+}
+
+static inline bool weft_shared_try_lock(struct weft_shared *shared, pid_t self)
+{
+	pid_t holder = 0;
+
+	return atomic_compare_exchange_strong(&shared->lock, &holder, self);
+}
+
+/* The holder may be stopped, so nobody waits for long under the guard. */
+static inline bool weft_shared_lock(struct weft_shared *shared, pid_t self)
+{
+	return weft_likely(weft_shared_try_lock(shared, self)) ||
+	       weft_shared_lock_contended(shared, self);
+}
+
+static inline void weft_shared_unlock(struct weft_shared *shared)
+{
+	atomic_store_explicit(&shared->lock, 0, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* The calls of weft.h for regions: check, take the guard, go to rma/. */
+#include <inttypes.h>
+
+#include "core/sized.h"
+#include "net/rma/region.h"
+#include "net/worker/enter.h"
+
+static int check_rights(uint64_t rights)
+{
+	const uint64_t modes = WEFT_REGION_DIRECT | WEFT_REGION_DYNAMIC;
+
+	if (rights & WEFT_RIGHTS && !(rights & ~(WEFT_RIGHTS | modes)) &&
+	    (rights & modes) != modes)
+		return 0;
+	return weft_fail(-EINVAL,
+			 "a region cannot have rights %#" PRIx64
+			 "; give one or more of WEFT_REGION_GET, "
+			 "WEFT_REGION_PUT and WEFT_REGION_ATOMIC, and at most "
+			 "one of WEFT_REGION_DIRECT and WEFT_REGION_DYNAMIC",
+			 rights);
+}
+
+static int check_memory(const void *base, size_t len)
+{
+	if (weft_max(len, 1) > UINTPTR_MAX - (uintptr_t)base)
+		return weft_fail(-EINVAL,
+				 "a region of %zu bytes at %p would end past "
+				 "the last address",
+				 len, base);
+	return weft_buffer_check(base, len, NULL);
+}
+
+static int check_region(const struct weft_region_args *args, bool allocates)
+{
+	const int err = check_rights(args->rights);
+
+	if (err)
+		return err;
+	if (args->rights & WEFT_REGION_DYNAMIC &&
+	    (allocates || args->base || args->len))
+		return weft_fail(-EINVAL,
+				 "a dynamic region has no memory of its own; "
+				 "add that with weft_region_attach()");
+	if (allocates && args->base)
+		return weft_fail(-EINVAL, "weft_region_alloc() chooses the "
+					  "base, so that must be NULL");
+	return allocates ? 0 : check_memory(args->base, args->len);
+}
+
+static int check_on_host(struct weft_worker *worker, const void *base,
+			 size_t len)
+{
+	if (!base || !weft_worker_staging(worker, base, len, NULL))
+		return 0;
+	return weft_fail(-EOPNOTSUPP,
+			 "a region cannot be in device memory; open it "
+			 "on host memory, or use messages");
+}
+
+static int open_region(struct weft_worker *worker,
+		       const struct weft_region_args *args, void **allocated,
+		       weft_region_t *region, struct weft_key *key)
+{
+	struct weft_region_args known;
+	int err = weft_sized_read(&known, sizeof(known), args);
+
+	if (!err && (!region || !key))
+		err = weft_fail_null(
+			"the place for the region's handle or key");
+	if (!err)
+		err = check_region(&known, allocated);
+	if (!err)
+		err = weft_worker_enter(worker);
+	if (err)
+		return err;
+	err = check_on_host(worker, known.base, known.len);
+	if (!err)
+		err = weft_region_add(&worker->rma, &known, allocated, region,
+				      key);
+	weft_worker_leave(worker);
+	return err;
+}
+
+int weft_region_open(struct weft_worker *worker,
+		     const struct weft_region_args *args, weft_region_t *region,
+		     struct weft_key *key)
+{
+	return open_region(worker, args, NULL, region, key);
+}
+
+int weft_region_alloc(struct weft_worker *worker,
+		      const struct weft_region_args *args, void **base,
+		      weft_region_t *region, struct weft_key *key)
+{
+	return base ? open_region(worker, args, base, region, key)
+		    : weft_fail_null("the place for the region's base");
+}
+
+int weft_region_close(struct weft_worker *worker, weft_region_t region,
+		      void *context)
+{
+	int result = weft_worker_enter(worker);
+
+	if (result)
+		return result;
+	result = weft_region_remove(&worker->rma, region, context);
+	weft_worker_leave(worker);
+	return result;
+}
+
+int weft_region_attach(struct weft_worker *worker, weft_region_t region,
+		       void *base, size_t len)
+{
+	int err = check_memory(base, len);
+
+	if (!err)
+		err = weft_worker_enter(worker);
+	if (err)
+		return err;
+	err = check_on_host(worker, base, len);
+	if (!err)
+		err = weft_region_add_range(&worker->rma, region, base, len);
+	weft_worker_leave(worker);
+	return err;
+}
+
+int weft_region_detach(struct weft_worker *worker, weft_region_t region,
+		       const void *base, void *context)
+{
+	int result = weft_worker_enter(worker);
+
+	if (result)
+		return result;
+	result = weft_region_remove_range(&worker->rma, region, base, context);
+	weft_worker_leave(worker);
+	return result;
+}
+
+int weft_region_map(struct weft_worker *worker, weft_peer_t peer,
+		    const struct weft_key *key, void **base)
+{
+	struct weft_key_fields fields;
+	struct weft_peer *owner;
+	int err = key && base ? weft_worker_enter(worker)
+			      : weft_fail_null("the key or the place for the "
+					       "base");
+
+	if (err)
+		return err;
+	memcpy(&fields, key, sizeof(fields));
+	err = weft_rma_find_peer(&worker->transport, peer, &owner);
+	if (!err)
+		err = weft_mapping_pin(&worker->rma.mappings, owner, &fields,
+				       base);
+	weft_worker_leave(worker);
+	return err;
+}
+
+int weft_region_unmap(struct weft_worker *worker, const struct weft_key *key)
+{
+	struct weft_key_fields fields;
+	int err = key ? weft_worker_enter(worker) : weft_fail_null("the key");
+
+	if (err)
+		return err;
+	memcpy(&fields, key, sizeof(fields));
+	err = weft_mapping_unpin(&worker->rma.mappings, &fields);
+	weft_worker_leave(worker);
+	return err;
+}
