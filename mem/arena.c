@@ -58,7 +58,7 @@ int weft_arena_alloc(struct weft_arena *arena, struct weft_extent *extent)
 
 int weft_arena_map(pid_t pid, int fd, struct weft_extent *extent)
 {
-	int ours = weft_memfd_open(pid, fd);
+	int ours = weft_memfd_open(pid, fd, NULL);
 	uint64_t end;
 	int err;
 

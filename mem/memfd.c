@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/fork.h"
@@ -25,11 +24,20 @@ int weft_memfd_create(const char *name, size_t size)
 	return err;
 }
 
+static bool is_as_expected(const struct stat *file, const struct stat *expected)
+{
+	if (!S_ISREG(file->st_mode))
+		return false;
+	return expected ? file->st_dev == expected->st_dev &&
+				  file->st_ino == expected->st_ino
+			: !file->st_nlink;
+}
+
 /*
  * Opening or closing another file, such as a terminal, could have effects. So
  * it is checked through O_PATH first.
  */
-int weft_memfd_open(pid_t pid, int fd)
+int weft_memfd_open(pid_t pid, int fd, const struct stat *expected)
 {
 	char path[64];
 	struct stat file;
@@ -39,7 +47,7 @@ int weft_memfd_open(pid_t pid, int fd)
 	handle = weft_fd_private(open(path, O_PATH | O_CLOEXEC));
 	if (handle < 0)
 		return -errno;
-	if (!fstat(handle, &file) && S_ISREG(file.st_mode) && !file.st_nlink) {
+	if (!fstat(handle, &file) && is_as_expected(&file, expected)) {
 		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
 		ours = weft_fd_private(
 			open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC));

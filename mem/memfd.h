@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 /*
  * Return: the descriptor of a file of @size bytes that can only grow, or a
@@ -15,9 +15,10 @@ int weft_memfd_create(const char *name, size_t size);
 
 /*
  * Open descriptor @fd of process @pid, which need not be running. That takes
- * the right to read its /proc folder. Return: as above.
+ * the right to read its /proc folder. Unless @expected is NULL, the file must
+ * have its device and inode. Return: as above.
  */
-int weft_memfd_open(pid_t pid, int fd);
+int weft_memfd_open(pid_t pid, int fd, const struct stat *expected);
 
 /* Whether its first @size bytes can be mapped with no risk of SIGBUS. */
 bool weft_memfd_holds(int fd, uint64_t size);

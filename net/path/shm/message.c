@@ -180,14 +180,10 @@ static void keep_passed(struct weft_shm_link *link, struct msghdr *message)
 /* Return: a descriptor or a negative errno. */
 static int open_name(pid_t pid, const struct name *name)
 {
-	int fd = weft_memfd_open(pid, (int)name->fd);
-	struct stat file;
+	const struct stat file = { .st_dev = name->device,
+				   .st_ino = name->inode };
 
-	if (fd < 0 || (!fstat(fd, &file) && file.st_dev == name->device &&
-		       file.st_ino == name->inode))
-		return fd;
-	weft_fd_close(&fd);
-	return -ESTALE;
+	return weft_memfd_open(pid, (int)name->fd, &file);
 }
 
 /* Return: false if the peer has to pass its descriptors after all. */
