@@ -25,22 +25,22 @@ struct buffer {
 };
 
 struct access {
-	enum call call;
 	const struct element *element;
 	const struct operation *operation; /* a put replaces; a get does not */
 	int origin, target;
 	struct spread remote;
 	MPI_Aint place; /* where its offsets count from, in the target's part */
+	enum call call;
 	int unit;	/* the target's; it divides @place */
 	bool raced;	/* so the values that it fetches are not known */
 	bool requested; /* use the call that returns a request */
+	bool under_way; /* started, and not yet finished */
 
 	/* The origin's state. */
 	struct buffer operand, result;
 	char *expected; /* the result's memory, as it must end up */
 	char compare[8];
 	MPI_Request request;
-	bool under_way;
 };
 
 /*

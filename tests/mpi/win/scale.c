@@ -105,7 +105,7 @@ static long long heap_bytes(void)
 {
 	const struct mallinfo2 info = mallinfo2();
 
-	return (long long)(info.uordblks + info.hblkhd);
+	return (long long)info.uordblks + (long long)info.hblkhd;
 }
 
 static int mappings(void)

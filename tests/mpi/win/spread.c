@@ -194,6 +194,7 @@ static struct spread start(const struct element *element, int pitch)
 static struct spread finish(struct spread spread, const struct element *element,
 			    int length)
 {
+	CHECK(spread.length > 0);
 	spread.count = length / spread.length;
 	repeat(&spread, spread.count, NULL);
 	spread.low = spread.high = spread.offsets[0];
