@@ -171,7 +171,8 @@ libweft_mpi_la_SOURCES = \
 	mpi/common/memory_hooks.c mpi/common/peers.c mpi/common/progress.c \
 	mpi/common/restart.c mpi/common/spin.c mpi/common/thread.c mpi/common/worker.c mpi/common/windows.c
 
-libweft_mpi_la_SOURCES += mpi/common/accelerator.c
+libweft_mpi_la_SOURCES += mpi/common/accelerator.c mpi/common/compiled.c \
+	mpi/common/datatype.h mpi/common/table.c
 
 component_LTLIBRARIES = mca_pml_weft.la
 mca_pml_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
@@ -184,15 +185,27 @@ mca_pml_weft_la_SOURCES = \
 	mpi/pml/bsend.c mpi/pml/failure.c mpi/pml/partitioned.c \
 	mpi/pml/pool.c mpi/pml/self.c mpi/pml/slab.c mpi/pml/slab.h \
 	mpi/pml/ulfm.c mpi/pml/wait.c
-mca_pml_weft_la_SOURCES += mpi/pml/compiled.c mpi/pml/gpu.c
+mca_pml_weft_la_SOURCES += mpi/pml/gpu.c mpi/pml/osc_rdma.c
+
+component_LTLIBRARIES += mca_osc_weft.la
+mca_osc_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
+mca_osc_weft_la_LIBADD = $(mca_pml_weft_la_LIBADD)
+mca_osc_weft_la_LDFLAGS = -module -avoid-version -no-undefined $(RUN_PATH) \
+	-export-symbols-regex '^mca_osc_weft_component$$'
+mca_osc_weft_la_SOURCES = \
+	mpi/osc/access.c mpi/osc/access.h mpi/osc/accumulate.c \
+	mpi/osc/active.c mpi/osc/component.c mpi/osc/element.c mpi/osc/epoch.c \
+	mpi/osc/error.c \
+	mpi/osc/flush.c mpi/osc/lock.c mpi/osc/memory.c mpi/osc/notice.c \
+	mpi/osc/osc.h mpi/osc/passive.c mpi/osc/request.c mpi/osc/shared.c \
+	mpi/osc/target.c mpi/osc/transfer.c mpi/osc/wait.c mpi/osc/window.c
 
 component_LTLIBRARIES += mca_btl_weft.la
 mca_btl_weft_la_CPPFLAGS = $(libweft_mpi_la_CPPFLAGS)
 mca_btl_weft_la_LIBADD = $(mca_pml_weft_la_LIBADD)
 mca_btl_weft_la_LDFLAGS = -module -avoid-version -no-undefined $(RUN_PATH) \
 	-export-symbols-regex '^mca_btl_weft_component$$'
-mca_btl_weft_la_SOURCES = mpi/btl/rma.c mpi/btl/btl.h mpi/btl/component.c \
-	mpi/btl/relock.h
+mca_btl_weft_la_SOURCES = mpi/btl/component.c
 
 # Installing relinks each against the installed libraries. The variables keep
 # Automake from taking these lines for replacements of its own rules.

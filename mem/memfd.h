@@ -3,6 +3,8 @@
 #ifndef WEFT_MEM_MEMFD_H
 #define WEFT_MEM_MEMFD_H
 
+#include <sys/types.h>
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>

@@ -11,6 +11,7 @@
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/pml_base_request.h"
 #include "ompi/message/message.h"
+#include "ompi/win/win.h"
 
 // clang-format off
 #define CLASS(type) { OBJ_CLASS(type), sizeof(type) }
@@ -21,11 +22,17 @@ static const struct {
 	const opal_class_t *class;
 	size_t size;
 } classes[] = {
-	CLASS(opal_object_t),	       CLASS(opal_convertor_t),
-	CLASS(opal_free_list_t),       CLASS(opal_proc_t),
-	CLASS(ompi_communicator_t),    CLASS(ompi_datatype_t),
-	CLASS(ompi_group_t),	       CLASS(ompi_message_t),
-	CLASS(mca_pml_base_request_t), CLASS(ompi_request_t),
+	CLASS(opal_object_t),
+	CLASS(opal_convertor_t),
+	CLASS(opal_free_list_t),
+	CLASS(opal_proc_t),
+	CLASS(ompi_communicator_t),
+	CLASS(ompi_datatype_t),
+	CLASS(ompi_group_t),
+	CLASS(ompi_message_t),
+	CLASS(mca_pml_base_request_t),
+	CLASS(ompi_request_t),
+	CLASS(ompi_win_t),
 };
 
 static bool report_mismatch(const char *difference)

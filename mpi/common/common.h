@@ -2,7 +2,7 @@
 /*
  * What weft's Open MPI components share: the worker, the peers, and the only
  * dispatcher of completions. It is a shared library, so that the PML and the
- * BTL see the same state.
+ * OSC see the same state.
  */
 #ifndef WEFT_MPI_COMMON_COMMON_H
 #define WEFT_MPI_COMMON_COMMON_H
@@ -66,8 +66,35 @@ extern bool weft_mpi_wants_hooks;
 bool weft_mpi_hook_memory(void);
 void weft_mpi_unhook_memory(void);
 
+/*
+ * table.c. Each process has a table with a slot for each of its windows. Only
+ * the pages that windows have used take memory.
+ */
+#define WEFT_MPI_SLOTS 65536
+#define WEFT_MPI_SLOT_BYTES 128
+
+struct weft_mpi_table {
+	struct weft_key key;
+	void *base; /* NULL unless it is mapped here */
+};
+
+/* Make and publish this process's table. Without one, only windows fail. */
+void weft_mpi_table_open(void);
+
+/* Return: this process's table, or NULL after printing why there is none. */
+const struct weft_mpi_table *weft_mpi_own_table(void);
+
+/* Return: the table of @proc, which is @peer, or NULL. */
+struct weft_mpi_table *weft_mpi_table_fetch(ompi_proc_t *proc,
+					    weft_peer_t peer);
+void weft_mpi_table_free(struct weft_mpi_table *table);
+
 /* peers.c */
 int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
+
+/* Also get its table, which lasts while a communicator has @proc. */
+int weft_mpi_peer_table(ompi_proc_t *proc, weft_peer_t *peer,
+			const struct weft_mpi_table **table);
 
 /*
  * Open MPI does not call del_procs() when another job disconnects. So each
@@ -157,18 +184,20 @@ bool weft_mpi_spin_is_over(uint64_t idle, uint64_t now);
 /* If not, call this, which lets others run if they want our core. */
 void weft_mpi_spin(uint64_t idle, uint64_t now);
 
-/* windows.c. The BTL sets the two variables. */
-extern bool weft_mpi_has_btl;
-extern _Atomic unsigned int weft_mpi_regions;
+/* windows.c. How many windows need no MPI call at their targets. */
+extern _Atomic int weft_mpi_passive_windows;
 
 /* Return: how many RMA operations this rank has served as a target. */
 uint64_t weft_mpi_rma_served(void);
 
 /*
- * Return: whether a window may belong to a component other than weft's. Such a
- * component serves RMA only while we call progress, so we must not sleep.
+ * Return: whether there is another window. Its component may serve RMA only
+ * while we call progress, so we must not sleep.
  */
 bool weft_mpi_windows_need_spinning(void);
+
+/* The class of the OSC's requests, which weft's completions alone advance. */
+#define WEFT_MPI_RMA_REQUEST "weft_osc_request_t"
 
 /* restart.c. Return: an Open MPI code. */
 int weft_mpi_await_restart(void);

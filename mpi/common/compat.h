@@ -36,6 +36,7 @@
  * since it is removed when the first of its ranks exits.
  */
 #define WEFT_MPI_NODE_FOLDER ompi_process_info.jobfam_session_dir
+#define WEFT_MPI_INFO_TEXT char *
 #define WEFT_MPI_HAS_PARTITIONS 0
 #define WEFT_MPI_HAS_SESSIONS 0
 #define WEFT_MPI_HAS_ULFM 0
@@ -79,6 +80,7 @@ static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)
 #define WEFT_CONVERTOR_FLAGS CONVERTOR_SKIP_ACCELERATOR_INIT
 #define WEFT_MODEX_SCOPE PMIX_GLOBAL
 #define WEFT_MPI_NODE_FOLDER opal_process_info.job_session_dir
+#define WEFT_MPI_INFO_TEXT const char *
 #define WEFT_MPI_HAS_PARTITIONS 1
 #define WEFT_MPI_HAS_SESSIONS 1
 #define WEFT_MPI_HAS_ULFM OPAL_ENABLE_FT_MPI
@@ -110,7 +112,7 @@ static inline bool weft_mpi_context(const ompi_communicator_t *comm,
 }
 
 /*
- * Windows and ULFM's notices need the BTLs, and 5.0 leaves it to the PML to
+ * osc/rdma and ULFM's notices need the BTLs, and 5.0 leaves it to the PML to
  * initialise them.
  */
 static inline int weft_mpi_start_btls(bool progress_threads, bool mpi_threads)

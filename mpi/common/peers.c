@@ -15,7 +15,8 @@
 #define KEY "weft.address"
 
 struct record {
-	weft_peer_t peer; /* zero until first used */
+	weft_peer_t peer;	      /* zero until first used */
+	struct weft_mpi_table *table; /* NULL until a window needs it */
 	unsigned int holders;
 };
 
@@ -46,13 +47,19 @@ int weft_mpi_peers_open(void)
 	return err ? OMPI_ERROR : OMPI_SUCCESS;
 }
 
+static void free_record(struct record *record)
+{
+	weft_mpi_table_free(record->table);
+	free(record);
+}
+
 void weft_mpi_peers_close(void)
 {
 	void *record;
 	uint64_t key;
 
 	OPAL_HASH_TABLE_FOREACH(key, uint64, record, &records)
-		free(record);
+		free_record(record);
 	OBJ_DESTRUCT(&records);
 }
 
@@ -129,6 +136,34 @@ int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer)
 	return OMPI_SUCCESS;
 }
 
+int weft_mpi_peer_table(ompi_proc_t *proc, weft_peer_t *peer,
+			const struct weft_mpi_table **table)
+{
+	const int err = weft_mpi_peer(proc, peer);
+	struct weft_mpi_table *fetched;
+	struct record *record;
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&lock);
+	record = get_record(proc);
+	*table = record->table;
+	pthread_mutex_unlock(&lock);
+	if (*table)
+		return OMPI_SUCCESS;
+
+	/* This too can block, and two threads can race. */
+	fetched = weft_mpi_table_fetch(proc, *peer);
+	pthread_mutex_lock(&lock);
+	if (record->table)
+		weft_mpi_table_free(fetched);
+	else
+		record->table = fetched;
+	*table = record->table;
+	pthread_mutex_unlock(&lock);
+	return *table ? OMPI_SUCCESS : MPI_ERR_OTHER;
+}
+
 int weft_mpi_hold_peer(ompi_proc_t *proc)
 {
 	struct record *record;
@@ -157,7 +192,7 @@ void weft_mpi_release_peer(ompi_proc_t *proc)
 		if (record->peer)
 			weft_peer_remove(weft_mpi_worker, record->peer);
 		opal_hash_table_remove_value_uint64(&records, key_of(proc));
-		free(record);
+		free_record(record);
 	}
 	pthread_mutex_unlock(&lock);
 }

@@ -151,7 +151,7 @@ static bool has_served(struct weft_mpi_wait *wait)
 {
 	const uint64_t before = wait->served;
 
-	if (weft_mpi_regions)
+	if (weft_mpi_passive_windows)
 		wait->served = weft_mpi_rma_served();
 	return wait->served != before;
 }

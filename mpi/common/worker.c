@@ -151,6 +151,7 @@ int weft_mpi_open(bool several_nodes)
 	}
 	weft_mpi_spin_init();
 	weft_mpi_watch_launcher();
+	weft_mpi_table_open();
 	err = weft_mpi_peers_open();
 	if (!err)
 		err = weft_mpi_await_restart();

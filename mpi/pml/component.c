@@ -128,9 +128,10 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads,
 	if (weft_mpi_open(several_nodes) ||
 	    weft_mpi_start_btls(progress_threads, mpi_threads))
 		ompi_rte_abort(1, NULL);
+	weft_pml_stand_in_for_osc_rdma();
 	weft_pml_requests_init();
 	weft_pml_self_init();
-	weft_pml_compiled_init();
+	weft_mpi_compiled_init();
 #if WEFT_MPI_HAS_ULFM
 	weft_pml_ulfm_adapt(&module);
 #endif
@@ -148,7 +149,7 @@ static int finalize(void)
 #endif
 	weft_mpi_close();
 	weft_pml_requests_fini();
-	weft_pml_compiled_fini();
+	weft_mpi_compiled_fini();
 	return OMPI_SUCCESS;
 }
 

@@ -74,32 +74,6 @@ WEFT_MPI_NOINLINE static void use_convertor(struct weft_pml_buffer *buffer,
 	};
 }
 
-/*
- * Return: false unless @count of @type are equal blocks at one stride. That
- * needs no compiling, which matters where a type is made for a single message,
- * as BLACS does with vectors.
- */
-static bool use_stride(struct weft_pml_buffer *buffer, const void *buf,
-		       size_t count, const opal_datatype_t *type)
-{
-	/* Copy a constant, since GCC zeroes a struct of this size slowly. */
-	static const struct weft_layout strided = {
-		.size = sizeof(strided),
-		.kind = WEFT_LAYOUT_STRIDED,
-	};
-	const ddt_elem_desc_t *blocks = &type->desc.desc->elem;
-	const ptrdiff_t extent = type->ub - type->lb;
-
-	if (type->desc.used != 1 || (count > 1 && blocks->count > 1 &&
-				     extent != blocks->count * blocks->extent))
-		return false;
-	buffer->base = (void *)((uintptr_t)buf + (uintptr_t)blocks->disp);
-	buffer->layout = memcpy(&buffer->own, &strided, sizeof(strided));
-	buffer->own.block = weft_pml_block_len(blocks);
-	buffer->own.stride = blocks->count > 1 ? blocks->extent : extent;
-	return true;
-}
-
 WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
 					       const void *buf, size_t count,
 					       ompi_datatype_t *type,
@@ -113,8 +87,8 @@ WEFT_MPI_NOINLINE void weft_pml_derived_layout(struct weft_pml_buffer *buffer,
 
 	if (OPAL_LIKELY(weft_pml_compiles_datatypes) ||
 	    weft_pml_on_gpu(buffer)) {
-		if (!use_stride(buffer, buf, count, &type->super))
-			buffer->layout = weft_pml_compiled(type);
+		buffer->layout = weft_mpi_layout(type, count, &buffer->base,
+						 &buffer->own);
 		if (OPAL_LIKELY(buffer->layout))
 			return;
 	}

@@ -10,25 +10,19 @@
 #ifndef WEFT_MPI_PML_PML_H
 #define WEFT_MPI_PML_PML_H
 
-#include "mpi/common/common.h"
+#include "mpi/common/datatype.h"
 
 #include <errno.h>
 #include <stdatomic.h>
 
-#include "ompi/datatype/ompi_datatype.h"
 #include "ompi/mca/pml/base/pml_base_request.h"
 #include "ompi/message/message.h"
-#include "opal/datatype/opal_datatype_internal.h"
 
 /*
  * The ignore mask for MPI_ANY_TAG. It leaves out the sign bit, since
  * collectives use negative tags, which a wildcard must not match.
  */
 #define WEFT_PML_ANY_TAG UINT64_C(0x7fffffff)
-
-/* Any number of such a datatype is one block of memory. */
-#define WEFT_PML_DENSE \
-	(OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS)
 
 /* The PML's state for a communicator. @peers is filled in on first use. */
 struct mca_pml_comm_t {
@@ -122,7 +116,7 @@ static inline int weft_pml_peer(ompi_communicator_t *comm, int rank,
 static inline bool weft_pml_is_plain_type(const ompi_datatype_t *type)
 {
 	const unsigned int plain =
-		OMPI_DATATYPE_FLAG_PREDEFINED | WEFT_PML_DENSE;
+		OMPI_DATATYPE_FLAG_PREDEFINED | WEFT_MPI_DENSE;
 
 	return (type->super.flags & plain) == plain;
 }
@@ -163,23 +157,6 @@ static inline void weft_pml_unretain(ompi_communicator_t *comm,
 	OBJ_RELEASE(comm);
 }
 
-/* Return: the bytes in each block of an entry of Open MPI's description. */
-static inline size_t weft_pml_block_len(const ddt_elem_desc_t *blocks)
-{
-	return blocks->blocklen *
-	       opal_datatype_basicDatatypes[blocks->common.type]->size;
-}
-
-/* compiled.c. Call weft_pml_compiled_fini() once no operation is pending. */
-void weft_pml_compiled_init(void);
-void weft_pml_compiled_fini(void);
-
-/*
- * Return: the layout of a buffer of @type that starts at its true lower bound,
- * valid for as long as @type is. Or NULL if it cannot be compiled.
- */
-const struct weft_layout *weft_pml_compiled(ompi_datatype_t *type);
-
 /* datatype.c */
 extern bool weft_pml_compiles_datatypes;
 
@@ -201,31 +178,14 @@ static inline bool weft_pml_on_gpu(const struct weft_pml_buffer *buffer)
 	return weft_on_gpu(weft_mpi_worker, buffer->base) > 0;
 }
 
-static inline bool weft_pml_contiguous(const ompi_datatype_t *type,
-				       size_t count)
-{
-	const unsigned int flags = type->super.flags;
-
-	return OPAL_LIKELY((flags & WEFT_PML_DENSE) == WEFT_PML_DENSE) ||
-	       (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1) ||
-	       !count || !type->super.size;
-}
-
-/* As integers, since @buf may be MPI_BOTTOM. */
-static inline void *weft_pml_first_byte(const void *buf,
-					const ompi_datatype_t *type)
-{
-	return (void *)((uintptr_t)buf + (uintptr_t)type->super.true_lb);
-}
-
 static inline void weft_pml_describe(struct weft_pml_buffer *buffer,
 				     const void *buf, size_t count,
 				     ompi_datatype_t *type, bool sending)
 {
-	buffer->base = weft_pml_first_byte(buf, type);
+	buffer->base = weft_mpi_first_byte(buf, type);
 	buffer->len = count * type->super.size;
 	buffer->layout = NULL;
-	if (OPAL_UNLIKELY(!weft_pml_contiguous(type, count)))
+	if (OPAL_UNLIKELY(!weft_mpi_contiguous(type, count)))
 		weft_pml_derived_layout(buffer, buf, count, type, sending);
 }
 
@@ -237,6 +197,9 @@ static inline void weft_pml_buffer_release(struct weft_pml_buffer *buffer)
 		OBJ_DESTRUCT(buffer->convertor);
 	buffer->layout = NULL;
 }
+
+/* osc_rdma.c. Call it before the OSC components are initialised. */
+void weft_pml_stand_in_for_osc_rdma(void);
 
 /* pool.c. Getting returns NULL without memory. */
 void weft_pml_pool_init(void);

@@ -134,11 +134,11 @@ static inline bool try_send(const struct send *send)
 	const ompi_communicator_t *comm = send->comm;
 
 	return OPAL_LIKELY(send->mode == MCA_PML_BASE_SEND_STANDARD &&
-			   weft_pml_contiguous(send->type, send->count)) &&
+			   weft_mpi_contiguous(send->type, send->count)) &&
 	       weft_try_send(
 		       weft_mpi_worker, weft_pml_known_peer(comm, send->dst),
 		       weft_pml_tag(comm, send->tag), (uint32_t)comm->c_my_rank,
-		       weft_pml_first_byte(send->buf, send->type),
+		       weft_mpi_first_byte(send->buf, send->type),
 		       send->count * send->type->super.size);
 }
 

@@ -80,7 +80,7 @@ static enum weft_mpi_driver driver_of(const ompi_request_t *request)
 	const opal_class_t *class = ((const opal_object_t *)request)->obj_class;
 
 	if (OPAL_LIKELY(request->req_start == weft_pml_start) ||
-	    is_over(request))
+	    is_over(request) || !strcmp(class->cls_name, WEFT_MPI_RMA_REQUEST))
 		return WEFT_MPI_BY_WEFT;
 	return strcmp(class->cls_name, "ompi_coll_libnbc_request_t") != 0
 		       ? WEFT_MPI_BY_OTHER

@@ -62,8 +62,7 @@ env_keeps_what_is_set() {
 	equal "$(sh -c 'eval "$0"; printenv OMPI_MCA_mca_base_component_path' \
 		"$(<"$out")")" "$build/.libs:$awkward"
 	use_env
-	equal "$OMPI_MCA_pml $OMPI_MCA_btl $OMPI_MCA_osc_rdma_btls" \
-		'weft weft,self,tcp tcp'
+	equal "$OMPI_MCA_pml $OMPI_MCA_osc_rdma_btls" 'weft tcp'
 	before=$(export -p)
 	use_env
 	equal "$(export -p)" "$before"

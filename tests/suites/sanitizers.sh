@@ -10,7 +10,7 @@ sanitized() {
 	need "$asan/weftrun" "$plain/weftrun"
 	build=$(mktemp -dp "$PWD")
 	mkdir "$build"/{components,tests}
-	ln -s "$asan"/.libs/mca_{pml,btl}_weft.so "$build/components"
+	ln -s "$asan"/.libs/mca_{pml,osc,btl}_weft.so "$build/components"
 	[[ ! -e $plain/.libs/mca_schizo_weft.so ]] ||
 		ln -s "$plain/.libs/mca_schizo_weft.so" "$build/components"
 	ln -s "$asan"/tests/{api,gpu,mpi} "$plain/tests/doubles" "$build/tests"
@@ -26,7 +26,7 @@ sanitized() {
 # Without this, a build that had lost its flags would pass every other test.
 is_instrumented() {
 	local library
-	for library in libweft libweft-mpi mca_{pml,btl}_weft; do
+	for library in libweft libweft-mpi mca_{pml,osc,btl}_weft; do
 		need "$build/asan/.libs/$library.so"
 		nm -Du "$build/asan/.libs/$library.so" >"$out"
 		has __asan_report_ "$out"

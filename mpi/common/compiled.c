@@ -5,14 +5,16 @@
  *
  * Open MPI does not tell a PML when that happens. So a compiled datatype is
  * moved to a subclass that adds a destructor, and moved back when the PML is
- * finalised, before this code is unloaded. An attribute's delete function would
+ * finalised. An attribute's delete function would
  * also do, but costs a hash table for each datatype, and some programs make a
  * datatype for each message.
  */
-#include "mpi/pml/pml.h"
+#include "mpi/common/datatype.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
+
+#include "opal/datatype/opal_datatype_internal.h"
 
 struct compiled {
 	struct weft_layout layout;
@@ -47,14 +49,21 @@ static void destruct(ompi_datatype_t *type)
 	discard(compiled);
 }
 
-typedef ompi_datatype_t weft_pml_datatype_t;
-static OBJ_CLASS_INSTANCE(weft_pml_datatype_t, ompi_datatype_t, NULL, destruct);
+typedef ompi_datatype_t weft_mpi_datatype_t;
+static OBJ_CLASS_INSTANCE(weft_mpi_datatype_t, ompi_datatype_t, NULL, destruct);
 
 /* A predefined datatype outlives the PML, so it needs no destructor. */
 static void set_class(ompi_datatype_t *type, opal_class_t *class)
 {
 	if (!ompi_datatype_is_predefined(type))
 		type->super.super.obj_class = class;
+}
+
+/* Return: the bytes in each block of an entry of Open MPI's description. */
+static size_t block_len(const ddt_elem_desc_t *blocks)
+{
+	return blocks->blocklen *
+	       opal_datatype_basicDatatypes[blocks->common.type]->size;
 }
 
 /*
@@ -76,7 +85,7 @@ static struct weft_blocks translate(const dt_elem_desc_t *from,
 		.offset = blocks->disp - origin,
 		.count = blocks->count,
 		.stride = blocks->extent,
-		.len = weft_pml_block_len(blocks),
+		.len = block_len(blocks),
 	};
 }
 
@@ -115,7 +124,7 @@ static struct compiled *attach(struct compiled *compiled)
 	earlier = attached_to(type);
 	if (!earlier) {
 		LIST_INSERT_HEAD(&all, compiled, link);
-		set_class(type, OBJ_CLASS(weft_pml_datatype_t));
+		set_class(type, OBJ_CLASS(weft_mpi_datatype_t));
 		__atomic_store_n(&type->pml_data, (uintptr_t)compiled,
 				 __ATOMIC_RELEASE);
 	}
@@ -145,19 +154,50 @@ compile(ompi_datatype_t *type)
 	return NULL;
 }
 
-const struct weft_layout *weft_pml_compiled(ompi_datatype_t *type)
+/*
+ * Return: false unless @count of @type are equal blocks at one stride. That
+ * needs no compiling, which matters where a type is made for a single message,
+ * as BLACS does with vectors.
+ */
+static bool use_stride(const opal_datatype_t *type, size_t count, void **base,
+		       struct weft_layout *layout)
 {
-	const struct compiled *compiled = attached_to(type);
+	/* Copy a constant, since GCC zeroes a struct of this size slowly. */
+	static const struct weft_layout strided = {
+		.size = sizeof(strided),
+		.kind = WEFT_LAYOUT_STRIDED,
+	};
+	const ddt_elem_desc_t *blocks = &type->desc.desc->elem;
+	const ptrdiff_t extent = type->ub - type->lb;
 
+	if (type->desc.used != 1 || (count > 1 && blocks->count > 1 &&
+				     extent != blocks->count * blocks->extent))
+		return false;
+	*base = (void *)((uintptr_t)*base +
+			 (uintptr_t)(blocks->disp - type->true_lb));
+	memcpy(layout, &strided, sizeof(strided));
+	layout->block = block_len(blocks);
+	layout->stride = blocks->count > 1 ? blocks->extent : extent;
+	return true;
+}
+
+const struct weft_layout *weft_mpi_layout(ompi_datatype_t *type, size_t count,
+					  void **base, struct weft_layout *room)
+{
+	const struct compiled *compiled;
+
+	if (use_stride(&type->super, count, base, room))
+		return room;
+	compiled = attached_to(type);
 	return OPAL_LIKELY(compiled) ? &compiled->layout : compile(type);
 }
 
-void weft_pml_compiled_init(void)
+void weft_mpi_compiled_init(void)
 {
-	opal_class_initialize(OBJ_CLASS(weft_pml_datatype_t));
+	opal_class_initialize(OBJ_CLASS(weft_mpi_datatype_t));
 }
 
-void weft_pml_compiled_fini(void)
+void weft_mpi_compiled_fini(void)
 {
 	struct compiled *next;
 

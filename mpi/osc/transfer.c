@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: BSD-3-Clause
+/* Puts and gets. */
+#include "mpi/osc/access.h"
+
+enum direction {
+	PUT,
+	GET,
+};
+
+WEFT_MPI_NOINLINE static int post(enum direction direction,
+				  struct weft_osc_access *access,
+				  const struct weft_osc_buffer *local,
+				  size_t len)
+{
+	const struct weft_osc_target *target = access->target;
+	const int err = weft_osc_prepare(access);
+	/* The two calls take the same fields. */
+	const union {
+		struct weft_get_args get;
+		struct weft_put_args put;
+	} args = { .get = {
+			   .size = sizeof(args),
+			   .peer = target->owner,
+			   .key = &target->part.key,
+			   .offset = weft_osc_offset(access),
+			   .flags = access->flags,
+			   .buf = local->base,
+			   .len = len,
+			   .layout = local->layout,
+			   .context = access->context,
+			   .remote = access->remote.layout,
+		   } };
+
+	if (err)
+		return err;
+	return weft_osc_conclude(
+		access, direction == PUT
+				? weft_put(weft_mpi_worker, &args.put)
+				: weft_get(weft_mpi_worker, &args.get));
+}
+
+/* As with a message, the destination may have room to spare. */
+static inline int transfer(enum direction direction,
+			   struct weft_osc_typed origin, int rank,
+			   struct weft_osc_typed at, ompi_win_t *win,
+			   ompi_request_t **request)
+{
+	struct weft_osc_access access;
+	struct weft_osc_buffer local;
+	size_t len, room;
+	char *mapped;
+	int err = weft_osc_locate(&access, win, rank, at, request);
+
+	if (OPAL_LIKELY(!err))
+		err = weft_osc_describe(access.window, origin, &local);
+	if (OPAL_UNLIKELY(err))
+		return err;
+	len = direction == PUT ? local.len : access.remote.len;
+	room = direction == PUT ? access.remote.len : local.len;
+	if (OPAL_UNLIKELY(len > room))
+		return weft_osc_refuse_lengths(access.window, len, room);
+	if (OPAL_UNLIKELY(!len))
+		return weft_osc_done(&access);
+	mapped = access.target->mapped;
+	if (!mapped || local.layout || access.remote.layout ||
+	    weft_on_gpu(weft_mpi_worker, local.base))
+		return post(direction, &access, &local, len);
+	mapped += (uintptr_t)access.remote.base;
+	if (direction == PUT)
+		memmove(mapped, local.base, len);
+	else
+		memmove(local.base, mapped, len);
+	return weft_osc_done(&access);
+}
+
+WEFT_MPI_HOT static int rput(const void *buf, int count, ompi_datatype_t *type,
+			     int rank, ptrdiff_t disp, int target_count,
+			     ompi_datatype_t *target_type, ompi_win_t *win,
+			     ompi_request_t **request)
+{
+	return transfer(PUT, WEFT_OSC_TYPED(buf, count, type), rank,
+			WEFT_OSC_TYPED(disp, target_count, target_type), win,
+			request);
+}
+
+WEFT_MPI_HOT static int rget(void *buf, int count, ompi_datatype_t *type,
+			     int rank, ptrdiff_t disp, int target_count,
+			     ompi_datatype_t *target_type, ompi_win_t *win,
+			     ompi_request_t **request)
+{
+	return transfer(GET, WEFT_OSC_TYPED(buf, count, type), rank,
+			WEFT_OSC_TYPED(disp, target_count, target_type), win,
+			request);
+}
+
+WEFT_MPI_HOT static int put(const void *buf, int count, ompi_datatype_t *type,
+			    int rank, ptrdiff_t disp, int target_count,
+			    ompi_datatype_t *target_type, ompi_win_t *win)
+{
+	return rput(buf, count, type, rank, disp, target_count, target_type,
+		    win, NULL);
+}
+
+WEFT_MPI_HOT static int get(void *buf, int count, ompi_datatype_t *type,
+			    int rank, ptrdiff_t disp, int target_count,
+			    ompi_datatype_t *target_type, ompi_win_t *win)
+{
+	return rget(buf, count, type, rank, disp, target_count, target_type,
+		    win, NULL);
+}
+
+void weft_osc_offer_transfers(ompi_osc_base_module_t *module)
+{
+	module->osc_put = put;
+	module->osc_get = get;
+	module->osc_rput = rput;
+	module->osc_rget = rget;
+}
