@@ -253,6 +253,8 @@ static void a_stale_key_harms_neither_memory_nor_messages(void)
 					    tag % 2 ? SHORT : LONG),
 				 -ENOKEY);
 		}
+		CHECK_HAS(take_log(), "no open region with this key");
+		CHECK_EQ(counter(pair.worker, "connects"), 1);
 		finish_step(&pair);
 	}
 	end_pair(&pair);
@@ -298,6 +300,10 @@ static void a_region_closes_under_a_stream(void)
 
 	for (int round = 0; round < 5; round++)
 		close_under_a_stream(&pair, child);
+	if (!child) {
+		CHECK_HAS(take_log(), "no open region with this key");
+		CHECK(counter(pair.worker, "accesses_direct"));
+	}
 	end_pair(&pair);
 }
 
@@ -319,7 +325,6 @@ static void stopped_and_dead_targets_hold_up_nobody(void)
 	struct weft_key keys[STOPPED + 1];
 	struct weft_worker *worker;
 
-	add_options("cq=1024");
 	for (size_t i = 0; i <= STOPPED; i++) {
 		if (!split(&pairs[i].other))
 			continue;

@@ -40,6 +40,7 @@ no_shared_vni() {
 personality_suite() (
 	isolate
 	library_tests "$1" "$build" "$1: library"
+	check "$1: direct regions" on "$1" cmocka "$build/tests/api/offload"
 	path_suite "$1" 10 1048576 200
 	check "$1: parent killed" on "$1" parent_killed
 )
