@@ -50,8 +50,11 @@ bool weft_rma_release(struct weft_conn *conn, struct weft_op *op)
 	case WEFT_RECORD_ATOMIC:
 		return !op->buffer.base;
 	case WEFT_RECORD_UPDATE:
-		return !(request->flags & WEFT_UPDATE_FETCHES) &&
-		       (request->extras->all_sent || copy_payload(env, op));
+		if (request->flags & WEFT_UPDATE_FETCHES)
+			return false;
+		return request->extras->all_sent ||
+		       request->extras->next.reduction == WEFT_REDUCE_NO_OP ||
+		       copy_payload(env, op);
 	case WEFT_RECORD_PUT:
 		/* One that has left by RDMA may yet have to be sent again. */
 		return op->state == &weft_rma_wait_result ||

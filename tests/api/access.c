@@ -1,90 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Regions, and the puts, gets, atomics and flushes that reach them. */
-#include "pair.h"
-
-#define ALL_RIGHTS (WEFT_REGION_GET | WEFT_REGION_PUT | WEFT_REGION_ATOMIC)
-#define AREA (2 * LONG)
-
-enum {
-	/* The patterns of a region as it starts, and of what is put. */
-	BEFORE = 1,
-	AFTER,
-};
-
-struct area {
-	char *memory;
-	weft_region_t region;
-	struct weft_key key;
-};
-
-/* These take the fields of the argument struct, less the peer and context. */
-#define START(call, pair, request, ...)                                       \
-	posted(request,                                                       \
-	       weft_##call((pair)->worker,                                    \
-			   &(struct weft_##call##_args){                      \
-				   .size = sizeof(struct weft_##call##_args), \
-				   .peer = (pair)->peer,                      \
-				   .context = fresh(request),                 \
-				   __VA_ARGS__ }))
-#define RUN(call, pair, ...) \
-	(START(call, pair, &latest, __VA_ARGS__), await(pair, &latest))
-#define FLUSH(pair) RUN(flush, pair, .flags = WEFT_BLOCKING)
-
-static struct request latest;
-
-static struct request *fresh(struct request *request)
-{
-	*request = (struct request){ 0 };
-	return request;
-}
-
-static int try_expose(struct weft_worker *worker, struct area *area, size_t len,
-		      uint64_t rights)
-{
-	const struct weft_region_args args = { sizeof(args), rights,
-					       area->memory, len };
-
-	return weft_region_open(worker, &args, &area->region, &area->key);
-}
-
-static struct area expose(struct weft_worker *worker, uint64_t rights)
-{
-	struct area area = { .memory = new_pattern(AREA, BEFORE) };
-
-	CHECK_EQ(try_expose(worker, &area, AREA, rights), 0);
-	return area;
-}
-
-/* The child is the target. The parent gets the key alone. */
-static struct area share(const struct pair *pair, bool child, uint64_t rights)
-{
-	struct area area = { 0 };
-
-	if (child) {
-		area = expose(pair->worker, rights);
-		tell(&pair->other, &area.key, sizeof(area.key));
-	} else {
-		hear(&pair->other, &area.key, sizeof(area.key));
-	}
-	return area;
-}
-
-/* Serve accesses until the origin calls dismiss(). */
-static void serve(const struct pair *pair)
-{
-	recv_pattern(pair, 0, 0);
-}
-
-static void dismiss(const struct pair *pair)
-{
-	send_pattern(pair, 0, 0);
-}
-
-static void end(struct pair *pair, struct area *area)
-{
-	end_pair(pair);
-	free(area->memory);
-}
+#include "area.h"
 
 /* The bytes on either side of each put must stay as they were. */
 static void round_trips(const struct pair *pair, const struct weft_key *key)
@@ -442,9 +358,8 @@ static ssize_t pack_and_stop(void *state, size_t offset, void *to, size_t len)
 	return (ssize_t)len;
 }
 
-/* The child stops halfway through a put, and the parent closes the region. */
-static bool close_under_a_put(struct pair *pair, struct area *area,
-			      struct request *closing)
+/* Return: true in the child, which stops halfway through a put. */
+static bool stop_in_a_put(struct pair *pair, struct area *area, uint64_t rights)
 {
 	bool stopped = false;
 	const struct weft_layout layout = { .size = sizeof(layout),
@@ -453,14 +368,23 @@ static bool close_under_a_put(struct pair *pair, struct area *area,
 					    .state = &stopped };
 	const bool child = start_pair(pair);
 
-	*area = share(pair, !child, ALL_RIGHTS);
+	*area = share(pair, !child, rights);
 	if (child) {
-		CHECK_EQ(RUN(put, pair, .key = &area->key, .len = LONG,
+		CHECK_EQ(RUN(put, pair, .key = &area->key,
+			     .offset = area->start, .len = LONG,
 			     .layout = &layout),
 			 0);
 		return true;
 	}
 	await_stop(&pair->other);
+	return false;
+}
+
+static bool close_under_a_put(struct pair *pair, struct area *area,
+			      struct request *closing)
+{
+	if (stop_in_a_put(pair, area, ALL_RIGHTS))
+		return true;
 	CHECK_EQ(weft_region_close(pair->worker, area->region, fresh(closing)),
 		 WEFT_PENDING);
 	CHECK_EQ(weft_region_close(pair->worker, area->region, NULL), -ESTALE);
@@ -482,6 +406,26 @@ static void a_close_waits_for_accesses_that_began(void)
 	} else {
 		resume_child(&pair.other);
 		CHECK_EQ(await(&pair, &closing), 0);
+		CHECK(holds(area.memory, LONG, AFTER, 0));
+	}
+	end(&pair, &area);
+}
+
+static void a_detach_waits_only_for_its_own_memory(void)
+{
+	struct request detaching;
+	struct pair pair;
+	struct area area;
+
+	if (!stop_in_a_put(&pair, &area, ALL_RIGHTS | WEFT_REGION_DYNAMIC)) {
+		CHECK_EQ(weft_region_detach(pair.worker, area.region,
+					    area.memory + AREA / 2, NULL),
+			 WEFT_DONE);
+		CHECK_EQ(weft_region_detach(pair.worker, area.region,
+					    area.memory, fresh(&detaching)),
+			 WEFT_PENDING);
+		resume_child(&pair.other);
+		CHECK_EQ(await(&pair, &detaching), 0);
 		CHECK(holds(area.memory, LONG, AFTER, 0));
 	}
 	end(&pair, &area);
@@ -529,6 +473,7 @@ static const struct test tests[] = {
 	TEST(a_refused_access_harms_nothing, ALL),
 	TEST(bad_arguments_are_refused_at_once, SHM),
 	TEST(a_close_waits_for_accesses_that_began, ALL),
+	TEST(a_detach_waits_only_for_its_own_memory, ALL),
 	TEST(a_dead_peer_fails_its_accesses, ALL),
 	{ 0 },
 };
@@ -536,5 +481,7 @@ static const struct test tests[] = {
 int main(int argc, char **argv)
 {
 	return run_pair_tests(argc > 1 ? argv[1] : NULL,
-			      (const struct test *[]){ tests, NULL });
+			      (const struct test *[]){ tests, accumulate_tests,
+						       direct_tests,
+						       model_tests, NULL });
 }

@@ -21,6 +21,10 @@ tests_api_threads_LDADD = $(api_libs)
 tests_api_contract_SOURCES = tests/api/contract.c tests/api/contract.h \
 	tests/api/background.c tests/api/crowd.c tests/api/messages.c \
 	tests/api/node.c tests/api/refusals.c tests/api/waiting.c
+tests_api_access_CPPFLAGS = $(AM_CPPFLAGS) $(CMOCKA_CFLAGS)
+tests_api_access_SOURCES = tests/api/access.c tests/api/accumulate.c \
+	tests/api/area.c tests/api/area.h tests/api/direct.c tests/api/model.c \
+	tests/doubles/env.c tests/unit/described.c
 tests_api_failure_SOURCES = tests/api/failure.c tests/idle.c tests/idle.h
 tests_api_teardown_SOURCES = tests/api/lifetime.c tests/api/teardown.c \
 	tests/api/teardown.h

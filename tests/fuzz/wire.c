@@ -5,6 +5,7 @@
  * alone, and a second peer's transfers must come to no harm. Nor may a region
  * that is closed, or that allows only gets.
  */
+#include "net/rma/reduce.h"
 #include "net/rma/region.h"
 #include "tests/doubles/env.h"
 #include "tests/doubles/puppet.h"
@@ -147,7 +148,15 @@ static void post_rma(unsigned int how, size_t len)
 	}
 #define PLACE .key = &areas[0].key, .flags = flags, .len = job->len
 
-	if (how % 4 == 0)
+	if (how % 4 == 0 && len % 2)
+		started(job, weft_accumulate(
+				     worker,
+				     ARGS(weft_accumulate_args, PLACE,
+					  .buf = job->buffer,
+					  .old = len & 2 ? job->buffer : NULL,
+					  .element = WEFT_INT8,
+					  .reduction = WEFT_REDUCE_SUM)));
+	else if (how % 4 == 0)
 		started(job, weft_put(worker, ARGS(weft_put_args, PLACE,
 						   .buf = job->buffer)));
 	else if (how % 4 == 1)
@@ -215,6 +224,41 @@ static void take_request(struct input *input, struct packet *packet,
 	add_record(packet, header, &body, sizeof(body.place) + tail, payload);
 }
 
+/* Mostly with runs that add up to its length, and the operands for that. */
+static void take_update(struct input *input, struct packet *packet,
+			struct weft_header header)
+{
+	const unsigned int how = take_byte(input);
+	struct weft_key_fields key;
+	struct __attribute__((packed)) {
+		struct weft_place place;
+		struct weft_update update;
+		struct weft_wire_run run;
+		int32_t table[3];
+	} body = { .run.count = 1 + how / 8 % 3, .run.indexed = how / 32 % 2 };
+
+	memcpy(&key, &areas[how % 2].key, sizeof(key));
+	body.place = (struct weft_place){ { key.secret[0], key.secret[1] },
+					  take_small(input) };
+	header.data = key.index;
+	header.flags = how / 2 % 4;
+	body.run.len = take_byte(input) % 64;
+	body.run.pitch = body.run.len - (how >= 0xf0);
+	body.run.offset = take_small(input);
+	body.run.stride = take_small(input) - 40;
+	for (size_t i = 0; i < WEFT_COUNT(body.table); i++)
+		body.table[i] = (int32_t)take_byte(input) - 40;
+	body.update.len = body.run.count * body.run.len;
+	body.update.reduction = take_byte(input) % 17;
+	body.update.element = take_byte(input) % 28;
+	if (how >= 64)
+		body.update.runs_size = sizeof(body.run) +
+					body.run.indexed * body.run.count * 4;
+	add_record(packet, header, &body,
+		   WEFT_UPDATE - WEFT_HEADER + body.update.runs_size,
+		   weft_operand_len(body.update.reduction, body.update.len));
+}
+
 /* Mostly of the length that its operation wants. */
 static void take_result(struct input *input, struct packet *packet,
 			struct weft_header header)
@@ -233,6 +277,7 @@ static void take_result(struct input *input, struct packet *packet,
 		add_record(packet, header, NULL, 0,
 			   op->kind->is_source ? 0 : op->result.len % 256);
 	} else {
+		header.flags = how & 0x20 ? WEFT_RESULT_MORE : 0;
 		add_record(packet, header, NULL, 0, take_byte(input));
 	}
 }
@@ -295,6 +340,9 @@ static void take_record(struct input *input, struct packet *packet)
 	case WEFT_RECORD_GET:
 	case WEFT_RECORD_ATOMIC:
 		take_request(input, packet, header);
+		break;
+	case WEFT_RECORD_UPDATE:
+		take_update(input, packet, header);
 		break;
 	case WEFT_RECORD_RESULT:
 		take_result(input, packet, header);

@@ -267,8 +267,13 @@ static struct access *rma_new(struct node *node, struct node *target, int *err)
 static int call(struct access *access, uint64_t kind,
 		const struct weft_key *key, uint64_t offset)
 {
+	static const uint64_t one = 1;
 	struct op *op = &access->op;
 	struct weft_worker *worker = node_enter(op->owner);
+	/* It has no gaps, but sends the operation in fragments with runs. */
+	const struct weft_layout blocks = { sizeof(blocks), WEFT_LAYOUT_STRIDED,
+					    .block = 3, .stride = 3 };
+	const struct weft_layout *remote = op->id % 3 ? NULL : &blocks;
 
 #define ARGS(type, ...)                                                        \
 	&(struct type)                                                         \
@@ -278,6 +283,14 @@ static int call(struct access *access, uint64_t kind,
 		__VA_ARGS__                                                    \
 	}
 
+	/* The two are not ordered with each other, so a region gets one kind.
+	 */
+	if (kind == WEFT_REGION_ATOMIC && op->id % 2)
+		return weft_accumulate(worker,
+				       ARGS(weft_accumulate_args,
+					    .old = &access->old, .len = 8,
+					    .buf = &one, .element = WEFT_UINT64,
+					    .reduction = WEFT_REDUCE_SUM));
 	if (kind == WEFT_REGION_ATOMIC)
 		return weft_atomic(worker,
 				   ARGS(weft_atomic_args, .old = &access->old,
@@ -287,10 +300,12 @@ static int call(struct access *access, uint64_t kind,
 		return weft_put(worker,
 				ARGS(weft_put_args, .buf = op->payload.base,
 				     .len = op->order.len,
-				     .layout = payload_layout(op)));
-	return weft_get(worker, ARGS(weft_get_args, .buf = op->payload.base,
-				     .len = op->order.len,
-				     .layout = payload_layout(op)));
+				     .layout = payload_layout(op),
+				     .remote = remote));
+	return weft_get(worker,
+			ARGS(weft_get_args, .buf = op->payload.base,
+			     .len = op->order.len, .layout = payload_layout(op),
+			     .remote = remote));
 }
 
 void rma_start(struct node *node, struct zone *zone, struct order order,
