@@ -327,7 +327,9 @@ void rma_start(struct node *node, struct zone *zone, struct order order,
 	else if (access->due == -EPERM)
 		kind = kind == WEFT_REGION_PUT ? WEFT_REGION_GET
 					       : WEFT_REGION_PUT;
-	if (zone->closing)
+	/* An origin may see an overrun itself, before it learns of the close.
+	 */
+	if (zone->closing && access->due != -ERANGE)
 		access->due = -ENOKEY;
 	op->id = zone->op.id;
 	op->match = &zone->op;
