@@ -13,6 +13,8 @@
 #include <stdbool.h>
 #include <weft.h>
 
+#include "opal/mca/base/base.h"
+
 /*
  * A HOT function has all that it calls inlined into it, except functions marked
  * NOINLINE. That keeps slow paths out of the fast path's code.
@@ -186,6 +188,9 @@ void weft_mpi_spin(uint64_t idle, uint64_t now);
 
 /* windows.c. How many windows need no MPI call at their targets. */
 extern _Atomic int weft_mpi_passive_windows;
+
+/* Return: the entry of the OSC component @name, or NULL if it is not loaded. */
+mca_base_component_list_item_t *weft_mpi_find_osc(const char *name);
 
 /* Return: how many RMA operations this rank has served as a target. */
 uint64_t weft_mpi_rma_served(void);

@@ -1,10 +1,22 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Decides whether a rank that has MPI windows may sleep in a wait. */
+/* Which components serve MPI windows, and whether a rank may thus sleep. */
 #include "mpi/common/common.h"
 
+#include "ompi/mca/osc/base/base.h"
 #include "ompi/win/win.h"
 
 _Atomic int weft_mpi_passive_windows;
+
+mca_base_component_list_item_t *weft_mpi_find_osc(const char *name)
+{
+	mca_base_component_list_item_t *item;
+
+	OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components,
+			  mca_base_component_list_item_t)
+		if (!strcmp(item->cli_component->mca_component_name, name))
+			return item;
+	return NULL;
+}
 
 bool weft_mpi_windows_need_spinning(void)
 {

@@ -2,8 +2,6 @@
 /* The component that Open MPI loads, and its module. */
 #include "mpi/osc/osc.h"
 
-#include "ompi/mca/osc/base/base.h"
-
 /* Above osc/rdma's 101 and osc/sm's 100. */
 enum {
 	PRIORITY = 110
@@ -78,17 +76,6 @@ static int query(ompi_win_t *win, void **base, size_t size, int disp_unit,
 	return ompi_comm_size(comm) < 1 << WEFT_OSC_RANK_BITS ? priority : -1;
 }
 
-static const ompi_osc_base_component_t *find_osc_sm(void)
-{
-	mca_base_component_list_item_t *item;
-
-	OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components,
-			  mca_base_component_list_item_t)
-		if (!strcmp(item->cli_component->mca_component_name, "sm"))
-			return (const void *)item->cli_component;
-	return NULL;
-}
-
 static int free_sm_window(ompi_win_t *win)
 {
 	weft_mpi_passive_windows--;
@@ -103,13 +90,13 @@ static int select_window(ompi_win_t *win, void **base, size_t size,
 			 int disp_unit, ompi_communicator_t *comm,
 			 opal_info_t *info, int flavor, int *model)
 {
-	const ompi_osc_base_component_t *sm;
+	const mca_base_component_list_item_t *sm;
 	int err = weft_osc_create(win, &module, base, size, disp_unit, comm);
 
 	*model = MPI_WIN_UNIFIED;
 	if (err != MPI_ERR_RMA_SHARED)
 		return err;
-	sm = find_osc_sm();
+	sm = weft_mpi_find_osc("sm");
 	if (!sm) {
 		weft_mpi_print_error_once(
 			"the ranks of a shared window cannot map each other's "
@@ -117,8 +104,9 @@ static int select_window(ompi_win_t *win, void **base, size_t size,
 			"to --mca osc");
 		return err;
 	}
-	err = sm->osc_select(win, base, size, disp_unit, comm, info, flavor,
-			     model);
+	err = ((const ompi_osc_base_component_t *)sm->cli_component)
+		      ->osc_select(win, base, size, disp_unit, comm, info,
+				   flavor, model);
 	if (err)
 		return err;
 	sm_free = win->w_osc_module->osc_free;

@@ -203,10 +203,41 @@ module_agrees() {
 	has 'WEFT_PATHS=nonsense is not valid' "$err"
 }
 
+# windows_go_to WHOM OPTION...: "weft", or "another" component.
+windows_go_to() {
+	need "$build/weftrun"
+	echo "with ${*:2}"
+	WEFT_LOG=info capture "$build/weftrun" "${@:2}" -np 2 \
+		"$build/weft-bench" put-latency -c -i 2 -x 1 -m 8:8
+	lines 1 'Pass$' "$out"
+	! grep -v '^weft: ' "$err" || fail 'Open MPI complained'
+	lines "$([[ $1 == weft ]] && echo 1 || echo 0)" 'counters:.* puts=' "$err"
+}
+
+lines_that_name_the_btl_keep_working() {
+	windows_go_to weft --mca btl self,weft --mca osc_rdma_btls weft
+	windows_go_to weft --mca btl self,weft --mca osc rdma
+	windows_go_to weft --mca btl weft
+	own_site 'osc = sm,rdma' 'btl = self,weft' 'osc_rdma_priority = 200'
+	windows_go_to weft
+}
+
+another_osc_can_be_chosen() {
+	local btl=sm
+	[[ $1 != 4.* ]] || btl=vader
+	windows_go_to another --mca osc ^weft,ucx
+	windows_go_to another --mca osc rdma --mca osc_rdma_btls $btl
+	[[ $1 != 4.* ]] || windows_go_to another --mca osc pt2pt
+}
+
 # For either version of Open MPI. LABEL starts the names.
 launch_tests() {
 	check "$1: --env keeps what is set, and may be repeated" env_keeps_what_is_set
 	check "$1: a failed --env stops later jobs" failed_env_stops_jobs
+	check "$1: windows: parameters that name weft's BTL keep working" \
+		lines_that_name_the_btl_keep_working
+	check "$1: windows: another component can be chosen" \
+		another_osc_can_be_chosen "$1"
 	check "$1: weftrun starts ranks on another node" far_ranks
 	check "$1: weftrun spawns on another node" \
 		far_spawn "$build/weftrun" --mca mca_base_env_list HOME
