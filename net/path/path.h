@@ -139,6 +139,13 @@ struct weft_region_mr {
 	void *handle;	 /* the path's own */
 	uint64_t key;	 /* for peers' rdma() */
 	bool zero_based; /* peers name bytes by offset, and not by address */
+	/*
+	 * Devices reuse keys, so a stale one could reach a later region at the
+	 * same address. The protocol sets @skew, a random multiple of 4 GiB. A
+	 * path that has peers add it to addresses sets @skewed.
+	 */
+	uint64_t skew;
+	bool skewed;
 };
 
 /* An RDMA write or read on a peer's direct region. */

@@ -45,7 +45,8 @@ void weft_rma_prepare_rdma(struct weft_op *op, const struct weft_rma_call *call)
 	rndv->remote.path = weft_route_find(transport, id);
 	rndv->remote.address =
 		call->offset +
-		(key->page & WEFT_KEY_ZERO_BASED ? 0 : key->base);
+		(key->page & WEFT_KEY_ZERO_BASED ? 0 : key->base) +
+		(key->page & WEFT_KEY_SKEWED ? weft_key_skew(key) : 0);
 	rndv->remote.rkey = key->rkey;
 	op->flags |= WEFT_OP_MAY_RDMA;
 }

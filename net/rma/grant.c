@@ -83,6 +83,11 @@ static void register_region(struct weft_rma *rma, struct weft_region *region,
 	struct weft_transport *transport = rma->transport;
 	const uint64_t rights =
 		region->rights & (WEFT_REGION_GET | WEFT_REGION_PUT);
+	/* Whole pages are safe from a fork on more kernels. */
+	const size_t len =
+		region->allocated
+			? weft_round_up(region->len, (size_t)getpagesize())
+			: region->len;
 	struct weft_path *path = NULL;
 
 	for (unsigned int i = 0; !path && i < transport->path_count; i++)
@@ -90,7 +95,8 @@ static void register_region(struct weft_rma *rma, struct weft_region *region,
 			path = transport->paths[i];
 	if (!path || !rights)
 		return;
-	if (path->ops->open_region(path, region->base, region->len, rights,
+	region->mr.skew = weft_key_skew(key);
+	if (path->ops->open_region(path, region->base, len, rights,
 				   &region->mr)) {
 		log_fallback(rma, region, "other nodes");
 		return;
@@ -100,7 +106,8 @@ static void register_region(struct weft_rma *rma, struct weft_region *region,
 	key->rkey = region->mr.key;
 	key->page |= (path->ops->id == WEFT_PATH_VERBS ? WEFT_KEY_ON_VERBS
 						       : WEFT_KEY_ON_OFI) |
-		     (region->mr.zero_based ? WEFT_KEY_ZERO_BASED : 0);
+		     (region->mr.zero_based ? WEFT_KEY_ZERO_BASED : 0) |
+		     (region->mr.skewed ? WEFT_KEY_SKEWED : 0);
 }
 
 int weft_region_grant(struct weft_rma *rma, struct weft_region *region,

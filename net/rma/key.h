@@ -19,6 +19,7 @@ enum {
 	WEFT_KEY_ON_VERBS = 1 << 5, /* @rkey is good on that path */
 	WEFT_KEY_ON_OFI = 1 << 6,
 	WEFT_KEY_ZERO_BASED = 1 << 7, /* see struct weft_region_mr */
+	WEFT_KEY_SKEWED = 1 << 10,
 	WEFT_KEY_FLAGS = (1 << 12) - 1,
 };
 
@@ -59,6 +60,12 @@ static inline uint32_t weft_key_check(const struct weft_key_fields *key,
 	for (size_t i = 0; i < WEFT_COUNT(words); i++)
 		sum += words[i] * (weft_mix(i + 1) | 1);
 	return (uint32_t)(sum ^ sum >> 32);
+}
+
+/* See struct weft_region_mr. No address overflows with it. */
+static inline uint64_t weft_key_skew(const struct weft_key_fields *key)
+{
+	return weft_mix(key->secret[0] ^ key->secret[1]) >> 34 << 32;
 }
 
 /* Whether @key is whole, is @owner's, and grants @right. */

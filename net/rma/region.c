@@ -44,12 +44,12 @@ int weft_region_add(struct weft_rma *rma, const struct weft_region_args *args,
 	weft_list_init(&region->closers);
 	weft_list_init(&region->in_revoked);
 	ctx->env->random(region->secret, sizeof(region->secret));
+	memcpy(fields.secret, region->secret, sizeof(fields.secret));
 	err = weft_region_grant(rma, region, &fields);
 	if (err) {
 		weft_pool_put(&rma->regions, &region->slot);
 		return err;
 	}
-	memcpy(fields.secret, region->secret, sizeof(fields.secret));
 	fields.index = (uint32_t)region->slot.id;
 	/* Peers that go through the worker need not learn an address. */
 	if (region->rights & WEFT_REGION_DIRECT)

@@ -16,7 +16,11 @@
 
 struct region {
 	struct ibv_mr *mrs[KEYED_PORTS]; /* NULL on a port that refused it */
-	size_t pinned;			 /* by each */
+	void *base;
+	size_t len;
+	uint64_t iova; /* by which peers name @base */
+	unsigned int access;
+	size_t pinned; /* by each */
 };
 
 /*
@@ -33,19 +37,20 @@ static unsigned int access_for(uint64_t rights)
  * Pages are pinned for writing where they can be, even if peers only read them.
  * Otherwise the program's next store could move it to a copy of the page.
  */
-static struct ibv_mr *register_on(struct weft_verbs_port *port, void *base,
-				  size_t len, unsigned int access)
+static struct ibv_mr *register_on(struct weft_verbs_port *port,
+				  const struct region *region)
 {
 	unsigned int local = IBV_ACCESS_LOCAL_WRITE;
 
 	for (;;) {
-		struct ibv_mr *mr =
-			ibv_reg_mr(port->port.pd, base, len, access | local);
+		struct ibv_mr *mr = ibv_reg_mr_iova2(
+			port->port.pd, region->base, region->len, region->iova,
+			region->access | local);
 
 		if (mr)
 			return mr;
 		if (errno == EFAULT && local &&
-		    !(access & IBV_ACCESS_REMOTE_WRITE))
+		    !(region->access & IBV_ACCESS_REMOTE_WRITE))
 			local = 0;
 		else if (!weft_verbs_make_room(port))
 			return NULL;
@@ -53,8 +58,7 @@ static struct ibv_mr *register_on(struct weft_verbs_port *port, void *base,
 }
 
 /* Return: 0, or an error with a reason. */
-static int add_port(struct weft_verbs_port *port, struct region *region,
-		    void *base, size_t len, uint64_t rights)
+static int add_port(struct weft_verbs_port *port, struct region *region)
 {
 	struct ibv_mr *mr;
 
@@ -64,19 +68,19 @@ static int add_port(struct weft_verbs_port *port, struct region *region,
 				 "quarter of the locked-memory limit; raise "
 				 "'ulimit -l'",
 				 region->pinned, port->port.name);
-	mr = register_on(port, base, len, access_for(rights));
+	mr = register_on(port, region);
 	if (!mr) {
 		const int err = weft_queues_errno();
 
 		return weft_fail(err, "%s cannot register %zu bytes: %s%s",
-				 port->port.name, len, strerror(-err),
+				 port->port.name, region->len, strerror(-err),
 				 err == -ENOMEM
 					 ? "; raise 'ulimit -l' if it is "
 					   "too low"
 					 : "");
 	}
 	weft_verbs_trace_port(port, "registered region %p, %zu bytes, rkey %#x",
-			      base, len, mr->rkey);
+			      region->base, region->len, mr->rkey);
 	region->mrs[port->index] = mr;
 	port->verbs->region_bytes += region->pinned;
 	return 0;
@@ -114,19 +118,23 @@ int weft_verbs_open_region(struct weft_path *path, void *base, size_t len,
 
 	if (err)
 		return err;
-	region = weft_zalloc(env, sizeof(*region));
+	region = env->alloc(sizeof(*region));
 	if (!region)
 		return weft_fail_memory();
-	region->pinned = pinned;
-	err = add_port(verbs->ports[0], region, base, len, rights);
+	*region = (struct region){ .base = base,
+				   .len = len,
+				   .iova = (uintptr_t)base + mr->skew,
+				   .access = access_for(rights),
+				   .pinned = pinned };
+	err = add_port(verbs->ports[0], region);
 	if (err) {
 		env->free(region);
 		return err;
 	}
-	*mr = (struct weft_region_mr){ .handle = region,
-				       .key = region->mrs[0]->rkey };
-	if (verbs->port_count > 1 &&
-	    !add_port(verbs->ports[1], region, base, len, rights))
+	mr->handle = region;
+	mr->key = region->mrs[0]->rkey;
+	mr->skewed = true;
+	if (verbs->port_count > 1 && !add_port(verbs->ports[1], region))
 		mr->key |= (uint64_t)region->mrs[1]->rkey << 32;
 	weft_replay_connect_all(&verbs->replay);
 	return 0;
