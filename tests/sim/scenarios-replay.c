@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Named cases of promotion, eviction, outages and failover. */
+#include <limits.h>
+
 #include "net/conn/park.h"
-#include "tests/sim/adapter.h"
+#include "tests/sim/carrier.h"
 #include "tests/sim/runs.h"
 #include "tests/sim/settle.h"
 
@@ -41,7 +43,8 @@ static void chat(struct node *from, struct node *to)
 	run_for(WEFT_MS);
 }
 
-static bool uses_channel(const struct node *node, const struct node *other)
+static struct weft_channel *uses_channel(const struct node *node,
+					 const struct node *other)
 {
 	const struct weft_transport *transport = &node->worker->transport;
 	const struct weft_peer *peer = weft_peer_find(transport, other->id);
@@ -148,7 +151,7 @@ static void start_pair(struct traits traits)
 	traits.max_channels = ONE_OF(0, 32);
 	start_nodes(&traits, 2);
 	chat(nodes[0], nodes[1]);
-	expect(uses_channel(nodes[0], nodes[1]) == !!traits.max_channels);
+	expect(!uses_channel(nodes[0], nodes[1]) == !traits.max_channels);
 }
 
 /* Return with packets and reads on their way in both directions. */
@@ -289,11 +292,113 @@ static void link_moves_to_another_port(void)
 	chat(nodes[1], nodes[0]);
 	moves = sum_of(WEFT_COUNTER_FAILOVERS);
 	expect(moves <= (port ? 0 : 2));
-	expect(uses_channel(nodes[0], nodes[1]) ==
-	       !!nodes[0]->traits.max_channels);
+	expect(!uses_channel(nodes[0], nodes[1]) ==
+	       !nodes[0]->traits.max_channels);
 	start_traffic();
 	await_all(100 * WEFT_MS);
 	expect(sum_of(WEFT_COUNTER_FAILOVERS) == moves);
+}
+
+/* A direct region of the second worker, into which the first puts. */
+static uint64_t target_word;
+static struct weft_key target_key;
+
+static void open_word(void)
+{
+	const struct weft_region_args args = {
+		sizeof(args), WEFT_REGION_PUT | WEFT_REGION_DIRECT,
+		&target_word, sizeof(target_word)
+	};
+	weft_region_t region;
+
+	expect(!weft_region_open(node_enter(nodes[1]), &args, &region,
+				 &target_key));
+	pass(nodes[1], nodes[0], word, 1);
+	await_all(20 * WEFT_SECOND);
+}
+
+static void on_put(struct op *op, const struct weft_completion *completion)
+{
+	op->owner->pending--;
+	op->done = true;
+	op->status = completion->status;
+}
+
+static struct op *put_word(uint64_t value)
+{
+	static uint64_t source;
+	static struct op op;
+	struct weft_put_args args = { .size = sizeof(args),
+				      .key = &target_key,
+				      .buf = &source,
+				      .len = sizeof(source),
+				      .context = &op };
+
+	source = value;
+	op = (struct op){ .owner = nodes[0], .complete = on_put };
+	expect(!op_handle_of(nodes[0], nodes[1], &args.peer));
+	expect(weft_put(node_enter(nodes[0]), &args) == WEFT_PENDING);
+	nodes[0]->pending++;
+	return &op;
+}
+
+static void put_reaches_a_stopped_target(void)
+{
+	fabric.drop = 20;
+	start_nodes(&plain_traits, 2);
+	if (chance(50)) {
+		pass(nodes[0], nodes[1], word, 1);
+		await_all(20 * WEFT_SECOND);
+	}
+	open_word();
+	node_pause(nodes[1], 20 * WEFT_SECOND);
+	for (uint64_t value = 1; value < 10; value++) {
+		expect(!await(put_word(value), WEFT_MS));
+		expect(target_word == value);
+		run_for(2 * WEFT_SECOND);
+	}
+	run_for(3 * WEFT_SECOND);
+}
+
+/* The write is slow, its channel fails, and no STATUS tells the target. */
+static void late_write_undoes_no_put(void)
+{
+	const unsigned int full = UINT_MAX / 2;
+	struct channel *channel;
+	struct op *first;
+
+	start_nodes(&plain_traits, 2);
+	open_word();
+	channel = channel_of(uses_channel(nodes[0], nodes[1]));
+	channel->lanes[LANE_RDMA].last_request = world.now + 100 * WEFT_MS;
+	first = put_word(1);
+	run_for(WEFT_MS);
+	expect(channel->reads == 1);
+	nodes[1]->adapter->datagrams[QUEUE_URGENT] += full;
+	rc_fail(channel, -EIO);
+	expect(!await(first, 20 * WEFT_MS));
+	expect(!await(put_word(2), 20 * WEFT_MS));
+	run_for(100 * WEFT_MS);
+	expect(target_word == 2);
+	nodes[1]->adapter->datagrams[QUEUE_URGENT] -= full;
+}
+
+/* Either end has a busy third peer, and room for one channel. */
+static void rdma_keeps_its_channel(void)
+{
+	struct traits traits = plain_traits;
+	const size_t crowded = roll(2);
+
+	traits.max_channels = 1;
+	start_nodes(&traits, 3);
+	open_word();
+	for (int i = 0; i < 50; i++) {
+		expect(!await(put_word(1), WEFT_MS));
+		chat(nodes[crowded], nodes[2]);
+		run_for(100 * WEFT_MS);
+	}
+	expect(!sum_of(WEFT_COUNTER_EVICTIONS));
+	expect(node_counter(nodes[0], WEFT_COUNTER_DIRECT) == 50);
 }
 
 const struct scenario replay_scenarios[] = {
@@ -316,5 +421,8 @@ const struct scenario replay_scenarios[] = {
 	{ "stopped-peer-is-not-dead", stopped_peer_is_not_dead, 20 },
 	{ "too-small-mtu-is-named", too_small_mtu_is_named, 5 },
 	{ "link-moves-to-another-port", link_moves_to_another_port, 500 },
+	{ "put-reaches-a-stopped-target", put_reaches_a_stopped_target, 200 },
+	{ "late-write-undoes-no-put", late_write_undoes_no_put, 20 },
+	{ "rdma-keeps-its-channel", rdma_keeps_its_channel, 20 },
 	{ 0 },
 };

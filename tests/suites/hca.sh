@@ -141,7 +141,9 @@ suite_hca() {
 		on hca program 2 guarantees hooks_feed_the_cache
 	HCA_OLD_KERNEL=1 check 'hca: a fork before Linux 5.12' \
 		on hca cmocka "$build/tests/api/teardown" a_fork_sees_buffers_that_were_sent
-	library_tests hca "$build" 'hca: library' limits connections
+	HCA_OLD_KERNEL=1 check 'hca: the same with direct regions' \
+		on hca cmocka "$build/tests/api/rdma" a_fork_leaves_regions_whole
+	library_tests hca "$build" 'hca: library' limits connections rdma
 	HCA_DEVICES='irdma0 max_srq_wr=0' library_tests hca "$build" \
 		'hca without SRQs: library' contract teardown
 	HCA_DEVICES='eth link=roce' library_tests hca "$build" \
@@ -173,7 +175,7 @@ suite_mlx5() {
 		on mlx5 hca_behaves
 	check 'mlx5 double: catches each breach' on mlx5 hca_catches_breaches
 	library_tests mlx5 "$build" 'mlx5: library' \
-		contract teardown unload threads memory access limits connections
+		contract teardown unload threads memory access limits connections rdma
 	semantics mlx5
 	check 'mlx5: windows' on mlx5 program 3 windows
 	check 'mlx5: random programs' on mlx5 random_programs 3 2

@@ -33,6 +33,7 @@ suite_verbs() {
 	check 'verbs: 64 KiB of locked memory gets one message' on verbs \
 		as_nobody_with_little_locked_memory
 	library_tests verbs "$build" 'verbs: library'
+	library_tests verbs "$build" 'verbs: library' rdma
 	library_spawns verbs 60
 }
 

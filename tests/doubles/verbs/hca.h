@@ -73,6 +73,8 @@
  *   relaxed_gap=0        A message into a region that has relaxed ordering is
  *                        placed second half first, this many microseconds apart
  *   max_mr=    4096
+ *   reuse_keys=0         1: a registration gets the keys of the last one in its
+ *                        slot. On hardware they differ in 8 bits at most
  *   pin=                 bytes that a process may pin, queues included;
  *                        RLIMIT_MEMLOCK holds too, except for root
  *   dmabuf=    1         takes any descriptor that can be mapped, from its file
@@ -123,6 +125,7 @@ struct hca_usage {
 	X(refused_queue_pairs) /* at adapter_qp */                            \
 	X(connects)	       /* RC queue pairs that reached RTR */          \
 	X(requests)	       /* RC requests that reached their responder */ \
+	X(signalled)	       /* those that asked for a completion */        \
 	X(datagrams)	       /* sent, even if lost */                       \
 	X(rnr_naks)	       /* sent for want of a receive */               \
 	X(dropped_datagrams)   /* arrived, and found no receive */            \

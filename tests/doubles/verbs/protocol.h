@@ -88,7 +88,7 @@ struct hca_device {
 	uint64_t max_inline, reads, max_msg, max_cqe, max_wr, max_srq_wr;
 	uint64_t max_qp, adapter_qp, destroy_delay, max_mr, pin, dmabuf,
 		peermem, atomics, lag;
-	uint64_t node, vectors, bond, relaxed_gap;
+	uint64_t node, vectors, bond, relaxed_gap, reuse_keys;
 	uint64_t port_count;
 	struct hca_port ports[HCA_PORTS];
 };

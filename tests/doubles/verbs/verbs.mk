@@ -82,7 +82,12 @@ tests_doubles_verbs_selftest_breaches_LDADD = tests/api/libprocess.la \
 tests_doubles_verbs_selftest_breaches_SOURCES = $(hca_rig) \
 	tests/doubles/verbs/selftest/breaches.c
 
-check_PROGRAMS += tests/api/connections tests/api/limits
+check_PROGRAMS += tests/api/connections tests/api/limits tests/api/rdma
 tests_api_connections_LDADD = $(api_libs)
 tests_api_limits_LDADD = $(api_libs)
+tests_api_rdma_CPPFLAGS = $(hca_flags)
+tests_api_rdma_LDADD = $(api_libs)
+tests_api_rdma_LDFLAGS = -export-dynamic
+tests_api_rdma_SOURCES = tests/api/rdma.c tests/api/rdma.h \
+	tests/api/rdma-faults.c
 endif

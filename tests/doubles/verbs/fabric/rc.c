@@ -183,6 +183,8 @@ static bool issue(struct qp *qp, const struct hca_send *send)
 	qp->refusals = 0;
 	qp->unanswered = !passes(target, qp);
 	counters_of(qp)->requests++;
+	if (send->wr.send_flags & IBV_SEND_SIGNALED)
+		counters_of(qp)->signalled++;
 	qp->attr.sq_psn += weft_max(1, (send->len + mtu - 1) / mtu);
 	target->attr.rq_psn = qp->attr.sq_psn &= HCA_24_BITS;
 	return true;

@@ -28,6 +28,7 @@ static const struct key {
 	{ "vectors", DEVICE(vectors), 16, 63, { 0 } },
 	{ "bond", DEVICE(bond), 0, 8, { 0 } },
 	{ "relaxed_gap", DEVICE(relaxed_gap), 0, 1000000, { 0 } },
+	{ "reuse_keys", DEVICE(reuse_keys), 0, 1, { 0 } },
 	{ "max_mr", DEVICE(max_mr), HCA_PIN_SLOTS, HCA_PIN_SLOTS, { 0 } },
 	{ "pin", DEVICE(pin), HCA_ANY, HCA_ANY, { 0 } },
 	{ "dmabuf", DEVICE(dmabuf), 1, 1, { 0 } },

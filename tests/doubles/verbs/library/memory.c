@@ -195,12 +195,15 @@ static struct mr *new_mr(struct ibv_pd *pd, size_t len, size_t pinned,
 	return refuse(ENOMEM);
 }
 
-/* No key fits another use of the slot, another device or the other end. */
+/* By default no key fits another use of the slot, another device or the other
+ * end. */
 static struct ibv_mr *publish(struct mr *mr, uint64_t iova, uint64_t start,
 			      unsigned int access, int fd)
 {
 	static atomic_uint count;
-	const uint32_t serial = ++count + (uint32_t)getpid() * 4099;
+	const uint32_t serial =
+		(mr->object.context->is->reuse_keys ? 0 : ++count) +
+		(uint32_t)getpid() * 4099;
 	const uint32_t key =
 		(1 + serial / 256 % 1023) << 20 | mr->slot << 8 | serial % 256;
 	const struct hca_request request = {
