@@ -89,7 +89,10 @@ static uint64_t stream_on(const char *settings)
 
 static void a_stream_shares_completions(void)
 {
-	CHECK_BELOW(stream_on(""), STREAM / 4);
+	const uint64_t signalled = stream_on("");
+
+	note("%d puts took %d completions", STREAM, (int)signalled);
+	CHECK_BELOW(signalled, STREAM / 4);
 }
 
 static void a_stream_fits_queues_of_16(void)

@@ -144,7 +144,7 @@ unsigned int weft_verbs_take_ended(struct weft_verbs_port *port,
 	return count;
 }
 
-/* A completion has room for one event. The next poll gives the others. */
+/* A completion has room for one event. The others wait on @ended. */
 static bool on_rdma(struct weft_verbs_qp *qp, size_t index,
 		    enum ibv_wc_status status, struct weft_event *event)
 {

@@ -125,6 +125,22 @@ static unsigned int end_empty_poll(struct weft_verbs *verbs,
 	return count;
 }
 
+/*
+ * A batch's events go in one poll. If they did not, the RDMAs that replace them
+ * would make two batches, and a stream would split into ever smaller ones.
+ */
+WEFT_NOINLINE static unsigned int take_ended(struct weft_verbs *verbs,
+					     struct weft_event *events,
+					     unsigned int max)
+{
+	unsigned int count = 0;
+
+	for (size_t i = 0; i < verbs->port_count; i++)
+		count += weft_verbs_take_ended(verbs->ports[i], events + count,
+					       max - count);
+	return count;
+}
+
 unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 			     unsigned int max)
 {
@@ -144,6 +160,8 @@ unsigned int weft_verbs_poll(struct weft_path *path, struct weft_event *events,
 		count += poll_ports(verbs, events + count, max - count);
 	if (!count)
 		return end_empty_poll(verbs, events, max);
+	if (weft_unlikely(verbs->has_chores))
+		count += take_ended(verbs, events + count, max - count);
 	if (weft_unlikely(verbs->replay.has_work))
 		count += weft_replay_poll(&verbs->replay, events + count,
 					  max - count);
