@@ -91,6 +91,16 @@ struct weft_mpi_table *weft_mpi_table_fetch(ompi_proc_t *proc,
 					    weft_peer_t peer);
 void weft_mpi_table_free(struct weft_mpi_table *table);
 
+/*
+ * A rank that spins in a wait shows that in its table, for the node's other
+ * ranks to see. It renews that on each turn, so it lapses if the rank stops.
+ */
+void weft_mpi_show_polling(uint64_t since, uint64_t now);
+void weft_mpi_hide_polling(void);
+
+/* Return: since when the owner of a mapped @table has polled, or zero. */
+uint64_t weft_mpi_polls_since(const struct weft_mpi_table *table);
+
 /* peers.c */
 int weft_mpi_peer(ompi_proc_t *proc, weft_peer_t *peer);
 
@@ -136,6 +146,7 @@ struct weft_mpi_wait {
 	uint64_t idle_since; /* in ns; zero after any activity */
 	bool sleeping;
 	bool attends;	 /* it has called weft_attend() */
+	uint64_t shown;	 /* what it gave weft_mpi_show_polling() as @since */
 	uint64_t served; /* weft_mpi_rma_served() at the last check */
 };
 
@@ -147,6 +158,8 @@ static inline void weft_mpi_wait_end(const struct weft_mpi_wait *wait)
 {
 	if (OPAL_UNLIKELY(wait->attends))
 		weft_attend(weft_mpi_worker, 0);
+	if (OPAL_UNLIKELY(wait->shown))
+		weft_mpi_hide_polling();
 }
 
 /*

@@ -234,6 +234,10 @@ void weft_mpi_idle(struct weft_mpi_wait *wait)
 	wait->sleeping = weft_mpi_spin_is_over(now - wait->idle_since, now) &&
 			 !weft_mpi_windows_need_spinning();
 	if (!wait->sleeping) {
+		if (weft_mpi_passive_windows && !weft_mpi_core_is_shared()) {
+			wait->shown = wait->shown ? wait->shown : now;
+			weft_mpi_show_polling(wait->shown, now);
+		}
 		weft_mpi_spin(now - wait->idle_since, now);
 	} else if (sleep_once(wait)) {
 		wait->idle_since = 0;

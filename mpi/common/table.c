@@ -6,9 +6,20 @@
  */
 #include "mpi/common/common.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #define KEY "weft.windows"
+
+/* A spinning wait takes a turn every few microseconds. */
+enum {
+	POLLING_LAPSES_NS = 10000
+};
+
+/* In slot 0, which no window has: that is the index of MPI_COMM_WORLD. */
+struct polling {
+	_Atomic uint64_t since, latest;
+};
 
 /* The worker frees it as it closes. */
 static struct weft_mpi_table own;
@@ -81,4 +92,29 @@ void weft_mpi_table_free(struct weft_mpi_table *table)
 	if (table->base && weft_mpi_worker)
 		weft_region_unmap(weft_mpi_worker, &table->key);
 	free(table);
+}
+
+void weft_mpi_show_polling(uint64_t since, uint64_t now)
+{
+	struct polling *polling = own.base;
+
+	if (!polling)
+		return;
+	atomic_store_explicit(&polling->since, since, memory_order_relaxed);
+	atomic_store_explicit(&polling->latest, now, memory_order_relaxed);
+}
+
+void weft_mpi_hide_polling(void)
+{
+	weft_mpi_show_polling(0, 0);
+}
+
+uint64_t weft_mpi_polls_since(const struct weft_mpi_table *table)
+{
+	const struct polling *polling = table->base;
+	const uint64_t latest = polling->latest;
+
+	return latest && weft_mpi_now() - latest < POLLING_LAPSES_NS
+		       ? polling->since
+		       : 0;
 }

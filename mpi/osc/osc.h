@@ -75,6 +75,10 @@ struct weft_osc_target {
 	weft_peer_t owner; /* of the region: rank 0 in a shared window */
 	const struct weft_mpi_table *table;
 
+	/* See is_polling(). */
+	_Atomic uint64_t polls_since;
+	atomic_bool polls;
+
 	int lock_type;	    /* of the lock that we hold, or zero */
 	uint64_t lock_word; /* what our latest atomic found there */
 	SLIST_ENTRY(weft_osc_target) locked_link;

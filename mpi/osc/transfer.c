@@ -7,6 +7,51 @@ enum direction {
 	GET,
 };
 
+enum {
+	/* Up to here, a packet and two copies beat cross-memory attach. */
+	MAX_SERVED_BYTES = 4096,
+	OPERATIONS_PER_LOOK = 32,
+};
+
+/*
+ * Return: whether @target is in the same wait as at our previous look. One that
+ * has only just been seen to wait, as in a barrier, may be about to compute.
+ */
+static bool is_polling(const struct weft_osc_window *window,
+		       struct weft_osc_target *target)
+{
+	uint64_t since;
+	bool polls;
+
+	if (target->polls && target->latest &&
+	    window->operations % OPERATIONS_PER_LOOK)
+		return true;
+	since = weft_mpi_polls_since(target->table);
+	polls = since && since == target->polls_since;
+	if (since)
+		atomic_store_explicit(&target->polls_since, since,
+				      memory_order_relaxed);
+	atomic_store_explicit(&target->polls, polls, memory_order_relaxed);
+	return polls;
+}
+
+/*
+ * On a node, memory that is not mapped takes a system call for each direct
+ * operation. The target serves short ones faster if it is polling, or if the
+ * epoch cannot end without it anyway.
+ */
+static bool is_better_served(const struct weft_osc_access *access, size_t len)
+{
+	const struct weft_osc_window *window = access->window;
+	struct weft_osc_target *target = access->target;
+
+	if (len > MAX_SERVED_BYTES || target->mapped || !target->table->base)
+		return false;
+	return window->epoch == WEFT_OSC_FENCE ||
+	       (window->epoch == WEFT_OSC_START && target->latest) ||
+	       is_polling(window, target);
+}
+
 WEFT_MPI_NOINLINE static int post(enum direction direction,
 				  struct weft_osc_access *access,
 				  const struct weft_osc_buffer *local,
@@ -23,7 +68,10 @@ WEFT_MPI_NOINLINE static int post(enum direction direction,
 			   .peer = target->owner,
 			   .key = &target->part.key,
 			   .offset = weft_osc_offset(access),
-			   .flags = access->flags,
+			   .flags = access->flags |
+				    (is_better_served(access, len)
+					     ? WEFT_ACCESS_SERVED
+					     : 0),
 			   .buf = local->base,
 			   .len = len,
 			   .layout = local->layout,
