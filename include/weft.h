@@ -528,7 +528,8 @@ int weft_on_gpu(struct weft_worker *worker, const void *address);
 #define WEFT_REGION_DIRECT (1u << 8)
 /*
  * The region consists of what weft_region_attach() adds to it, and an
- * offset into it is an address. It has no @base and @len, and is not direct.
+ * offset into it is an address. It has no @base and @len. If it is also direct,
+ * that holds only for peers on this node, and pins nothing.
  */
 #define WEFT_REGION_DYNAMIC (1u << 9)
 

@@ -13,7 +13,7 @@ int weft_osc_expose(struct weft_osc_window *window, void *base)
 	int err = 0;
 
 	if (window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
-		args.rights = WEFT_OSC_RIGHTS | WEFT_REGION_DYNAMIC;
+		args.rights |= WEFT_REGION_DYNAMIC;
 	if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE && args.len)
 		err = weft_region_alloc(weft_mpi_worker, &args, &base,
 					&window->region, &window->part.key);

@@ -93,7 +93,7 @@ static void register_region(struct weft_rma *rma, struct weft_region *region,
 	for (unsigned int i = 0; !path && i < transport->path_count; i++)
 		if (transport->paths[i]->ops->open_region)
 			path = transport->paths[i];
-	if (!path || !rights)
+	if (!path || !rights || !region->len)
 		return;
 	region->mr.skew = weft_key_skew(key);
 	if (path->ops->open_region(path, region->base, len, rights,
@@ -115,7 +115,8 @@ int weft_region_grant(struct weft_rma *rma, struct weft_region *region,
 {
 	const int err = region->allocated ? allocate(rma, region, key) : 0;
 
-	if (err || !(region->rights & WEFT_REGION_DIRECT) || !region->len)
+	if (err || !(region->rights & WEFT_REGION_DIRECT) ||
+	    (!region->len && !(region->rights & WEFT_REGION_DYNAMIC)))
 		return err;
 	if (!region->allocated &&
 	    weft_route_find(rma->transport, WEFT_PATH_SHM)) {
@@ -126,6 +127,19 @@ int weft_region_grant(struct weft_rma *rma, struct weft_region *region,
 	return 0;
 }
 
+void weft_region_await_copies(struct weft_rma *rma, struct weft_region *region)
+{
+	/* An origin that is late at allocated memory harms nobody. */
+	if (!region->shared || region->allocated ||
+	    rma->transport->phase == WEFT_STOPPED)
+		return;
+	atomic_fetch_add(&region->shared->generation, 1);
+	if (weft_shared_in_use(region->shared)) {
+		weft_rma_begin_waiting(rma);
+		weft_list_move(&rma->revoked, &region->in_revoked);
+	}
+}
+
 void weft_region_revoke(struct weft_rma *rma, struct weft_region *region)
 {
 	if (region->path) {
@@ -133,13 +147,8 @@ void weft_region_revoke(struct weft_rma *rma, struct weft_region *region)
 		rma->transport->ctx.direct_regions--;
 		region->path = NULL;
 	}
-	if (!region->shared || !atomic_exchange(&region->shared->token, 0))
-		return;
-	/* An origin that is late at allocated memory harms nobody. */
-	if (!region->allocated && weft_shared_in_use(region->shared)) {
-		weft_rma_begin_waiting(rma);
-		weft_list_append(&rma->revoked, &region->in_revoked);
-	}
+	if (region->shared && atomic_exchange(&region->shared->token, 0))
+		weft_region_await_copies(rma, region);
 }
 
 void weft_region_free_memory(const struct weft_region *region)

@@ -2,22 +2,15 @@
 /*
  * Operations that an origin carries out within the call, on a region of its
  * node: any kind on memory that it maps, and contiguous puts and gets on other
- * memory by cross-memory attach.
+ * memory by cross.c.
  *
  * Whatever is in doubt here goes to the target, which refuses it with a reason.
  */
 #include <errno.h>
-#include <sys/uio.h>
 
 #include "net/layout/copy.h"
 #include "net/rma/origin.h"
 #include "net/rma/runs.h"
-
-/*
- * A process id could name another process by the time that we write to it. The
- * ids cannot wrap around in so short a time after a check.
- */
-#define VERIFIED_FOR (10 * WEFT_MS)
 
 /* The three buffers of an operation. */
 struct sides {
@@ -127,71 +120,6 @@ static bool on_memory(const struct weft_rma *rma,
 	}
 }
 
-/* Return: 0 or a negative errno. The kernel copies at most 2 GiB in a call. */
-static int cross_copy(pid_t pid, char *local, uint64_t remote, size_t len,
-		      bool writes)
-{
-	while (len) {
-		const struct iovec here = { local, len };
-		const struct iovec there = { (void *)remote, len };
-		const ssize_t copied =
-			writes ? process_vm_writev(pid, &here, 1, &there, 1, 0)
-			       : process_vm_readv(pid, &here, 1, &there, 1, 0);
-
-		if (copied <= 0)
-			return copied ? -errno : -EFAULT;
-		local += copied;
-		remote += (size_t)copied;
-		len -= (size_t)copied;
-	}
-	return 0;
-}
-
-/* Whether we may attach to the key's process, and it still is the owner. */
-static bool verify(const struct weft_rma *rma, struct weft_mapping *mapping)
-{
-	const uint64_t now = weft_transport_now(rma->transport);
-	uint64_t token = 0;
-	int err;
-
-	if (now < mapping->verified_until || mapping->denied)
-		return !mapping->denied;
-	err = cross_copy(mapping->key.pid, (char *)&token,
-			 mapping->shared->address, sizeof(token), false);
-	mapping->verified_until = now + VERIFIED_FOR;
-	mapping->denied = token != weft_shared_token(mapping->key.secret);
-	if (mapping->denied)
-		weft_trace(&rma->transport->ctx.log,
-			   "no cross-memory attach to process %d: %s",
-			   (int)mapping->key.pid,
-			   err ? strerror(-err) : "it has closed the region");
-	return !mapping->denied;
-}
-
-WEFT_NOINLINE static bool by_attach(const struct weft_rma *rma,
-				    struct weft_mapping *mapping,
-				    const struct weft_rma_call *call)
-{
-	const bool writes = call->type == WEFT_RECORD_PUT;
-	char *local = writes ? (char *)call->source : call->old;
-	const uint64_t remote = call->key.base + call->offset;
-	_Atomic pid_t *slot = weft_shared_enter(
-		mapping->shared, weft_shared_token(call->key.secret), rma->pid);
-	bool done = true;
-
-	if (!slot)
-		return false;
-	if (mapping->owner == rma->transport->ctx.id)
-		memmove(writes ? (void *)remote : local,
-			writes ? local : (void *)remote, call->len);
-	else
-		done = verify(rma, mapping) &&
-		       !cross_copy(call->key.pid, local, remote, call->len,
-				   writes);
-	atomic_store_explicit(slot, 0, memory_order_release);
-	return done;
-}
-
 /* Whether @call need not queue behind the requests that are under way. */
 static bool may_overtake(const struct weft_conn *conn,
 			 const struct weft_rma_call *call)
@@ -229,12 +157,13 @@ bool weft_rma_try_local(struct weft_rma *rma, const struct weft_peer *peer,
 	if (!is_candidate(peer, call))
 		return false;
 	mapping = weft_mapping_get(&rma->mappings, peer, &call->key);
-	if (!mapping || !weft_runs_fit(call->remote, call->offset, call->len,
-				       call->key.len))
+	if (!mapping || (!(call->key.page & WEFT_REGION_DYNAMIC) &&
+			 !weft_runs_fit(call->remote, call->offset, call->len,
+					call->key.len)))
 		return false;
 	*status = 0;
 	if (!(mapping->memory ? on_memory(rma, mapping, call, status)
-			      : by_attach(rma, mapping, call)))
+			      : weft_rma_cross_copy(rma, mapping, call)))
 		return false;
 	/* A completion promises that later loads and stores come after it. */
 	if (call->right != WEFT_REGION_ATOMIC)

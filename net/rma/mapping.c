@@ -30,6 +30,16 @@ static void unmap(struct weft_mapping *mapping)
 	mapping->shared = NULL;
 }
 
+void weft_mapping_forget_attachments(const struct weft_env *env,
+				     struct weft_mapping *mapping)
+{
+	for (struct weft_range_node *node; (node = mapping->known.root);) {
+		weft_ranges_remove(&mapping->known, node);
+		env->free(node);
+	}
+	mapping->known_count = 0;
+}
+
 static void drop(struct weft_mappings *mappings, struct weft_mapping *mapping)
 {
 	/*
@@ -40,6 +50,7 @@ static void drop(struct weft_mappings *mappings, struct weft_mapping *mapping)
 		weft_extent_free(&mapping->extent);
 	else
 		unmap(mapping);
+	weft_mapping_forget_attachments(mappings->transport->ctx.env, mapping);
 	mappings->unpinned_count -= !mapping->pins;
 	weft_list_remove(&mapping->node);
 	weft_map_remove(&mappings->by_secret, &mapping->by_secret);

@@ -25,6 +25,9 @@ struct weft_mapping {
 	/* For cross-memory attach. */
 	uint64_t verified_until;
 	bool denied;
+	struct weft_ranges known; /* attachments, as of @generation */
+	uint32_t known_count;
+	uint32_t generation;
 };
 
 struct weft_mappings {
@@ -41,6 +44,9 @@ void weft_mappings_destroy(void *mappings);
 
 /* Unmap some of those whose region or peer has gone. Call now and then. */
 void weft_mappings_sweep(struct weft_mappings *mappings);
+
+void weft_mapping_forget_attachments(const struct weft_env *env,
+				     struct weft_mapping *mapping);
 
 /* weft_region_map() and weft_region_unmap(). */
 int weft_mapping_pin(struct weft_mappings *mappings,

@@ -69,6 +69,12 @@ bool weft_rma_release(struct weft_conn *conn, struct weft_op *op);
 bool weft_rma_try_local(struct weft_rma *rma, const struct weft_peer *peer,
 			const struct weft_rma_call *call, int *status);
 
+/* cross.c. The same, for a contiguous put or get on memory that is not mapped.
+ */
+bool weft_rma_cross_copy(const struct weft_rma *rma,
+			 struct weft_mapping *mapping,
+			 const struct weft_rma_call *call) WEFT_NOINLINE;
+
 /* direct.c. The first sets WEFT_OP_MAY_RDMA if @call allows that. */
 void weft_rma_prepare_rdma(struct weft_op *op,
 			   const struct weft_rma_call *call);

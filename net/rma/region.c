@@ -4,12 +4,6 @@
 
 #include <inttypes.h>
 
-/* An empty one takes one address in the tree, which needs each to have some. */
-struct attachment {
-	struct weft_range_node node;
-	bool empty;
-};
-
 static const struct weft_op_kind close_kind = {
 	.name = "close of a region for",
 };
@@ -63,10 +57,27 @@ int weft_region_add(struct weft_rma *rma, const struct weft_region_args *args,
 	return 0;
 }
 
+/* Origins may be reading the tree, and retry if it changes under them. */
+static void change_tree(struct weft_region *region,
+			struct weft_range_node *node,
+			void (*change)(struct weft_ranges *tree,
+				       struct weft_range_node *node))
+{
+	struct weft_shared *shared = region->shared;
+
+	if (shared)
+		atomic_fetch_add(&shared->changes, 1);
+	change(&region->attachments, node);
+	if (!shared)
+		return;
+	atomic_store(&shared->attachments, (uintptr_t)region->attachments.root);
+	atomic_fetch_add(&shared->changes, 1);
+}
+
 static void detach(struct weft_rma *rma, struct weft_region *region,
 		   struct weft_range_node *node)
 {
-	weft_ranges_remove(&region->attachments, node);
+	change_tree(region, node, weft_ranges_remove);
 	rma->transport->ctx.env->free(node);
 }
 
@@ -92,6 +103,8 @@ static int find_open(const struct weft_rma *rma, weft_region_t handle,
 
 static bool is_in_use(const struct weft_region *region, struct weft_range range)
 {
+	if (weft_list_linked(&region->in_revoked))
+		return true;
 	weft_list_for_each_entry(struct weft_rma_op, user, &region->users,
 				 target.in_region)
 		if (weft_range_overlaps(user->target.range, range))
@@ -105,12 +118,20 @@ static bool may_free(const struct weft_region *region)
 	       !weft_list_linked(&region->in_revoked);
 }
 
-static void finish_close_if_due(struct weft_rma *rma,
-				struct weft_region *region)
+/* A user has ended. Finish the detaches and the close that waited for it. */
+static void finish_closers(struct weft_rma *rma, struct weft_region *region,
+			   int status)
 {
+	weft_list_for_each_entry(struct weft_rma_op, closer, &region->closers,
+				 closer.in_region) {
+		if (is_in_use(region, closer->closer.range))
+			continue;
+		weft_list_remove(&closer->closer.in_region);
+		weft_op_finish(rma->transport, &closer->rndv.op, status);
+	}
 	if (!region->close || !may_free(region))
 		return;
-	weft_op_finish(rma->transport, region->close, 0);
+	weft_op_finish(rma->transport, region->close, status);
 	free_region(rma, region);
 }
 
@@ -164,7 +185,7 @@ int weft_region_add_range(struct weft_rma *rma, weft_region_t handle,
 	const struct weft_range range = { (uintptr_t)base,
 					  (uintptr_t)base + weft_max(len, 1) };
 	const struct weft_range_node *other;
-	struct attachment *attachment;
+	struct weft_attachment *attachment;
 	struct weft_region *region;
 	const int err = find_dynamic(rma, handle, &region);
 
@@ -179,8 +200,9 @@ int weft_region_add_range(struct weft_rma *rma, weft_region_t handle,
 	attachment = rma->transport->ctx.env->alloc(sizeof(*attachment));
 	if (!attachment)
 		return weft_fail_memory();
-	*attachment = (struct attachment){ .node.range = range, .empty = !len };
-	weft_ranges_insert(&region->attachments, &attachment->node);
+	*attachment =
+		(struct weft_attachment){ .node.range = range, .empty = !len };
+	change_tree(region, &attachment->node, weft_ranges_insert);
 	return 0;
 }
 
@@ -197,7 +219,7 @@ int weft_region_remove_range(struct weft_rma *rma, weft_region_t handle,
 {
 	struct weft_range_node *node;
 	struct weft_region *region;
-	struct weft_op *op = NULL;
+	struct weft_op *op;
 	const int err = find_dynamic(rma, handle, &region);
 
 	if (err)
@@ -207,16 +229,18 @@ int weft_region_remove_range(struct weft_rma *rma, weft_region_t handle,
 		return weft_fail(-ENOENT,
 				 "no attachment of the region starts at %p",
 				 base);
-	if (is_in_use(region, node->range)) {
-		op = new_closer(rma, context);
-		if (!op)
-			return weft_fail_memory();
-		weft_rma_op(op)->closer.range = node->range;
-		weft_list_append(&region->closers,
-				 &weft_rma_op(op)->closer.in_region);
-	}
+	op = new_closer(rma, context);
+	if (!op)
+		return weft_fail_memory();
+	weft_rma_op(op)->closer.range = node->range;
 	detach(rma, region, node);
-	return op ? WEFT_PENDING : WEFT_DONE;
+	weft_region_await_copies(rma, region);
+	if (!is_in_use(region, weft_rma_op(op)->closer.range)) {
+		weft_op_free(rma->transport, op);
+		return WEFT_DONE;
+	}
+	weft_list_append(&region->closers, &weft_rma_op(op)->closer.in_region);
+	return WEFT_PENDING;
 }
 
 void weft_regions_revoke(struct weft_rma *rma)
@@ -243,9 +267,7 @@ void weft_regions_retry(struct weft_rma *rma, bool give_up)
 		if (!give_up && weft_shared_in_use(region->shared))
 			continue;
 		weft_list_remove(&region->in_revoked);
-		if (region->close && give_up)
-			region->close->result.status = -ETIMEDOUT;
-		finish_close_if_due(rma, region);
+		finish_closers(rma, region, give_up ? -ETIMEDOUT : 0);
 	}
 }
 
@@ -273,7 +295,7 @@ bool weft_region_covers(const struct weft_region *region, uint64_t offset,
 	if (!(region->rights & WEFT_REGION_DYNAMIC))
 		return offset <= end && end <= region->len;
 	while (offset < end) {
-		const struct attachment *attachment =
+		const struct weft_attachment *attachment =
 			(const void *)attachment_at(region, offset);
 
 		if (!attachment || attachment->empty)
@@ -298,12 +320,5 @@ void weft_region_put(struct weft_rma *rma, struct weft_op *op)
 	struct weft_region *region = weft_rma_op(op)->target.region;
 
 	weft_list_remove(&weft_rma_op(op)->target.in_region);
-	weft_list_for_each_entry(struct weft_rma_op, closer, &region->closers,
-				 closer.in_region) {
-		if (is_in_use(region, closer->closer.range))
-			continue;
-		weft_list_remove(&closer->closer.in_region);
-		weft_op_finish(rma->transport, &closer->rndv.op, 0);
-	}
-	finish_close_if_due(rma, region);
+	finish_closers(rma, region, 0);
 }

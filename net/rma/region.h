@@ -66,7 +66,10 @@ void weft_region_put(struct weft_rma *rma, struct weft_op *op);
 int weft_region_grant(struct weft_rma *rma, struct weft_region *region,
 		      struct weft_key_fields *key);
 
-/* End those ways. A copy under way leaves it on @rma->revoked. */
+/* Keep it on @rma->revoked until the cross-memory copies under way are over. */
+void weft_region_await_copies(struct weft_rma *rma, struct weft_region *region);
+
+/* End those ways, and await the copies. */
 void weft_region_revoke(struct weft_rma *rma, struct weft_region *region);
 void weft_region_free_memory(const struct weft_region *region);
 

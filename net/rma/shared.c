@@ -41,41 +41,37 @@ bool weft_shared_lock_contended(struct weft_shared *shared, pid_t self)
 	return false;
 }
 
-/* Return: whether a living process holds @word. */
-static bool clear_if_dead(_Atomic pid_t *word)
-{
-	pid_t holder = atomic_load(word);
-
-	if (holder && is_dead(holder) &&
-	    atomic_compare_exchange_strong(word, &holder, 0))
-		return false;
-	return holder;
-}
-
 void weft_shared_break_lock(struct weft_shared *shared)
 {
-	clear_if_dead(&shared->lock);
+	pid_t holder = atomic_load(&shared->lock);
+
+	if (holder && is_dead(holder))
+		atomic_compare_exchange_strong(&shared->lock, &holder, 0);
 }
 
 /*
- * An origin takes a slot and then reads the token. The owner zeroes the token
- * and then reads the slots. All four are sequentially consistent, so at least
- * one side sees the other.
+ * An origin takes a slot and then reads the generation again. The owner raises
+ * that and then reads the slots. All four are sequentially consistent, so at
+ * least one side sees the other. A close zeroes the token first.
  */
-_Atomic pid_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
-				 pid_t self)
+_Atomic uint64_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
+				    pid_t self, uint32_t *generation)
 {
 	/* The ranks of a node have adjacent ids. Spread them over the lines. */
 	const size_t first = (size_t)self * 17;
 
+	*generation = atomic_load(&shared->generation);
 	for (size_t i = 0; i < WEFT_SHARED_USERS; i++) {
-		_Atomic pid_t *slot =
+		_Atomic uint64_t *slot =
 			&shared->users[(first + i) % WEFT_SHARED_USERS];
-		pid_t user = 0;
+		uint64_t user = 0;
 
-		if (!atomic_compare_exchange_strong(slot, &user, self))
+		if (!atomic_compare_exchange_strong(
+			    slot, &user,
+			    (uint64_t)*generation << 32 | (uint32_t)self))
 			continue;
-		if (atomic_load(&shared->token) == token)
+		if (atomic_load(&shared->generation) == *generation &&
+		    atomic_load(&shared->token) == token)
 			return slot;
 		atomic_store(slot, 0);
 		break;
@@ -85,8 +81,16 @@ _Atomic pid_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
 
 bool weft_shared_in_use(struct weft_shared *shared)
 {
-	for (size_t i = 0; i < WEFT_SHARED_USERS; i++)
-		if (clear_if_dead(&shared->users[i]))
+	const uint32_t generation = atomic_load(&shared->generation);
+
+	for (size_t i = 0; i < WEFT_SHARED_USERS; i++) {
+		uint64_t user = atomic_load(&shared->users[i]);
+
+		if (!user || user >> 32 == generation)
+			continue;
+		if (!is_dead((pid_t)user))
 			return true;
+		atomic_compare_exchange_strong(&shared->users[i], &user, 0);
+	}
 	return false;
 }

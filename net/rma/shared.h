@@ -11,19 +11,41 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "core/util.h"
+#include "mem/ranges.h"
 
-#define WEFT_SHARED_USERS 512
+#define WEFT_SHARED_USERS 384
+
+/*
+ * A part of a dynamic region, in its owner's private memory. An empty one takes
+ * one address in the tree, which needs each to have some.
+ */
+struct weft_attachment {
+	struct weft_range_node node;
+	uint64_t empty;
+};
+
+_Static_assert(offsetof(struct weft_attachment, node.child) == 16 &&
+		       sizeof(struct weft_attachment) == 48,
+	       "origins read it, so it is wire format");
 
 struct weft_shared {
-	_Atomic uint64_t token; /* zero once the region is closed */
-	uint64_t address;	/* of this page, in the owner's process */
+	_Atomic uint64_t token;	     /* zero once the region is closed */
+	uint64_t address;	     /* of this page, in the owner's process */
+	_Atomic uint32_t generation; /* counts detaches, and the close */
+
+	/* The root of the attachments, and a count that is odd as they change.
+	 */
+	_Atomic uint64_t attachments;
+	_Atomic uint64_t changes;
 
 	/* The process that is applying an accumulate, or zero. */
 	alignas(128) _Atomic pid_t lock;
 
-	/* The processes that are inside a cross-memory copy, in any order. */
-	alignas(128) _Atomic pid_t users[WEFT_SHARED_USERS];
+	/*
+	 * The processes that are inside a cross-memory copy, in any order, each
+	 * with the generation in which it entered in the upper half.
+	 */
+	alignas(128) _Atomic uint64_t users[WEFT_SHARED_USERS];
 };
 
 _Static_assert(sizeof(struct weft_shared) <= 4096, "one page");
@@ -36,13 +58,14 @@ bool weft_shared_lock_contended(struct weft_shared *shared,
 void weft_shared_break_lock(struct weft_shared *shared);
 
 /*
- * Keep the owner from completing a close, for as long as the slot that this
- * returns is not zeroed. Return: NULL if the region is closed already.
+ * Keep the owner from completing a close or detach that begins after
+ * *@generation, until the slot that this returns is zeroed. Return: NULL if the
+ * region is closed, or has just changed.
  */
-_Atomic pid_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
-				 pid_t self);
+_Atomic uint64_t *weft_shared_enter(struct weft_shared *shared, uint64_t token,
+				    pid_t self, uint32_t *generation);
 
-/* Whether a living process is inside. Ask after zeroing the token. */
+/* Whether a living process is inside that entered in an earlier generation. */
 bool weft_shared_in_use(struct weft_shared *shared);
 
 static inline uint64_t weft_shared_token(const uint64_t secret[2])

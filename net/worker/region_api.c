@@ -10,14 +10,12 @@ static int check_rights(uint64_t rights)
 {
 	const uint64_t modes = WEFT_REGION_DIRECT | WEFT_REGION_DYNAMIC;
 
-	if (rights & WEFT_RIGHTS && !(rights & ~(WEFT_RIGHTS | modes)) &&
-	    (rights & modes) != modes)
+	if (rights & WEFT_RIGHTS && !(rights & ~(WEFT_RIGHTS | modes)))
 		return 0;
 	return weft_fail(-EINVAL,
 			 "a region cannot have rights %#" PRIx64
 			 "; give one or more of WEFT_REGION_GET, "
-			 "WEFT_REGION_PUT and WEFT_REGION_ATOMIC, and at most "
-			 "one of WEFT_REGION_DIRECT and WEFT_REGION_DYNAMIC",
+			 "WEFT_REGION_PUT and WEFT_REGION_ATOMIC",
 			 rights);
 }
 

@@ -8,7 +8,7 @@ const uint64_t area_kinds[] = {
 	ALL_RIGHTS,
 	ALL_RIGHTS | WEFT_REGION_DIRECT,
 	ALL_RIGHTS | WEFT_REGION_DIRECT | ALLOCATED,
-	ALL_RIGHTS | WEFT_REGION_DYNAMIC,
+	ALL_RIGHTS | WEFT_REGION_DIRECT | WEFT_REGION_DYNAMIC,
 };
 
 struct request *fresh(struct request *request)

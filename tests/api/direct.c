@@ -9,17 +9,22 @@
 #include "census.h"
 
 #define DIRECT (ALL_RIGHTS | WEFT_REGION_DIRECT)
+#define DYNAMIC (DIRECT | WEFT_REGION_DYNAMIC)
+
+/* Long, and with a byte on either side still within one attachment. */
+#define PART (LONG - 2)
 
 static void put_and_get(const struct pair *pair, const struct area *area)
 {
 	char *out = new_pattern(LONG, AFTER), *in = malloc(LONG + 1);
 
-	for (size_t len = 8; len <= LONG; len += LONG - 8) {
-		CHECK_EQ(RUN(put, pair, .key = &area->key, .offset = 1,
-			     .buf = out, .len = len),
+	for (size_t len = 8; len <= PART; len += PART - 8) {
+		CHECK_EQ(RUN(put, pair, .key = &area->key,
+			     .offset = area->start + 1, .buf = out, .len = len),
 			 0);
-		CHECK_EQ(RUN(get, pair, .key = &area->key, .offset = 1,
-			     .buf = in, .len = len + 1),
+		CHECK_EQ(RUN(get, pair, .key = &area->key,
+			     .offset = area->start + 1, .buf = in,
+			     .len = len + 1),
 			 0);
 		CHECK_EQ(latest.result.len, len + 1);
 		CHECK(holds(in, len, AFTER, 0));
@@ -38,7 +43,7 @@ static void while_stopped(uint64_t rights)
 
 	if (child) {
 		serve(&pair);
-		CHECK(holds(area.memory + 1, LONG, AFTER, 0));
+		CHECK(holds(area.memory + 1, PART, AFTER, 0));
 		CHECK_EQ(counter(pair.worker, "accesses_served"), 0);
 	} else {
 		stop_child(&pair.other);
@@ -54,6 +59,11 @@ static void while_stopped(uint64_t rights)
 static void a_stopped_target_is_attached_to(void)
 {
 	while_stopped(DIRECT);
+}
+
+static void and_so_is_its_dynamic_region(void)
+{
+	while_stopped(DYNAMIC);
 }
 
 static void a_stopped_target_is_mapped(void)
@@ -189,31 +199,39 @@ ssize_t process_vm_writev(pid_t pid, const struct iovec *local,
 }
 
 /* Return: true in the parent, the target, once the child has stopped. */
-static bool stop_in_a_write(struct pair *pair, struct area *area)
+static bool stop_in_a_write(struct pair *pair, struct area *area,
+			    uint64_t rights)
 {
 	const bool child = start_pair(pair);
 
-	*area = share(pair, !child, DIRECT);
+	*area = share(pair, !child, rights);
 	if (!child) {
 		await_stop(&pair->other);
 		return true;
 	}
 	stops_in_a_write = true;
-	CHECK_EQ(RUN(put, pair, .key = &area->key, .buf = "!", .len = 1), 0);
+	CHECK_EQ(RUN(put, pair, .key = &area->key, .offset = area->start,
+		     .buf = "!", .len = 1),
+		 0);
 	end_pair(pair);
 	return false;
 }
 
-static void close_under_a_write(bool dies)
+static void close_under_a_write(uint64_t rights, bool dies)
 {
 	struct request closing;
 	struct pair pair;
 	struct area area;
 
-	if (!stop_in_a_write(&pair, &area))
+	if (!stop_in_a_write(&pair, &area, rights))
 		return;
-	CHECK_EQ(weft_region_close(pair.worker, area.region, fresh(&closing)),
-		 WEFT_PENDING);
+	fresh(&closing);
+	CHECK_EQ(
+		rights == DYNAMIC
+			? weft_region_detach(pair.worker, area.region,
+					     area.memory, &closing)
+			: weft_region_close(pair.worker, area.region, &closing),
+		WEFT_PENDING);
 	collect_for(pair.worker, 50);
 	CHECK(!closing.done);
 	CHECK(!kill(pair.other.pid, dies ? SIGKILL : SIGCONT));
@@ -230,12 +248,17 @@ static void close_under_a_write(bool dies)
 
 static void a_close_waits_for_a_cross_memory_copy(void)
 {
-	close_under_a_write(false);
+	close_under_a_write(DIRECT, false);
+}
+
+static void and_so_does_a_detach(void)
+{
+	close_under_a_write(DYNAMIC, false);
 }
 
 static void but_not_for_one_whose_origin_is_dead(void)
 {
-	close_under_a_write(true);
+	close_under_a_write(DIRECT, true);
 }
 
 static void a_shutdown_reports_such_a_copy(void)
@@ -243,7 +266,7 @@ static void a_shutdown_reports_such_a_copy(void)
 	struct pair pair;
 	struct area area;
 
-	if (!stop_in_a_write(&pair, &area))
+	if (!stop_in_a_write(&pair, &area, DIRECT))
 		return;
 	CHECK_EQ(weft_worker_shutdown(pair.worker, 50), -ETIMEDOUT);
 	CHECK_HAS(weft_last_error(), "do not reuse the region's memory");
@@ -358,10 +381,8 @@ static void only_what_is_attached_is_reached(void)
 	const uint64_t start = (uintptr_t)memory;
 	struct area area = { 0 }, plain = expose(worker, ALL_RIGHTS);
 
-	CHECK_EQ(try_expose(worker, &area, 0, DIRECT | WEFT_REGION_DYNAMIC),
-		 -EINVAL);
-	CHECK_EQ(try_expose(worker, &area, 0, ALL_RIGHTS | WEFT_REGION_DYNAMIC),
-		 0);
+	CHECK_EQ(try_expose(worker, &area, 1, DYNAMIC), -EINVAL);
+	CHECK_EQ(try_expose(worker, &area, 0, DYNAMIC), 0);
 #define ATTACH(at, len) \
 	weft_region_attach(worker, area.region, memory + (at), len)
 #define DETACH(at) weft_region_detach(worker, area.region, memory + (at), NULL)
@@ -379,6 +400,12 @@ static void only_what_is_attached_is_reached(void)
 	expect_refusal(&pair, &area.key, start + 1, true, -ERANGE);
 	expect_refusal(&pair, &area.key, 0, true, -ERANGE);
 	expect_refusal(&pair, &area.key, UINT64_MAX - 3, true, -ERANGE);
+	/* More than the origin keeps, and last the one that is to go. */
+	for (size_t i = 10001; i; i--)
+		CHECK(!RUN(get, &pair, .key = &area.key,
+			   .offset = start + 16 * i, .buf = buf, .len = 8) &&
+		      holds(buf, 8, AFTER, 8 * i));
+	CHECK_EQ(counter(worker, "accesses_direct"), 10001);
 	CHECK_EQ(DETACH(16), WEFT_DONE);
 	expect_refusal(&pair, &area.key, start + 16, true, -ERANGE);
 	CHECK_EQ(RUN(put, &pair, .key = &area.key, .offset = start,
@@ -394,18 +421,71 @@ static void only_what_is_attached_is_reached(void)
 	free(buf);
 }
 
+/*
+ * The target attaches and detaches all the time, and so rebalances its tree. It
+ * must find each detached word as it left it, and the one that stays must work.
+ */
+static void attachments_may_change_under_an_origin(void)
+{
+	static _Atomic uint64_t words[64];
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+	const uint64_t one = 1;
+	struct area area = { .start = (uintptr_t)words };
+
+	if (!child) {
+		hear(&pair.other, &area.key, sizeof(area.key));
+		for (size_t i = 0; i < scaled(20000, 2000); i++) {
+			const size_t at = i % 2 ? 1 + i / 2 % 63 : 1;
+			const int status = RUN(put, &pair, .key = &area.key,
+					       .offset = area.start + 8 * at,
+					       .buf = &one, .len = 8);
+
+			CHECK(!status || (status == -ERANGE && at != 1));
+		}
+		CHECK_EQ(RUN(put, &pair, .key = &area.key, .offset = area.start,
+			     .buf = &one, .len = 8),
+			 0);
+		take_log();
+		end_pair(&pair);
+		return;
+	}
+	CHECK_EQ(try_expose(pair.worker, &area, 0, DYNAMIC), 0);
+	CHECK_EQ(weft_region_attach(pair.worker, area.region, words, 16), 0);
+	tell(&pair.other, &area.key, sizeof(area.key));
+	while (!words[0]) {
+		for (size_t i = 2; i < COUNT(words); i++) {
+			CHECK(!words[i]);
+			CHECK(!weft_region_attach(pair.worker, area.region,
+						  &words[i], 8));
+			collect(pair.worker, 0);
+		}
+		for (size_t i = 2; i < COUNT(words); i++) {
+			posted(&latest,
+			       weft_region_detach(pair.worker, area.region,
+						  &words[i], fresh(&latest)));
+			CHECK_EQ(await(&pair, &latest), 0);
+			words[i] = 0;
+		}
+	}
+	end_pair(&pair);
+}
+
 const struct test direct_tests[] = {
 	TEST(a_stopped_target_is_attached_to, SHM),
+	TEST(and_so_is_its_dynamic_region, SHM),
 	TEST(a_stopped_target_is_mapped, SHM),
 	TEST(without_attach_the_target_serves, SHM),
 	TEST(without_proc_the_target_serves, SHM),
 	TEST(a_low_file_limit_only_costs_speed, SHM),
 	TEST(direct_access_is_refused_like_any, ALL),
 	TEST(a_close_waits_for_a_cross_memory_copy, SHM),
+	TEST(and_so_does_a_detach, SHM),
 	TEST(but_not_for_one_whose_origin_is_dead, SHM),
 	TEST(a_shutdown_reports_such_a_copy, SHM),
 	TEST(a_mapping_shows_the_same_memory, ALL),
 	TEST(closed_regions_leave_nothing, SHM),
 	TEST(only_what_is_attached_is_reached, SHM),
+	TEST(attachments_may_change_under_an_origin, SHM),
 	{ 0 },
 };
