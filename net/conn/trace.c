@@ -222,8 +222,8 @@ static void log_event(const struct weft_path *path,
 		break;
 	case WEFT_EVENT_READ:
 		weft_text_add(&WEFT_TEXT(line),
-			      "RDMA op=%#" PRIx64 " ended: %s",
-			      op->slot.id, strerror(-event->status));
+			      "RDMA op=%#" PRIx64 " ended: %s", op->slot.id,
+			      strerror(-event->status));
 		log_line(path, "<-", op->peer, line);
 		break;
 	case WEFT_EVENT_FLUSHED:
