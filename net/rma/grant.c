@@ -41,7 +41,7 @@ static void share(struct weft_rma *rma, struct weft_region *region,
 		return;
 	}
 	region->shared = (void *)region->extent.base;
-	region->shared->address = (uintptr_t)region->shared;
+	region->shared->address = (uintptr_t)&region->shared->token;
 	atomic_store(&region->shared->token, weft_shared_token(region->secret));
 	key->page |= region->extent.offset | WEFT_KEY_SHARED |
 		     (region->allocated ? WEFT_KEY_MAPPABLE : 0);

@@ -7,7 +7,6 @@
 #ifndef WEFT_NET_RMA_SHARED_H
 #define WEFT_NET_RMA_SHARED_H
 
-#include <stdalign.h>
 #include <stdatomic.h>
 #include <sys/types.h>
 
@@ -29,26 +28,28 @@ _Static_assert(offsetof(struct weft_attachment, node.child) == 16 &&
 	       "origins read it, so it is wire format");
 
 struct weft_shared {
-	_Atomic uint64_t token;	     /* zero once the region is closed */
-	uint64_t address;	     /* of this page, in the owner's process */
-	_Atomic uint32_t generation; /* counts detaches, and the close */
-
-	/* The root of the attachments, and a count that is odd as they change.
-	 */
-	_Atomic uint64_t attachments;
-	_Atomic uint64_t changes;
-
-	/* The process that is applying an accumulate, or zero. */
-	alignas(128) _Atomic pid_t lock;
-
 	/*
 	 * The processes that are inside a cross-memory copy, in any order, each
 	 * with the generation in which it entered in the upper half.
 	 */
-	alignas(128) _Atomic uint64_t users[WEFT_SHARED_USERS];
+	_Atomic uint64_t users[WEFT_SHARED_USERS];
+
+	/* The process that is applying an accumulate, or zero. */
+	_Atomic pid_t lock;
+	uint32_t unused[15];
+
+	/* Every access reads the rest, so it has a cache line of its own. */
+	_Atomic uint64_t token; /* zero once the region is closed */
+	uint64_t address;	/* of the token, in the owner's process */
+	/* The root of the attachments, and a count that is odd in a change. */
+	_Atomic uint64_t attachments;
+	_Atomic uint64_t changes;
+	_Atomic uint32_t generation; /* counts detaches, and the close */
 };
 
-_Static_assert(sizeof(struct weft_shared) <= 4096, "one page");
+_Static_assert(sizeof(struct weft_shared) <= 4096 &&
+		       offsetof(struct weft_shared, token) % 64 == 0,
+	       "wire format");
 
 /* Return: whether it got the lock within some tens of microseconds. */
 bool weft_shared_lock_contended(struct weft_shared *shared,

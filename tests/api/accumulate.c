@@ -40,7 +40,7 @@ static const char *reduce(const struct pair *pair, const struct area *area,
 /* These compare values, since a long double has padding. */
 #define EXPECT(element, type, reduction, a, b, want)                      \
 	do {                                                              \
-		static const type value = a, operand = b;                 \
+		static const type value = (a), operand = (b);             \
 		const char *all = reduce(pair, area, WEFT_##element,      \
 					 WEFT_REDUCE_##reduction, &value, \
 					 &operand, sizeof(type));         \
