@@ -60,7 +60,7 @@ int weft_osc_prepare(struct weft_osc_access *access)
 							&access->context);
 		if (!*access->request)
 			return MPI_ERR_NO_MEM;
-		weft_osc_batch_add(&target->reporting);
+		weft_osc_batch_count(&target->reporting, 1);
 	} else {
 		access->context = weft_osc_batch_add(&target->reporting);
 	}
@@ -70,7 +70,7 @@ int weft_osc_prepare(struct weft_osc_access *access)
 WEFT_MPI_NOINLINE static int fail(struct weft_osc_access *access, int status)
 {
 	if (!is_quiet(access))
-		access->target->reporting.pending--;
+		weft_osc_batch_count(&access->target->reporting, -1);
 	if (access->request)
 		weft_osc_request_discard(access->request);
 	if (status == -EOPNOTSUPP)

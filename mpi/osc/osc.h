@@ -50,7 +50,7 @@ _Static_assert(sizeof(struct weft_osc_slot) <= WEFT_MPI_SLOT_BYTES,
 /* Operations that are waited for together. Start from WEFT_OSC_BATCH. */
 struct weft_osc_batch {
 	struct weft_mpi_op op;
-	atomic_size_t pending;
+	atomic_long pending;
 	_Atomic int status;	  /* weft's, of the first that failed */
 	_Atomic weft_peer_t peer; /* of that one, or else of the latest */
 };
@@ -158,6 +158,8 @@ int weft_osc_error(int status, weft_peer_t peer);
 /* wait.c */
 void weft_osc_batch_done(struct weft_mpi_op *op,
 			 const struct weft_completion *completion);
+
+void weft_osc_batch_count(struct weft_osc_batch *batch, int change);
 
 /* Count an operation that is about to be posted. Return: its context. */
 void *weft_osc_batch_add(struct weft_osc_batch *batch);

@@ -44,7 +44,7 @@ static void on_completion(struct weft_mpi_op *op,
 	ompi_request_complete(&request->core, true);
 	OBJ_RELEASE(request);
 	/* From here on the window may be freed. */
-	target->reporting.pending--;
+	weft_osc_batch_count(&target->reporting, -1);
 }
 
 ompi_request_t *weft_osc_request_new(struct weft_osc_window *window,

@@ -10,6 +10,16 @@ enum {
 	IDLE_CALLS_PER_PROGRESS = 128,
 };
 
+/* Only the program's threads dispatch completions. */
+void weft_osc_batch_count(struct weft_osc_batch *batch, int change)
+{
+	if (opal_using_threads())
+		batch->pending += change;
+	else
+		atomic_store_explicit(&batch->pending, batch->pending + change,
+				      memory_order_relaxed);
+}
+
 static void count_outcome(struct weft_osc_batch *batch, int status,
 			  weft_peer_t peer)
 {
@@ -19,7 +29,7 @@ static void count_outcome(struct weft_osc_batch *batch, int status,
 			batch->status = status;
 	}
 	/* Last, since the waiter may then free @batch. */
-	batch->pending--;
+	weft_osc_batch_count(batch, -1);
 }
 
 void weft_osc_batch_done(struct weft_mpi_op *op,
@@ -31,7 +41,7 @@ void weft_osc_batch_done(struct weft_mpi_op *op,
 
 void *weft_osc_batch_add(struct weft_osc_batch *batch)
 {
-	batch->pending++;
+	weft_osc_batch_count(batch, 1);
 	return &batch->op;
 }
 
