@@ -18,7 +18,7 @@ int weft_osc_fence(int asserts, ompi_win_t *win)
 		return err;
 	/* After a failure the other ranks still wait for this one. */
 	err = weft_osc_flush_window(window, 0);
-	late = weft_osc_barrier(window->comm);
+	late = weft_osc_barrier(window);
 	window->fenced = !(asserts & MPI_MODE_NOSUCCEED);
 	atomic_store_explicit(&window->fence_used, false, memory_order_relaxed);
 	weft_osc_end_epoch(window);

@@ -118,6 +118,13 @@ struct weft_osc_window {
 	uint64_t context;   /* its id, shifted into a tag's upper half */
 	size_t slot_offset; /* in each rank's table */
 	int rank, size, flavor;
+	bool survives_deaths; /* the job does */
+
+	/* For each round of a barrier; zero until first used. */
+	struct {
+		weft_peer_t to, from;
+	} partners[WEFT_OSC_RANK_BITS];
+	int barrier_error; /* after which the ranks are out of step for good */
 
 	char *base; /* of this rank's part */
 	struct weft_osc_part part;
@@ -176,12 +183,12 @@ int weft_osc_batch_wait(struct weft_osc_batch *batch);
 /* For a call that did not have to wait, and that a program may poll with. */
 void weft_osc_idle_call(struct weft_osc_window *window);
 
-/* Collectives of the window. The second gives each the greatest @err. */
-int weft_osc_barrier(ompi_communicator_t *comm);
+/* Collective. Return: the greatest @err of any rank. */
 int weft_osc_agree(ompi_communicator_t *comm, int err);
 
 /* notice.c: the empty messages by which ranks synchronise. */
 enum weft_osc_notice {
+	WEFT_OSC_ARRIVED,
 	WEFT_OSC_POSTED,
 	WEFT_OSC_COMPLETED,
 	WEFT_OSC_READER_WAITS,
@@ -193,7 +200,7 @@ enum weft_osc_notice {
 	WEFT_OSC_NOTICES,
 };
 
-/* @about is the rank whose lock is meant, or zero. */
+/* @about is the rank whose lock is meant, a barrier's round, or zero. */
 int weft_osc_notify(const struct weft_osc_window *window, weft_peer_t to,
 		    enum weft_osc_notice notice, int about);
 
@@ -202,10 +209,12 @@ weft_op_t weft_osc_expect(const struct weft_osc_window *window,
 			  weft_peer_t from, enum weft_osc_notice notice,
 			  int about, struct weft_osc_batch *batch);
 
-/* Wait for a notice about a lock. *@from may be any peer, and gets its sender.
- */
+/* Wait for a notice. *@from may be any peer, and gets its sender. */
 int weft_osc_await(const struct weft_osc_window *window, weft_peer_t *from,
 		   enum weft_osc_notice notice, int about);
+
+/* Unlike Open MPI's barrier, it fails on all ranks if one has died. */
+int weft_osc_barrier(struct weft_osc_window *window);
 
 /* target.c. Find the target at @rank, or read its slot and add it. */
 int weft_osc_target(struct weft_osc_window *window, int rank,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause
-/* Waiting for operations and for the other ranks. */
+/* Waiting for operations, and agreeing on an outcome. */
 #include "mpi/osc/osc.h"
 
 #include "opal/runtime/opal_progress.h"
@@ -86,12 +86,6 @@ void weft_osc_idle_call(struct weft_osc_window *window)
 		opal_progress();
 	else if (!(calls % IDLE_CALLS_PER_POLL))
 		weft_mpi_progress();
-}
-
-int weft_osc_barrier(ompi_communicator_t *comm)
-{
-	return comm->c_coll->coll_barrier(comm,
-					  comm->c_coll->coll_barrier_module);
 }
 
 int weft_osc_agree(ompi_communicator_t *comm, int err)

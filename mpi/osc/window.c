@@ -58,6 +58,7 @@ static struct weft_osc_window *new_window(ompi_win_t *win,
 	window->rank = ompi_comm_rank(comm);
 	window->size = ompi_comm_size(comm);
 	window->flavor = win->w_flavor;
+	window->survives_deaths = weft_mpi_survives_deaths();
 	window->completes = WEFT_OSC_BATCH;
 	OBJ_CONSTRUCT(&window->mutex, opal_mutex_t);
 	return window;
@@ -111,7 +112,8 @@ int weft_osc_create(ompi_win_t *win, const ompi_osc_base_module_t *module,
 	int err;
 
 	/* Sleep here for a late rank, since making a communicator spins. */
-	err = weft_osc_barrier(comm);
+	err = comm->c_coll->coll_barrier(comm,
+					 comm->c_coll->coll_barrier_module);
 	/* A duplicate would run the copy functions of @comm's attributes. */
 	if (!err)
 		err = ompi_comm_create(comm, comm->c_local_group, &own);
@@ -176,7 +178,7 @@ int weft_osc_free(ompi_win_t *win)
 	weft_osc_abandon_exposure(window);
 	/* MPI_Finalize frees what is left, in no order that ranks share. */
 	if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT) {
-		const int late = weft_osc_barrier(window->comm);
+		const int late = weft_osc_barrier(window);
 
 		err = err ? err : late;
 		if (err) {
