@@ -375,6 +375,31 @@ static void threads_need_no_context(void)
 	}
 }
 
+/* A node's ranks map this window, and would copy with the processor. */
+static void origin_of_a_window(void)
+{
+	struct buffer out, in;
+	MPI_Win win;
+	void *part;
+
+	use_own_device();
+	out = new_filled(PLAIN, LONG, 1);
+	in = new_filled(PLAIN, LONG, 0);
+	MPI_Win_allocate(LONG, 1, MPI_INFO_NULL, WORLD, &part, &win);
+	MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+	MPI_Win_lock(MPI_LOCK_SHARED, !rank, 0, win);
+	CHECK(!MPI_Put(out.at, LONG, MPI_BYTE, !rank, 0, LONG, MPI_BYTE, win));
+	CHECK(!MPI_Win_flush(!rank, win));
+	CHECK_ERROR(MPI_Accumulate(out.at, 1, MPI_INT, !rank, 0, 1, MPI_INT,
+				   MPI_SUM, win),
+		    MPI_ERR_BUFFER);
+	CHECK(!MPI_Get(in.at, LONG, MPI_BYTE, !rank, 0, LONG, MPI_BYTE, win));
+	CHECK(!MPI_Win_unlock(!rank, win));
+	MPI_Win_free(&win);
+	check_and_free(&in, LONG, 1);
+	free_buffer(&out);
+}
+
 static void broadcast(void)
 {
 	use_own_device();
@@ -449,6 +474,7 @@ const struct suite suite = {
 			CASE(strided_doubles_take_few_copies),
 			CASE(a_host_buffer_costs_one_driver_call),
 			CASE(threads_need_no_context),
+			CASE(origin_of_a_window),
 			CASE(broadcast),
 #if MPIX_CUDA_AWARE_SUPPORT
 			CASE(collectives_of_a_cuda_build),

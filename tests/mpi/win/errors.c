@@ -298,16 +298,39 @@ static void target_killed(void)
 	_exit(EXIT_SUCCESS);
 }
 
+/* The others cannot tell who shares the lock, or who should be in the fence. */
+static void holder_killed(void)
+{
+	struct window w =
+		window_open(WORLD, (struct window_args){ .bytes = BYTES });
+	const bool holds = w.me == w.size - 1;
+	int holder = getpid();
+
+	watch(&w);
+	if (holds)
+		MPI_Win_lock(MPI_LOCK_SHARED, TARGET, 0, w.win);
+	MPI_Bcast(&holder, 1, MPI_INT, w.size - 1, WORLD);
+	if (holds) {
+		for (int other = 0; other < w.me; other++)
+			await(other);
+		raise(SIGKILL);
+	}
+	notify(w.size - 1);
+	task_await_end(holder);
+	CHECK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, TARGET, 0, w.win));
+	CHECK(MPI_Win_fence(0, w.win));
+	CHECK_EQ(reports, 2);
+	puts("survived");
+	fflush(stdout);
+	_exit(EXIT_SUCCESS);
+}
+
 static const struct test_case cases[] = {
-	CASE(beyond_the_end),
-	CASE(huge_displacement),
-	CASE(detached_memory),
-	CASE(error_stays_with_its_window),
-	CASE(outside_an_epoch),
-	CASE(bad_attachments),
-	CASE_BY_NAME(fatal_by_default),
-	CASE_BY_NAME(target_killed),
-	{ 0 },
+	CASE(beyond_the_end),		CASE(huge_displacement),
+	CASE(detached_memory),		CASE(error_stays_with_its_window),
+	CASE(outside_an_epoch),		CASE(bad_attachments),
+	CASE_BY_NAME(fatal_by_default), CASE_BY_NAME(target_killed),
+	CASE_BY_NAME(holder_killed),	{ 0 },
 };
 
 const struct suite suite = { .min_ranks = 2, .cases = cases };
