@@ -276,8 +276,13 @@ static void close_under_a_stream(struct pair *pair, bool child)
 		fill(memory, LONG, BEFORE, 0);
 	} else {
 		const struct weft_key key = hear_key(pair);
+		const uint64_t direct =
+			counter(pair->worker, "accesses_direct");
 		size_t refused = 0;
 
+		/* The target closes only once its first bytes have changed. */
+		CHECK_EQ(round_trip(pair, &key, 8, LONG - 8), 0);
+		CHECK_EQ(counter(pair->worker, "accesses_direct"), direct + 2);
 		while (!refused) {
 			start_stream(pair, &key, memory, requests);
 			for (size_t i = 0; i < STREAM; i++) {
@@ -300,10 +305,8 @@ static void a_region_closes_under_a_stream(void)
 
 	for (int round = 0; round < 5; round++)
 		close_under_a_stream(&pair, child);
-	if (!child) {
+	if (!child)
 		CHECK_HAS(take_log(), "no open region with this key");
-		CHECK(counter(pair.worker, "accesses_direct"));
-	}
 	end_pair(&pair);
 }
 
@@ -453,9 +456,12 @@ static void regions_leave_locked_memory_for_messages(void)
 	}
 	pile_up(&pair, child, child, 200, 8 * KIB);
 	end_pair(&pair);
-	if (!child)
-		CHECK_HAS(take_log(), "cannot register 16777216 bytes: Cannot "
-				      "allocate memory; raise 'ulimit -l'");
+	if (child)
+		return;
+	/* It logs its counters as it closes. */
+	await_exit(&pair.other);
+	CHECK_HAS(take_log(), "cannot register 16777216 bytes: Cannot allocate "
+			      "memory; raise 'ulimit -l'");
 }
 
 static const struct test tests[] = {

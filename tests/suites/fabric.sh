@@ -50,6 +50,8 @@ suite_fabric() {
 	check 'cxi: NICs, VNIs and limits' on cxi cmocka "$build/tests/api/slingshot"
 	check 'cxi: a spawn into another job step' on cxi shared_vni
 	check 'cxi: the same with no VNI in common' on cxi no_shared_vni
+	check 'cxi: RMA that the NIC serves' on cxi,offload=1 \
+		cmocka "$build/tests/api/access"
 	personality_suite cxi &
 	personality_suite efa+opx
 	wait $!
