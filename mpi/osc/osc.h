@@ -131,6 +131,7 @@ struct weft_osc_window {
 	weft_region_t region; /* zero if this rank has none */
 	char *shared;	      /* all parts of a shared window */
 	int first_with_bytes; /* the lowest rank of those, or zero */
+	bool padded;	      /* the parts need not be adjacent */
 
 	/* Guards the rest, but for reading atomics. Never held in a wait. */
 	opal_mutex_t mutex;

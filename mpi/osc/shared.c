@@ -75,6 +75,7 @@ int weft_osc_share(struct weft_osc_window *window, bool padded)
 	uint64_t total;
 	int err = lay_out(window, padded, &total);
 
+	window->padded = padded;
 	if (err || !total)
 		return err;
 	if (!window->rank) {
@@ -113,6 +114,7 @@ int weft_osc_shared_query(ompi_win_t *win, int rank, size_t *size,
 		return err;
 	*size = target->part.size;
 	*disp_unit = (int)target->part.disp_unit;
-	*(void **)base = target->mapped;
+	/* As in MPICH and osc/sm. */
+	*(void **)base = window->padded && !*size ? NULL : target->mapped;
 	return MPI_SUCCESS;
 }

@@ -227,6 +227,29 @@ static void dynamic(void)
 	exercise(WORLD, DYNAMIC);
 }
 
+/* Programs expect NULL for an empty part, unless the parts are adjacent. */
+static void empty_parts(void)
+{
+	struct window w = window_open(
+		WORLD, (struct window_args){ SHARED, .bytes = rank ? 8 : 0,
+					     .key = "alloc_shared_noncontig",
+					     .value = "true" });
+	MPI_Aint bytes;
+	void *part;
+	int unit;
+
+	if (rank == 0) {
+		MPI_Win_shared_query(w.win, 0, &bytes, &unit, &part);
+		CHECK(!bytes && !part);
+	}
+	if (rank == 1) {
+		MPI_Win_shared_query(w.win, MPI_PROC_NULL, &bytes, &unit,
+				     &part);
+		CHECK(bytes >= 8 && part == w.memory);
+	}
+	window_close(&w);
+}
+
 static void each_kind_on(MPI_Comm comm)
 {
 	for (enum flavor flavor = 0; flavor < FLAVORS; flavor++)
@@ -306,10 +329,15 @@ static void weft_carries_them(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(created), CASE(allocated),
-	CASE(shared),  CASE(dynamic),
-	CASE(split),   CASE(communicator_freed_first),
-	CASE(spawned), CASE_BY_NAME(weft_carries_them),
+	CASE(created),
+	CASE(allocated),
+	CASE(shared),
+	CASE(dynamic),
+	CASE(empty_parts),
+	CASE(split),
+	CASE(communicator_freed_first),
+	CASE(spawned),
+	CASE_BY_NAME(weft_carries_them),
 	{ 0 },
 };
 
