@@ -134,6 +134,7 @@ suite_hca() {
 	check 'hca double: a seed repeats its losses' on hca hca_repeats_a_seed
 	check 'hca double: reports counters and connections' on hca hca_reports
 	check 'hca: a job on three nodes' on hca hca_spans_nodes
+	check 'hca: windows on three nodes' on hca windows_on_three_nodes verbs
 	path_suite hca 10 1048576 200
 	check 'hca: parent killed' on hca parent_killed
 	endings hca
@@ -177,7 +178,7 @@ suite_mlx5() {
 	library_tests mlx5 "$build" 'mlx5: library' \
 		contract teardown unload threads memory access limits connections rdma
 	semantics mlx5
-	check 'mlx5: windows' on mlx5 program 3 windows
+	window_basics mlx5 mlx5
 	check 'mlx5: random programs' on mlx5 random_programs 3 2
 	HCA_DEVICES='mlx5_0 link=roce' check 'mlx5: p2p on RoCE' on mlx5 program 2 p2p
 	check 'mlx5: a job on three nodes' on mlx5 hca_spans_nodes

@@ -37,12 +37,17 @@ random_under_pressure() {
 	lines "$(grep -c 'warning: .*raise WEFT_BUFFER_LIMIT$' "$err")" . "$err"
 }
 
-# random_programs RANKS SEEDS: the first seed follows from the path, so that
-# each path tries others.
+# It follows from the path, so that each path tries others.
+first_seed() {
+	local sum
+	sum=$(cksum <<<"$WEFT_PATHS${WEFT_OFI_PROVIDER-}")
+	echo "${TEST_SEED:-${sum:0:4}00}"
+}
+
+# random_programs RANKS SEEDS
 random_programs() {
 	local first
-	first=$(cksum <<<"$WEFT_PATHS${WEFT_OFI_PROVIDER-}")
-	first=${TEST_SEED:-${first:0:4}00}
+	first=$(first_seed)
 	program "$1" random seeds "$first" "$2"
 	random_under_pressure "$1" seeds $((first + $2)) "$2"
 	WEFT_UNEXPECTED_LIMIT=8k program 2 random threaded_seeds \
@@ -210,20 +215,6 @@ endings() {
 	check "$1: one line for a rank that has finalized" on "$1" needs_the_departed
 }
 
-# Two daemons on this host, so that Open MPI counts two nodes.
-windows_on_two_nodes() {
-	cat >agent <<-'END'
-		#!/bin/sh
-		shift
-		exec unshare --user --map-current-user --keep-caps --uts \
-			sh -c "hostname second && $*"
-	END
-	chmod +x agent
-	local hosts=(--host 'localhost:2,127.0.0.2:2' --map-by node --bind-to none)
-	OMPI_MCA_plm_rsh_agent=$PWD/agent PRTE_MCA_plm_ssh_agent=$PWD/agent \
-		program 4 windows created allocated shared dynamic
-}
-
 # one_sided_benchmark TEST ROWS COUNTER [OPTION...]
 one_sided_benchmark() {
 	need "$build/weftrun"
@@ -239,8 +230,8 @@ one_sided_benchmarks() {
 		one_sided_benchmark $kind-latency 17 ${kind}s -m 64k
 		one_sided_benchmark $kind-bw 17 ${kind}s -m 64k -W 4
 	done
-	one_sided_benchmark atomic-latency 1 atomics
-	one_sided_benchmark atomic-bw 1 atomics
+	one_sided_benchmark atomic-latency 1 accumulates
+	one_sided_benchmark atomic-bw 1 accumulates
 }
 
 # Each is said once for a node, and the first must not use up the second's turn.
@@ -281,8 +272,7 @@ path_suite() {
 
 workloads() {
 	local test
-	# Open MPI spins in its epochs, which a guest's two cores bear badly.
-	check "$1: windows" on "$1" program $((${LAB_NODES:-0} ? 2 : 3)) windows
+	window_tests "$1" "$1"
 	check "$1: spawn loop of $2" on "$1" program 1 spawn loop "$2"
 	check "$1: guarantees" on "$1" program 2 guarantees
 	check "$1: received sends" on "$1" program 2 received
@@ -307,7 +297,7 @@ suite_mpi() {
 	check 'ob1: random programs' random_under_ob1
 	check 'shm: datatypes through the convertor' on shm through_the_convertor
 	check 'shm: waitall' on shm program 2 waitall
-	check 'ofi: windows on two nodes' on ofi windows_on_two_nodes
+	window_extras
 	check 'shm: a communicator outlives a short receive' on shm \
 		program 2 guarantees communicator_outlives_a_short_receive
 	check 'shm: only the first overflow of MPI_Bsend waits' on shm \

@@ -86,7 +86,7 @@ suite_ompi5_inside() {
 	for path in shm ofi; do
 		conformance $path "5.0 $path"
 		check "5.0 $path: typemaps" on $path program 2 typemaps
-		check "5.0 $path: windows" on $path program 3 windows
+		window_tests $path "5.0 $path"
 		check "5.0 $path: spawn" on $path program 2 spawn "${spawn_cases[@]}"
 		check "5.0 $path: guarantees" on $path program 2 guarantees \
 			named_path_carries_the_bytes callback_may_send_and_wait

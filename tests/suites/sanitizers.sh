@@ -70,6 +70,9 @@ suite_sanitizers() {
 		unmatched:2 typemaps:2
 	sanitized_programs hca p2p:2 datatypes:2 windows:2
 	sanitized_programs ofi p2p:2
+	check 'asan: shm: MPI windows: errors' sanitized on shm window_errors
+	check 'asan: shm: MPI windows: random programs' sanitized on shm random_windows 8
+	check 'asan: ofi: MPI windows: random programs' sanitized on ofi random_windows 4
 	check 'asan: shm: MPI random programs' sanitized on shm random_programs 3 2
 	check 'asan: hca: MPI random programs' sanitized on hca random_programs 2 1
 	check 'asan: shm: MPI callbacks' sanitized on shm program 2 guarantees \

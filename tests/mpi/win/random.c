@@ -103,12 +103,18 @@ static void compare(const struct epoch *epoch, const struct window *w,
 	     model[at]);
 }
 
+static enum flavor flavor_of(uint64_t seed)
+{
+	/* Of Open MPI's components, only osc/sm passes. */
+	if (getenv("TEST_FOR_OB1"))
+		return SHARED;
+	return flavor_is_wefts(seed % FLAVORS) ? seed % FLAVORS : CREATED;
+}
+
 static void run_seed(uint64_t seed)
 {
 	uint64_t state = pattern_mix(seed, 0);
-	/* Of Open MPI's components, only osc/sm passes. */
-	const enum flavor flavor =
-		getenv("TEST_FOR_OB1") ? SHARED : seed % FLAVORS;
+	const enum flavor flavor = flavor_of(seed);
 	const int me = future_rank(flavor);
 	struct model model = model_draw(&state, flavor);
 	struct window w = window_open(

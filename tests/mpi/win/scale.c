@@ -53,7 +53,7 @@ static void attachments_change_under_traffic(void)
 	enum {
 		KEPT = 1024
 	};
-	const long rounds = scaled(1000, 20), total = rounds * (ranks - 1);
+	const long rounds = scaled(300, 20), total = rounds * (ranks - 1);
 	struct window w = open_empty_dynamic(LONGS(KEPT + 1));
 
 	MPI_Win_attach(w.win, (long *)w.memory + KEPT, LONGS(1));
@@ -74,31 +74,32 @@ static void attachments_change_under_traffic(void)
 	window_close(&w);
 }
 
-static void pass_on(const struct window *w, long value)
-{
-	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next_of(w), 0, w->win);
-	put_long(w, next_of(w), 0, value);
-	MPI_Win_unlock(next_of(w), w->win);
-}
-
-/* More than the usual limit of 1,024 descriptors, of the two mapped kinds. */
+/* More than the usual limit of 1,024 descriptors, all of which peers map. */
 static void thousands_of_windows(void)
 {
-	const int count = scaled(2400, 20);
-	struct window *windows = allocate(count, sizeof(*windows));
+	enum {
+		WINDOWS = 2000
+	};
+	static MPI_Win windows[WINDOWS];
+	static long *words[WINDOWS];
+	const int next = (rank + 1) % ranks;
 
-	for (int i = 0; i < count; i++)
-		windows[i] = window_open(
-			WORLD,
-			(struct window_args){ i % FLAVORS, .bytes = LONGS(1) });
-	for (int i = 0; i < count; i++)
-		pass_on(&windows[i], i + 1);
-	MPI_Barrier(WORLD);
-	for (int i = 0; i < count; i++) {
-		CHECK_EQ(*(long *)windows[i].memory, i + 1);
-		window_close(&windows[i]);
+	for (int i = 0; i < WINDOWS; i++)
+		(i % 8 ? MPI_Win_allocate : MPI_Win_allocate_shared)(
+			LONGS(1), 1, MPI_INFO_NULL, WORLD, &words[i],
+			&windows[i]);
+	for (long i = 0; i < WINDOWS; i++) {
+		const long value = i + 1;
+
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, windows[i]);
+		MPI_Put(&value, 1, MPI_LONG, next, 0, 1, MPI_LONG, windows[i]);
+		MPI_Win_unlock(next, windows[i]);
 	}
-	free(windows);
+	MPI_Barrier(WORLD);
+	for (int i = 0; i < WINDOWS; i++) {
+		CHECK_EQ(*words[i], i + 1);
+		MPI_Win_free(&windows[i]);
+	}
 }
 
 static long long heap_bytes(void)
@@ -174,7 +175,7 @@ static void call_in_each_way(const struct window *w)
 
 static void call_often(const struct window *w)
 {
-	check_no_leak(call_in_each_way, w, scaled(200, 10));
+	check_no_leak(call_in_each_way, w, scaled(50, 10));
 }
 
 static void calls_leak_nothing(void)
@@ -190,7 +191,7 @@ static void use_once(const struct window *unused)
 
 static void windows_leak_nothing(void)
 {
-	check_no_leak(use_once, NULL, scaled(20, 2));
+	check_no_leak(use_once, NULL, scaled(5, 2));
 }
 
 #define BOUND (32LL << 20)

@@ -71,6 +71,13 @@ void window_close(struct window *w)
 	MPI_Comm_free(&w->comm);
 }
 
+bool flavor_is_wefts(enum flavor flavor)
+{
+	const char *paths = getenv("WEFT_PATHS");
+
+	return flavor != SHARED || !paths || strstr(paths, "shm");
+}
+
 void on_each_flavor(MPI_Comm comm, MPI_Aint bytes,
 		    void (*test)(const struct window *w))
 {
@@ -79,6 +86,8 @@ void on_each_flavor(MPI_Comm comm, MPI_Aint bytes,
 	for (; args.flavor < FLAVORS; args.flavor++) {
 		struct window w;
 
+		if (!flavor_is_wefts(args.flavor))
+			continue;
 		note("%s window", flavor_names[args.flavor]);
 		w = window_open(comm, args);
 		test(&w);

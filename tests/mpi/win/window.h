@@ -38,7 +38,10 @@ struct window_args {
 struct window window_open(MPI_Comm comm, struct window_args args);
 void window_close(struct window *w);
 
-/* Run @test on a new window of each kind. */
+/* Without its shm path, weft leaves shared windows to osc/sm. */
+bool flavor_is_wefts(enum flavor flavor);
+
+/* Run @test on a new window of each kind that is weft's. */
 void on_each_flavor(MPI_Comm comm, MPI_Aint bytes,
 		    void (*test)(const struct window *w));
 
