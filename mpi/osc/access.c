@@ -13,12 +13,12 @@ int weft_osc_refuse_type(const struct weft_osc_window *window)
 		WEFT_TYPE_MAX_DEPTH);
 }
 
-int weft_osc_refuse_range(const struct weft_osc_access *access,
-			  struct weft_osc_typed at)
+void weft_osc_explain_range(const struct weft_osc_access *access,
+			    struct weft_osc_typed at)
 {
 	const struct weft_osc_target *target = access->target;
 
-	return weft_osc_refuse(
+	weft_osc_refuse(
 		access->window, MPI_ERR_RMA_RANGE,
 		"an RMA operation of %zu bytes at displacement %td does not "
 		"lie within the window of rank %d, which has %" PRIu64

@@ -34,8 +34,8 @@ struct weft_osc_access {
 };
 
 int weft_osc_refuse_type(const struct weft_osc_window *window);
-int weft_osc_refuse_range(const struct weft_osc_access *access,
-			  struct weft_osc_typed at);
+void weft_osc_explain_range(const struct weft_osc_access *access,
+			    struct weft_osc_typed at);
 int weft_osc_refuse_lengths(const struct weft_osc_window *window, size_t from,
 			    size_t to);
 
@@ -82,8 +82,7 @@ static inline bool weft_osc_fits(const struct weft_osc_part *part,
 	       start + type->true_ub + (rest > 0 ? rest : 0) <= part->size;
 }
 
-/* Begin @access to the memory @at of @rank, if the epoch and its bounds allow.
- */
+/* Begin @access to the memory @at of @rank, if the epoch and bounds allow. */
 static inline int weft_osc_locate(struct weft_osc_access *access,
 				  ompi_win_t *win, int rank,
 				  struct weft_osc_typed at,
@@ -105,8 +104,10 @@ static inline int weft_osc_locate(struct weft_osc_access *access,
 		target = access->target;
 	}
 	if (OPAL_UNLIKELY(!weft_osc_fits(&target->part, at)) && at.count &&
-	    at.type->super.size && window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
-		return weft_osc_refuse_range(access, at);
+	    at.type->super.size && window->flavor != MPI_WIN_FLAVOR_DYNAMIC) {
+		weft_osc_explain_range(access, at);
+		return MPI_ERR_RMA_RANGE;
+	}
 	at.address = (void *)((uintptr_t)at.address * target->part.disp_unit);
 	return weft_osc_describe(window, at, &access->remote);
 }

@@ -26,8 +26,7 @@ static inline int describe_if_given(const struct weft_osc_window *window,
 	return MPI_SUCCESS;
 }
 
-/* Open MPI checks this for some calls only. weft.h orders both enums by kind.
- */
+/* Open MPI checks this in some calls only. weft.h sorts both enums by kind. */
 static bool is_defined(uint32_t reduction, uint32_t element)
 {
 	if (!reduction || !element)

@@ -73,8 +73,7 @@ ompi_request_t *weft_osc_request_new(struct weft_osc_window *window,
 
 void weft_osc_request_discard(ompi_request_t **request)
 {
-	ompi_request_t *operations = *request;
-
-	free_request(&operations);
+	/* The operation's reference. No other thread has seen the request. */
+	((opal_object_t *)*request)->obj_reference_count--;
 	free_request(request);
 }

@@ -58,8 +58,7 @@ static void free_target(const struct weft_osc_window *window,
 	free(target);
 }
 
-/* Return: the target at that rank, which is another thread's if it was first.
- */
+/* Return: the target at that rank: another thread's, if that was first. */
 static struct weft_osc_target *insert(struct weft_osc_window *window,
 				      struct weft_osc_target *target)
 {

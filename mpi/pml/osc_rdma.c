@@ -13,12 +13,12 @@
 static bool osc_rdma_is_to_use_weft(void)
 {
 	const int index = mca_base_var_find("ompi", "osc", "rdma", "btls");
-	const char *const *btls;
+	const char *const *btls = NULL;
 	bool found = false;
 	char **names;
 
 	if (index < 0 || mca_base_var_get_value(index, &btls, NULL, NULL) ||
-	    !*btls)
+	    !btls || !*btls)
 		return false;
 	names = opal_argv_split(*btls, ',');
 	for (char **name = names; name && *name; name++)
