@@ -56,6 +56,12 @@ window_target_killed() {
 	lines 1 '^survived' "$out"
 }
 
+window_holder_killed() {
+	capture "$build/weftrun" --enable-recovery -np 4 \
+		"$build/tests/mpi/win/errors" holder_killed || (($? < 124))
+	lines 3 '^survived' "$out"
+}
+
 # Open MPI spins while it makes a communicator, which is slow on a busy machine.
 many_windows() {
 	ulimit -n 1024
@@ -95,6 +101,7 @@ window_extras() {
 		check "$path: windows: operations" on $path program 2 win/operations
 		check "$path: windows: threads" on $path window_threads
 		check "$path: windows: a dead target" on $path window_target_killed
+		check "$path: windows: a dead holder" on $path window_holder_killed
 		check "$path: windows: memory without a flush" on $path \
 			program 2 win/scale memory_is_bounded_without_a_flush
 	done
