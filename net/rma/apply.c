@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /*
- * The target's side of an update. With runs, it gathers the fragment's elements
- * from the region, combines them in packed form, and scatters them back. So no
- * loop needs to know about gaps, not even those within an element.
+ * The target's side of an update or a batch. With runs, it gathers the
+ * fragment's elements from the region, combines them in packed form, and
+ * scatters them back. So no loop needs to know about gaps, not even those
+ * within an element.
  *
  * Origins on this node apply accumulates to allocated memory themselves, under
  * its lock. If one holds that for long, the record is copied and blocked, and
@@ -99,6 +100,11 @@ static uint64_t right_for(const struct fragment *fragment)
 		       : WEFT_REGION_PUT;
 }
 
+static bool is_batch(const struct fragment *fragment)
+{
+	return fragment->header.type == WEFT_RECORD_BATCH;
+}
+
 static bool decode(const struct weft_record *record, struct fragment *fragment)
 {
 	const size_t fields = WEFT_UPDATE - WEFT_HEADER;
@@ -117,8 +123,13 @@ static bool decode(const struct weft_record *record, struct fragment *fragment)
 	if (right_for(fragment) == WEFT_REGION_PUT &&
 	    (flags || update->reduction != WEFT_REDUCE_REPLACE))
 		return false;
-	return weft_reduction_allowed(update->reduction, update->element) &&
-	       update->len <= WEFT_RECORD_PAYLOAD_MAX &&
+	if (!weft_reduction_allowed(update->reduction, update->element))
+		return false;
+	if (is_batch(fragment))
+		return !(flags & WEFT_UPDATE_FETCHES) && !update->runs_size &&
+		       update->reduction != WEFT_REDUCE_COMPARE_SWAP &&
+		       record->header.len == fields + update->len;
+	return update->len <= WEFT_RECORD_PAYLOAD_MAX &&
 	       update->len % (uint32_t)weft_element_size(update->element) ==
 		       0 &&
 	       record->header.len ==
@@ -203,6 +214,8 @@ static int locate(struct weft_rma *rma, const struct weft_region *region,
 	const struct weft_update *update = &fragment->update;
 	int err;
 
+	if (is_batch(fragment))
+		return 0;
 	if (!update->runs_size)
 		return weft_region_covers(region, fragment->place.offset,
 					  update->len)
@@ -226,7 +239,38 @@ static int locate(struct weft_rma *rma, const struct weft_region *region,
 	return err;
 }
 
-/* Leaves the old bytes in @op's buffer. Return: 0 or -ENOMEM. */
+/* An origin batches only what is in bounds. Return: 0 or -EPROTO. */
+static int apply_items(uint64_t *served, const struct weft_region *region,
+		       const struct fragment *fragment)
+{
+	const struct weft_update *update = &fragment->update;
+	const uint32_t size = (uint32_t)weft_element_size(update->element);
+	const char *at = fragment->rest, *end = at + update->len;
+	uint64_t item, count = 0;
+
+	for (; at + sizeof(item) <= end; count++) {
+		uint64_t offset;
+		uint32_t len;
+
+		memcpy(&item, at, sizeof(item));
+		at += sizeof(item);
+		offset = item % WEFT_BATCH_OFFSET_LIMIT;
+		len = (uint32_t)(item / WEFT_BATCH_OFFSET_LIMIT);
+		if (len > (size_t)(end - at) || len % size ||
+		    !weft_region_covers(region, offset, len))
+			return -EPROTO;
+		weft_reduce(update->reduction, update->element,
+			    weft_region_at(region, offset), at, len);
+		at += len;
+	}
+	if (at != end || !count)
+		return -EPROTO;
+	/* The record itself counts for one. */
+	*served += count - 1;
+	return 0;
+}
+
+/* Leaves the old bytes in @op's buffer. Return: 0, -ENOMEM or -EPROTO. */
 static int carry_out(struct weft_op *op, const struct weft_region *region,
 		     const struct fragment *fragment, struct weft_runs runs)
 {
@@ -235,6 +279,10 @@ static int carry_out(struct weft_op *op, const struct weft_region *region,
 	char *at = weft_region_at(region, fragment->place.offset);
 	char *old = NULL;
 
+	if (is_batch(fragment))
+		return apply_items(
+			&conn->transport->ctx.counters[WEFT_COUNTER_SERVED],
+			region, fragment);
 	if (fragment->header.flags & WEFT_UPDATE_FETCHES) {
 		old = update->len <= sizeof(weft_rma_op(op)->target.old)
 			      ? (char *)weft_rma_op(op)->target.old

@@ -128,7 +128,7 @@ static size_t request_size(const struct weft_conn *conn, struct weft_op *op)
 		return WEFT_REQUEST + sizeof(struct weft_operands);
 	if (type == WEFT_RECORD_GET)
 		return WEFT_REQUEST + sizeof(uint64_t);
-	if (!weft_rma_is_short(conn, op))
+	if (type != WEFT_RECORD_BATCH && !weft_rma_is_short(conn, op))
 		return WEFT_REQUEST + WEFT_RTS_MAX;
 	return weft_can_pack(op) ? WEFT_REQUEST + op->result.len : 0;
 }
@@ -159,6 +159,9 @@ static size_t write_request(struct weft_conn *conn, struct weft_op *op,
 		len = sizeof(bytes);
 		memcpy(tail, &bytes, len);
 		weft_rndv_expect_data(conn, op);
+	} else if (header.type == WEFT_RECORD_BATCH) {
+		weft_record_pack_all(conn, op, tail);
+		weft_conn_enqueue(conn, op, &weft_rma_wait_result);
 	} else if (!fits || !weft_rma_is_short(conn, op)) {
 		len = weft_rndv_write_rts(conn, op, tail, &header);
 	} else if (weft_record_pack_all(conn, op, tail)) {
@@ -229,7 +232,7 @@ static bool is_update(const struct weft_rma_call *call)
 }
 
 static void prepare(struct weft_op *op, const struct weft_rma_call *call,
-		    struct weft_rma_extras *extras)
+		    struct weft_rma_extras *extras, void *batch)
 {
 	struct weft_rma_request *request = weft_rma_request(op);
 	struct weft_buffer source = { .base = (char *)call->source };
@@ -254,7 +257,9 @@ static void prepare(struct weft_op *op, const struct weft_rma_call *call,
 	op->buffer = op->kind->is_source ? source : old;
 	op->result.len = op->result.sent_len = call->len;
 	weft_rma_op(op)->origin.share = 1;
-	if (is_update(call))
+	if (batch)
+		weft_batch_prepare(op, call, batch);
+	else if (is_update(call))
 		weft_update_prepare(op, call);
 	else if (call->type == WEFT_RECORD_ATOMIC)
 		request->operands = call->operands;
@@ -266,10 +271,12 @@ static struct weft_op *new_request(struct weft_conn *conn,
 				   const struct weft_rma_call *call)
 {
 	const struct weft_env *env = conn->transport->ctx.env;
+	void *batch = weft_batch_alloc(conn, call);
 	struct weft_rma_extras *extras = NULL;
 	struct weft_op *op;
 
-	if (is_update(call) || call->source_layout || call->old_layout) {
+	if (!batch &&
+	    (is_update(call) || call->source_layout || call->old_layout)) {
 		extras = env->alloc(sizeof(*extras));
 		if (!extras)
 			return NULL;
@@ -277,9 +284,9 @@ static struct weft_op *new_request(struct weft_conn *conn,
 	op = weft_op_new(conn->transport, &kind_of(call)->rndv.op, conn->peer,
 			 call->context);
 	if (op)
-		prepare(op, call, extras);
+		prepare(op, call, extras, batch);
 	else
-		env->free(extras);
+		env->free(batch ? batch : extras);
 	return op;
 }
 
@@ -293,15 +300,25 @@ static bool overruns(const struct weft_peer *peer,
 	       weft_key_grants(&call->key, peer->by_id.key, call->right);
 }
 
+/* A quiet one will be flushed, so not even the first of a burst leaves alone.
+ */
+static void coalesce_or_send(struct weft_conn *conn, const struct weft_op *op)
+{
+	const size_t len = op->kind->is_source ? op->result.len
+					       : sizeof(struct weft_operands);
+
+	if (op->flags & WEFT_ACCESS_QUIET && len <= conn->eager_limit / 4)
+		conn->sent_in = weft_transport_passes(conn->transport);
+	weft_coalesce_or_send(conn, op->flags, WEFT_UPDATE - WEFT_HEADER + len,
+			      len);
+}
+
 WEFT_NOINLINE static int start_request(struct weft_transport *transport,
 				       struct weft_peer *peer,
 				       const struct weft_rma_call *call)
 {
 	struct weft_conn *conn = weft_conn_of(transport, peer);
 	struct weft_op *op = conn ? new_request(conn, call) : NULL;
-	const size_t tail = call->source || call->source_layout
-				    ? call->len
-				    : sizeof(call->operands);
 
 	if (!op)
 		return weft_fail_memory();
@@ -312,8 +329,7 @@ WEFT_NOINLINE static int start_request(struct weft_transport *transport,
 		refuse(conn, op, WEFT_REFUSED_BOUNDS);
 	op = weft_rma_admit(conn);
 	if (op && begin(conn, op, true))
-		weft_coalesce_or_send(conn, call->flags,
-				      WEFT_UPDATE - WEFT_HEADER + tail, tail);
+		coalesce_or_send(conn, op);
 	return 0;
 }
 
@@ -351,9 +367,10 @@ int weft_rma_start(struct weft_rma *rma, const struct weft_rma_call *call)
 	/* An error must not come after the work is done. */
 	if (!transport->ops.free && !weft_pool_refill(&transport->ops))
 		return weft_fail_memory();
-	err = weft_rma_try_local(rma, peer, call, &status)
-		      ? end_local(transport, peer, call, status)
-		      : start_request(transport, peer, call);
+	if (weft_rma_try_local(rma, peer, call, &status))
+		err = end_local(transport, peer, call, status);
+	else if (!peer->conn || !weft_batch_join(peer->conn, call))
+		err = start_request(transport, peer, call);
 	if (err)
 		return err;
 	transport->ctx.counters[kind_of(call)->counter]++;

@@ -87,6 +87,15 @@ bool weft_rma_begin_rdma(struct weft_conn *conn, struct weft_op *op,
 			 bool at_once);
 void weft_rma_on_link_closed(struct weft_conn *conn);
 
+/* batch.c. Return: whether @call has been added to the latest request. */
+bool weft_batch_join(struct weft_conn *conn, const struct weft_rma_call *call);
+
+/* Return: the room for a new batch, or NULL if @call is to go by itself. */
+void *weft_batch_alloc(const struct weft_conn *conn,
+		       const struct weft_rma_call *call);
+void weft_batch_prepare(struct weft_op *op, const struct weft_rma_call *call,
+			void *room);
+
 /* update.c. @op has its extras. */
 void weft_update_prepare(struct weft_op *op, const struct weft_rma_call *call);
 void weft_update_begin(struct weft_conn *conn, struct weft_op *op);

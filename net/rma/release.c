@@ -47,6 +47,8 @@ bool weft_rma_release(struct weft_conn *conn, struct weft_op *op)
 	const struct weft_rma_request *request = weft_rma_request(op);
 
 	switch (request->type) {
+	case WEFT_RECORD_BATCH:
+		return true;
 	case WEFT_RECORD_ATOMIC:
 		return !op->buffer.base;
 	case WEFT_RECORD_UPDATE:

@@ -8,6 +8,7 @@
  *   origin.c  It sends a request, which target.c serves.
  *   update.c  It sends an accumulate, or anything with a remote layout, in
  *             fragments, which apply.c serves.
+ *   batch.c   It adds a short put or accumulate to others that have not left.
  *
  * order.c keeps the window, fences and flushes. wire.h has the exchanges.
  */
@@ -94,7 +95,7 @@ struct weft_rma_request {
 		struct weft_operands operands; /* of an atomic */
 		struct {
 			struct weft_rma_extras *extras; /* or NULL */
-			void *copy; /* of the payload, after a local flush */
+			void *copy; /* a batch, or a released payload */
 		};
 	};
 };

@@ -34,7 +34,7 @@ static void describe_request(const struct weft_record *record,
 	if (header->type == WEFT_RECORD_GET && rest.len == sizeof(len)) {
 		memcpy(&len, rest.data, sizeof(len));
 		weft_text_add(text, " len=%" PRIu64, len);
-	} else if (header->type == WEFT_RECORD_UPDATE &&
+	} else if (header->type >= WEFT_RECORD_UPDATE &&
 		   rest.len >= sizeof(update)) {
 		memcpy(&update, rest.data, sizeof(update));
 		weft_text_add(text, " len=%u reduction=%u element=%u runs=%u",
@@ -70,6 +70,8 @@ static const struct weft_record_type records[] = {
 	{ WEFT_RECORD_ATOMIC, WEFT_ASKS_ANSWER, "ATOMIC", weft_rma_on_request,
 	  describe_request },
 	{ WEFT_RECORD_UPDATE, WEFT_ASKS_ANSWER, "UPDATE", weft_rma_on_update,
+	  describe_request },
+	{ WEFT_RECORD_BATCH, WEFT_ASKS_ANSWER, "BATCH", weft_rma_on_update,
 	  describe_request },
 	{ WEFT_RECORD_RESULT, WEFT_ASKS_ANSWER, "RESULT", weft_rma_on_result,
 	  describe_result },

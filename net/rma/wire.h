@@ -10,6 +10,7 @@
  *                       read; or at once <- DATA ... <- DATA
  *   accumulate, or any  UPDATE ->, <- RESULT for each fragment. The target
  *   remote layout       applies each on arrival, so they keep the link's order.
+ *   many short ones     BATCH ->, <- RESULT
  *
  * A request that the target refuses gets a RESULT that says why.
  */
@@ -25,6 +26,7 @@ enum {
 	WEFT_RECORD_GET = 11,	 /* the length, in 64 bits */
 	WEFT_RECORD_ATOMIC = 12, /* weft_operands; @flags has the kind */
 	WEFT_RECORD_UPDATE = 18, /* a weft_update, its runs, its operands */
+	WEFT_RECORD_BATCH = 19,	 /* a weft_update, and @len bytes of items */
 
 	/*
 	 * @data is a weft_refusal. The bytes asked for follow, or with
@@ -39,7 +41,7 @@ enum {
 #define WEFT_ATOMIC_NARROW (1u << 7)
 /* UPDATE: answer with the old bytes. */
 #define WEFT_UPDATE_FETCHES (1u << 0)
-/* UPDATE: it is an accumulate, and no put or get. */
+/* UPDATE, BATCH: it is an accumulate, and no put or get. */
 #define WEFT_UPDATE_ATOMIC (1u << 1)
 /* RESULT of an UPDATE: another one has more of this fragment's old bytes. */
 #define WEFT_RESULT_MORE (1u << 7)
@@ -85,6 +87,12 @@ struct __attribute__((packed)) weft_wire_run {
 	uint16_t count;
 	uint32_t indexed;
 };
+
+/*
+ * An item of a BATCH is 64 bits and then its operands. The bits hold its offset
+ * in the region, plus its length times this.
+ */
+#define WEFT_BATCH_OFFSET_LIMIT (UINT64_C(1) << 48)
 
 /* The part that all requests have. */
 #define WEFT_REQUEST (WEFT_HEADER + sizeof(struct weft_place))

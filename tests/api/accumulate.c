@@ -3,6 +3,7 @@
 #include <complex.h>
 
 #include "area.h"
+#include "census.h"
 
 typedef float quad __attribute__((mode(TF)));
 typedef _Complex float complex_quad __attribute__((mode(TC)));
@@ -408,6 +409,67 @@ static void a_local_flush_needs_no_target(void)
 	end(&pair, &area);
 }
 
+/*
+ * The target is stopped, so they pile up and are batched. Sums and products of
+ * one word must keep their order, also with puts and another region between.
+ */
+static void a_long_stream_keeps_its_order(void)
+{
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+	struct area areas[] = { share(&pair, child, ALL_RIGHTS),
+				share(&pair, child, ALL_RIGHTS) };
+	const size_t count = scaled(60000, 6000);
+	uint64_t *values = malloc(count * 8), want[2], got;
+	int64_t heap;
+
+	if (child) {
+		serve(&pair);
+		CHECK_EQ(counter(pair.worker, "accesses_served"), count + 5);
+		free(values);
+		close_area(&pair, &areas[1]);
+		end(&pair, &areas[0]);
+		return;
+	}
+	for (size_t i = 0; i < 2; i++)
+		CHECK(!RUN(get, &pair, .key = &areas[i].key, .buf = &want[i],
+			   .len = 8));
+	stop_child(&pair.other);
+	heap = heap_bytes();
+	for (size_t i = 0; i < count; i++) {
+		const size_t area = i / 700 % 2, step = i / 300 % 3;
+
+		values[i] = 2 * i + 1;
+#define QUIET_WORD                                            \
+	.key = &areas[area].key, .buf = &values[i], .len = 8, \
+	.flags = WEFT_ACCESS_QUIET
+		if (step == 2) {
+			START(put, &pair, &latest, QUIET_WORD,
+			      .offset = 8 * i + 8);
+			continue;
+		}
+		START(accumulate, &pair, &latest, QUIET_WORD,
+		      .element = WEFT_UINT64,
+		      .reduction = step ? WEFT_REDUCE_PROD : WEFT_REDUCE_SUM);
+		want[area] =
+			step ? want[area] * values[i] : want[area] + values[i];
+	}
+	/* An operation for each would take over 300 bytes. */
+	CHECK_BELOW(heap_bytes() - heap, 64 * count + MIB);
+	resume_child(&pair.other);
+	CHECK_EQ(FLUSH(&pair), 0);
+	for (size_t i = 0; i < 2; i++)
+		CHECK(!RUN(get, &pair, .key = &areas[i].key, .buf = &got,
+			   .len = 8) &&
+		      got == want[i]);
+	CHECK(!RUN(get, &pair, .key = &areas[0].key, .offset = 8 * 1500 + 8,
+		   .buf = &got, .len = 8));
+	CHECK_EQ(got, values[1500]);
+	free(values);
+	dismiss(&pair);
+	end_pair(&pair);
+}
+
 static void one_flush_covers_all_peers(void)
 {
 	struct pair pair, self, all;
@@ -475,6 +537,7 @@ const struct test accumulate_tests[] = {
 	TEST(an_overrun_touches_nothing, ALL),
 	TEST(bad_accumulates_are_refused, SHM),
 	TEST(a_local_flush_needs_no_target, ALL),
+	TEST(a_long_stream_keeps_its_order, ALL),
 	TEST(one_flush_covers_all_peers, ALL),
 	{ 0 },
 };

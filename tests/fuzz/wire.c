@@ -254,6 +254,17 @@ static void take_update(struct input *input, struct packet *packet,
 	if (how >= 64)
 		body.update.runs_size = sizeof(body.run) +
 					body.run.indexed * body.run.count * 4;
+	/* The run's first 64 bits then are an item, and the rest its operands.
+	 */
+	if (header.type == WEFT_RECORD_BATCH) {
+		body.run.offset += body.update.len * WEFT_BATCH_OFFSET_LIMIT;
+		body.update.runs_size = 0;
+		body.update.len += sizeof(uint64_t);
+		add_record(packet, header, &body,
+			   WEFT_UPDATE - WEFT_HEADER + sizeof(uint64_t),
+			   body.update.len - sizeof(uint64_t));
+		return;
+	}
 	add_record(packet, header, &body,
 		   WEFT_UPDATE - WEFT_HEADER + body.update.runs_size,
 		   weft_operand_len(body.update.reduction, body.update.len));
@@ -342,6 +353,7 @@ static void take_record(struct input *input, struct packet *packet)
 		take_request(input, packet, header);
 		break;
 	case WEFT_RECORD_UPDATE:
+	case WEFT_RECORD_BATCH:
 		take_update(input, packet, header);
 		break;
 	case WEFT_RECORD_RESULT:
