@@ -128,35 +128,46 @@ static void a_break_within_a_put_is_mended(void)
 	free(from);
 }
 
-static void a_silent_target_holds_up_no_other(void)
+/* The last target is the one that answers. */
+static void silent_targets_hold_up_no_other(void)
 {
-	static struct request puts[STREAM];
-	struct weft_worker *targets[2], *worker;
-	struct window windows[2];
-	struct pair origins[2];
+	static const char *const nodes[] = { "1", "2", "3", "4" };
+	enum {
+		LIVE = COUNT(nodes) - 1
+	};
+	static struct request puts[LIVE][STREAM];
+	struct weft_worker *targets[COUNT(nodes)], *worker;
+	struct window windows[COUNT(nodes)];
+	struct pair origins[COUNT(nodes)];
 	char *from = new_pattern(8 * (size_t)STREAM, 1);
 
 	setenv("WEFT_ACK_TIMEOUT", "1s", 1);
 	setenv("WEFT_LOG", "error", 1);
 	worker = open_on("0", 1, "");
-	for (size_t i = 0; i < 2; i++) {
-		targets[i] = open_on(i ? "2" : "1", 1, "");
+	for (size_t i = 0; i < COUNT(nodes); i++) {
+		targets[i] = open_on(nodes[i], 1, "");
 		origins[i] = local_pair(worker, targets[i]);
 		windows[i] = open_window(targets[i], LONG);
 		await_rdma(&origins[i], &windows[i].key, 8);
 	}
-	inject("cut", 0, "1");
-	start_stream(&origins[0], &windows[0], puts, from);
-	CHECK_EQ(round_trip(&origins[1], &windows[1].key, 8), 2);
-	CHECK_EQ(round_trip(&origins[1], &windows[1].key, LONG), 2);
-	pass_message(targets[1], worker, LONG);
-	CHECK(!puts[0].done);
-	inject("restore", 0, "1");
-	await_stream(&origins[0], puts);
-	CHECK(holds(windows[0].memory, 8 * (size_t)STREAM, 1, 0));
+	for (size_t i = 0; i < LIVE; i++) {
+		inject("cut", 0, nodes[i]);
+		start_stream(&origins[i], &windows[i], puts[i], from);
+	}
+	CHECK_EQ(round_trip(&origins[LIVE], &windows[LIVE].key, 8), 2);
+	CHECK_EQ(round_trip(&origins[LIVE], &windows[LIVE].key, LONG), 2);
+	pass_message(targets[LIVE], worker, LONG);
+	for (size_t i = 0; i < LIVE; i++) {
+		CHECK(!puts[i][0].done);
+		inject("restore", 0, nodes[i]);
+	}
+	for (size_t i = 0; i < LIVE; i++) {
+		await_stream(&origins[i], puts[i]);
+		CHECK(holds(windows[i].memory, 8 * (size_t)STREAM, 1, 0));
+	}
 	weft_worker_close(worker);
-	weft_worker_close(targets[0]);
-	weft_worker_close(targets[1]);
+	for (size_t i = 0; i < COUNT(nodes); i++)
+		weft_worker_close(targets[i]);
 	free(from);
 }
 
@@ -224,7 +235,7 @@ const struct test fault_tests[] = {
 	TEST(a_stream_shares_completions, VERBS),
 	TEST(a_stream_fits_queues_of_16, VERBS),
 	TEST(a_break_within_a_put_is_mended, VERBS),
-	TEST(a_silent_target_holds_up_no_other, VERBS),
+	TEST(silent_targets_hold_up_no_other, VERBS),
 	TEST(a_key_holds_on_two_ports, VERBS),
 	TEST(gets_are_striped_and_puts_are_not, VERBS),
 	{ 0 },

@@ -329,12 +329,10 @@ static void a_fork_leaves_regions_whole(void)
 
 static void regions_leave_locked_memory_for_the_rest(void)
 {
-	struct rlimit limit;
+	const struct rlimit limit = { 8 * MIB, 8 * MIB };
 	struct window large, small;
 	struct pair pair;
 
-	/* What Linux gives a user by default. */
-	limit.rlim_cur = limit.rlim_max = 8 * MIB;
 	if (split(&pair.other)) {
 		char *idle = new_pattern(3 * MIB, 2);
 		struct request send;
@@ -342,7 +340,8 @@ static void regions_leave_locked_memory_for_the_rest(void)
 		CHECK(!setrlimit(RLIMIT_MEMLOCK, &limit));
 		drop_privileges();
 		introduce(&pair, open_worker(NULL));
-		large = open_window(pair.worker, 4 * MIB);
+		/* The kernel would allow this, but little would be left. */
+		large = open_window(pair.worker, 3700 * KIB);
 		SEND(&pair, &send, .tag = 2, .buf = idle, .len = 3 * MIB);
 		CHECK_EQ(await(&pair, &send), 0);
 		CHECK_EQ(counter(pair.worker, "copy_fallbacks"), 0);
@@ -357,8 +356,8 @@ static void regions_leave_locked_memory_for_the_rest(void)
 		recv_pattern(&pair, 2, 3 * MIB);
 		hear(&pair.other, &large, sizeof(large));
 		hear(&pair.other, &small, sizeof(small));
-		await_rdma(&pair, &small.key, small.len);
-		CHECK_EQ(round_trip(&pair, &large.key, large.len), 0);
+		await_rdma(&pair, &small.key, LONG);
+		CHECK_EQ(round_trip(&pair, &large.key, LONG), 0);
 		send_pattern(&pair, 0, 0);
 	}
 	end_pair(&pair);
