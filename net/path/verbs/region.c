@@ -132,10 +132,13 @@ int weft_verbs_open_region(struct weft_path *path, void *base, size_t len,
 		return err;
 	}
 	mr->handle = region;
-	mr->key = region->mrs[0]->rkey;
 	mr->skewed = true;
-	if (verbs->port_count > 1 && !add_port(verbs->ports[1], region))
-		mr->key |= (uint64_t)region->mrs[1]->rkey << 32;
+	if (verbs->port_count > 1)
+		add_port(verbs->ports[1], region);
+	mr->key = 0;
+	for (size_t i = 0; i < KEYED_PORTS; i++)
+		if (region->mrs[i])
+			mr->key |= (uint64_t)region->mrs[i]->rkey << 32 * i;
 	weft_replay_connect_all(&verbs->replay);
 	return 0;
 }
