@@ -4,16 +4,22 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum {
-	LOCK_LOOKS = 1024
+	LOCK_LOOKS = 1024,
+	/* In /proc/PID/stat, from the name to the count of threads. */
+	FIELDS_TO_THREADS = 18,
 };
 
-/* A zombie counts: its parent may be the very process that waits for it. */
+/*
+ * A zombie counts: its parent may be the very process that waits for it. But
+ * the state is that of the main thread, which others may outlive.
+ */
 static bool is_dead(pid_t pid)
 {
 	char text[512];
-	const char *state;
+	const char *state, *threads;
 	FILE *file;
 	size_t len;
 
@@ -26,7 +32,12 @@ static bool is_dead(pid_t pid)
 	text[len] = '\0';
 	/* The state follows the command's name, which may hold any byte. */
 	state = strrchr(text, ')');
-	return state && !strncmp(state, ") Z", 3);
+	if (!state || strncmp(state, ") Z", 3) != 0)
+		return false;
+	threads = state;
+	for (int i = 0; threads && i < FIELDS_TO_THREADS; i++)
+		threads = strchr(threads + 1, ' ');
+	return threads && strtol(threads, NULL, 10) <= 1;
 }
 
 bool weft_shared_lock_contended(struct weft_shared *shared, pid_t self)

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause
 /* Direct, allocated and dynamic regions. */
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -261,6 +262,55 @@ static void but_not_for_one_whose_origin_is_dead(void)
 	close_under_a_write(DIRECT, true);
 }
 
+static struct {
+	struct pair pair;
+	struct area area;
+	pthread_t main_thread;
+} survivor;
+
+static void *write_after_the_main_thread(void *unused)
+{
+	CHECK(!pthread_join(survivor.main_thread, NULL));
+	stops_in_a_write = true;
+	CHECK_EQ(RUN(put, &survivor.pair, .key = &survivor.area.key, .buf = "!",
+		     .len = 1),
+		 0);
+	return unused;
+}
+
+/* /proc shows a process as a zombie from the moment its main thread ends. */
+static void an_origin_without_its_main_thread_is_alive(void)
+{
+	struct pair pair;
+	const bool child = start_pair(&pair);
+	struct area area = share(&pair, !child, DIRECT);
+	struct request closing;
+	pthread_t thread;
+
+	if (child) {
+		char byte;
+
+		/* Mapping the shared page takes the main thread's /proc/self.
+		 */
+		CHECK_EQ(RUN(get, &pair, .key = &area.key, .buf = &byte,
+			     .len = 1),
+			 0);
+		survivor.pair = pair;
+		survivor.area = area;
+		survivor.main_thread = pthread_self();
+		CHECK(!pthread_create(&thread, NULL,
+				      write_after_the_main_thread, NULL));
+		pthread_exit(NULL);
+	}
+	await_stop(&pair.other);
+	CHECK_EQ(weft_region_close(pair.worker, area.region, fresh(&closing)),
+		 WEFT_PENDING);
+	kill_child(&pair.other);
+	CHECK_EQ(await(&pair, &closing), 0);
+	weft_worker_close(pair.worker);
+	free(area.memory);
+}
+
 static void a_shutdown_reports_such_a_copy(void)
 {
 	struct pair pair;
@@ -482,6 +532,7 @@ const struct test direct_tests[] = {
 	TEST(a_close_waits_for_a_cross_memory_copy, SHM),
 	TEST(and_so_does_a_detach, SHM),
 	TEST(but_not_for_one_whose_origin_is_dead, SHM),
+	TEST(an_origin_without_its_main_thread_is_alive, SHM),
 	TEST(a_shutdown_reports_such_a_copy, SHM),
 	TEST(a_mapping_shows_the_same_memory, ALL),
 	TEST(closed_regions_leave_nothing, SHM),
