@@ -201,8 +201,10 @@ static size_t write_fragment(struct weft_conn *conn, struct weft_op *op,
 
 	if (!fits)
 		plan(op, GUARANTEED);
-	op->result.status =
-		pack_operands(conn, op, to + WEFT_UPDATE + next->runs_size);
+	/* Unpacking part of an answer may have failed since the last one. */
+	if (!op->result.status)
+		op->result.status = pack_operands(
+			conn, op, to + WEFT_UPDATE + next->runs_size);
 	if (op->result.status) {
 		move_on(conn, op, false);
 		return 0;
