@@ -7,7 +7,9 @@
  *
  * Origins on this node apply accumulates to allocated memory themselves, under
  * its lock. If one holds that for long, the record is copied and blocked, and
- * so are the peer's later accumulates.
+ * so are the peer's later accumulates. Once it is overdue, all accumulates on
+ * the region queue behind it, or an origin that takes the lock again and again
+ * could starve it.
  */
 #include "net/conn/receive.h"
 #include "net/conn/record.h"
@@ -25,6 +27,12 @@ struct fragment {
 	struct weft_place place;
 	struct weft_update update;
 	const char *rest; /* the runs, and then the operands */
+};
+
+enum attempt {
+	ON_ARRIVAL,
+	RETRY,
+	OVERDUE,
 };
 
 /* What a blocked operation's buffer points to. */
@@ -303,12 +311,27 @@ static int carry_out(struct weft_op *op, const struct weft_region *region,
 	return 0;
 }
 
+static bool lock(struct weft_shared *shared, pid_t self, enum attempt attempt)
+{
+	if (attempt == ON_ARRIVAL)
+		return !weft_shared_is_overdue(shared) &&
+		       weft_shared_lock(shared, self);
+	if (attempt == OVERDUE) {
+		atomic_store(&shared->overdue, true);
+		weft_shared_break_lock(shared);
+	}
+	if (!weft_shared_lock(shared, self))
+		return false;
+	atomic_store(&shared->overdue, false);
+	return true;
+}
+
 /*
  * Return: 0 with the answer queued, -EBUSY if it cannot have the lock, or an
  * error that fails the peer.
  */
 static int serve(struct weft_rma *rma, struct weft_op *op,
-		 const struct fragment *fragment, bool overdue)
+		 const struct fragment *fragment, enum attempt attempt)
 {
 	const struct weft_region *region = weft_region_find(
 		rma, fragment->header.data, fragment->place.secret);
@@ -328,9 +351,7 @@ static int serve(struct weft_rma *rma, struct weft_op *op,
 				? region->shared
 				: NULL;
 
-		if (shared && overdue)
-			weft_shared_break_lock(shared);
-		if (shared && !weft_shared_lock(shared, rma->pid))
+		if (shared && !lock(shared, rma->pid, attempt))
 			return -EBUSY;
 		err = carry_out(op, region, fragment, runs);
 		if (shared)
@@ -383,7 +404,7 @@ int weft_rma_on_update(struct weft_conn *conn, const struct weft_record *record)
 	    fragment.header.flags & WEFT_UPDATE_ATOMIC)
 		err = -EBUSY;
 	else
-		err = serve(rma, op, &fragment, false);
+		err = serve(rma, op, &fragment, ON_ARRIVAL);
 	if (err == -EBUSY)
 		err = block(rma, op, &fragment);
 	if (err)
@@ -401,7 +422,7 @@ static int retry(struct weft_rma *rma, struct weft_op *op, bool overdue)
 	if (saved->turn != part->unblocked)
 		return -EBUSY;
 	op->buffer.base = NULL;
-	err = serve(rma, op, &saved->fragment, overdue);
+	err = serve(rma, op, &saved->fragment, overdue ? OVERDUE : RETRY);
 	if (err) {
 		op->buffer.base = (char *)saved;
 		return err;

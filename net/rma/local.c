@@ -112,7 +112,8 @@ static bool on_memory(const struct weft_rma *rma,
 			memcpy(call->old, &old, call->len == 4 ? 4 : 8);
 		return true;
 	default:
-		if (!weft_shared_lock(mapping->shared, rma->pid))
+		if (weft_shared_is_overdue(mapping->shared) ||
+		    !weft_shared_lock(mapping->shared, rma->pid))
 			return false;
 		*status = accumulate(call, &sides);
 		weft_shared_unlock(mapping->shared);

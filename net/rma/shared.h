@@ -36,7 +36,9 @@ struct weft_shared {
 
 	/* The process that is applying an accumulate, or zero. */
 	_Atomic pid_t lock;
-	uint32_t unused[15];
+	/* The owner has waited long for the lock, and is to have it next. */
+	_Atomic uint32_t overdue;
+	uint32_t unused[14];
 
 	/* Every access reads the rest, so it has a cache line of its own. */
 	_Atomic uint64_t token; /* zero once the region is closed */
@@ -79,6 +81,11 @@ static inline bool weft_shared_try_lock(struct weft_shared *shared, pid_t self)
 	pid_t holder = 0;
 
 	return atomic_compare_exchange_strong(&shared->lock, &holder, self);
+}
+
+static inline bool weft_shared_is_overdue(const struct weft_shared *shared)
+{
+	return atomic_load_explicit(&shared->overdue, memory_order_relaxed);
 }
 
 /* The holder may be stopped, so nobody waits for long under the guard. */

@@ -292,6 +292,88 @@ static void an_origin_that_dies_leaves_no_lock(void)
 	with_a_stopped_holder(true);
 }
 
+/*
+ * The child holds the lock for long, and wants it again at once. The owner's
+ * accumulate, which has waited all that time, must come between the two.
+ */
+static void a_busy_origin_starves_no_other(void)
+{
+	const struct weft_layout stream = { sizeof(stream), WEFT_LAYOUT_STREAM,
+					    .pack = stop_and_pack };
+	struct request waiting;
+	struct pair pair, self;
+	const bool child = start_pair(&pair);
+	struct area area = share(&pair, !child, ALL_RIGHTS | ALLOCATED);
+	uint8_t seven = 7, old;
+
+	if (child) {
+		START(accumulate, &pair, &latest, BYTE, .layout = &stream,
+		      .reduction = WEFT_REDUCE_REPLACE,
+		      .flags = WEFT_ACCESS_QUIET);
+		CHECK_EQ(RUN(accumulate, &pair, BYTE, .old = &old,
+			     .reduction = WEFT_REDUCE_NO_OP),
+			 0);
+		CHECK_EQ(old, 5 + 7);
+		dismiss(&pair);
+		end_pair(&pair);
+		return;
+	}
+	await_stop(&pair.other);
+	self = local_pair(pair.worker, pair.worker);
+	START(accumulate, &self, &waiting, BYTE, .buf = &seven,
+	      .reduction = WEFT_REDUCE_SUM);
+	await_dump(pair.worker, "accumulate by another process");
+	/* Several retries must happen, however busy the machine is. */
+	for (int i = 0; i < 10; i++)
+		collect_for(pair.worker, 11);
+	resume_child(&pair.other);
+	serve(&pair);
+	CHECK_EQ(await(&self, &waiting), 0);
+	end_pair(&pair);
+}
+
+/* Fails once, at the call that counts *@state down to zero. */
+static int unpack_or_fail(void *state, size_t offset, const void *from,
+			  size_t len)
+{
+	(void)offset;
+	(void)from;
+	(void)len;
+	return --*(int *)state ? 0 : -1;
+}
+
+static void a_stream_that_fails_once_fails_the_fetch(void)
+{
+	const size_t len = 8 * MIB;
+	struct pair pair;
+	const bool child = connect_pair(&pair);
+	struct area area = { .memory = calloc(1, len) };
+
+	if (child) {
+		CHECK_EQ(try_expose(pair.worker, &area, len, ALL_RIGHTS), 0);
+		tell(&pair.other, &area.key, sizeof(area.key));
+		serve(&pair);
+		end(&pair, &area);
+		return;
+	}
+	hear(&pair.other, &area.key, sizeof(area.key));
+	for (int call = 1; call <= (int)scaled(40, 4); call++) {
+		int left = call;
+		const struct weft_layout stream = { sizeof(stream),
+						    WEFT_LAYOUT_STREAM,
+						    .unpack = unpack_or_fail,
+						    .state = &left };
+
+		CHECK_EQ(RUN(accumulate, &pair, .key = &area.key, .len = len,
+			     .old_layout = &stream, .element = WEFT_UINT8,
+			     .reduction = WEFT_REDUCE_NO_OP),
+			 -EIO);
+		CHECK_EQ(left, 0);
+	}
+	dismiss(&pair);
+	end(&pair, &area);
+}
+
 /* Each would take many fragments, of which all but the last are in bounds. */
 static void an_overrun_touches_nothing(void)
 {
@@ -534,6 +616,8 @@ const struct test accumulate_tests[] = {
 	TEST(accumulates_are_atomic_across_paths, ALL),
 	TEST(a_stopped_origin_delays_only_accumulates, SHM),
 	TEST(an_origin_that_dies_leaves_no_lock, SHM),
+	TEST(a_busy_origin_starves_no_other, SHM),
+	TEST(a_stream_that_fails_once_fails_the_fetch, ALL),
 	TEST(an_overrun_touches_nothing, ALL),
 	TEST(bad_accumulates_are_refused, SHM),
 	TEST(a_local_flush_needs_no_target, ALL),
