@@ -311,7 +311,9 @@ struct weft_mr *weft_cache_get(struct weft_cache *cache, const void *buf,
 	mr = find_in_one_mapping(cache, tree, range);
 	if (mr)
 		return hit(cache, mr);
-	if (!weft_watched_add(cache->watched, range)) {
+	if (!(cache->allocated &&
+	      weft_ranges_covering(cache->allocated, range)) &&
+	    !weft_watched_add(cache->watched, range)) {
 		weft_trace(cache->log,
 			   "mr cache: not keeping %#" PRIxPTR
 			   ", %zu bytes: cannot watch it for unmaps",

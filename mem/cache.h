@@ -59,6 +59,11 @@ struct weft_cache {
 	/* Registering pins no pages, and is too cheap to cache or pipeline. */
 	bool pins_nothing;
 	bool reported; /* the program calls weft_report_unmap() */
+	/*
+	 * If given, shared memory that this library has allocated. It cannot be
+	 * watched, but needs no watch, since we report when it goes.
+	 */
+	const struct weft_ranges *allocated;
 	/* If given and true, pin() splits the VMA around each mr. */
 	const atomic_bool *splits_mappings;
 	const struct weft_env *env;

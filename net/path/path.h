@@ -46,7 +46,8 @@ struct weft_context {
 	struct weft_log log;
 	struct weft_watcher watcher;
 	bool reports_unmaps;
-	size_t direct_regions;	   /* open ones that a path has registered */
+	struct weft_ranges allocated; /* the memory of weft_region_alloc() */
+	size_t direct_regions;	      /* open ones that a path has registered */
 	bool supervised;	   /* a launcher ends the job if a peer dies */
 	unsigned int node_workers; /* that share this node's adapters */
 	/* Have the timer task, and so each path's expire(), run by @when. */
@@ -443,6 +444,7 @@ static inline void weft_path_start_cache(struct weft_path *path,
 {
 	cache->limit = limit;
 	cache->reported = path->ctx->reports_unmaps;
+	cache->allocated = &path->ctx->allocated;
 	cache->env = path->ctx->env;
 	cache->log = &path->ctx->log;
 	cache->counters = path->ctx->counters;

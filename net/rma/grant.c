@@ -73,6 +73,13 @@ static int allocate(struct weft_rma *rma, struct weft_region *region,
 		extent->base = base;
 	}
 	region->base = extent->base + page;
+	region->in_allocated.range =
+		(struct weft_range){ (uintptr_t)extent->base,
+				     (uintptr_t)extent->base + extent->size };
+	weft_ranges_insert(&rma->transport->ctx.allocated,
+			   &region->in_allocated);
+	/* What was here before may have gone without an event. */
+	weft_report_unmap(extent->base, extent->size);
 	return 0;
 }
 
@@ -151,8 +158,13 @@ void weft_region_revoke(struct weft_rma *rma, struct weft_region *region)
 		weft_region_await_copies(rma, region);
 }
 
-void weft_region_free_memory(const struct weft_region *region)
+void weft_region_free_memory(struct weft_rma *rma, struct weft_region *region)
 {
+	if (region->allocated) {
+		weft_ranges_remove(&rma->transport->ctx.allocated,
+				   &region->in_allocated);
+		weft_report_unmap(region->extent.base, region->extent.size);
+	}
 	if (region->extent.base)
 		weft_extent_free(&region->extent);
 }

@@ -85,7 +85,7 @@ static void free_region(struct weft_rma *rma, struct weft_region *region)
 {
 	while (region->attachments.root)
 		detach(rma, region, region->attachments.root);
-	weft_region_free_memory(region);
+	weft_region_free_memory(rma, region);
 	weft_pool_put(&rma->regions, &region->slot);
 }
 

@@ -21,6 +21,7 @@ struct weft_region {
 	struct weft_extent extent;  /* all zeros if it has no memory of ours */
 	struct weft_shared *shared; /* at the extent's start, or NULL */
 	bool allocated;
+	struct weft_range_node in_allocated; /* if so, in the context */
 	struct weft_list in_revoked;
 	struct weft_path *path; /* that has registered it, or NULL */
 	struct weft_region_mr mr;
@@ -71,7 +72,7 @@ void weft_region_await_copies(struct weft_rma *rma, struct weft_region *region);
 
 /* End those ways, and await the copies. */
 void weft_region_revoke(struct weft_rma *rma, struct weft_region *region);
-void weft_region_free_memory(const struct weft_region *region);
+void weft_region_free_memory(struct weft_rma *rma, struct weft_region *region);
 
 /* C forbids adding to the NULL base of a dynamic region. */
 static inline char *weft_region_at(const struct weft_region *region,

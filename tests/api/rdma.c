@@ -289,6 +289,34 @@ static void short_ones_bypass_the_cache(void)
 	close_both(&origin, &target);
 }
 
+/* The second region probably has the first one's address, but not its pages. */
+static void allocated_memory_is_registered_once(void)
+{
+	struct pair target, origin = open_both(&target);
+	const struct window window = open_window(target.worker, 64 * KIB);
+	const struct weft_region_args args = { sizeof(args), WEFT_REGION_GET,
+					       .len = window.len };
+
+	await_rdma(&origin, &window.key, 8);
+	for (uint64_t seed = 1; seed <= 2; seed++) {
+		struct window own;
+
+		CHECK_EQ(weft_region_alloc(origin.worker, &args,
+					   (void **)&own.memory, &own.region,
+					   &own.key),
+			 0);
+		fill(own.memory, args.len, seed, 0);
+		for (int i = 0; i < 10; i++)
+			CHECK_EQ(
+				put(&origin, &window.key, own.memory, args.len),
+				0);
+		CHECK(holds(window.memory, args.len, seed, 0));
+		CHECK_EQ(counter(origin.worker, "cache_misses"), seed);
+		close_window(&origin, &own);
+	}
+	close_both(&origin, &target);
+}
+
 static void read_only_memory_is_read(void)
 {
 	struct pair target, origin = open_both(&target);
@@ -447,6 +475,7 @@ static const struct test tests[] = {
 	TEST(a_quiet_link_gets_rc_when_a_region_opens, VERBS),
 	TEST(the_mr_has_the_bytes_and_rights_of_its_region, VERBS),
 	TEST(short_ones_bypass_the_cache, VERBS),
+	TEST(allocated_memory_is_registered_once, VERBS),
 	TEST(read_only_memory_is_read, VERBS),
 	TEST(a_fork_leaves_regions_whole, VERBS),
 	TEST(regions_leave_locked_memory_for_the_rest, VERBS),
