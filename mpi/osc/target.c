@@ -2,6 +2,17 @@
 /* What an origin knows of each target that it has used. */
 #include "mpi/osc/osc.h"
 
+/*
+ * A mapped part is a VMA, of which a process may have 65,530. 128 ranks would
+ * use them all with 512 windows. Beyond this many, weft maps what it needs and
+ * drops it again.
+ */
+enum {
+	MAX_MAPPED_PARTS = 16384
+};
+
+static atomic_int mapped_parts;
+
 static int read_slot(struct weft_osc_window *window,
 		     struct weft_osc_target *target)
 {
@@ -40,21 +51,26 @@ static int find_memory(struct weft_osc_window *window,
 		return weft_mpi_peer(ompi_comm_peer_lookup(window->comm, 0),
 				     &target->owner);
 	}
-	if (target->rank == window->rank)
+	if (target->rank == window->rank) {
 		target->mapped = window->base;
-	else if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
-		 target->part.size && target->table->base &&
-		 !weft_region_map(weft_mpi_worker, target->peer,
-				  &target->part.key, &base))
+	} else if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
+		   target->part.size && target->table->base &&
+		   mapped_parts < MAX_MAPPED_PARTS &&
+		   !weft_region_map(weft_mpi_worker, target->peer,
+				    &target->part.key, &base)) {
 		target->mapped = base;
+		mapped_parts++;
+	}
 	return MPI_SUCCESS;
 }
 
 static void free_target(const struct weft_osc_window *window,
 			struct weft_osc_target *target)
 {
-	if (target->mapped && !window->shared && target->rank != window->rank)
+	if (target->mapped && !window->shared && target->rank != window->rank) {
 		weft_region_unmap(weft_mpi_worker, &target->part.key);
+		mapped_parts--;
+	}
 	free(target);
 }
 
