@@ -43,8 +43,13 @@ static void post_flushes(struct weft_osc_window *window, uint64_t flags,
 	const struct weft_osc_target *target;
 
 	OPAL_THREAD_LOCK(&window->mutex);
-	LIST_FOREACH(target, &window->dirty, dirty_link)
+	LIST_FOREACH(target, &window->dirty, dirty_link) {
+		/* Or each local flush would cost all targets of the epoch. */
+		if (flags & WEFT_FLUSH_LOCAL &&
+		    target->latest <= window->released)
+			break;
 		post_flush(target, flags, batch);
+	}
 	OPAL_THREAD_UNLOCK(&window->mutex);
 }
 
@@ -74,8 +79,11 @@ void weft_osc_posted(struct weft_osc_window *window,
 	number = window->operations + 1;
 	atomic_store_explicit(&window->operations, number,
 			      memory_order_relaxed);
-	if (!target->latest)
+	if (target != LIST_FIRST(&window->dirty)) {
+		if (target->latest)
+			LIST_REMOVE(target, dirty_link);
 		LIST_INSERT_HEAD(&window->dirty, target, dirty_link);
+	}
 	atomic_store_explicit(&target->latest, number, memory_order_relaxed);
 	OPAL_THREAD_UNLOCK(&window->mutex);
 	if (OPAL_UNLIKELY(!(number % OPERATIONS_PER_POLL)))
@@ -126,6 +134,14 @@ static bool is_clean(const void *arg)
 	return all;
 }
 
+static void note_released(struct weft_osc_window *window, uint64_t up_to)
+{
+	OPAL_THREAD_LOCK(&window->mutex);
+	if (window->released < up_to)
+		window->released = up_to;
+	OPAL_THREAD_UNLOCK(&window->mutex);
+}
+
 WEFT_MPI_HOT WEFT_MPI_NOINLINE static int
 flush_dirty(struct weft_osc_window *window, struct weft_osc_target *target,
 	    uint64_t flags)
@@ -142,6 +158,8 @@ flush_dirty(struct weft_osc_window *window, struct weft_osc_target *target,
 	flush.err = weft_osc_batch_wait(&flush.batch);
 	if (!(flags & WEFT_FLUSH_LOCAL))
 		weft_mpi_wait(is_clean, &flush, WEFT_MPI_BY_WEFT);
+	else if (!target && !flush.err)
+		note_released(window, flush.up_to);
 	return flush.err ? flush.err
 			 : weft_osc_batch_outcome(&window->unreported);
 }

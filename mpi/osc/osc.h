@@ -146,7 +146,8 @@ struct weft_osc_window {
 	struct weft_osc_batch completes; /* the receives that wait needs */
 
 	_Atomic uint64_t operations;
-	LIST_HEAD(, weft_osc_target) dirty; /* those with a @latest */
+	uint64_t released; /* the last that a local flush of all has covered */
+	LIST_HEAD(, weft_osc_target) dirty; /* by @latest, highest first */
 	struct weft_osc_batch unreported; /* a failure that no call has seen */
 	atomic_uint idle_calls;
 
