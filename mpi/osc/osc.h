@@ -20,6 +20,7 @@
 
 #include "ompi/request/request.h"
 #include "ompi/win/win.h"
+#include "opal/class/opal_hash_table.h"
 
 /* The lock word has three fields of this width, each for a rank or a count. */
 #define WEFT_OSC_RANK_BITS 21
@@ -141,6 +142,8 @@ struct weft_osc_window {
 	bool unchecked;		/* lock_all had MPI_MODE_NOCHECK */
 	unsigned int locks;	/* taken by MPI_Win_lock */
 	SLIST_HEAD(, weft_osc_target) locked; /* those that lock_all opened */
+	opal_hash_table_t
+		*empties; /* see count_empty(); NULL until the first */
 	struct weft_osc_group started, posted;
 	bool exposed;			 /* between post and wait */
 	struct weft_osc_batch completes; /* the receives that wait needs */

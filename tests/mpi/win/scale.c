@@ -47,6 +47,31 @@ static void thousands_of_attachments(void)
 	window_close(&w);
 }
 
+/* As with blocks of an array, of which some happen to be empty. */
+static void empty_attachments_overlap_nothing(void)
+{
+	struct window w = open_empty_dynamic(LONGS(2));
+	long *mine = w.memory;
+
+	MPI_Win_attach(w.win, mine, 0);
+	MPI_Win_attach(w.win, mine, LONGS(2));
+	MPI_Win_attach(w.win, mine, 0);
+	MPI_Win_attach(w.win, mine + 1, 0);
+	MPI_Win_detach(w.win, mine);
+	MPI_Win_detach(w.win, mine + 1);
+	MPI_Win_detach(w.win, mine);
+	MPI_Barrier(WORLD);
+	MPI_Win_lock_all(0, w.win);
+	put_long(&w, next_of(&w), 1, 7);
+	MPI_Win_unlock_all(w.win);
+	window_settle(&w);
+	CHECK_EQ(mine[1], 7);
+	MPI_Win_detach(w.win, mine);
+	MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
+	CHECK_EQ(MPI_Win_detach(w.win, mine), MPI_ERR_BASE);
+	window_close(&w);
+}
+
 /* Rank 0 attaches and detaches memory below that which the others add to. */
 static void attachments_change_under_traffic(void)
 {
@@ -237,6 +262,7 @@ static void memory_is_bounded_without_a_flush(void)
 
 static const struct test_case cases[] = {
 	CASE(thousands_of_attachments),
+	CASE(empty_attachments_overlap_nothing),
 	CASE(attachments_change_under_traffic),
 	CASE(calls_leak_nothing),
 	CASE(windows_leak_nothing),
