@@ -265,12 +265,13 @@ static void but_not_for_one_whose_origin_is_dead(void)
 static struct {
 	struct pair pair;
 	struct area area;
-	pthread_t main_thread;
 } survivor;
 
 static void *write_after_the_main_thread(void *unused)
 {
-	CHECK(!pthread_join(survivor.main_thread, NULL));
+	/* TSan cannot join the main thread. Its descriptors go with it. */
+	while (!access("/proc/self/fd/2", F_OK))
+		sleep_ms(1);
 	stops_in_a_write = true;
 	CHECK_EQ(RUN(put, &survivor.pair, .key = &survivor.area.key, .buf = "!",
 		     .len = 1),
@@ -297,10 +298,9 @@ static void an_origin_without_its_main_thread_is_alive(void)
 			 0);
 		survivor.pair = pair;
 		survivor.area = area;
-		survivor.main_thread = pthread_self();
 		CHECK(!pthread_create(&thread, NULL,
 				      write_after_the_main_thread, NULL));
-		pthread_exit(NULL);
+		syscall(SYS_exit, 0);
 	}
 	await_stop(&pair.other);
 	CHECK_EQ(weft_region_close(pair.worker, area.region, fresh(&closing)),
