@@ -130,7 +130,8 @@ static void run_seed(uint64_t seed)
 	for (int i = 0; i < w.size; i++)
 		model.memory[i] = allocate(model.bytes[i], 1);
 	pattern_fill(model.memory[me], w.bytes, seed);
-	pattern_fill(w.memory, w.bytes, seed);
+	if (w.bytes)
+		pattern_fill(w.memory, w.bytes, seed);
 
 	for (int i = 0; i < EPOCHS; i++) {
 		struct epoch epoch = epoch_plan(&state, &w, &model);
