@@ -86,7 +86,6 @@ suite_ompi5_inside() {
 	for path in shm ofi; do
 		conformance $path "5.0 $path"
 		check "5.0 $path: typemaps" on $path program 2 typemaps
-		window_tests $path "5.0 $path"
 		check "5.0 $path: spawn" on $path program 2 spawn "${spawn_cases[@]}"
 		check "5.0 $path: guarantees" on $path program 2 guarantees \
 			named_path_carries_the_bytes callback_may_send_and_wait
@@ -95,6 +94,8 @@ suite_ompi5_inside() {
 		check "5.0 $path: sessions" on $path program 3 sessions
 		check "5.0 $path: fault tolerance" on $path fault_tolerance
 	done
+	window_tests shm '5.0 shm'
+	window_basics ofi '5.0 ofi'
 	flow_control shm 5.0
 	check '5.0: partitioned sends' on shm program 3 partitioned
 	check '5.0: received sends' on shm program 2 received

@@ -2,9 +2,12 @@
 # shellcheck shell=bash disable=SC2154 # variables come from common.sh
 # MPI windows, for the suites of each path.
 
+# Open MPI spins while it makes a window, which a guest's two cores bear badly.
+window_ranks=$((${LAB_NODES:-0} ? 2 : 3))
+
 # random_windows SEEDS
 random_windows() {
-	program 3 win/random seeds "$(first_seed)" "$1"
+	program "$window_ranks" win/random seeds "$(first_seed)" "$1"
 }
 
 # Another component vouches that the programs are legal, and the model right.
@@ -72,7 +75,7 @@ many_windows() {
 window_basics() {
 	local seeds=4
 	[[ ! $1 =~ ^(shm|ofi)$ ]] || seeds=12
-	check "$2: windows" on "$1" program 3 windows
+	check "$2: windows" on "$1" program "$window_ranks" windows
 	check "$2: windows: random programs" on "$1" random_windows $seeds
 }
 
@@ -80,7 +83,8 @@ window_basics() {
 window_tests() {
 	local entry
 	window_basics "$@"
-	for entry in atomics:3 locks:3 progress:3 scale:2; do
+	# Emulation is too slow for these, and the double runs them on verbs.
+	[[ ${LAB_NODES-} ]] || for entry in atomics:3 locks:3 progress:3 scale:2; do
 		check "$2: windows: ${entry%:*}" on "$1" program "${entry#*:}" "win/${entry%:*}"
 	done
 	check "$2: windows: errors" on "$1" window_errors
