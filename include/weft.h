@@ -854,6 +854,19 @@ struct weft_accumulate_args {
 int weft_accumulate(struct weft_worker *worker,
 		    const struct weft_accumulate_args *args);
 
+/**
+ * weft_try_accumulate() - a fast path for memory that this worker has mapped.
+ *
+ * It applies to short, contiguous accumulates on an allocated region of this
+ * node, in a program without GPUs. It ignores the flags and the context.
+ *
+ * Return: 1 if the accumulate has taken effect, so that it needs no flush. Or 0
+ * if the fast path does not apply. Then nothing was done: call
+ * weft_accumulate().
+ */
+int weft_try_accumulate(struct weft_worker *worker,
+			const struct weft_accumulate_args *args);
+
 /*
  * Only wait until the operations' buffers may be reused, or hold what was
  * fetched. Short payloads that have not left yet are copied to achieve that.

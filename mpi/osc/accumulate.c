@@ -131,6 +131,9 @@ static inline int carry_out(const struct call *call, ompi_win_t *win,
 		if (err || !args.len)
 			return err ? err : weft_osc_done(&access);
 	}
+	if (access.target->mapped &&
+	    weft_try_accumulate(weft_mpi_worker, &args))
+		return weft_osc_done(&access);
 	return post(&access, &args);
 }
 

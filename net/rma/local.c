@@ -85,6 +85,12 @@ static int accumulate(const struct weft_rma_call *call, struct sides *sides)
 	return err;
 }
 
+static bool lock(const struct weft_rma *rma, const struct weft_mapping *mapping)
+{
+	return !weft_shared_is_overdue(mapping->shared) &&
+	       weft_shared_lock(mapping->shared, rma->pid);
+}
+
 static bool on_memory(const struct weft_rma *rma,
 		      const struct weft_mapping *mapping,
 		      const struct weft_rma_call *call, int *status)
@@ -112,8 +118,7 @@ static bool on_memory(const struct weft_rma *rma,
 			memcpy(call->old, &old, call->len == 4 ? 4 : 8);
 		return true;
 	default:
-		if (weft_shared_is_overdue(mapping->shared) ||
-		    !weft_shared_lock(mapping->shared, rma->pid))
+		if (!lock(rma, mapping))
 			return false;
 		*status = accumulate(call, &sides);
 		weft_shared_unlock(mapping->shared);
@@ -169,5 +174,59 @@ bool weft_rma_try_local(struct weft_rma *rma, const struct weft_peer *peer,
 	/* A completion promises that later loads and stores come after it. */
 	if (call->right != WEFT_REGION_ATOMIC)
 		atomic_thread_fence(memory_order_seq_cst);
+	return true;
+}
+
+/* Return: the mapping, if the accumulate is in order, allowed and in bounds. */
+static const struct weft_mapping *
+find_mapped(struct weft_rma *rma, const struct weft_accumulate_args *args)
+{
+	const struct weft_peer *peer = weft_peer_of(rma->transport, args->peer);
+	const struct weft_mapping *mapping;
+	struct weft_key_fields key;
+
+	if (!peer || peer->status || rma->transport->phase != WEFT_RUNNING ||
+	    (peer->conn &&
+	     !weft_list_empty(&weft_rma_conn(peer->conn)->in_order)))
+		return NULL;
+	memcpy(&key, args->key, sizeof(key));
+	if (!(key.page & WEFT_KEY_MAPPABLE) ||
+	    !(key.page & WEFT_REGION_ATOMIC) ||
+	    !weft_runs_fit(NULL, args->offset, args->len, key.len))
+		return NULL;
+	mapping = weft_mapping_find(&rma->mappings, &key);
+	return weft_mapping_serves(mapping, peer, &key) ? mapping : NULL;
+}
+
+bool weft_rma_try_accumulate(struct weft_rma *rma,
+			     const struct weft_accumulate_args *args)
+{
+	const size_t len = args->len;
+	const struct weft_mapping *mapping = find_mapped(rma, args);
+	const void *operands = args->buf;
+	char copy[2 * WEFT_ELEMENT_MAX];
+	char *elements;
+
+	if (!mapping || len > WEFT_COPY_TILE)
+		return false;
+	/* The old bytes may be about to replace the operands. */
+	if (args->reduction != WEFT_REDUCE_NO_OP &&
+	    (args->old || args->compare)) {
+		if (len > sizeof(copy))
+			return false;
+		weft_copy(copy, args->buf, len);
+		operands = copy;
+	}
+	if (args->reduction == WEFT_REDUCE_COMPARE_SWAP)
+		weft_copy(copy + len, args->compare, len);
+	if (!lock(rma, mapping))
+		return false;
+	elements = mapping->memory + args->offset;
+	if (args->old)
+		weft_copy(args->old, elements, len);
+	weft_reduce(args->reduction, args->element, elements, operands, len);
+	weft_shared_unlock(mapping->shared);
+	rma->transport->ctx.counters[WEFT_COUNTER_ACCUMULATES]++;
+	rma->transport->ctx.counters[WEFT_COUNTER_DIRECT]++;
 	return true;
 }

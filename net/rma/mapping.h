@@ -79,6 +79,16 @@ static inline bool weft_mapping_is_open(const struct weft_mapping *mapping)
 		       weft_shared_token(mapping->key.secret);
 }
 
+/* Whether @mapping, which may be NULL, is of @peer's open region with @key. */
+static inline bool weft_mapping_serves(const struct weft_mapping *mapping,
+				       const struct weft_peer *peer,
+				       const struct weft_key_fields *key)
+{
+	return mapping && mapping->owner == peer->by_id.key &&
+	       !memcmp(&mapping->key, key, sizeof(*key)) &&
+	       weft_mapping_is_open(mapping);
+}
+
 /* Return: the mapping of the open region that @peer has for @key, or NULL. */
 static inline struct weft_mapping *
 weft_mapping_get(struct weft_mappings *mappings, const struct weft_peer *peer,
@@ -88,10 +98,7 @@ weft_mapping_get(struct weft_mappings *mappings, const struct weft_peer *peer,
 
 	if (weft_unlikely(!mapping))
 		mapping = weft_mapping_add(mappings, peer, key);
-	if (!mapping || mapping->owner != peer->by_id.key ||
-	    memcmp(&mapping->key, key, sizeof(*key)) != 0)
-		return NULL;
-	return weft_mapping_is_open(mapping) ? mapping : NULL;
+	return weft_mapping_serves(mapping, peer, key) ? mapping : NULL;
 }
 
 #endif

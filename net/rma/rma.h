@@ -142,6 +142,10 @@ uint64_t weft_rma_expire(struct weft_rma *rma, uint64_t now);
 /* origin.c */
 int weft_rma_start(struct weft_rma *rma, const struct weft_rma_call *call);
 
+/* local.c: weft_try_accumulate(), for checked arguments without layouts. */
+bool weft_rma_try_accumulate(struct weft_rma *rma,
+			     const struct weft_accumulate_args *args);
+
 /* order.c */
 int weft_rma_flush(struct weft_rma *rma, const struct weft_flush_args *args);
 int weft_rma_flush_all(struct weft_rma *rma,

@@ -227,6 +227,22 @@ int weft_accumulate(struct weft_worker *worker,
 	return start(worker, &call, args->key, args->flags);
 }
 
+WEFT_HOT int weft_try_accumulate(struct weft_worker *worker,
+				 const struct weft_accumulate_args *args)
+{
+	bool done;
+
+	if (!args || args->size != sizeof(*args) || !args->key ||
+	    args->layout || args->old_layout || args->remote ||
+	    check_accumulate(args) || weft_worker_enter(worker))
+		return 0;
+	/* Asking the GPU driver costs more than this path saves. */
+	done = !weft_gpu_possible(&worker->transport.ctx.gpu) &&
+	       weft_rma_try_accumulate(&worker->rma, args);
+	weft_worker_leave(worker);
+	return done;
+}
+
 static inline int flush(struct weft_worker *worker,
 			const struct weft_flush_args *args, bool all)
 {

@@ -452,6 +452,55 @@ static void bad_accumulates_are_refused(void)
 	weft_worker_close(worker);
 }
 
+static void the_fast_path_needs_a_mapping_and_its_turn(void)
+{
+	struct weft_worker *worker = open_worker("WEFT_BACKGROUND=off");
+	const struct pair pair = local_pair(worker, worker);
+	struct area area = expose(worker, ALL_RIGHTS | ALLOCATED);
+	struct area closed = expose(worker, ALL_RIGHTS | ALLOCATED);
+	struct area gets = expose(worker, WEFT_REGION_GET | ALLOCATED);
+	uint64_t *word = (void *)area.memory, value = 5, three = 3;
+	struct weft_accumulate_args args = {
+		sizeof(args),
+		pair.peer,
+		&area.key,
+		.buf = &value,
+		.len = 8,
+		.reduction = WEFT_REDUCE_SUM,
+		.element = WEFT_UINT64,
+		.old = &value,
+	};
+	void *base;
+
+	*word = 2;
+	CHECK_EQ(weft_try_accumulate(worker, &args), 0);
+	CHECK(!weft_region_map(worker, pair.peer, &area.key, &base) &&
+	      !weft_region_map(worker, pair.peer, &closed.key, &base) &&
+	      !weft_region_map(worker, pair.peer, &gets.key, &base));
+	CHECK(weft_try_accumulate(worker, &args) && *word == 7 && value == 2);
+	START(accumulate, &pair, &latest, .key = &area.key, .buf = &three,
+	      .len = 8, .reduction = WEFT_REDUCE_PROD, .element = WEFT_UINT64,
+	      .flags = WEFT_ACCESS_SERVED);
+	CHECK_EQ(weft_try_accumulate(worker, &args), 0);
+	CHECK(!await(&pair, &latest) && *word == 21);
+
+	args.reduction = WEFT_REDUCE_COMPARE_SWAP;
+	args.compare = &three;
+	CHECK(weft_try_accumulate(worker, &args) && *word == 21 && value == 21);
+	*word = 3;
+	CHECK(weft_try_accumulate(worker, &args) && *word == 21 && value == 3);
+	args.offset = AREA - 7;
+	CHECK_EQ(weft_try_accumulate(worker, &args), 0);
+	args.offset = 0;
+	args.key = &gets.key;
+	CHECK_EQ(weft_try_accumulate(worker, &args), 0);
+	close_area(&pair, &closed);
+	args.key = &closed.key;
+	CHECK_EQ(weft_try_accumulate(worker, &args), 0);
+	CHECK_EQ(weft_try_accumulate(worker, NULL), 0);
+	weft_worker_close(worker);
+}
+
 /* The target is stopped, so only copying can free the buffers. */
 static void a_local_flush_needs_no_target(void)
 {
@@ -620,6 +669,7 @@ const struct test accumulate_tests[] = {
 	TEST(a_stream_that_fails_once_fails_the_fetch, ALL),
 	TEST(an_overrun_touches_nothing, ALL),
 	TEST(bad_accumulates_are_refused, SHM),
+	TEST(the_fast_path_needs_a_mapping_and_its_turn, SHM),
 	TEST(a_local_flush_needs_no_target, ALL),
 	TEST(a_long_stream_keeps_its_order, ALL),
 	TEST(one_flush_covers_all_peers, ALL),

@@ -237,9 +237,10 @@ static void start_one(const struct pair *pair, const struct area *area,
 			args.old ? WEFT_REDUCE_NO_OP : WEFT_REDUCE_REPLACE;
 	apply_to_model(&args, element, model + offset,
 		       buffers->expected + REACH);
-	CHECK_EQ(
-		(is_transfer ? transfer : weft_accumulate)(pair->worker, &args),
-		WEFT_DONE);
+	if (is_transfer)
+		CHECK_EQ(transfer(pair->worker, &args), WEFT_DONE);
+	else if (fake_below(2) || !weft_try_accumulate(pair->worker, &args))
+		CHECK_EQ(weft_accumulate(pair->worker, &args), WEFT_DONE);
 	forget_layout(&source);
 	forget_layout(&old);
 	forget_layout(&remote);
