@@ -202,6 +202,7 @@ bool weft_rma_try_accumulate(struct weft_rma *rma,
 			     const struct weft_accumulate_args *args)
 {
 	const size_t len = args->len;
+	const bool compares = args->reduction == WEFT_REDUCE_COMPARE_SWAP;
 	const struct weft_mapping *mapping = find_mapped(rma, args);
 	const void *operands = args->buf;
 	char copy[2 * WEFT_ELEMENT_MAX];
@@ -210,14 +211,13 @@ bool weft_rma_try_accumulate(struct weft_rma *rma,
 	if (!mapping || len > WEFT_COPY_TILE)
 		return false;
 	/* The old bytes may be about to replace the operands. */
-	if (args->reduction != WEFT_REDUCE_NO_OP &&
-	    (args->old || args->compare)) {
+	if (args->reduction != WEFT_REDUCE_NO_OP && (args->old || compares)) {
 		if (len > sizeof(copy))
 			return false;
 		weft_copy(copy, args->buf, len);
 		operands = copy;
 	}
-	if (args->reduction == WEFT_REDUCE_COMPARE_SWAP)
+	if (compares)
 		weft_copy(copy + len, args->compare, len);
 	if (!lock(rma, mapping))
 		return false;

@@ -129,6 +129,24 @@ static int map(struct weft_mapping *mapping)
 	return 0;
 }
 
+/*
+ * Each new mapping pays for a look at two old ones. So a program that opens and
+ * closes regions in a loop does not pile them up between sweeps.
+ */
+static void make_room(struct weft_mappings *mappings)
+{
+	for (size_t left = weft_min(mappings->unpinned_count, 2); left;
+	     left--) {
+		struct weft_mapping *mapping = first_on(&mappings->unpinned);
+
+		if (mappings->unpinned_count == MAX_UNPINNED ||
+		    (mapping->shared && !weft_mapping_is_open(mapping)))
+			drop(mappings, mapping);
+		else
+			weft_list_move(&mappings->unpinned, &mapping->node);
+	}
+}
+
 static struct weft_mapping *add(struct weft_mappings *mappings,
 				const struct weft_peer *peer,
 				const struct weft_key_fields *key)
@@ -138,8 +156,7 @@ static struct weft_mapping *add(struct weft_mappings *mappings,
 
 	if (!mapping)
 		return NULL;
-	if (mappings->unpinned_count == MAX_UNPINNED)
-		drop(mappings, first_on(&mappings->unpinned));
+	make_room(mappings);
 	mapping->by_secret.key = key->secret[0];
 	mapping->key = *key;
 	mapping->owner = peer->by_id.key;

@@ -147,9 +147,19 @@ trace() {
 	has ': DISCONNECT' "$err"
 	[[ $path != verbs ]] || has 'QP 0x[0-9a-f]+: to RTR .*remote PSN' log
 
+	sent="$path -> rank 1 .*: " got="$path <- rank 1 .*: "
+	WEFT_LOG=debug capture "$build/weftrun" -np 2 "$build/weft-bench" \
+		atomic-latency -i 1 -x 0
+	in_order "$err" "${sent}UPDATE .* len=8 reduction=4" "${got}RESULT .* len=8"
+
+	# On a node, a put need not leave the origin.
+	[[ $path != shm ]] || return 0
+	transfer=("${sent}PUT .* len=24" "${got}RESULT ")
+	[[ $path != verbs && ! ${FABRIC_DOUBLE-} =~ ^(cxi|efa) ]] ||
+		transfer=("${sent}RDMA write .* len=24" "${got}RDMA op=.* ended")
 	WEFT_LOG=debug capture "$build/weftrun" -np 2 "$build/weft-bench" put-latency \
 		-m 24:24 -i 1 -x 0
-	in_order "$err" "$path -> rank 1 .*: PUT .* len=24" "$path <- rank 1 .*: RESULT "
+	in_order "$err" "${transfer[@]}"
 }
 
 netpipe() {
