@@ -27,7 +27,7 @@ static size_t write_fragment(struct weft_conn *conn, struct weft_op *op,
 			     char *to, bool fits);
 
 /* By whether a fragment is unanswered. */
-static const struct weft_op_state sending[2] = {
+static const struct weft_op_state send_update[2] = {
 	{ "parked", WEFT_QUEUE_OUTBOX, false, fragment_size, write_fragment,
 	  NULL },
 	{ "sending", WEFT_QUEUE_OUTBOX, true, fragment_size, write_fragment,
@@ -80,7 +80,7 @@ void weft_update_prepare(struct weft_op *op, const struct weft_rma_call *call)
 void weft_update_begin(struct weft_conn *conn, struct weft_op *op)
 {
 	weft_rma_conn(conn)->mid_accumulate = holds_others_back(op);
-	weft_conn_enqueue(conn, op, &sending[0]);
+	weft_conn_enqueue(conn, op, &send_update[0]);
 }
 
 static size_t body_size(const struct weft_update *update)
@@ -159,9 +159,9 @@ static void move_on(struct weft_conn *conn, struct weft_op *op, bool sent_last)
 	if (extras->all_sent || !may_send_more(op))
 		weft_conn_enqueue(conn, op, &weft_rma_wait_result);
 	else if (op->state == &weft_rma_wait_result)
-		weft_conn_enqueue(conn, op, &sending[!!extras->unanswered]);
+		weft_conn_enqueue(conn, op, &send_update[!!extras->unanswered]);
 	else
-		op->state = &sending[!!extras->unanswered];
+		op->state = &send_update[!!extras->unanswered];
 	if (unblocks)
 		weft_rma_begin_deferred(conn);
 }

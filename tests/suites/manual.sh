@@ -42,7 +42,7 @@ pages_cover_the_header() {
 	read_page "$1" weft_send
 	has 'int weft_send\(' "$out"
 	cat ./*.3.txt >"$out"
-	mapfile -t words < <(grep -oE '\bWEFT_[A-Z_]{2,}|struct weft_[a-z_]+' "$header" | sort -u)
+	mapfile -t words < <(grep -oE '\bWEFT_[A-Z0-9_]{2,}|struct weft_[a-z_]+' "$header" | sort -u)
 	names_all "${words[@]}"
 }
 
@@ -127,7 +127,9 @@ diagrams_have_the_states() {
 		awk '$2 == "-->" { sub(/:/, "", $3); print $1; print $3 }' |
 		grep '^[A-Z]' | sort -u >drawn
 	has '^WAIT_ANSWER$' drawn
-	sed -nE 's/^\t\[(WEFT_RNDV_)?([A-Z_]+)\] = \{ ".*/\2/p' "$source_dir"/net/{rndv/rndv,rma/origin}.c |
+	sed -nE -e 's/^\t\[WEFT_RNDV_([A-Z_]+)\] = \{ ".*/\1/p' \
+		-e 's/.*struct weft_op_state (weft_rma_)?([a-z_]+)(\[2\])? = .*/\U\2/p' \
+		"$source_dir"/net/{rndv/rndv,rma/{direct,order,origin,update}}.c |
 		grep -v FLUSHING | sort | diff - drawn
 }
 
