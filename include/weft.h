@@ -650,7 +650,8 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
  * A target that is shutting down refuses with -ESHUTDOWN. After that or any
  * other failure, all or part of it may have taken effect. The same holds for a
  * long accumulate, or a long operation with a remote layout, whose region is
- * dynamic or is closed meanwhile: the target checks those part by part.
+ * dynamic or is closed meanwhile: the target checks those part by part. It also
+ * holds for any operation on a direct region that is closed meanwhile.
  *
  * Atomics to one peer take effect in call order, and so do accumulates. Nothing
  * else is ordered, not even the bytes of one put, and neither are RMA

@@ -8,8 +8,8 @@ enum direction {
 };
 
 enum {
-	/* Up to here, a packet and two copies beat cross-memory attach. */
-	MAX_SERVED_BYTES = 4096,
+	/* Up to here, waking a target may pay, since packets are shared. */
+	SHORT_BYTES = 4096,
 	OPERATIONS_PER_LOOK = 32,
 };
 
@@ -37,19 +37,21 @@ static bool is_polling(const struct weft_osc_window *window,
 
 /*
  * On a node, memory that is not mapped takes a system call for each direct
- * operation. The target serves short ones faster if it is polling, or if the
- * epoch cannot end without it anyway.
+ * operation, which pins every page. A target that polls serves them faster, and
+ * so does any for short ones, if the epoch cannot end without it anyway.
  */
 static bool is_better_served(const struct weft_osc_access *access, size_t len)
 {
 	const struct weft_osc_window *window = access->window;
 	struct weft_osc_target *target = access->target;
 
-	if (len > MAX_SERVED_BYTES || target->mapped || !target->table->base)
+	if (target->mapped || !target->table->base)
 		return false;
-	return window->epoch == WEFT_OSC_FENCE ||
-	       (window->epoch == WEFT_OSC_START && target->latest) ||
-	       is_polling(window, target);
+	if (len <= SHORT_BYTES &&
+	    (window->epoch == WEFT_OSC_FENCE ||
+	     (window->epoch == WEFT_OSC_START && target->latest)))
+		return true;
+	return is_polling(window, target);
 }
 
 WEFT_MPI_NOINLINE static int post(enum direction direction,

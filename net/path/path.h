@@ -79,6 +79,9 @@ struct weft_path {
 	/* Packets are costly, so consecutive short sends are coalesced. */
 	bool coalesces;
 
+	/* The longest put or get that is faster in packets than by read(). */
+	size_t max_fragmented;
+
 	/* For a path with open_region(). */
 	size_t max_bounce; /* the longest RDMA that needs no local mr */
 	size_t min_direct; /* the target serves a shorter put or get faster */

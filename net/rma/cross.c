@@ -13,10 +13,12 @@
 #include "net/rma/origin.h"
 
 /*
- * A process id could name another process by the time that we write to it. The
- * ids cannot wrap around in so short a time after a check.
+ * If the owner dies, its process id could soon name another process. So we read
+ * the token there before a copy, unless we have done so lately. A stray write
+ * would harm that process, hence the shorter time.
  */
-#define VERIFIED_FOR (10 * WEFT_MS)
+#define VERIFIED_FOR_WRITES (10 * WEFT_MS)
+#define VERIFIED_FOR_READS (500 * WEFT_MS)
 
 enum {
 	/* No balanced tree is deeper, but one that is changing may seem so. */
@@ -45,17 +47,21 @@ static int copy(pid_t pid, char *local, uint64_t remote, size_t len,
 }
 
 /* Whether we may attach to the key's process, and it still is the owner. */
-static bool verify(const struct weft_rma *rma, struct weft_mapping *mapping)
+static bool verify(const struct weft_rma *rma, struct weft_mapping *mapping,
+		   bool writes)
 {
 	const uint64_t now = weft_transport_now(rma->transport);
 	uint64_t token = 0;
 	int err;
 
-	if (now < mapping->verified_until || mapping->denied)
+	if (mapping->denied ||
+	    (mapping->verified_at &&
+	     now - mapping->verified_at <
+		     (writes ? VERIFIED_FOR_WRITES : VERIFIED_FOR_READS)))
 		return !mapping->denied;
 	err = copy(mapping->key.pid, (char *)&token, mapping->shared->address,
 		   sizeof(token), false);
-	mapping->verified_until = now + VERIFIED_FOR;
+	mapping->verified_at = now;
 	mapping->denied = token != weft_shared_token(mapping->key.secret);
 	if (mapping->denied)
 		weft_trace(&rma->transport->ctx.log,
@@ -135,7 +141,7 @@ static bool copy_inside(const struct weft_rma *rma,
 			writes ? local : (void *)remote, call->len);
 		return true;
 	}
-	if (!verify(rma, mapping) || range.end < range.start)
+	if (!verify(rma, mapping, writes) || range.end < range.start)
 		return false;
 	if (call->key.page & WEFT_REGION_DYNAMIC &&
 	    !is_attached(ctx->env, mapping, generation, range))

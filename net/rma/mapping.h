@@ -23,7 +23,7 @@ struct weft_mapping {
 	struct weft_list node; /* among the pinned or the unpinned */
 
 	/* For cross-memory attach. */
-	uint64_t verified_until;
+	uint64_t verified_at;
 	bool denied;
 	struct weft_ranges known; /* attachments, as of @generation */
 	uint32_t known_count;

@@ -226,9 +226,22 @@ int weft_rma_on_result(struct weft_conn *conn, const struct weft_record *record)
 	return 0;
 }
 
-static bool is_update(const struct weft_rma_call *call)
+/*
+ * On some paths, fragments of a put or get save more by skipping the rendezvous
+ * than their copies cost. A close may come between two of them, which only a
+ * direct region allows for.
+ */
+static bool is_update(const struct weft_conn *conn,
+		      const struct weft_rma_call *call)
 {
-	return call->type == WEFT_RECORD_UPDATE || call->remote;
+	const uint64_t modes = WEFT_REGION_DIRECT | WEFT_REGION_DYNAMIC;
+
+	if (call->type == WEFT_RECORD_UPDATE || call->remote)
+		return true;
+	return conn->open && call->len > conn->eager_limit &&
+	       call->len <= conn->link->path->max_fragmented &&
+	       !call->staging && call->type != WEFT_RECORD_ATOMIC &&
+	       (call->key.page & modes) == WEFT_REGION_DIRECT;
 }
 
 static void prepare(struct weft_op *op, const struct weft_rma_call *call,
@@ -259,7 +272,7 @@ static void prepare(struct weft_op *op, const struct weft_rma_call *call,
 	weft_rma_op(op)->origin.share = 1;
 	if (batch)
 		weft_batch_prepare(op, call, batch);
-	else if (is_update(call))
+	else if (is_update(op->peer->conn, call))
 		weft_update_prepare(op, call);
 	else if (call->type == WEFT_RECORD_ATOMIC)
 		request->operands = call->operands;
@@ -275,8 +288,8 @@ static struct weft_op *new_request(struct weft_conn *conn,
 	struct weft_rma_extras *extras = NULL;
 	struct weft_op *op;
 
-	if (!batch &&
-	    (is_update(call) || call->source_layout || call->old_layout)) {
+	if (!batch && (is_update(conn, call) || call->source_layout ||
+		       call->old_layout)) {
 		extras = env->alloc(sizeof(*extras));
 		if (!extras)
 			return NULL;
@@ -294,7 +307,8 @@ static struct weft_op *new_request(struct weft_conn *conn,
 static bool overruns(const struct weft_peer *peer,
 		     const struct weft_rma_call *call)
 {
-	return is_update(call) && !(call->key.page & WEFT_REGION_DYNAMIC) &&
+	return is_update(peer->conn, call) &&
+	       !(call->key.page & WEFT_REGION_DYNAMIC) &&
 	       !weft_runs_fit(call->remote, call->offset, call->len,
 			      call->key.len) &&
 	       weft_key_grants(&call->key, peer->by_id.key, call->right);
