@@ -667,6 +667,7 @@ int weft_region_close(struct weft_worker *worker, weft_region_t region,
 /*
  * Return WEFT_DONE and give no completion: the next weft_flush() of this peer
  * reports the outcome. Leave the buffer alone until that flush has completed.
+ * Without WEFT_BLOCKING, a short one may be held back briefly, as a send may.
  */
 #define WEFT_ACCESS_QUIET (1u << 7)
 /*

@@ -79,7 +79,7 @@ struct weft_path {
 	/* Packets are costly, so consecutive short sends are coalesced. */
 	bool coalesces;
 
-	/* The longest put or get that is faster in packets than by read(). */
+	/* The longest put that is faster in packets than by read(). */
 	size_t max_fragmented;
 
 	/* For a path with open_region(). */

@@ -62,6 +62,25 @@ static void append(struct weft_op *op, const struct weft_rma_call *call)
 	op->result.len = sizeof(*update) + update->len;
 }
 
+/*
+ * Where packets are cheap, nothing else is held back. But the target's work for
+ * each request is not cheap, so wait for more once one is under way.
+ */
+bool weft_batch_holds(struct weft_conn *conn, const struct weft_rma_call *call)
+{
+	const struct weft_list *in_order = &weft_rma_conn(conn)->in_order;
+
+	if (!conn->open || conn->link->path->coalesces ||
+	    in_order->next == in_order->prev || call->flags & WEFT_BLOCKING ||
+	    !is_eligible(call))
+		return false;
+	conn->coalesced += sizeof(uint64_t) + call->len;
+	if (conn->coalesced + sizeof(uint64_t) + call->len > CAPACITY)
+		return false;
+	conn->transport->coalescing = true;
+	return true;
+}
+
 bool weft_batch_join(struct weft_conn *conn, const struct weft_rma_call *call)
 {
 	struct weft_op *op = unsent_tail(conn);
@@ -81,7 +100,8 @@ bool weft_batch_join(struct weft_conn *conn, const struct weft_rma_call *call)
 	    !weft_key_grants(&call->key, conn->peer->by_id.key, call->right))
 		return false;
 	append(op, call);
-	if (op->state->queue == WEFT_QUEUE_OUTBOX)
+	if (op->state->queue == WEFT_QUEUE_OUTBOX &&
+	    !weft_batch_holds(conn, call))
 		weft_coalesce_or_send(conn, call->flags, call->len, call->len);
 	return true;
 }

@@ -227,7 +227,7 @@ int weft_rma_on_result(struct weft_conn *conn, const struct weft_record *record)
 }
 
 /*
- * On some paths, fragments of a put or get save more by skipping the rendezvous
+ * On some paths, fragments of a put save more by skipping the rendezvous
  * than their copies cost. A close may come between two of them, which only a
  * direct region allows for.
  */
@@ -240,7 +240,7 @@ static bool is_update(const struct weft_conn *conn,
 		return true;
 	return conn->open && call->len > conn->eager_limit &&
 	       call->len <= conn->link->path->max_fragmented &&
-	       !call->staging && call->type != WEFT_RECORD_ATOMIC &&
+	       !call->staging && call->type == WEFT_RECORD_PUT &&
 	       (call->key.page & modes) == WEFT_REGION_DIRECT;
 }
 
@@ -342,7 +342,7 @@ WEFT_NOINLINE static int start_request(struct weft_transport *transport,
 	else if (overruns(peer, call))
 		refuse(conn, op, WEFT_REFUSED_BOUNDS);
 	op = weft_rma_admit(conn);
-	if (op && begin(conn, op, true))
+	if (op && begin(conn, op, true) && !weft_batch_holds(conn, call))
 		coalesce_or_send(conn, op);
 	return 0;
 }

@@ -90,6 +90,9 @@ void weft_rma_on_link_closed(struct weft_conn *conn);
 /* batch.c. Return: whether @call has been added to the latest request. */
 bool weft_batch_join(struct weft_conn *conn, const struct weft_rma_call *call);
 
+/* Return: whether @call, which is in the outbox, waits there for others. */
+bool weft_batch_holds(struct weft_conn *conn, const struct weft_rma_call *call);
+
 /* Return: the room for a new batch, or NULL if @call is to go by itself. */
 void *weft_batch_alloc(const struct weft_conn *conn,
 		       const struct weft_rma_call *call);

@@ -309,7 +309,7 @@ int weft_ofi_start(struct weft_ofi *ofi)
 			       sizeof(struct weft_ofi_header);
 	ofi->path.max_read = weft_min(longest, WEFT_GIB);
 	/* Over tcp a read costs a round trip, and the kernel copies anyway. */
-	ofi->path.max_fragmented = ofi->over_tcp ? 128 * WEFT_KIB : 0;
+	ofi->path.max_fragmented = ofi->over_tcp ? 96 * WEFT_KIB : 0;
 	third = weft_max(ofi->info->tx_attr->size / 3, MIN_OPS);
 	ofi->max_sends = weft_min(WEFT_OFI_SENDS, 2 * third);
 	ofi->shared_sends = ofi->max_sends - ofi->max_sends / 5;
