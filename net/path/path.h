@@ -84,7 +84,6 @@ struct weft_path {
 
 	/* For a path with open_region(). */
 	size_t max_bounce; /* the longest RDMA that needs no local mr */
-	size_t min_direct; /* the target serves a shorter put or get faster */
 
 	/* Owned by the protocol; paths do not touch these. */
 	uint64_t full_polls; /* polls that returned fewer than @max events */

@@ -9,6 +9,7 @@
 #include "net/conn/link.h"
 #include "net/conn/route.h"
 #include "net/rma/origin.h"
+#include "net/rma/runs.h"
 
 /* In flight for one operation, so that others get their turn. */
 enum {
@@ -38,8 +39,8 @@ void weft_rma_prepare_rdma(struct weft_op *op, const struct weft_rma_call *call)
 
 	if (!(key->page & (WEFT_KEY_ON_VERBS | WEFT_KEY_ON_OFI)) ||
 	    call->flags & WEFT_ACCESS_SERVED || op->buffer.layout ||
-	    call->staging || !call->len || call->offset > key->len ||
-	    call->len > key->len - call->offset ||
+	    call->staging || !call->len ||
+	    !weft_runs_fit(NULL, call->offset, call->len, key->len) ||
 	    !weft_key_grants(key, op->peer->by_id.key, call->right))
 		return;
 	rndv->remote.path = weft_route_find(transport, id);
@@ -51,7 +52,7 @@ void weft_rma_prepare_rdma(struct weft_op *op, const struct weft_rma_call *call)
 	op->flags |= WEFT_OP_MAY_RDMA;
 }
 
-/* A put's mr is the one that a rendezvous would need, if it comes to that. */
+/* Return: whether the NIC can reach the buffer, or the path will copy it. */
 static bool register_buffer(struct weft_path *path, struct weft_op *op)
 {
 	if (!path->cache || op->result.len <= path->max_bounce)
@@ -118,7 +119,7 @@ bool weft_rma_begin_rdma(struct weft_conn *conn, struct weft_op *op,
 
 	op->flags &= ~WEFT_OP_MAY_RDMA;
 	if (path != rndv->remote.path || !path->ops->rdma ||
-	    op->result.len < path->min_direct || !register_buffer(path, op))
+	    !register_buffer(path, op))
 		return false;
 	op->flags |= WEFT_OP_DIRECT;
 	rndv->moved = 0;

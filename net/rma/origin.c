@@ -98,6 +98,7 @@ static void on_put_copied(struct weft_conn *conn, struct weft_op *op)
 	weft_conn_enqueue(conn, op, &weft_rma_wait_result);
 }
 
+/* PUT, GET and ATOMIC have adjacent numbers, and UPDATE a higher one. */
 static const struct weft_rma_kind *kind_of(const struct weft_rma_call *call)
 {
 	static const struct weft_rma_kind kinds[] = {
@@ -303,7 +304,10 @@ static struct weft_op *new_request(struct weft_conn *conn,
 	return op;
 }
 
-/* The target would apply the first fragments before it found that out. */
+/*
+ * Whether an update runs past its region. The target would find that out only
+ * after it had applied the first fragments.
+ */
 static bool overruns(const struct weft_peer *peer,
 		     const struct weft_rma_call *call)
 {
@@ -314,8 +318,7 @@ static bool overruns(const struct weft_peer *peer,
 	       weft_key_grants(&call->key, peer->by_id.key, call->right);
 }
 
-/* A quiet one will be flushed, so not even the first of a burst leaves alone.
- */
+/* A flush follows quiet requests, so hold back even the first of a burst. */
 static void coalesce_or_send(struct weft_conn *conn, const struct weft_op *op)
 {
 	const size_t len = op->kind->is_source ? op->result.len
