@@ -11,12 +11,6 @@ const uint64_t area_kinds[] = {
 	ALL_RIGHTS | WEFT_REGION_DIRECT | WEFT_REGION_DYNAMIC,
 };
 
-struct request *fresh(struct request *request)
-{
-	*request = (struct request){ 0 };
-	return request;
-}
-
 int try_expose(struct weft_worker *worker, struct area *area, size_t len,
 	       uint64_t rights)
 {

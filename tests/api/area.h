@@ -24,15 +24,6 @@ struct area {
 	bool allocated;
 };
 
-/* These take the fields of the argument struct, less the peer and context. */
-#define START(call, pair, request, ...)                                       \
-	posted(request,                                                       \
-	       weft_##call((pair)->worker,                                    \
-			   &(struct weft_##call##_args){                      \
-				   .size = sizeof(struct weft_##call##_args), \
-				   .peer = (pair)->peer,                      \
-				   .context = fresh(request),                 \
-				   __VA_ARGS__ }))
 #define RUN(call, pair, ...) \
 	(START(call, pair, &latest, __VA_ARGS__), await(pair, &latest))
 #define FLUSH(pair) RUN(flush, pair, .flags = WEFT_BLOCKING)
@@ -43,7 +34,6 @@ extern const struct test accumulate_tests[], direct_tests[], model_tests[];
 /* Each way to open a region on AREA bytes, with all rights. */
 extern const uint64_t area_kinds[4];
 
-struct request *fresh(struct request *request);
 int try_expose(struct weft_worker *worker, struct area *area, size_t len,
 	       uint64_t rights);
 struct area expose(struct weft_worker *worker, uint64_t rights);

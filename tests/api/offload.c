@@ -82,21 +82,6 @@ static void close_area(const struct pair *pair, const struct area *area)
 	CHECK_EQ(await(pair, &request), 0);
 }
 
-static struct request *fresh(struct request *request)
-{
-	*request = (struct request){ 0 };
-	return request;
-}
-
-#define START(call, pair, request, ...)                                       \
-	posted(request,                                                       \
-	       weft_##call((pair)->worker,                                    \
-			   &(struct weft_##call##_args){                      \
-				   .size = sizeof(struct weft_##call##_args), \
-				   .peer = (pair)->peer,                      \
-				   .context = fresh(request),                 \
-				   __VA_ARGS__ }))
-
 /* Put, get back, and compare. Return: the first error. */
 static int round_trip(const struct pair *pair, const struct weft_key *key,
 		      size_t offset, size_t len)

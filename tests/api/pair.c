@@ -155,6 +155,12 @@ bool connect_pair(struct pair *pair)
 	return child;
 }
 
+struct request *fresh(struct request *request)
+{
+	*request = (struct request){ 0 };
+	return request;
+}
+
 void posted(struct request *request, int result)
 {
 	if (result == WEFT_PENDING)

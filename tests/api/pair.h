@@ -62,6 +62,18 @@ bool connect_pair(struct pair *pair);
 #define RECV(pair, request, ...) \
 	post_recv(pair, request, (struct weft_recv_args){ __VA_ARGS__ })
 
+/* The same for the RMA call weft_@call(). */
+#define START(call, pair, request, ...)                                       \
+	posted(request,                                                       \
+	       weft_##call((pair)->worker,                                    \
+			   &(struct weft_##call##_args){                      \
+				   .size = sizeof(struct weft_##call##_args), \
+				   .peer = (pair)->peer,                      \
+				   .context = fresh(request),                 \
+				   __VA_ARGS__ }))
+
+/* Return: @request, zeroed. */
+struct request *fresh(struct request *request);
 void post_send(const struct pair *pair, struct request *request,
 	       struct weft_send_args args);
 void post_recv(const struct pair *pair, struct request *request,
